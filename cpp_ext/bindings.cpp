@@ -1,0 +1,69 @@
+// The Python face of the native engine. edgeship/_native.pyi describes it.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "require.hpp"
+#include "stack.hpp"
+
+namespace nb = nanobind;
+using namespace edgeship;
+using namespace nb::literals;
+
+namespace {
+
+template <class T, int Dimensions>
+using Dense = nb::ndarray<T, nb::ndim<Dimensions>, nb::c_contig, nb::device::cpu>;
+using Pictures = nb::ndarray<const std::uint8_t, nb::ndim<4>, nb::device::cpu>;
+using LayerArrays = std::tuple<Dense<const std::int8_t, 4>, Dense<const std::int32_t, 1>,
+                               Dense<const float, 1>, int>;
+
+template <class Array>
+auto span_of(const Array& array) {
+  return std::span(array.data(), array.size());
+}
+
+Images images_of(const Pictures& array) {
+  const std::int64_t* shape = array.shape_ptr();
+  require(array.size() == 0 || ((shape[3] == 1 || array.stride(3) == 1) &&
+                                (shape[2] == 1 || array.stride(2) == shape[3])),
+          "the pixels of a row must lie side by side");
+  return {array.data(), shape[0], shape[1], shape[2], shape[3], array.stride(0), array.stride(1)};
+}
+
+void construct(Stack* self, const std::vector<LayerArrays>& arrays, const std::string& set) {
+  std::vector<Layer> layers;
+  for (const auto& [weights, bias, scale, stride] : arrays) {
+    const auto side = [&w = weights](int axis) { return static_cast<int>(w.shape(axis)); };
+    require(side(0) == side(1), "a kernel must be square");
+    layers.push_back(
+        {side(0), stride, side(2), side(3), span_of(weights), span_of(bias), span_of(scale)});
+  }
+  new (self) Stack(layers, set);
+}
+
+void run(const Stack& stack, const Pictures& images, const Dense<float, 4>& logits, int threads) {
+  nb::gil_scoped_release unlocked;
+  stack.run(images_of(images), span_of(logits), threads);
+}
+
+void cut_chips(const Pictures& frame, const Dense<const std::int64_t, 2>& cuts,
+               const Dense<std::uint8_t, 4>& chips) {
+  nb::gil_scoped_release unlocked;
+  require(cuts.shape(1) * sizeof(std::int64_t) == sizeof(Cut), "a cut has four numbers");
+  const std::span table(reinterpret_cast<const Cut*>(cuts.data()), cuts.shape(0));
+  gather(images_of(frame), table, chips.shape_ptr()[1], span_of(chips));
+}
+
+}  // namespace
+
+NB_MODULE(_native, module) {
+  module.def("instruction_sets", instruction_sets);
+  module.def("gather", cut_chips, "frame"_a, "cuts"_a, "chips"_a.noconvert());
+  nb::class_<Stack>(module, "Stack")
+      .def("__init__", construct, "layers"_a, "instruction_set"_a)
+      .def("windows", &Stack::windows, "extent"_a)
+      .def("run", run, "images"_a, "logits"_a.noconvert(), "threads"_a);
+}

@@ -1,0 +1,72 @@
+// Runs one case from standard input on every instruction set, and writes the results to standard
+// output. tests/test_native_builds.py makes the cases and checks the results against NumPy, which
+// lets builds that Python cannot load (sanitized, emulated) face the same property tests.
+#include <cstdio>
+#include <cstdlib>
+#include <deque>
+
+#include "stack.hpp"
+
+using namespace edgeship;
+
+namespace {
+
+// Every array gets an allocation of exactly its size, so that the sanitizer sees any overrun.
+template <class T>
+std::vector<T> read(std::ptrdiff_t count) {
+  std::vector<T> values(count);
+  if (count && std::fread(values.data(), sizeof(T), count, stdin) != values.size()) std::exit(2);
+  return values;
+}
+
+template <class T>
+void write(const std::vector<T>& values) {
+  if (!values.empty()) std::fwrite(values.data(), sizeof(T), values.size(), stdout);
+}
+
+int number() { return read<std::int32_t>(1)[0]; }
+
+void replay_stack(const Images& images) {
+  const int threads = number();
+  std::deque<std::vector<std::int8_t>> weights;
+  std::deque<std::vector<std::int32_t>> biases;
+  std::deque<std::vector<float>> scales;
+  std::vector<Layer> layers;
+  for (int left = number(); left > 0; --left) {
+    const int kernel = number(), stride = number(), inputs = number(), outputs = number();
+    layers.push_back({kernel, stride, inputs, outputs,
+                      weights.emplace_back(read<std::int8_t>(kernel * kernel * inputs * outputs)),
+                      biases.emplace_back(read<std::int32_t>(outputs)),
+                      scales.emplace_back(read<float>(outputs))});
+  }
+  for (const std::string& set : instruction_sets()) {
+    const Stack stack(layers, set);
+    std::vector<float> logits(images.count * stack.windows(images.height) *
+                              stack.windows(images.width) * stack.outputs());
+    stack.run(images, logits, threads);
+    write(logits);
+  }
+}
+
+void replay_gather(const Images& frame) {
+  const int size = number();
+  const auto cuts = read<Cut>(number());
+  std::vector<std::uint8_t> chips(cuts.size() * size * size * 3);
+  gather(frame, cuts, size, chips);
+  write(chips);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::string job = argc > 1 ? argv[1] : "";
+  if (job != "stack" && job != "gather") {
+    for (const std::string& set : instruction_sets()) std::puts(set.c_str());
+    return 0;
+  }
+  const int count = number(), height = number(), width = number(), channels = number();
+  const auto pixels = read<std::uint8_t>(count * height * width * channels);
+  const int pitch = width * channels;
+  const Images images{pixels.data(), count, height, width, channels, height * pitch, pitch};
+  (job == "stack" ? replay_stack : replay_gather)(images);
+}

@@ -1,0 +1,16 @@
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+def instruction_sets() -> list[str]: ...
+def gather(frame: NDArray[np.uint8], cuts: NDArray[np.int64], chips: NDArray[np.uint8]) -> None: ...
+
+class Stack:
+    def __init__(
+        self,
+        layers: Sequence[tuple[NDArray[np.int8], NDArray[np.int32], NDArray[np.float32], int]],
+        instruction_set: str,
+    ) -> None: ...
+    def windows(self, extent: int) -> int: ...
+    def run(self, images: NDArray[np.uint8], logits: NDArray[np.float32], threads: int) -> None: ...

@@ -1,0 +1,158 @@
+"""An exported model on disk: a folder of graphs and weights under a manifest of checksums."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from edgeship.errors import BundleError
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+SHIPPED = Path(__file__).with_name("models")
+TASKS = ("detect", "classify", "segment")
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One network. With a `stride_px` it is dense: it takes any size and scores every window."""
+
+    name: str
+    input_px: int
+    outputs: tuple[str, ...]
+    threshold: float
+    stride_px: int | None = None
+
+    def __post_init__(self) -> None:
+        sizes = (self.input_px, 1 if self.stride_px is None else self.stride_px)
+        if not all(isinstance(size, int) and 0 < size <= 4096 for size in sizes):
+            raise ValueError(f"the {self.name}'s sizes are not within 1 to 4096 pixels")
+        if not 0 <= self.threshold <= 1:
+            raise ValueError(f"the {self.name}'s threshold is not within 0 to 1")
+        if self.outputs[:1] != ("score",):
+            raise ValueError(f"the {self.name}'s first output is not `score`")
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """`files` maps each name to its SHA-256, and `sha256` is that of the manifest."""
+
+    path: Path
+    sha256: str
+    task: str
+    label: str
+    pixel_size_m: float
+    stages: Mapping[str, Stage]
+    files: Mapping[str, str]
+    training: Mapping[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self.path.resolve().name
+
+    @property
+    def is_shipped(self) -> bool:
+        return self.path.parent == SHIPPED
+
+    def stage(self, name: str) -> Stage:
+        if name not in self.stages:
+            raise BundleError(
+                f"{self.path} is a model to {self.task} with, and has no {name}. "
+                "Choose another model."
+            )
+        return self.stages[name]
+
+    def file(self, stage: Stage, ending: str) -> Path:
+        """The stage's file that ends so, such as `int8.onnx`. Only checked files are handed out."""
+        name = f"{stage.name}.{ending}"
+        if name not in self.files:
+            raise BundleError(f"{self.path} has no {name}. Choose another engine or precision.")
+        return self.path / name
+
+
+def load_bundle(model: str | Path) -> Bundle:
+    """Open a shipped bundle by its name, or any other by its folder, and check every file."""
+    shipped = sorted(manifest.parent.name for manifest in SHIPPED.glob(f"*/{MANIFEST}"))
+    path = SHIPPED / model if model in shipped else Path(model)
+    if not (path / MANIFEST).is_file():
+        raise BundleError(
+            f"{model} is not a model: there is no {path / MANIFEST}. "
+            f"Give {' or '.join(shipped)}, or a folder made by `edgeship export`."
+        )
+    try:
+        bundle = _parse(path, (path / MANIFEST).read_bytes())
+        for name, expected in bundle.files.items():
+            if file_sha256(path / name) != expected:
+                raise ValueError(f"{name} does not match its checksum")
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        cause = f"its manifest lacks {error}" if isinstance(error, KeyError) else error
+        raise BundleError(f"{path} is damaged: {cause}. Copy or export it again.") from error
+    return bundle
+
+
+def seal_bundle(
+    folder: Path,
+    task: str,
+    label: str,
+    pixel_size_m: float,
+    stages: Sequence[Stage],
+    training: Mapping[str, Any],
+) -> Bundle:
+    """Write the manifest for the files that are in the folder."""
+    files = sorted(file for stage in stages for file in folder.glob(f"{stage.name}.*"))
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "task": task,
+        "label": label,
+        "pixel_size_m": pixel_size_m,
+        "stages": [asdict(stage) for stage in stages],
+        "files": {file.name: file_sha256(file) for file in files},
+        "training": training,
+    }
+    content = (json.dumps(manifest, indent=2) + "\n").encode()
+    (folder / MANIFEST).write_bytes(content)
+    return _parse(folder, content)
+
+
+def bundle_entries(folder: Path) -> set[str]:
+    """The names that belong to the bundle in the folder; none if there is no bundle."""
+    try:
+        return {MANIFEST, *_parse(folder, (folder / MANIFEST).read_bytes()).files}
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return set()
+
+
+def parse_stage(entry: Mapping[str, Any]) -> Stage:
+    return Stage(**{**entry, "outputs": tuple(entry["outputs"])})
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _parse(path: Path, content: bytes) -> Bundle:
+    manifest = json.loads(content)
+    if manifest["format_version"] != FORMAT_VERSION:
+        raise BundleError(
+            f"{path} has bundle format {manifest['format_version']}, and this edgeship reads "
+            f"format {FORMAT_VERSION}. Upgrade edgeship."
+        )
+    if manifest["task"] not in TASKS:
+        raise ValueError(f"its task is not one of {', '.join(TASKS)}")
+    if not 0 < manifest["pixel_size_m"] < 1000:
+        raise ValueError("its pixel size is not within 0 to 1000 m")
+    if any(Path(name).name != name for name in manifest["files"]):
+        raise ValueError("its manifest names a file outside the folder")
+    return Bundle(
+        path,
+        hashlib.sha256(content).hexdigest(),
+        manifest["task"],
+        str(manifest["label"]),
+        manifest["pixel_size_m"],
+        {entry["name"]: parse_stage(entry) for entry in manifest["stages"]},
+        manifest["files"],
+        manifest["training"],
+    )

@@ -1,0 +1,112 @@
+"""Oriented boxes in pixels, the six numbers in which a verifier gives one, and steps on the ground.
+
+x grows to the right and y downwards from the frame's top left corner, so the first pixel's centre
+is (0.5, 0.5). An axis is measured clockwise from up.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Pixels = NDArray[np.uint8]
+Floats = NDArray[np.floating]
+Point = tuple[float, float]
+_Coordinate = TypeVar("_Coordinate", float, Floats)
+
+GEOMETRY_CHANNELS = 6
+_OFFSET_UNIT_PX = 8.0
+_TYPICAL_SIZE_PX = np.array([60.0, 11.0])
+_EQUATORIAL_RADIUS_M, _ECCENTRICITY_SQUARED = 6378137.0, 0.00669437999014
+
+
+@dataclass(frozen=True)
+class Box:
+    """A rectangle whose length lies along `axis_deg`. What is not known is NaN."""
+
+    x_px: float
+    y_px: float
+    length_px: float = math.nan
+    width_px: float = math.nan
+    axis_deg: float = math.nan
+
+    def point(self, along_px: float, across_px: float = 0.0) -> tuple[float, float]:
+        """The point that lies ahead of the centre and to starboard of it."""
+        sin, cos = _sin_cos(self.axis_deg)
+        return (
+            self.x_px + along_px * sin + across_px * cos,
+            self.y_px - along_px * cos + across_px * sin,
+        )
+
+    def local(self, x_px: _Coordinate, y_px: _Coordinate) -> tuple[_Coordinate, _Coordinate]:
+        """The inverse of `point`."""
+        sin, cos = _sin_cos(self.axis_deg)
+        dx, dy = x_px - self.x_px, y_px - self.y_px
+        return dx * sin - dy * cos, dx * cos + dy * sin
+
+    def moved(self, along_px: float, across_px: float = 0.0) -> "Box":
+        x_px, y_px = self.point(along_px, across_px)
+        return replace(self, x_px=x_px, y_px=y_px)
+
+    def resized(self, length_px: float, width_px: float) -> "Box":
+        return replace(self, length_px=length_px, width_px=width_px)
+
+    def turned(self, by_deg: float) -> "Box":
+        return replace(self, axis_deg=self.axis_deg + by_deg)
+
+    def corners(self) -> list[tuple[float, float]]:
+        return [
+            self.point(along * self.length_px / 2, across * self.width_px / 2)
+            for along, across in ((1, -1), (1, 1), (-1, 1), (-1, -1))
+        ]
+
+    def warped(self, matrix: Floats) -> "Box":
+        """The box after a 2×3 transform that may shift, turn, mirror and zoom."""
+        (a, b, c), (d, e, f) = matrix.tolist()
+        sin, cos = _sin_cos(self.axis_deg)
+        zoom = math.hypot(a, d)
+        return Box(
+            a * self.x_px + b * self.y_px + c,
+            d * self.x_px + e * self.y_px + f,
+            self.length_px * zoom,
+            self.width_px * zoom,
+            math.degrees(math.atan2(a * sin - b * cos, e * cos - d * sin)),
+        )
+
+
+def _sin_cos(angle_deg: float) -> tuple[float, float]:
+    angle = math.radians(angle_deg)
+    return math.sin(angle), math.cos(angle)
+
+
+def encode(boxes: Floats) -> Floats:
+    """Rows of (dx, dy, length, width, axis), seen from a window's centre, as network targets.
+
+    The axis is doubled so that 0° and 180°, which are the same ship, get the same code.
+    """
+    doubled = np.radians(2 * boxes[..., 4:])
+    offset, size = boxes[..., :2] / _OFFSET_UNIT_PX, np.log(boxes[..., 2:4] / _TYPICAL_SIZE_PX)
+    return np.concatenate([offset, size, np.cos(doubled), np.sin(doubled)], axis=-1)
+
+
+def decode(codes: Floats) -> Floats:
+    """The inverse of `encode`."""
+    axis = np.degrees(np.arctan2(codes[..., 5:], codes[..., 4:5])) / 2 % 180
+    offset, size = codes[..., :2] * _OFFSET_UNIT_PX, np.exp(codes[..., 2:4]) * _TYPICAL_SIZE_PX
+    return np.concatenate([offset, size, axis], axis=-1)
+
+
+def wrap_deg(angle_deg: _Coordinate) -> _Coordinate:
+    """Into −180 to 180, which also takes a difference in longitude the short way round."""
+    return (angle_deg + 180) % 360 - 180
+
+
+def east_north_m(lon: Floats, lat: Floats, to_lon: Floats, to_lat: Floats) -> Floats:
+    """The step between nearby places on the WGS84 ellipsoid, along a new last axis."""
+    middle = np.radians((lat + to_lat) / 2)
+    squash = 1 - _ECCENTRICITY_SQUARED * np.sin(middle) ** 2
+    east = np.radians(wrap_deg(to_lon - lon)) * np.cos(middle) / squash**0.5
+    north = np.radians(to_lat - lat) * (1 - _ECCENTRICITY_SQUARED) / squash**1.5
+    return _EQUATORIAL_RADIUS_M * np.stack([east, north], axis=-1)

@@ -1,0 +1,80 @@
+"""A training run on disk: its Keras models, how its data was split, and its dev chips."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgeship.bundle import Stage, parse_stage
+from edgeship.errors import InputError
+from edgeship.geometry import Pixels
+
+FORMAT_VERSION = 1
+RECORD, METRICS, PAGE, DEV_DATA = "run.json", "metrics.json", "report.html", "dev.npz"
+LOGS, PLOTS = "logs", "plots"
+
+
+@dataclass(frozen=True)
+class DevData:
+    """All that an export may see. `extras` are unlabelled pictures that widen the calibration."""
+
+    images: Pixels
+    labels: NDArray[np.bool_]
+    extras: Pixels
+
+
+@dataclass(frozen=True)
+class Run:
+    """`split` has the names of the chips in `train`, `dev` and `test`."""
+
+    path: Path
+    task: str
+    label: str
+    pixel_size_m: float
+    stages: Sequence[Stage]
+    training: Mapping[str, Any]
+    split: Mapping[str, Sequence[str]]
+
+    def model_file(self, stage: Stage) -> Path:
+        return self.path / f"{stage.name}.keras"
+
+    def save(self, dev: DevData, metrics: Mapping[str, Any]) -> None:
+        record = {"format_version": FORMAT_VERSION, **asdict(self)}
+        del record["path"]
+        for name, content in ((RECORD, record), (METRICS, metrics)):
+            (self.path / name).write_text(json.dumps(content, indent=2) + "\n", "utf-8")
+        np.savez(self.path / DEV_DATA, **vars(dev))
+
+    def dev_data(self) -> DevData:
+        try:
+            with np.load(self.path / DEV_DATA) as arrays:
+                return DevData(**arrays)
+        except (OSError, ValueError, TypeError, BadZipFile) as error:
+            raise InputError(f"{self.path / DEV_DATA} cannot be read ({error}).") from error
+
+
+def load_run(path: Path) -> Run:
+    try:
+        record = json.loads((path / RECORD).read_bytes())
+        if (version := record.pop("format_version")) != FORMAT_VERSION:
+            raise InputError(f"{path} has run format {version}. Upgrade edgeship to read it.")
+        return Run(path, **{**record, "stages": [parse_stage(stage) for stage in record["stages"]]})
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{path} is not a training run ({error}). Give a folder made by `edgeship train`."
+        ) from error
+
+
+def run_entries(folder: Path) -> set[str]:
+    """The names that belong to the run in the folder; none if there is no run."""
+    try:
+        run = load_run(folder)
+    except InputError:
+        return set()
+    models = {run.model_file(stage).name for stage in run.stages}
+    return {RECORD, METRICS, PAGE, DEV_DATA, LOGS, PLOTS, *models}

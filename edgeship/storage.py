@@ -1,0 +1,96 @@
+"""Writes that a crash cannot leave half done."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from edgeship.errors import OutputError
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """After this, or a crash in it, the file is either as it was or whole."""
+    with _writing(path):
+        if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
+            path.write_bytes(content)
+            return
+        target = path.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = _draft_of(target)
+        try:
+            with draft.open("xb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            with suppress(FileNotFoundError):
+                shutil.copymode(target, draft)
+            draft.replace(target)
+            _sync_folder(target.parent)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing_folder(path: Path, owned: Callable[[Path], set[str]]) -> Iterator[Path]:
+    """An empty folder to fill, which takes the place of `path` only if the block succeeds.
+
+    `owned` names the entries that edgeship wrote in an existing folder. Any others are the user's,
+    and move over to the new one.
+    """
+    target = path.resolve()
+    if target.exists() and not (target.is_dir() and (owned(target) or not any(target.iterdir()))):
+        raise OutputError(f"{path} exists and holds something else. Choose another folder.")
+    draft, old = _draft_of(target), _draft_of(target)
+    with _writing(path):
+        draft.mkdir(parents=True)
+    try:
+        yield draft
+        with _writing(path):
+            if target.exists():
+                ours = owned(target) | {entry.name for entry in draft.iterdir()}
+                ignore = lambda folder, _: ours if Path(folder) == target else ()  # noqa: E731
+                shutil.copytree(target, draft, symlinks=True, ignore=ignore, dirs_exist_ok=True)
+                target.rename(old)
+            draft.rename(target)
+    finally:
+        if old.exists() and not target.exists():
+            old.rename(target)
+        for leftover in (draft, old):
+            shutil.rmtree(leftover, ignore_errors=True)
+
+
+def cache_folder(purpose: str) -> Path:
+    """Under EDGESHIP_CACHE, or else in the user's cache folder. Anything in it may be deleted."""
+    users = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("EDGESHIP_CACHE") or users / "edgeship") / purpose
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make the names in it outlast a power cut, where the file system can."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Clear away what a killed process left half written, anywhere under the folder."""
+    for draft in folder.rglob(".edgeship-*.part"):
+        if draft.is_file():
+            draft.unlink(missing_ok=True)
+
+
+def _draft_of(path: Path) -> Path:
+    return path.with_name(f".edgeship-{secrets.token_hex(6)}.part")
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(f"{path} cannot be written: {error.strerror or error}.") from error
