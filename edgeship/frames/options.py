@@ -1,0 +1,39 @@
+"""What the user says about a frame, where its file is silent or wrong."""
+
+import math
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from edgeship.errors import UsageError
+
+
+@dataclass(frozen=True)
+class FrameOptions:
+    """Each field mirrors the flag of the same name.
+
+    gsd_m: the size of a pixel on the ground.
+    bands: the numbers of the red, green and blue bands, counted from 1.
+    scale: the values that become black and white.
+    aoi, exclude: GeoJSON files of the only areas to scan, and of areas to leave out.
+    crs: the coordinate system of a file that has coordinates but does not name theirs.
+    time: when the frame was taken; UTC unless it has a time zone.
+    """
+
+    gsd_m: float | None = None
+    bands: tuple[int, int, int] | None = None
+    scale: tuple[float, float] | None = None
+    aoi: Path | str | None = None
+    exclude: Path | str | None = None
+    crs: str | None = None
+    time: datetime | None = None
+
+    def __post_init__(self) -> None:
+        if self.gsd_m is not None and not 0 < self.gsd_m < math.inf:
+            raise UsageError(f"--gsd is {self.gsd_m}. Give the pixel size in metres, such as 3.")
+        if self.bands is not None and (len(self.bands) != 3 or min(self.bands) < 1):
+            raise UsageError("--bands takes red, green and blue, counted from 1, such as 3,2,1.")
+        if self.scale is not None and not (
+            len(self.scale) == 2 and -math.inf < self.scale[0] < self.scale[1] < math.inf
+        ):
+            raise UsageError("--scale takes the values of black and white, such as 0,4095.")

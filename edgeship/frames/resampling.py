@@ -1,0 +1,74 @@
+"""Frames brought to the model's pixel size, a few rows at a time."""
+
+import math
+
+import numpy as np
+from PIL import Image
+
+from edgeship.errors import InputError
+from edgeship.geometry import Pixels
+
+# As multiples of the model's pixel size. Pixels are measured, so the limits leave a little slack.
+_FINEST, _COARSEST, _SLACK = 0.1, 2.0, 1.02
+# A model is trained on pixels this much larger and smaller than its own.
+_CLOSE_ENOUGH = 1.12
+_BLOCK_ROWS = 32
+
+
+def zoom_for(name: str, pixel_size_m: tuple[float, float], model_m: float) -> tuple[float, float]:
+    """Scanned pixels for each of the frame's, along a row and down a column."""
+    across, down = (size / model_m for size in pixel_size_m)
+    low, high = sorted((across, down))
+    if high > _COARSEST * _SLACK:
+        raise InputError(
+            f"{name} has pixels of {high * model_m:.3g} m, too coarse for a model that needs "
+            f"{_COARSEST * model_m:g} m or finer. If that size is wrong, give the true one with --gsd."
+        )
+    if low < _FINEST / _SLACK**2:
+        raise InputError(
+            f"{name} has pixels of {low * model_m:.3g} m, finer than the {_FINEST * model_m:.3g} m "
+            "that can be read. Shrink it or, if that size is wrong, give the true one with --gsd."
+        )
+    close = low > 1 / _CLOSE_ENOUGH and high < _CLOSE_ENOUGH and high / low < 1.03
+    return (1.0, 1.0) if close else (across, down)
+
+
+class Resampler:
+    """Output is made in fixed blocks, so it does not depend on how the input is cut up."""
+
+    def __init__(self, width_px: int, zoom: tuple[float, float]) -> None:
+        self.width_px = scaled(width_px, zoom[0])
+        self._zoom = zoom
+        self._margin = math.ceil(2 * max(1, 1 / zoom[1])) + 1  # the bicubic filter's support
+        self._rows = np.empty((0, width_px, 3), np.uint8)
+        self._first = self._seen = self._made = 0
+
+    def push(self, rows: Pixels) -> Pixels:
+        if self._zoom == (1, 1):
+            return rows
+        self._rows, self._seen = np.concatenate([self._rows, rows]), self._seen + len(rows)
+        ready = max(0, int((self._seen - self._margin) * self._zoom[1]))
+        return self._make(ready - ready % _BLOCK_ROWS)
+
+    def flush(self) -> Pixels:
+        return self._make(scaled(self._seen, self._zoom[1]) if self._seen else 0)
+
+    def _make(self, end: int) -> Pixels:
+        made = np.empty((max(0, end - self._made), self.width_px, 3), np.uint8)
+        for start in range(0, len(made), _BLOCK_ROWS):
+            block = made[start : start + _BLOCK_ROWS]
+            top = (self._made + start) / self._zoom[1]
+            bottom = min(top + len(block) / self._zoom[1], self._seen)
+            first = max(0, int(top) - self._margin)
+            rows = self._rows[first - self._first : int(bottom) + self._margin - self._first]
+            box = (0, top - first, rows.shape[1], bottom - first)
+            size = (self.width_px, len(block))
+            block[:] = Image.fromarray(rows).resize(size, Image.Resampling.BICUBIC, box)
+        self._made += len(made)
+        first = max(0, int(self._made / self._zoom[1]) - self._margin)
+        self._rows, self._first = self._rows[first - self._first :], first
+        return made
+
+
+def scaled(extent_px: int, zoom: float) -> int:
+    return max(1, round(extent_px * zoom))

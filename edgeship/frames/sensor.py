@@ -1,0 +1,97 @@
+"""Raw lines from a push-broom sensor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from edgeship.errors import InputError, UsageError
+from edgeship.frames.source import Values
+from edgeship.frames.tone import Tone, fixed_tone
+
+MAX_BANDS, MAX_OFFSET_LINES = 16, 4096
+
+
+@dataclass(frozen=True)
+class LineFormat:
+    """Samples of over 8 bits take two bytes. By `line`, each band's samples come in one piece."""
+
+    width_px: int
+    bands: int = 3
+    bits: int = 8
+    interleave: Literal["pixel", "line"] = "pixel"
+    big_endian: bool = False
+
+    def __post_init__(self) -> None:
+        if not 8 <= self.bits <= 16:
+            raise UsageError(f"--bits is {self.bits}. Give 8 to 16.")
+        if not 1 <= self.bands <= MAX_BANDS:
+            raise UsageError(f"--band-count is {self.bands}. Give 1 to {MAX_BANDS}.")
+
+    @property
+    def dtype(self) -> np.dtype[np.unsignedinteger]:
+        return np.dtype(np.uint8 if self.bits == 8 else ">u2" if self.big_endian else "<u2")
+
+    @property
+    def line_bytes(self) -> int:
+        return self.width_px * self.bands * self.dtype.itemsize
+
+    def rows(self, lines: bytes | memoryview) -> Values:
+        """A (lines, width, bands) view of whole lines."""
+        values = np.frombuffer(lines, self.dtype)
+        if self.bits % 8 and values.max(initial=0) >> self.bits:
+            raise InputError(
+                f"The lines hold values of over {self.bits} bits. Check --bits and --big-endian."
+            )
+        if self.interleave == "pixel":
+            return values.reshape(-1, self.width_px, self.bands)
+        return values.reshape(-1, self.bands, self.width_px).swapaxes(1, 2)
+
+
+class BandAligner:
+    """Red, green and blue look at the same ground so many lines apart.
+
+    Lines are numbered as the earliest band sees them, so the last few never get all three.
+    """
+
+    def __init__(self, offsets: Sequence[int]) -> None:
+        if len(offsets) != 3 or max(offsets) - min(offsets) > MAX_OFFSET_LINES:
+            raise UsageError(
+                f"--band-offsets takes three numbers of lines, at most {MAX_OFFSET_LINES} apart, "
+                "for red, green and blue, such as 0,4,8."
+            )
+        self._delays = [offset - min(offsets) for offset in offsets]
+        self._held: Values | None = None
+
+    @property
+    def waiting(self) -> int:
+        return 0 if self._held is None else len(self._held)
+
+    def push(self, rows: Values) -> Values:
+        if not any(self._delays):
+            return rows
+        rows = rows if self._held is None else np.concatenate([self._held, rows], dtype=rows.dtype)
+        count = max(0, len(rows) - max(self._delays))
+        self._held = rows[count:].copy()
+        bands = [rows[delay : delay + count, :, band] for band, delay in enumerate(self._delays)]
+        return np.stack(bands, axis=-1, dtype=rows.dtype)
+
+
+def sensor_bands(count: int, given: tuple[int, int, int] | None) -> tuple[int, int, int]:
+    bands = given or {1: (1, 1, 1), 3: (1, 2, 3)}.get(count)
+    if bands is None or max(bands) > count:
+        raise UsageError(
+            f"The lines have {count} bands. Say which of those are red, green and blue, "
+            "for example --bands 3,2,1."
+        )
+    return bands
+
+
+def sensor_tone(dtype: np.dtype[Any], scale: tuple[float, float] | None) -> Tone:
+    if tone := fixed_tone(dtype, scale):
+        return tone
+    raise UsageError(
+        "Lines of over 8 bits need --scale, since there is no whole frame to take a tone curve "
+        "from. Give the values of black and white, for example --scale 0,4095."
+    )

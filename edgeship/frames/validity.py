@@ -1,0 +1,52 @@
+"""Which pixels hold data, and how many of a frame's do."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgeship.frames.source import Values
+from edgeship.geometry import Pixels
+
+Mask = NDArray[np.bool_]
+
+# Coverage is counted, and areas are laid out, in cells of this many of the frame's pixels.
+CELL_PX = 8
+
+
+@dataclass
+class Tally:
+    """The frame's pixels so far, by what became of them."""
+
+    scanned: float = 0.0
+    masked: float = 0.0
+    unreadable: float = 0.0
+
+    def add(self, pixels: Pixels, wanted: Mask | None = None, unreadable: int = 0) -> None:
+        """Count rows in which black is no-data, from one pixel of each cell."""
+        cells = pixels[::CELL_PX, ::CELL_PX]
+        seen = (cells[..., 0] | cells[..., 1] | cells[..., 2]) > 0
+        total = pixels.shape[0] * pixels.shape[1]
+        share = np.count_nonzero(seen if wanted is None else seen & wanted) / max(1, seen.size)
+        scanned = min(share * total, total - unreadable)
+        self.scanned += scanned
+        self.masked += total - unreadable - scanned
+        self.unreadable += unreadable
+
+
+def no_data(values: Values, nodata: float | None = None) -> Mask | None:
+    """Where RGB values are black, not finite or the no-data value. 8-bit black needs no mask."""
+    red, green, blue = np.moveaxis(values, -1, 0)
+    if values.dtype == np.uint8:
+        # One band of an 8-bit picture reaches 0 or 255 in real data too.
+        return (red == nodata) & (green == nodata) & (blue == nodata) if nodata else None
+    masked: Mask = (red == 0) & (green == 0) & (blue == 0)
+    if nodata:
+        masked |= (red == nodata) | (green == nodata) | (blue == nodata)
+    if values.dtype.kind == "f":
+        masked |= ~(np.isfinite(red) & np.isfinite(green) & np.isfinite(blue))
+    return masked
+
+
+def either(first: Mask | None, second: Mask | None) -> Mask | None:
+    return second if first is None else first if second is None else first | second
