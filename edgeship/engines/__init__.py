@@ -1,0 +1,90 @@
+"""Engines run a bundle's networks. Each is imported only when it is asked for."""
+
+import os
+from dataclasses import dataclass
+from importlib import import_module
+
+from edgeship.bundle import Bundle, Stage
+from edgeship.engines import driver
+from edgeship.engines.answers import check_answers
+from edgeship.engines.protocol import Engine
+from edgeship.errors import BundleError, EngineError, UsageError, needs_extra
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Where an engine lives, the extra that it needs, and its precisions with the default first."""
+
+    module: str
+    class_name: str
+    extra: str
+    precisions: tuple[str, ...]
+
+    def resolve(self, precision: str | None) -> str:
+        """`int8` means whichever INT8 file suits the engine."""
+        if precision == "int8" and "int8" not in self.precisions and "int8-trt" in self.precisions:
+            return "int8-trt"
+        return precision or self.precisions[0]
+
+
+KINDS = {
+    "tensorrt": Kind(
+        "tensorrt_runtime", "TensorRtEngine", "tensorrt", ("int8-trt", "fp16", "fp32")
+    ),
+    "cuda": Kind("onnx_runtime", "CudaEngine", "gpu", ("fp16", "fp32")),
+    "native": Kind("native", "NativeEngine", "", ("int8",)),
+    "onnxruntime": Kind("onnx_runtime", "CpuEngine", "cpu", ("int8", "fp16", "fp32", "int8-trt")),
+    "keras": Kind("reference", "KerasEngine", "train,cpu", ("fp32",)),
+}
+# In the order in which `auto` tries them. Keras is the reference, and is never chosen.
+GPU_ENGINES, CPU_ENGINES = ("tensorrt", "cuda"), ("native", "onnxruntime")
+PRECISIONS = ("fp32", "fp16", "int8", "int8-trt")
+MAX_THREADS = 1024
+
+
+def open_engine(
+    bundle: Bundle,
+    stage: Stage,
+    engine: str = "auto",
+    precision: str | None = None,
+    threads: int | None = None,
+) -> Engine:
+    """Load a stage and check it against its known answers. A named engine never falls back."""
+    if engine != "auto" and engine not in KINDS:
+        raise UsageError(f"There is no engine {engine!r}. Choose auto, {', '.join(KINDS)}.")
+    if precision is not None and precision not in PRECISIONS:
+        raise UsageError(f"There is no precision {precision!r}. Choose {', '.join(PRECISIONS)}.")
+    threads = thread_count(threads)
+    if engine != "auto":
+        return _open(engine, bundle, stage, precision, threads)
+    reasons = []
+    for name in CPU_ENGINES if driver.gpu_fault() else GPU_ENGINES + CPU_ENGINES:
+        try:
+            return _open(name, bundle, stage, precision, threads)
+        except (EngineError, BundleError) as error:
+            reasons.append(str(error))
+    raise EngineError(f"No engine here can run {bundle.name}. {' '.join(reasons[-2:])}")
+
+
+def thread_count(threads: int | None) -> int:
+    """By default, one for each core that this process may use."""
+    if threads is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return cores or 1
+    if not 1 <= threads <= MAX_THREADS:
+        raise UsageError(f"{threads} threads cannot be used. Give 1 to {MAX_THREADS}.")
+    return threads
+
+
+def _open(name: str, bundle: Bundle, stage: Stage, precision: str | None, threads: int) -> Engine:
+    kind = KINDS[name]
+    if (precision := kind.resolve(precision)) not in kind.precisions:
+        raise EngineError(
+            f"The {name} engine runs {' and '.join(kind.precisions)}, not {precision}. "
+            "Choose another engine or precision."
+        )
+    with needs_extra(kind.extra, f"The {name} engine"):
+        engine_class = getattr(import_module(f"edgeship.engines.{kind.module}"), kind.class_name)
+        engine: Engine = engine_class(bundle, stage, precision, threads)
+    check_answers(engine, bundle, stage)
+    return engine
