@@ -1,0 +1,1 @@
+"""Detections out: records, and the formats that they are written in."""

@@ -1,0 +1,60 @@
+"""The formats that reports are written in."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgeship.errors import UsageError
+from edgeship.reports.geojson import to_geojson
+from edgeship.reports.html import to_html
+from edgeship.reports.kml import to_kml
+from edgeship.reports.pictures import annotated, encoded
+from edgeship.reports.records import Entry, Report
+from edgeship.reports.tables import to_csv, to_table
+from edgeship.storage import write_file
+
+
+@dataclass(frozen=True)
+class Format:
+    """The first of its `endings` is the one that edgeship gives to files that it names."""
+
+    endings: tuple[str, ...]
+    render: Callable[[Sequence[Entry]], bytes]
+    shows_pictures: bool = False
+    is_picture: bool = False
+
+
+def _picture(kind: str, *endings: str) -> Format:
+    def render(entries: Sequence[Entry]) -> bytes:
+        if len(entries) != 1 or entries[0].overview is None:
+            raise UsageError(f"A {kind} picture shows one frame, scanned with its pictures kept.")
+        return encoded(annotated(entries[0]), kind)
+
+    return Format(endings, render, shows_pictures=True, is_picture=True)
+
+
+FORMATS = {
+    "geojson": Format((".geojson", ".json"), to_geojson),
+    "csv": Format((".csv",), to_csv),
+    "kml": Format((".kml",), to_kml),
+    "html": Format((".html", ".htm"), to_html, shows_pictures=True),
+    "png": _picture("PNG", ".png"),
+    "jpeg": _picture("JPEG", ".jpg", ".jpeg"),
+    "table": Format((".txt",), to_table),
+}
+
+
+def choose_format(name: str | None, path: Path | None = None) -> Format:
+    """By its name if there is one, or else by the file's ending."""
+    ending = f".{name}" if name else path.suffix if path else ""
+    for key, found in FORMATS.items():
+        if ending.lower() in (*found.endings, f".{key}"):
+            return found
+    subject = f"{name} is not a format" if name else f"The ending of {path} names no format"
+    raise UsageError(f"{subject}. Choose {', '.join(FORMATS)} with --format.")
+
+
+def write_report(path: str | Path, *reports: Report, format: str | None = None) -> None:
+    """Save reports in one file, atomically. The format follows its ending unless it is named."""
+    path = Path(path)
+    write_file(path, choose_format(format, path).render([report.entry() for report in reports]))

@@ -1,0 +1,49 @@
+"""One self-contained page. The data goes in as JSON, and page/page.js shows it only as text."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from edgeship.geometry import Pixels
+from edgeship.reports.geojson import FORMAT_VERSION
+from edgeship.reports.pictures import encoded, outline
+from edgeship.reports.records import Entry
+
+_PARTS = Path(__file__).with_name("page")
+
+
+def to_html(entries: Sequence[Entry]) -> bytes:
+    template, style, script = (
+        (_PARTS / f"page.{ending}").read_text("utf-8") for ending in ("html", "css", "js")
+    )
+    data = json.dumps({"format_version": FORMAT_VERSION, "frames": list(map(_frame, entries))})
+    page = Template(template).substitute(
+        style=style,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        data=data.replace("<", r"\u003c"),
+    )
+    return page.encode()
+
+
+def _frame(entry: Entry) -> dict[str, Any]:
+    ships = [
+        {
+            **row,
+            "outline": [(round(x, 1), round(y, 1)) for x, y in outline(found, entry)],
+            "portrait": _data_url(found.portrait),
+        }
+        for row, found in zip(entry.rows(), entry.detections, strict=True)
+    ]
+    overview = _data_url(entry.overview)
+    return {**entry.summary(), "headline": entry.headline(), "ships": ships, "overview": overview}
+
+
+def _data_url(pixels: Pixels | None) -> str | None:
+    if pixels is None:
+        return None
+    return f"data:image/jpeg;base64,{base64.b64encode(encoded(pixels, 'JPEG')).decode()}"

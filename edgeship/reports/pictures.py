@@ -1,0 +1,65 @@
+"""The frame with a box round each ship, and the ships' portraits."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+from PIL import Image, ImageDraw, ImageFont
+
+from edgeship.geometry import Box, Pixels, Point
+from edgeship.reports.records import Detection, Entry
+from edgeship.storage import write_file
+
+_COLOURS = {None: "#ffd23f", "not_checked": "#ffd23f", "matched": "#5ee6a8", "unmatched": "#ff6b6b"}
+_MARGIN_PX = 3
+_UNMEASURED_SIDE_PX = {"plane": 20}
+
+
+def outline(found: Detection, entry: Entry) -> list[Point]:
+    """Corners in the frame's pixels: just outside the hull, or an upright square if unmeasured."""
+    scale = _frame_px_a_scanned_px(entry)
+    box = found.box
+    if not box.length_px > 0:
+        side = scale * _UNMEASURED_SIDE_PX.get(entry.fact("provenance", "label"), 72)
+        return Box(found.x_px, found.y_px, side, side, 0).corners()
+    margin = 2 * _MARGIN_PX * scale
+    return box.resized(box.length_px + margin, box.width_px + margin).corners()
+
+
+def annotated(entry: Entry) -> Image.Image:
+    assert entry.overview is not None
+    picture = Image.fromarray(entry.overview)
+    across = picture.width / entry.fact("reading", "width_px")
+    down = picture.height / entry.fact("reading", "height_px")
+    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(14)
+    for found in entry.detections:
+        colour = _COLOURS[found.ais.state if found.ais else None]
+        corners = [(x * across, y * down) for x, y in outline(found, entry)]
+        draw.line([*corners, *corners[:2]], colour, 2, "curve")
+        label = f"{found.id}" + (f": {found.length_m:.0f} m" if found.length_m else "")
+        x, y = min(corners, key=lambda corner: corner[1])
+        half = font.getlength(label) / 2 + 2
+        place = (min(max(x, half), picture.width - half), max(y - 4, 16))
+        draw.text(place, label, colour, font, "mb", stroke_width=2, stroke_fill="#10181d")
+    return picture
+
+
+def save_portraits(entry: Entry, stem: Path) -> None:
+    """As `stem.1.png` and so on, by each ship's id."""
+    for ship in entry.detections:
+        if ship.portrait is not None:
+            write_file(Path(f"{stem}.{ship.id}.png"), encoded(ship.portrait, "PNG"))
+
+
+def encoded(picture: Image.Image | Pixels, kind: str, **options: Any) -> bytes:
+    picture = picture if isinstance(picture, Image.Image) else Image.fromarray(picture)
+    # Past its fastest level, PNG gains a few per cent on imagery and takes four times as long.
+    defaults = {"compress_level": 1} if kind == "PNG" else {"quality": 88}
+    with io.BytesIO() as file:
+        picture.save(file, kind, **defaults | options)
+        return file.getvalue()
+
+
+def _frame_px_a_scanned_px(entry: Entry) -> float:
+    scanned = entry.fact("reading", "scanned_size_px")
+    return float(entry.fact("reading", "width_px") / scanned[0]) if scanned else 1.0

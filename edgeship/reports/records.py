@@ -1,0 +1,178 @@
+"""What a scan finds. Whatever is unknown is None."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from typing import Any, Literal
+
+from edgeship.frames.reading import Reading
+from edgeship.frames.times import format_time
+from edgeship.geometry import Box, Pixels
+
+Status = Literal["ships", "no_ships", "nothing_visible", "partial"]
+MEASURES = ("x_px", "y_px", "score", "lon", "lat", "length_m", "width_m", "axis_deg")
+
+
+@dataclass(frozen=True)
+class AisMatch:
+    """`time_gap_s` is from the frame to the vessel's nearest broadcast."""
+
+    state: Literal["matched", "unmatched", "not_checked"]
+    mmsi: str | None = None
+    name: str | None = None
+    distance_m: float | None = None
+    time_gap_s: float | None = None
+
+
+@dataclass(frozen=True)
+class Detection:
+    """One ship. `x_px` and `y_px` are its centre, from the top left of the frame as displayed.
+
+    `axis_deg` is from 0 to 180, clockwise from true north, or from up if there is no georeference.
+    `box` is the hull in the frame's own pixels, for drawing. `portrait` is a small picture of the
+    ship at the model's pixel size, if pictures were asked for.
+    """
+
+    id: int
+    x_px: float
+    y_px: float
+    score: float
+    lon: float | None = None
+    lat: float | None = None
+    length_m: float | None = None
+    width_m: float | None = None
+    axis_deg: float | None = None
+    time: datetime | None = None
+    ais: AisMatch | None = None
+    box: Box = field(default=Box(0, 0), repr=False, compare=False)
+    portrait: Pixels | None = field(default=None, repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """`masked_km2` is no-data and whatever lies outside the areas that were asked for."""
+
+    scanned_km2: float
+    masked_km2: float
+    unreadable_km2: float
+
+    def status(self, ships: int) -> Status:
+        if self.unreadable_km2:
+            return "partial"
+        return "ships" if ships else "no_ships" if self.scanned_km2 else "nothing_visible"
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """`engine` and `precision` are the verifier's; `screener` says what chose its candidates."""
+
+    edgeship: str
+    model: str
+    model_sha256: str
+    label: str
+    engine: str
+    precision: str
+    threshold: float
+    screener: str
+
+
+@dataclass(frozen=True)
+class Report:
+    """`overview` is the frame as the model saw it, shrunk if large, if pictures were asked for."""
+
+    frame: str
+    detections: tuple[Detection, ...]
+    coverage: Coverage
+    provenance: Provenance
+    reading: Reading
+    overview: Pixels | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def time(self) -> datetime | None:
+        return self.reading.time
+
+    @property
+    def status(self) -> Status:
+        return self.coverage.status(len(self.detections))
+
+    def entry(self) -> "Entry":
+        facts = {
+            "time": format_time(self.time),
+            "coverage": asdict(self.coverage),
+            "provenance": asdict(self.provenance),
+            "reading": self.reading.as_json(),
+        }
+        return Entry(self.frame, self.status, facts, self.detections, self.overview)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One frame as the writers see it, whether it was scanned, failed, or came from a file.
+
+    `facts` is whatever else is known of it, as JSON.
+    """
+
+    frame: str
+    status: str
+    facts: Mapping[str, Any]
+    detections: tuple[Detection, ...] = ()
+    overview: Pixels | None = field(default=None, repr=False, compare=False)
+
+    @classmethod
+    def failed(cls, frame: str, error: str) -> "Entry":
+        """It stays in the report, lest it pass for empty sea."""
+        return cls(frame, "failed", {"error": error})
+
+    @property
+    def is_complete(self) -> bool:
+        return self.status not in ("failed", "partial")
+
+    def fact(self, group: str, name: str) -> Any:
+        return self.facts.get(group, {}).get(name)
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "frame": self.frame,
+            "status": self.status,
+            "ships": len(self.detections),
+            **self.facts,
+        }
+
+    def rows(self) -> list[dict[str, Any]]:
+        """Each detection under its public names, which every format shares."""
+        return [
+            {
+                "id": found.id,
+                "frame": self.frame,
+                "time": format_time(found.time),
+                **{name: getattr(found, name) for name in MEASURES},
+                **(
+                    {f"ais_{name}": value for name, value in vars(found.ais).items()}
+                    if found.ais
+                    else {}
+                ),
+            }
+            for found in self.detections
+        ]
+
+    def headline(self) -> str:
+        """One line that never lets "did not look" read as "no ships"."""
+        if self.status == "failed":
+            return str(self.facts["error"])
+        if self.status == "nothing_visible":
+            return f"{self.frame}: nothing visible, as all of it is no-data or outside the areas"
+        count, label = len(self.detections), self.fact("provenance", "label") or "ship"
+        line = f"{self.frame}: {count or 'no'} {label}{'s' * (count != 1)}"
+        if (scanned_km2 := self.fact("coverage", "scanned_km2")) is not None:
+            line += f" in {_area(scanned_km2)}"
+        if unreadable_km2 := self.fact("coverage", "unreadable_km2"):
+            line += f"; partial, as {_area(unreadable_km2)} of it is truncated, damaged or lost"
+        elif self.status == "partial":
+            line += "; partial, as packets were lost"
+        if left_out := self.fact("downlink", "ships_left_out"):
+            line += f"; {left_out} more did not fit the downlink"
+        return line
+
+
+def _area(km2: float) -> str:
+    return f"{km2:,.0f} km²" if km2 >= 100 else f"{km2:.3g} km²"

@@ -1,0 +1,1 @@
+"""The pipeline: strips of rows in, ships out."""

@@ -1,0 +1,145 @@
+"""The public face of the pipeline."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import edgeship
+from edgeship.bundle import Bundle, load_bundle
+from edgeship.engines import open_engine, thread_count
+from edgeship.errors import InputError, UsageError
+from edgeship.frames.opening import FrameLike, open_frame
+from edgeship.frames.options import FrameOptions
+from edgeship.geometry import Floats, Pixels
+from edgeship.reports.records import Provenance, Report
+from edgeship.scan.cascade import Cascade
+from edgeship.scan.chips import ChipScorer
+from edgeship.scan.scanner import Progress, scan_frame
+from edgeship.scan.screening import DenseScreener, ExhaustiveScreener, Screener
+from edgeship.scan.stream import Stream
+from edgeship.scan.verifying import Verifier
+
+# Whose screener a lone chip classifier borrows, by its label and chip size.
+_SHIPPED_SCREENERS = {("ship", 80): "ships"}
+
+
+class Detector:
+    """A model, loaded once, for any number of frames. Threads may share one.
+
+    model: a shipped model's name, or the folder of a bundle.
+    engine, precision: see docs/engines.md. A named engine that cannot run raises `EngineError`.
+    threshold: the lowest score to report; by default, the model's.
+    exhaustive: score every window, `stride_px` apart, with the verifier, and use no screener.
+    """
+
+    def __init__(
+        self,
+        model: str | Path = "ships",
+        engine: str = "auto",
+        precision: str | None = None,
+        threshold: float | None = None,
+        threads: int | None = None,
+        *,
+        exhaustive: bool = False,
+        stride_px: int | None = None,
+    ) -> None:
+        if threshold is not None and not 0 <= threshold <= 1:
+            raise UsageError(f"The threshold is {threshold}. Give a score from 0 to 1.")
+        self.bundle = bundle = load_bundle(model)
+        self._threads = thread_count(threads)
+        stage = bundle.stage("verifier")
+        if stride_px is not None and not (exhaustive and 1 <= stride_px <= stage.input_px):
+            raise UsageError(f"--stride goes with --exhaustive, and is from 1 to {stage.input_px}.")
+        threshold = stage.threshold if threshold is None else threshold
+        judge = self.verifier_engine = open_engine(bundle, stage, engine, precision, threads)
+        scorer = ChipScorer(judge, stage.input_px)
+        self._verifier = Verifier(scorer, threshold, measures="geometry" in stage.outputs)
+
+        self._screener: Screener
+        if owner := None if exhaustive else _screener_owner(bundle):
+            first = owner.stage("screener")
+            # The engine and precision that were asked for are about the user's model.
+            choice = (engine, precision) if owner is bundle else ("auto", None)
+            dense = open_engine(owner, first, *choice, threads)
+            lowest = min(first.threshold, threshold)
+            self._screener = DenseScreener(first.input_px, first.stride_px or 1, lowest, dense)
+            screened_by = f"{owner.name} on {dense.name}, {dense.precision}"
+        else:
+            stride_px = stride_px or max(1, stage.input_px // 8)
+            self._screener = ExhaustiveScreener(stage.input_px, stride_px, threshold / 2, scorer)
+            screened_by = f"none: every window, {stride_px} px apart"
+        self.provenance = Provenance(
+            edgeship.__version__,
+            bundle.name,
+            bundle.sha256,
+            bundle.label,
+            judge.name,
+            judge.precision,
+            threshold,
+            screened_by,
+        )
+
+    def detect(
+        self,
+        frame: FrameLike,
+        options: FrameOptions | None = None,
+        *,
+        pictures: bool = False,
+        progress: Progress | None = None,
+    ) -> Report:
+        """Find the ships in a file, a URL or an array. One that cannot be read raises `InputError`.
+
+        With `pictures`, the report also holds an overview and a portrait of each ship.
+        `progress` is called with the share of the frame that is done.
+        """
+        with open_frame(frame, options, self.bundle.pixel_size_m, self._threads) as opened:
+            return scan_frame(
+                opened,
+                self._screener,
+                self._verifier,
+                self.provenance,
+                read_ahead=self._threads > 1 and not isinstance(frame, np.ndarray),
+                pictures=pictures,
+                progress=progress,
+            )
+
+    def stream(
+        self,
+        width_px: int,
+        options: FrameOptions | None = None,
+        *,
+        band_offsets: Sequence[int] = (0, 0, 0),
+        line_rate_hz: float | None = None,
+        pictures: bool = False,
+    ) -> Stream:
+        """Scan lines as they arrive, with the results that `detect` gives for the whole frame.
+
+        `band_offsets` are the lines by which red, green and blue lag. With a line rate,
+        `options.time` is that of the first line, and each ship gets the time of its own.
+        """
+        cascade = partial(Cascade, self._screener, self._verifier, portraits=pictures)
+        model_m, options = self.bundle.pixel_size_m, options or FrameOptions()
+        return Stream(cascade, width_px, model_m, options, band_offsets, line_rate_hz)
+
+    def score_map(self, pixels: Pixels) -> Floats:
+        """The screener's score, from 0 to 1, for each window that lies wholly inside 8-bit RGB.
+
+        With the `ships` model, entry (i, j) is for `pixels[8 * i :, 8 * j :][:80, :80]`.
+        """
+        pixels = np.asarray(pixels)
+        if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3:
+            raise InputError(
+                f"The array is {pixels.dtype} of shape {pixels.shape}. "
+                "Give uint8 of shape (rows, columns, 3), or use `detect`."
+            )
+        return self._screener.score_map(pixels)
+
+
+def _screener_owner(bundle: Bundle) -> Bundle | None:
+    if "screener" in bundle.stages:
+        return bundle
+    shipped = _SHIPPED_SCREENERS.get((bundle.label, bundle.stage("verifier").input_px))
+    owner = load_bundle(shipped) if shipped else None
+    return owner if owner and owner.pixel_size_m == bundle.pixel_size_m else None

@@ -1,0 +1,119 @@
+"""The second stage: judge each candidate, and measure it if the verifier can.
+
+Results are tables with a row for each ship, whose columns are named below. What is not known is NaN.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgeship.engines.protocol import logit, sigmoid
+from edgeship.geometry import Floats, decode
+from edgeship.scan.chips import MIRROR_X, MIRROR_Y, TRANSPOSE, ChipScorer, Integers, View, cuts_at
+
+X, Y, LENGTH, WIDTH, AXIS, SCORE = range(6)
+NO_SHIPS = np.empty((0, 6))
+
+_FLIPS = np.array([0, MIRROR_X | MIRROR_Y, TRANSPOSE | MIRROR_X, TRANSPOSE | MIRROR_Y])
+# A first look, off centre, that scores under this share of the threshold is not worth a second.
+_SECOND_LOOK = 0.1
+# From this share of the chip's side, a ship's ends may be out of view.
+_LONG = 0.7
+WIDE_WEIGHT = 0.5
+
+
+@dataclass(frozen=True)
+class Verifier:
+    scorer: ChipScorer
+    threshold: float
+    measures: bool
+
+    @property
+    def shift_px(self) -> int:
+        """How far a ship's centre can lie from the candidate that found it, in x and in y."""
+        return self.scorer.size_px * 2 // 5 if self.measures else 0
+
+    @property
+    def reach_px(self) -> int:
+        """How far from a candidate any pixel is read."""
+        return self.shift_px + self.scorer.size_px
+
+    def verify(self, view: View, candidates: Integers) -> Floats:
+        """The ships among (x, y) candidates. One ship may be found from several."""
+        if not len(candidates):
+            return NO_SHIPS
+        if not self.measures:
+            ships = self._look(view, candidates)
+            return ships[ships[:, SCORE] >= self.threshold]
+        glances = self._look(view, candidates)
+        promising = glances[:, SCORE] >= _SECOND_LOOK * self.threshold
+        ships, origins = self._study(view, glances[promising], candidates[promising])
+        neighbours = self._moored_alongside(view, ships, origins)
+        return np.concatenate([ships, neighbours])
+
+    def _study(self, view: View, glances: Floats, origins: Integers) -> tuple[Floats, Integers]:
+        """Look again from the ship's centre and in four turns; at long ones, at half scale too."""
+        ships = self._look(view, self._near(glances, origins), _FLIPS)
+        size_px = self.scorer.size_px
+        long = (ships[:, LENGTH] > _LONG * size_px) & (ships[:, SCORE] >= self.threshold / 2)
+        close = ships[long]
+        wide = self._look(view, self._near(close, origins[long]), _FLIPS, shrink=2)
+        trust = np.clip((wide[:, LENGTH] / size_px - 0.85) / 0.2, 0, 1)
+        close[:, LENGTH] += trust * (wide[:, LENGTH] - close[:, LENGTH])
+        # Only the wide view can place the centre along the hull; the close one is better across it.
+        ahead = _ahead(close)
+        along = ((wide[:, :2] - close[:, :2]) * ahead).sum(axis=1)
+        close[:, :2] += (trust * along)[:, None] * ahead
+        close[:, SCORE] = sigmoid(
+            (1 - WIDE_WEIGHT) * logit(close[:, SCORE]) + WIDE_WEIGHT * logit(wide[:, SCORE])
+        )
+        ships[long] = close
+        ships[:, :2] = np.clip(ships[:, :2], origins - self.shift_px, origins + self.shift_px)
+        accepted = ships[:, SCORE] >= self.threshold
+        return ships[accepted], origins[accepted]
+
+    def _moored_alongside(self, view: View, ships: Floats, origins: Integers) -> Floats:
+        """Two hulls side by side make one peak on the screener's map, so look on both sides."""
+        abeam = _ahead(ships)[:, ::-1] * (-1, 1) * (ships[:, [WIDTH]] + 1)
+        beside = np.concatenate([ships[:, :2] + abeam, ships[:, :2] - abeam])
+        ships, origins = np.tile(ships, (2, 1)), np.tile(origins, (2, 1))
+        glances = self._look(view, self._near(beside, origins))
+        apart = np.hypot(*(glances[:, :2] - ships[:, :2]).T) > 0.7 * ships[:, WIDTH]
+        other = apart & (glances[:, SCORE] >= self.threshold / 2)
+        return self._study(view, glances[other], origins[other])[0]
+
+    def _near(self, ships: Floats, origins: Integers) -> Integers:
+        centres = np.rint(ships[:, :2]).astype(np.int64)
+        return np.clip(centres, origins - self.shift_px, origins + self.shift_px)
+
+    def _look(
+        self, view: View, centres: Integers, flips: Integers = _FLIPS[:1], shrink: int = 1
+    ) -> Floats:
+        """What the verifier sees at each centre, averaged over the flips."""
+        ships = np.full((len(centres), 6), np.nan)
+        if not len(centres):
+            return ships
+        cuts = cuts_at((centres - view.origin)[:, None], self.scorer.size_px, shrink, flips)
+        outputs = self.scorer.score(view.pixels, cuts)
+        scores = outputs["score"].astype(float).reshape(len(centres), -1)
+        ships[:, SCORE] = sigmoid(logit(scores).mean(axis=1))
+        ships[:, :2] = centres
+        if self.measures:
+            codes = outputs["geometry"].astype(float).reshape(len(centres), len(flips), -1)
+            boxes = decode(_unflip(codes, flips).mean(axis=1))
+            ships[:, :2] += shrink * boxes[:, :2]
+            ships[:, LENGTH:AXIS], ships[:, AXIS] = shrink * boxes[:, LENGTH:AXIS], boxes[:, AXIS]
+        return ships
+
+
+def _ahead(ships: Floats) -> Floats:
+    axis = np.radians(ships[:, AXIS])
+    return np.stack([np.sin(axis), -np.cos(axis)], axis=-1)
+
+
+def _unflip(codes: Floats, flips: Integers) -> Floats:
+    """Geometry codes of flipped chips, as they would be for the chips as they lie in the frame."""
+    transposed = codes[..., [1, 0, 2, 3, 4, 5]] * (1, 1, 1, 1, -1, 1)
+    codes = np.where(flips[:, None] & TRANSPOSE, transposed, codes)
+    codes = np.where(flips[:, None] & MIRROR_Y, codes * (1, -1, 1, 1, 1, -1), codes)
+    return np.where(flips[:, None] & MIRROR_X, codes * (-1, 1, 1, 1, 1, -1), codes)
