@@ -1,0 +1,1 @@
+"""Labelled chips and scenes, their splits, and the scene simulator."""

@@ -1,0 +1,221 @@
+"""Simulated water, land, hulls and wakes, and a canvas to lay them on.
+
+A sprite is an RGBA picture whose x runs from stern to bow and which exactly fills its box.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.random import Generator
+from PIL import Image, ImageDraw, ImageFilter
+
+from edgeship.geometry import Box, Floats, Pixels
+
+Colour = tuple[int, int, int]
+
+# A 3 m sensor spreads a point over about this much.
+OPTICS_BLUR_PX = 0.7
+
+SEAS = ((62, 84, 76), (38, 62, 68), (84, 96, 80), (70, 108, 104), (52, 76, 96))
+DECKS = (
+    (190, 105, 85), (160, 84, 70), (215, 140, 115), (100, 140, 120), (128, 132, 128),
+    (235, 228, 210), (120, 92, 76), (84, 80, 76), (96, 120, 146), (178, 172, 160),
+)  # fmt: skip
+CONTAINERS = ((166, 112, 96), (112, 114, 122), (200, 190, 176), (120, 100, 92), (150, 136, 124))
+PAVING = ((188, 176, 160), (160, 150, 138), (220, 208, 188), (126, 120, 112))
+ROOFS = ((246, 240, 224), (206, 198, 186), (150, 152, 152), (176, 130, 112), (110, 108, 104))
+WHITE = ((244, 238, 224),)
+
+
+@dataclass
+class Canvas:
+    """A picture in the making. `taken` is non-zero wherever there is anything but open water."""
+
+    image: Image.Image
+    taken: Image.Image
+    ships: list[Box] = field(default_factory=list)
+    shadow_px: tuple[float, float] = (-1.5, -1.5)
+
+    @classmethod
+    def on_water(cls, pixels: Pixels) -> "Canvas":
+        image = Image.fromarray(pixels)
+        return cls(image, Image.new("L", image.size))
+
+    def lay(
+        self,
+        sprite: Image.Image,
+        box: Box,
+        *,
+        blur_px: float = OPTICS_BLUR_PX,
+        shadow: float = 0.0,
+        height: float = 1.0,
+        solid: bool = True,
+    ) -> None:
+        """Stretch the sprite over the box. Its shadow is from 0 to 1 deep; a hull's height is 1."""
+        xs, ys = zip(*box.resized(box.length_px + 6, box.width_px + 6).corners(), strict=True)
+        left, top = max(0, int(min(xs))), max(0, int(min(ys)))
+        right = min(self.image.width, math.ceil(max(xs)))
+        bottom = min(self.image.height, math.ceil(max(ys)))
+        if left >= right or top >= bottom:
+            return
+        length, width = max(1, round(box.length_px)), max(1, round(box.width_px))
+        flat = sprite.convert("RGBa").resize((length, width), Image.Resampling.BICUBIC)
+        flat = flat.crop((-3, -3, length + 3, width + 3))
+        if blur_px:
+            flat = flat.filter(ImageFilter.GaussianBlur(blur_px))
+        along, across = box.local(float(left), float(top))
+        sin, cos = math.sin(math.radians(box.axis_deg)), math.cos(math.radians(box.axis_deg))
+        to_sprite = (sin, -cos, along + flat.width / 2, cos, sin, across + flat.height / 2)
+        patch = flat.transform(
+            (right - left, bottom - top),
+            Image.Transform.AFFINE,
+            to_sprite,
+            Image.Resampling.BICUBIC if length < 150 else Image.Resampling.BILINEAR,
+        ).convert("RGBA")
+        alpha = patch.getchannel("A")
+        if shadow:
+            dx, dy = (round(height * step) for step in self.shadow_px)
+            shade = Image.fromarray((np.asarray(alpha) * np.float32(shadow)).astype(np.uint8))
+            self.image.paste((8, 14, 18), (left + dx, top + dy), shade)
+        self.image.paste(patch, (left, top), alpha)
+        if solid:
+            self.taken.paste(255, (left, top), alpha)
+
+
+def pick(rng: Generator, palette: tuple[Colour, ...], spread: float = 0.12) -> Colour:
+    """A colour near one of the palette's."""
+    gain = rng.normal(1, spread) + rng.normal(0, spread / 5, 3)
+    red, green, blue = np.clip(gain * palette[rng.integers(len(palette))], 0, 255)
+    return int(red), int(green), int(blue)
+
+
+def to_pixels(values: Floats) -> Pixels:
+    return np.clip(values + 0.5, 0, 255).astype(np.uint8)
+
+
+def mottle(rng: Generator, height: int, width: int, grain_px: float) -> Floats:
+    """Smooth noise of about unit strength."""
+    shape = (int(height / grain_px) + 2, int(width / grain_px) + 2)
+    coarse = Image.fromarray(rng.standard_normal(shape, np.float32))
+    return np.asarray(coarse.resize((width, height), Image.Resampling.BICUBIC))
+
+
+def water(rng: Generator, height: int, width: int, colour: Colour) -> Pixels:
+    light = 2.5 * mottle(rng, height, width, 150) + 1.5 * mottle(rng, height, width, 1.7)
+    return np.dstack([to_pixels(light + level) for level in colour])
+
+
+def beam_px(rng: Generator, length_px: float) -> float:
+    """A likely width for a ship as a sensor sees it: small ones look stubbier."""
+    return length_px / rng.uniform(4.9, 8.0) + rng.uniform(0.8, 2.5)
+
+
+def hull_outline(rng: Generator, length: int, width: int) -> Image.Image:
+    """A mask with a pointed or bluff bow and a rounded transom."""
+    x = (np.arange(length) + 0.5) / length
+    bow, stern = rng.uniform(0.08, 0.28), rng.uniform(0.04, 0.16)
+    half = 1 - np.clip((x - 1 + bow) / bow, 0, 1) ** rng.uniform(1.7, 3)
+    half *= 1 - rng.uniform(0.1, 0.45) * np.clip(1 - x / stern, 0, 1) ** 2
+    y = np.abs(np.arange(width) + 0.5 - width / 2)[:, None]
+    return Image.fromarray(to_pixels(255 * (half * width / 2 - y + 0.5)))
+
+
+def hull(rng: Generator) -> Image.Image:
+    """A tanker, bulk carrier, container ship or ferry."""
+    length, width = 120, 20
+    kind = rng.choice(["tanker", "bulk", "container", "ferry"], p=[0.24, 0.2, 0.46, 0.1])
+    deck = pick(rng, WHITE if kind == "ferry" else DECKS)
+    sprite = Image.new("RGB", (length, width), deck)
+    draw = ImageDraw.Draw(sprite)
+    bridge = int(rng.integers(7, 15))
+    if kind == "tanker":
+        draw.line((18, 10, 108, 10), pick(rng, (deck,), 0.25), 3)
+        draw.line((62, 2, 62, 17), pick(rng, (deck, *WHITE), 0.2), 3)
+    elif kind == "bulk":
+        pitch, cover = int(rng.integers(10, 20)), pick(rng, (deck, deck, *DECKS), 0.25)
+        for x in range(25, 112 - pitch, pitch):
+            draw.rectangle((x, 4, x + pitch * 0.65, 15), cover)
+    elif kind == "container":
+        sprite.paste(containers(rng, 104, 20, int(rng.integers(4, 8))), (3, 0))
+        bridge = int(rng.choice([bridge, 30, 72]))
+    else:
+        for x in rng.integers(8, 100, 6):
+            draw.rectangle((x, 6, x + rng.integers(3, 14), 13), pick(rng, ROOFS))
+    depth = int(rng.integers(3, 9))
+    draw.rectangle((bridge - 4, 4, bridge, 15), pick(rng, ((70, 66, 62), deck)))
+    draw.rectangle((bridge, 1, bridge + depth, 18), pick(rng, WHITE))
+    sprite = weathered(rng, sprite, rng.uniform(3, 14))
+    sprite.putalpha(hull_outline(rng, length, width))
+    return sprite
+
+
+def containers(rng: Generator, length: int, width: int, bay_px: int) -> Image.Image:
+    """Bays of mixed boxes with a dark gap after each."""
+    shape = (width // 4 + 1, length // bay_px + 1)
+    boxes = np.array(CONTAINERS)[rng.integers(len(CONTAINERS), size=shape)]
+    boxes = boxes * rng.normal(rng.uniform(0.65, 1.25), rng.uniform(0.1, 0.3), (*shape, 1))
+    stacks = boxes.repeat(4, axis=0).repeat(bay_px, axis=1)[:width, :length]
+    stacks[:, ::bay_px] *= rng.uniform(0.4, 0.9)
+    return Image.fromarray(to_pixels(stacks))
+
+
+def weathered(rng: Generator, picture: Image.Image, strength: float) -> Image.Image:
+    stains = strength * mottle(rng, picture.height, picture.width, rng.uniform(2, 5))
+    return Image.fromarray(to_pixels(np.asarray(picture) + stains[..., None]))
+
+
+def wake(rng: Generator) -> Image.Image:
+    """Foam that spreads and fades away from the ship, whose stern is at the right."""
+    age, side = np.linspace(1, 0, 96), np.abs(np.linspace(-1, 1, 24))[:, None]
+    spread = 0.22 + rng.uniform(0, 0.5) * age
+    foam = np.exp(-((side / spread) ** 2))
+    foam += rng.uniform(0, 0.6) * np.exp(-(((side - 0.25 - 0.7 * age) / 0.1) ** 2))
+    foam *= (1 - age) ** rng.uniform(1, 3) * (1 + 0.25 * mottle(rng, 24, 96, 2.5))
+    sprite = Image.new("RGB", (96, 24), pick(rng, ((226, 236, 226),), 0.05))
+    sprite.putalpha(Image.fromarray(to_pixels(foam * rng.uniform(60, 260))))
+    return sprite
+
+
+def spray(rng: Generator) -> Image.Image:
+    """The solid white streak behind a fast ferry, which is as long and bright as a ship."""
+    age, side = np.linspace(1, 0, 96), np.abs(np.linspace(-1, 1, 16))[:, None]
+    spread = rng.uniform(0.3, 0.55) + rng.uniform(0, 0.4) * age
+    foam = np.exp(-((side / spread) ** 4)) * (1 - rng.uniform(0, 1) * age * (side < 0.2))
+    foam *= (1 - age) ** rng.uniform(0.7, 2) * (1 + 0.35 * age * mottle(rng, 16, 96, 3))
+    sprite = Image.new("RGB", (96, 16), pick(rng, ((240, 244, 232),), 0.04))
+    sprite.putalpha(Image.fromarray(to_pixels(foam * rng.uniform(200, 480))))
+    return sprite
+
+
+def crane(rng: Generator, colour: Colour) -> Image.Image:
+    """A quay crane from above: a boom towards the bow, and legs and a machine house behind it."""
+    sprite = Image.new("RGBA", (48, 10), (*colour, 0))
+    draw = ImageDraw.Draw(sprite)
+    boom = int(rng.integers(1, 3))
+    draw.rectangle((8, 0, 21, 9), (*colour, int(rng.integers(40, 200))), (*colour, 230))
+    draw.rectangle((0, 5 - boom, 47, 4 + boom), (*colour, int(rng.integers(170, 256))))
+    draw.rectangle((2, 2, rng.integers(7, 12), 7), pick(rng, WHITE))
+    return sprite
+
+
+def yard(rng: Generator, length: int, width: int) -> Image.Image:
+    """Port land: paving under sheds, tank farms and rows of containers."""
+    land = Image.new("RGB", (length, width), pick(rng, PAVING))
+    draw = ImageDraw.Draw(land)
+    for _ in range(length * width // 1500 + 1):
+        x, y, use = int(rng.integers(-20, length)), int(rng.integers(width)), rng.random()
+        if use < 0.4:
+            rows = containers(rng, int(rng.integers(25, 130)), int(rng.integers(3, 14)), 4)
+            for row in range(rng.integers(1, 4)):
+                land.paste(rows, (x, y + row * (rows.height + 3)))
+        elif use < 0.85:
+            right, bottom = x + rng.integers(6, 80), y + rng.integers(5, 22)
+            draw.rectangle((x - 1, y - 1, right, bottom), (62, 60, 58))
+            draw.rectangle((x, y, right, bottom), pick(rng, ROOFS))
+        else:
+            radius, colour = int(rng.integers(3, 10)), pick(rng, WHITE)
+            for tank in range(rng.integers(1, 6)):
+                draw.circle((x + tank * (2 * radius + 3) - 1, y - 1), radius, (62, 60, 58))
+                draw.circle((x + tank * (2 * radius + 3), y), radius, colour)
+    return weathered(rng, land, rng.uniform(4, 12))

@@ -1,0 +1,41 @@
+"""Train, dev and test parts of a chip set."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgeship.datasets.chips import Chips
+
+
+@dataclass(frozen=True)
+class Split:
+    train: Chips
+    dev: Chips
+    test: Chips
+
+    def parts(self) -> dict[str, Chips]:
+        return {"train": self.train, "dev": self.dev, "test": self.test}
+
+
+def split_at_random(chips: Chips, dev: float, test: float, seed: int) -> Split:
+    """Two calls of scikit-learn's splitter, which is how the published ShipsNet split was made."""
+    from sklearn.model_selection import train_test_split
+
+    held = round(dev + test, 9)
+    train, rest = train_test_split(np.arange(len(chips)), test_size=held, random_state=seed)
+    dev_part, test_part = train_test_split(
+        rest, test_size=round(test / held, 12), random_state=seed + 1
+    )
+    return Split(chips[train], chips[dev_part], chips[test_part])
+
+
+def split_by_scene(chips: Chips, dev: float, test: float, seed: int) -> Split:
+    """Keep each acquisition whole, so that no part shares light, water or ships with another."""
+    scenes, scene_of_chip, counts = np.unique(
+        chips.scene_ids, return_inverse=True, return_counts=True
+    )
+    order = np.random.default_rng(seed).permutation(len(scenes))
+    share_before = np.empty(len(scenes))
+    share_before[order] = (np.cumsum(counts[order]) - counts[order]) / len(chips)
+    part = np.digitize(share_before, [test, test + dev])[scene_of_chip]
+    return Split(chips[part == 2], chips[part == 1], chips[part == 0])

@@ -1,0 +1,40 @@
+"""A model's accuracy on labelled chips or scenes."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from edgeship.console import track
+from edgeship.datasets.chips import load_chips
+from edgeship.datasets.scenes import Scene, has_scenes, load_scenes
+from edgeship.errors import InputError
+from edgeship.evaluation.metrics import chip_metrics, chip_scores
+from edgeship.evaluation.scoring import score_scenes
+from edgeship.reports.records import Report
+from edgeship.scan.detector import Detector
+
+
+def evaluate_on(detector: Detector, data: Path) -> dict[str, Any]:
+    """`trained_on` counts what the model has seen, since that says little about new imagery."""
+    bundle, provenance = detector.bundle, detector.provenance
+    setup = {
+        name: getattr(provenance, name) for name in ("model", "engine", "precision", "threshold")
+    }
+    if has_scenes(data):
+        scenes = load_scenes(data)
+        seen = sum(scene.path.name in bundle.training.get("scenes", ()) for scene in scenes)
+        figures = score_scenes(scan_scenes(detector, scenes)).summary()
+        return {"model": setup, "frames": len(scenes), "trained_on": seen, **figures}
+    chips = load_chips(data, bundle.stage("verifier").input_px, bundle.label)
+    scores = chip_scores(detector.verifier_engine, chips.images)
+    metrics = chip_metrics(chips.labels, scores, provenance.threshold)
+    return {"model": setup, "chips": len(chips), **asdict(metrics)}
+
+
+def scan_scenes(detector: Detector, scenes: Sequence[Scene]) -> list[tuple[Scene, Report]]:
+    results = [(scene, detector.detect(scene.path)) for scene in track(scenes, "Scanning")]
+    for _, report in results:
+        if report.status == "partial":
+            raise InputError(report.entry().headline())
+    return results

@@ -1,0 +1,73 @@
+"""How well scores separate labelled chips."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgeship.engines.protocol import Engine
+from edgeship.geometry import Floats, Pixels
+
+Labels = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class ChipMetrics:
+    """Rates are fractions. `auc` is None where there is only one class."""
+
+    loss: float
+    tp: int
+    fp: int
+    tn: int
+    fn: int
+    accuracy: float
+    precision: float
+    recall: float
+    auc: float | None
+    f1: float
+
+
+def chip_metrics(labels: Labels, scores: Floats, threshold: float) -> ChipMetrics:
+    tn, fp, fn, tp = np.bincount(2 * labels + (scores >= threshold), minlength=4).tolist()
+    likelihoods = np.clip(np.where(labels, scores, 1 - scores.astype(float)), 1e-7, 1)
+    return ChipMetrics(
+        loss=float(-np.log(likelihoods).mean()),
+        tp=tp,
+        fp=fp,
+        tn=tn,
+        fn=fn,
+        accuracy=(tp + tn) / len(labels),
+        precision=tp / max(1, tp + fp),
+        recall=tp / max(1, tp + fn),
+        auc=float(np.trapezoid(*roc_curve(labels, scores)[1::-1])) if tp + fn and tn + fp else None,
+        f1=2 * tp / max(1, 2 * tp + fp + fn),
+    )
+
+
+def roc_curve(labels: Labels, scores: Floats) -> tuple[Floats, Floats, Floats]:
+    """False and true positive rates, and the thresholds that give them, from the highest down."""
+    thresholds, rank = np.unique(-scores, return_inverse=True)
+    false, true = (
+        np.cumsum(np.bincount(rank[part] + 1, minlength=len(thresholds) + 1)) / max(1, part.sum())
+        for part in (~labels, labels)
+    )
+    return false, true, np.concatenate([[np.inf], -thresholds])
+
+
+def threshold_for_best_f1(labels: Labels, scores: Floats) -> float:
+    false, true, thresholds = roc_curve(labels, scores)
+    hits = true * labels.sum()
+    return float(thresholds[np.argmax(hits / (hits + false * (~labels).sum() + labels.sum()))])
+
+
+def threshold_for_recall(labels: Labels, scores: Floats, recall: float) -> float:
+    """The highest that finds at least this share of the positives."""
+    _, true, thresholds = roc_curve(labels, scores)
+    return float(thresholds[np.argmax(true >= recall)])
+
+
+def chip_scores(engine: Engine, images: Pixels) -> Floats:
+    """One score for each chip. A dense stage finds exactly one window in a chip."""
+    batch = max(1, engine.batch * 80 * 80 // (images.shape[1] * images.shape[2]))
+    parts = [engine.run(images[i : i + batch])["score"] for i in range(0, len(images), batch)]
+    return np.concatenate(parts).reshape(len(images))

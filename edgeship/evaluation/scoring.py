@@ -1,0 +1,124 @@
+"""Detections against the labels of whole scenes. docs/evaluation.md states the rule."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from edgeship.datasets.scenes import Scene, Ship
+from edgeship.reports.records import Detection, Report
+
+_HIT_MARGIN_PX = 8
+_EDGE_MARGIN_PX = 24
+_BOAT_LENGTH_M = 100
+_BOATS_FORGIVEN_A_SCENE = 2
+
+
+@dataclass(frozen=True)
+class SceneScore:
+    """`hits` pairs each ship found with its detection. `pixel_sizes_m` has each scene's."""
+
+    hits: list[tuple[Scene, Ship, Detection]]
+    misses: list[tuple[Scene, Ship]]
+    false_alarms: list[tuple[Scene, Detection]]
+    scanned_km2: float
+    pixel_sizes_m: dict[Scene, float]
+
+    @property
+    def precision(self) -> float:
+        return len(self.hits) / max(1, len(self.hits) + len(self.false_alarms))
+
+    @property
+    def recall(self) -> float:
+        return len(self.hits) / max(1, len(self.hits) + len(self.misses))
+
+    @property
+    def f1(self) -> float:
+        wrong = len(self.misses) + len(self.false_alarms)
+        return 2 * len(self.hits) / max(1, 2 * len(self.hits) + wrong)
+
+    def summary(self) -> dict[str, Any]:
+        found = [(scene, ship) for scene, ship, _ in self.hits]
+        measured = [hit for hit in self.hits if hit[1].length_px > 0 and hit[2].length_m]
+        return {
+            "ships": len(self.hits) + len(self.misses),
+            "found": len(self.hits),
+            "false_alarms": len(self.false_alarms),
+            "precision": self.precision,
+            "recall": self.recall,
+            "f1": self.f1,
+            "scanned_km2": self.scanned_km2,
+            "false_alarms_per_100_km2": 100 * len(self.false_alarms) / (self.scanned_km2 or 1),
+            "recall_by_kind": _recall(
+                *([s.kind for _, s in part] for part in (found, self.misses))
+            ),
+            "recall_by_length": _recall(
+                *([self._length_class(*pair) for pair in part] for part in (found, self.misses))
+            ),
+            "measured": len(measured),
+            "mean_length_error_m": _mean(
+                abs(found.length_m - ship.length_px * self.pixel_sizes_m[scene])
+                for scene, ship, found in measured
+                if found.length_m
+            ),
+            "mean_axis_error_deg": _mean(
+                abs((found.box.axis_deg - ship.axis_deg + 90) % 180 - 90)
+                for _, ship, found in measured
+            ),
+        }
+
+    def _length_class(self, scene: Scene, ship: Ship) -> str:
+        """Where no length is labelled, the box's diagonal stands in for it."""
+        length_px = ship.length_px if ship.length_px > 0 else ship.diagonal_px
+        hundreds = min(3, int(length_px * self.pixel_sizes_m[scene] // 100))
+        return ("0–100 m", "100–200 m", "200–300 m", "300 m and over")[hundreds]
+
+
+def score_scenes(results: Sequence[tuple[Scene, Report]], threshold: float = 0.0) -> SceneScore:
+    hits, misses, alarms, boats = [], [], [], []
+    for scene, report in results:
+        unfound = list(scene.ships)
+        for found in sorted(report.detections, key=lambda found: -found.score):
+            if found.score < threshold:
+                break
+            if near := [ship for ship in unfound if _lies_on(found, ship)]:
+                centre = (found.x_px, found.y_px)
+                ship = min(near, key=lambda ship: math.dist(centre, (ship.box.x_px, ship.box.y_px)))
+                unfound.remove(ship)
+                hits.append((scene, ship, found))
+            elif not _is_excused(found, scene, report):
+                is_boat = scene.ignore is None and (found.length_m or math.inf) < _BOAT_LENGTH_M
+                (boats if is_boat else alarms).append((scene, found))
+        misses += [(scene, ship) for ship in unfound]
+    alarms += boats[_BOATS_FORGIVEN_A_SCENE * len(results) :]
+    scanned_km2 = sum(report.coverage.scanned_km2 for _, report in results)
+    sizes = {scene: math.prod(report.reading.pixel_size_m) ** 0.5 for scene, report in results}
+    return SceneScore(hits, misses, alarms, scanned_km2, sizes)
+
+
+def _lies_on(found: Detection, ship: Ship) -> bool:
+    left, top, right, bottom = ship.bounds_px
+    dx = max(left - found.x_px, 0, found.x_px - right)
+    dy = max(top - found.y_px, 0, found.y_px - bottom)
+    return math.hypot(dx, dy) <= _HIT_MARGIN_PX
+
+
+def _is_excused(found: Detection, scene: Scene, report: Report) -> bool:
+    x, y = found.x_px, found.y_px
+    if scene.ignore is not None:
+        return any(math.hypot(x - cx, y - cy) <= radius for cx, cy, radius in scene.ignore)
+    return min(x, y, report.reading.width_px - x, report.reading.height_px - y) <= _EDGE_MARGIN_PX
+
+
+def _recall(found: list[str], missed: list[str]) -> dict[str, dict[str, float]]:
+    hits, totals = Counter(found), Counter(found + missed)
+    return {
+        group: {"found": hits[group], "ships": total, "recall": hits[group] / total}
+        for group, total in sorted(totals.items())
+    }
+
+
+def _mean(values: Iterable[float]) -> float | None:
+    known = [value for value in values if not math.isnan(value)]
+    return sum(known) / len(known) if known else None

@@ -1,0 +1,1 @@
+"""From a training run to a bundle. Needs the `train` extra and ONNX Runtime."""

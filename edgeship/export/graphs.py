@@ -1,0 +1,124 @@
+"""A Keras model as ONNX graphs, in floating point and in Q/DQ form."""
+
+import logging
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import keras
+import onnx
+import tensorflow as tf
+import tf2onnx
+from onnxruntime import quantization
+from onnxruntime.transformers.float16 import convert_float_to_float16
+from onnxruntime.transformers.onnx_model import OnnxModel
+
+from edgeship.bundle import Stage
+from edgeship.geometry import Pixels
+
+OPSET = 17
+_WEIGHTED = ["Conv", "ConvTranspose", "Gemm", "MatMul"]
+_CALIBRATION_BATCH = 16
+
+
+def to_fp32(model: keras.Model, stage: Stage) -> onnx.ModelProto:
+    signature = [tf.TensorSpec(model.inputs[0].shape, tf.uint8, name="image")]
+    function = tf.function(lambda image: model(image, training=False))
+    logging.getLogger("tf2onnx").setLevel(logging.ERROR)
+    graph: onnx.ModelProto = tf2onnx.convert.from_function(function, signature, opset=OPSET)[0]
+    outputs = sorted(graph.graph.output, key=lambda output: stage.outputs.index(output.name))
+    graph.graph.ClearField("output")
+    graph.graph.output.extend(outputs)
+    return _simplified(graph)
+
+
+def to_fp16(fp32: onnx.ModelProto) -> onnx.ModelProto:
+    """The sigmoid stays in FP32, where scores near 1 can still be told apart."""
+    half = OnnxModel(
+        convert_float_to_float16(
+            onnx.ModelProto.FromString(fp32.SerializeToString()),
+            keep_io_types=True,
+            op_block_list=["Sigmoid", "Resize"],
+        )
+    )
+    half.topological_sort()
+    return half.model  # type: ignore[no-any-return]
+
+
+def to_int8(fp32: onnx.ModelProto, pictures: Pixels) -> onnx.ModelProto:
+    """For CPUs. Weights keep to 7 bits, so that processors without VNNI do not saturate."""
+    return _quantised(
+        fp32,
+        pictures,
+        op_types_to_quantize=[*_WEIGHTED, "Relu", "MaxPool", "AveragePool", "Concat", "Pad"],
+        activation_type=quantization.QuantType.QUInt8,
+        reduce_range=True,
+    )
+
+
+def to_int8_trt(fp32: onnx.ModelProto, pictures: Pixels) -> onnx.ModelProto:
+    """TensorRT wants symmetric int8 on the inputs of weighted layers, and all else left in float."""
+    return _quantised(
+        fp32,
+        pictures,
+        op_types_to_quantize=_WEIGHTED,
+        activation_type=quantization.QuantType.QInt8,
+        extra_options={
+            "ActivationSymmetric": True,
+            "QuantizeBias": False,
+            "OpTypesToExcludeOutputQuantization": _WEIGHTED,
+        },
+    )
+
+
+def _quantised(fp32: onnx.ModelProto, pictures: Pixels, **options: Any) -> onnx.ModelProto:
+    # The last layer is cheap, and its rounding would go straight into the score.
+    last = [node.name for node in fp32.graph.node if node.op_type in _WEIGHTED][-1]
+    with tempfile.TemporaryDirectory() as folder, _quiet():
+        source, target = Path(folder, "fp32.onnx"), Path(folder, "int8.onnx")
+        onnx.save(fp32, source)
+        quantization.quantize_static(
+            source,
+            target,
+            _Pictures(pictures),
+            quantization.QuantFormat.QDQ,
+            per_channel=True,
+            weight_type=quantization.QuantType.QInt8,
+            nodes_to_exclude=[last],
+            **options,
+        )
+        return onnx.load(target)
+
+
+def _simplified(graph: onnx.ModelProto) -> onnx.ModelProto:
+    """With batch norm folded into the convolutions and constants worked out, in standard operators."""
+    with tempfile.TemporaryDirectory() as folder, _quiet():
+        source, target = Path(folder, "raw.onnx"), Path(folder, "simple.onnx")
+        onnx.save(graph, source)
+        quantization.quant_pre_process(source, target, skip_symbolic_shape=True)
+        simple = onnx.load(target)
+    simple.ClearField("opset_import")  # ONNX Runtime lists its private domains, though none is used
+    simple.opset_import.append(onnx.helper.make_opsetid("", OPSET))
+    return simple
+
+
+class _Pictures(quantization.CalibrationDataReader):  # type: ignore[misc]
+    def __init__(self, pictures: Pixels) -> None:
+        starts = range(0, len(pictures), _CALIBRATION_BATCH)
+        self._batches = ({"image": pictures[i : i + _CALIBRATION_BATCH]} for i in starts)
+
+    def get_next(self) -> dict[str, Pixels] | None:
+        return next(self._batches, None)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The quantiser gives its advice through the root logger."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)

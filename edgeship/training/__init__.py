@@ -1,0 +1,1 @@
+"""Keras models and how they are fitted. Needs the `train` extra."""

@@ -1,0 +1,291 @@
+"""Harbours put together from real and simulated parts, with exact labels.
+
+Ships and the things mistaken for them are laid by the same code, from the same textures, so
+neither a seam nor a crane gives the answer away.
+"""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+from PIL import Image
+
+from edgeship.datasets import painting
+from edgeship.datasets.painting import Canvas, pick
+from edgeship.geometry import Box, Floats
+from edgeship.training.materials import Backdrop, Materials
+
+SHIP_LENGTHS_PX = (17, 136)  # 50 to 400 m
+BOAT_LENGTHS_PX = (4, 13)
+_CRANES = ((238, 232, 220), (226, 220, 210), (196, 120, 96), (110, 140, 170), (200, 170, 110))
+_PROBES = np.reshape(np.meshgrid(np.linspace(-0.5, 0.5, 13), [-0.5, 0, 0.5]), (2, -1))
+
+
+def invent(rng: Generator, materials: Materials, size: int) -> Backdrop:
+    """Open sea, a coast or a port."""
+    harbour = _Harbour(rng, materials, Canvas.on_water(materials.water(rng, size)))
+    setting = rng.random()
+    if setting < 0.55:
+        harbour.build_port()
+    elif setting < 0.7:
+        harbour.raise_coast()
+    for _ in range(rng.poisson(0.5)):
+        harbour.build_breakwater()
+    for _ in range(rng.poisson(0.4)):
+        harbour.raise_island()
+    harbour.fill(berths=6 if setting < 0.55 else 0, anchorages=2 if setting < 0.55 else 6)
+    return harbour.finished()
+
+
+def populate(rng: Generator, materials: Materials, real: Backdrop) -> Backdrop:
+    """More ships along the real quays and on the real water of a piece of a scene."""
+    canvas = Canvas(Image.fromarray(real.pixels), Image.fromarray(real.taken), list(real.ships))
+    harbour = _Harbour(rng, materials, canvas)
+    harbour.fill(berths=int(rng.integers(4)), anchorages=int(rng.integers(3)))
+    return harbour.finished(real.unsure)
+
+
+@dataclass
+class _Harbour:
+    rng: Generator
+    materials: Materials
+    canvas: Canvas
+
+    def __post_init__(self) -> None:
+        self.size = self.canvas.image.width
+        dx, dy = self.rng.normal(0, self.rng.choice([1.5, 1.5, 3.5]), 2)
+        self.canvas.shadow_px = (dx, dy)
+        self.shadow = self.rng.uniform(0.1, 0.7)
+        self.blur_px = self.rng.uniform(0.55, 0.95)
+
+    def finished(self, unsure: tuple[tuple[float, float, float], ...] = ()) -> Backdrop:
+        canvas = self.canvas
+        return Backdrop(
+            np.asarray(canvas.image), np.asarray(canvas.taken), tuple(canvas.ships), unsure
+        )
+
+    def build_port(self) -> None:
+        """One or two quays, with finger piers and jetties."""
+        rng = self.rng
+        axis = rng.uniform(0, 360)
+        for turn in [0, rng.choice([90, 180, 180, rng.uniform(60, 300)])][: rng.integers(1, 3)]:
+            edge = Box(self.size / 2, self.size / 2, 0, 0, axis + turn)
+            edge = edge.moved(0, rng.uniform(25, 75) if turn else rng.uniform(-10, 70))
+            length, depth = 340, int(rng.choice([170, 170, 170, rng.uniform(12, 60)]))
+            ends_in_view = rng.uniform(-220, 220) if rng.random() < 0.3 else 0
+            quay = edge.moved(ends_in_view, depth / 2).resized(length, depth)
+            self._lay_land(self._quay(length, depth), quay)
+            for _ in range(rng.poisson(1.0)):
+                self._build_pier(edge.moved(rng.uniform(-90, 90)))
+
+    def _quay(self, length: int, depth: int) -> Image.Image:
+        rng = self.rng
+        land = self.materials.land(rng, length, depth)
+        if rng.random() < 0.7:
+            apron = Image.new("RGB", (length, rng.integers(2, 16)), pick(rng, painting.PAVING))
+            land.paste(painting.weathered(rng, apron, rng.uniform(3, 16)))
+        for _ in range(rng.poisson(1.3)):  # sheds and stacks as long as a ship, at the very edge
+            shape = (int(rng.integers(25, 110)), int(rng.integers(6, 24)))
+            shed = Image.new("RGB", shape, pick(rng, painting.ROOFS))
+            if rng.random() < 0.35:
+                shed = painting.containers(rng, *shape, 4)
+            corner = (int(rng.integers(length)), int(rng.integers(0, 9)))
+            land.paste(painting.weathered(rng, shed, rng.uniform(2, 9)), corner)
+        return land
+
+    def _build_pier(self, root: Box) -> None:
+        rng = self.rng
+        length = int(rng.uniform(25, 150))
+        width = int(rng.choice([rng.uniform(2, 6), rng.uniform(6, 16), rng.uniform(12, 34)]))
+        heading = root.turned(-90 + (rng.normal(0, 25) if rng.random() < 0.4 else 0))
+        deck = self._quay(length, width)
+        if width < 6 or rng.random() < 0.35:
+            deck = self._paving(length, width)
+        self._lay_land(deck, heading.moved(length / 2 - 4).resized(length, width))
+        if width < 6 and rng.random() < 0.6:  # a jetty head, or a row of dolphins
+            head = heading.moved(length - 5).turned(90).resized(rng.uniform(25, 110), width)
+            self._lay_land(self._paving(60, 4), head.moved(rng.normal(0, 12)))
+            self._lay_land(self._paving(16, 8), head.resized(*rng.uniform((6, 5), (26, 12))))
+        elif width < 6 and rng.random() < 0.5:  # a marina
+            for along in np.arange(12, length - 4, rng.uniform(7, 14)):
+                pontoon = heading.moved(along).turned(90).resized(rng.uniform(25, 40), 4)
+                self._lay_land(self._paving(30, 4, painting.WHITE, 45), pontoon)
+
+    def build_breakwater(self) -> None:
+        """A thin wall, perhaps bent, or a bridge that crosses the whole picture."""
+        rng = self.rng
+        if rng.random() < 0.25:
+            bridge = self._anywhere().resized(500, rng.uniform(4, 16))
+            self._lay_land(self._paving(300, 8), bridge)
+            return
+        width, start = rng.uniform(1.5, 5), self._anywhere()
+        deck = self._paving(100, 4)
+        for _ in range(rng.integers(1, 4)):
+            length = rng.uniform(45, 170)
+            self._lay_land(deck, start.moved(length / 2).resized(length + 1, width))
+            start = start.moved(length).turned(rng.normal(0, 45))
+
+    def raise_coast(self) -> None:
+        rng, size = self.rng, self.size
+        height = painting.mottle(rng, size, size, rng.uniform(50, 140))
+        height = height + rng.uniform(0.05, 0.3) * painting.mottle(rng, size, size, 14)
+        self._lay_terrain(height - rng.uniform(0, 1), Box(size / 2, size / 2, size, size, 90))
+
+    def raise_island(self) -> None:
+        rng = self.rng
+        length = int(rng.uniform(14, 100))
+        width = max(8, int(length / rng.uniform(1, 3)))
+        y, x = np.ogrid[-1 : 1 : width * 1j, -1 : 1 : length * 1j]  # type: ignore[misc]
+        power = rng.choice([2, 2, 8])
+        height = 0.65 - np.abs(x) ** power - np.abs(y) ** power
+        height = height + rng.uniform(0.08, 0.3) * painting.mottle(rng, width, length, width / 3)
+        self._lay_terrain(height, self._anywhere().resized(length, width))
+
+    def _lay_terrain(self, height: Floats, box: Box) -> None:
+        """Land wherever `height` is positive, inside a rim of beach or rock."""
+        rng = self.rng
+        rows, columns = height.shape
+        land = self.materials.land(rng, columns, rows)
+        if rng.random() < 0.4:
+            scrub = Image.new("RGB", land.size, pick(rng, ((58, 66, 50), (120, 104, 84))))
+            land = Image.blend(land, painting.weathered(rng, scrub, 10), 0.85)
+        rim = np.clip(1.5 - height / rng.uniform(0.02, 0.25), 0, 1) * rng.uniform(0, 255)
+        land.paste(pick(rng, painting.PAVING), mask=Image.fromarray(painting.to_pixels(rim)))
+        land.putalpha(Image.fromarray(painting.to_pixels(height * 4000)))
+        self._lay_land(land, box)
+
+    def fill(self, berths: int, anchorages: int) -> None:
+        rng = self.rng
+        for berth in self._berths(berths):
+            if not self._is_free(berth):
+                continue
+            if rng.random() < 0.75:
+                self._lay_ship(berth)
+                self._raft_up(berth)
+                if rng.random() < 0.1:  # a dock, or a slip between two piers
+                    wall = berth.resized(berth.length_px + 20, rng.uniform(5, 20))
+                    wall = wall.moved(0, -(berth.width_px + wall.width_px) / 2 - rng.uniform(1, 6))
+                    if self._is_free(wall):
+                        self._lay_land(self._quay(round(wall.length_px), 16), wall)
+            if berth.length_px > 45 and rng.random() < 0.5:
+                self._raise_cranes(berth)
+        for _ in range(anchorages):
+            spot = self._hull_sized(self._anywhere())
+            if self._is_free(spot.resized(spot.length_px + 4, spot.width_px + 4)):
+                if rng.random() < 0.25:
+                    self._lay_wake(spot, rng.uniform(0.8, 3))
+                self._lay_ship(spot)
+                self._raft_up(spot)
+        for _ in range(rng.poisson(2)):
+            length = rng.uniform(*BOAT_LENGTHS_PX)
+            boat = self._anywhere().resized(length, length / rng.uniform(2, 3.5) + 1)
+            if self._is_free(boat):
+                if (speed := rng.random()) < 0.25:
+                    streak = boat.resized(rng.uniform(25, 130), rng.uniform(7, 20))
+                    streak = streak.moved((length - streak.length_px) / 2)
+                    self.canvas.lay(painting.spray(rng), streak, solid=False)
+                elif speed < 0.5:
+                    self._lay_wake(boat.moved(length / 2), rng.uniform(3, 14))
+                self._lay_hull(boat)
+
+    def _berths(self, count: int) -> list[Box]:
+        """Places in the water beside a straight shore, which lies to starboard."""
+        rng, taken = self.rng, np.asarray(self.canvas.taken)
+        shore = np.argwhere(cv2.Canny(taken, 200, 400)[36:-36, 36:-36]) + 36
+        if not count or not len(shore):
+            return []
+        smooth = cv2.GaussianBlur(taken.astype(np.float32), (0, 0), 2.5)
+        down, right = np.gradient(smooth)
+        berths = []
+        for row, column in shore[rng.integers(len(shore), size=6 * count)]:
+            near = np.s_[row - 12 : row + 13, column - 12 : column + 13]
+            slope = complex(right[row, column], down[row, column])
+            # Squaring makes the two sides of a thin pier agree on its direction.
+            normal = np.sqrt(((right[near] + 1j * down[near]) ** 2).sum())
+            normal = normal if (normal * slope.conjugate()).real > 0 else -normal
+            edge = self._hull_sized(Box(column + 0.5, row + 0.5, 0, 0, np.angle(normal, deg=True)))
+            berth = edge.moved(0, -edge.width_px / 2 - rng.uniform(-1.5, 2.5))
+            alongside = self._share_taken(edge.moved(0, 1.5).resized(edge.length_px, 0))
+            if alongside > 0.55 and self._is_free(berth):
+                berths.append(berth)
+            if len(berths) == count:
+                break
+        return berths
+
+    def _raft_up(self, ship: Box) -> None:
+        """Sometimes moor a second ship or a bunker boat on the port side."""
+        rng, chance = self.rng, self.rng.random()
+        if chance > 0.26:
+            return
+        length = max(SHIP_LENGTHS_PX[0], ship.length_px * rng.uniform(0.7, 1.1))
+        if chance > 0.12:
+            length = min(rng.uniform(8, 34), ship.length_px / 2.5)
+        width = painting.beam_px(rng, length)
+        across = (ship.width_px + width) / 2 + rng.uniform(0, 3)
+        other = ship.moved(rng.normal(0, ship.length_px / 10), -across).resized(length, width)
+        if self._is_free(other):
+            (self._lay_hull if chance > 0.12 else self._lay_ship)(other)
+
+    def _raise_cranes(self, berth: Box) -> None:
+        rng = self.rng
+        sprite, span = painting.crane(rng, pick(rng, _CRANES, 0.08)), rng.uniform(6, 11)
+        behind = rng.uniform(14, 24)
+        for along in rng.uniform(-0.42, 0.42, rng.integers(1, 7)) * berth.length_px:
+            reach = berth.width_px * rng.choice([rng.uniform(0.9, 1.25), 0.3], p=[0.8, 0.2])
+            crane = berth.moved(along, berth.width_px / 2 + (behind - reach) / 2).turned(-90)
+            crane = crane.resized(reach + behind, span)
+            self.canvas.lay(
+                sprite, crane, blur_px=self.blur_px, shadow=self.shadow, height=3, solid=False
+            )
+
+    def _lay_ship(self, box: Box) -> None:
+        self._lay_hull(box.turned(self.rng.choice([0, 180])))
+        self.canvas.ships.append(box)
+
+    def _lay_hull(self, box: Box) -> None:
+        sprite, natural_px = self.materials.hull(self.rng)
+        missing_blur = max(0, 1 - (box.length_px / natural_px) ** 2) ** 0.5
+        self.canvas.lay(sprite, box, blur_px=self.blur_px * missing_blur, shadow=self.shadow)
+
+    def _lay_wake(self, ship: Box, lengths: float) -> None:
+        length = lengths * ship.length_px
+        trail = ship.moved(2 - (ship.length_px + length) / 2)
+        trail = trail.resized(length, ship.width_px * self.rng.uniform(2, 4))
+        self.canvas.lay(painting.wake(self.rng), trail, solid=False)
+
+    def _lay_land(self, sprite: Image.Image, box: Box) -> None:
+        blur_px = self.blur_px * self.rng.uniform(0.6, 1)
+        self.canvas.lay(sprite.convert("RGBA"), box, blur_px=blur_px, shadow=self.shadow / 2)
+
+    def _paving(
+        self,
+        length: int,
+        width: int,
+        palette: tuple[painting.Colour, ...] = painting.PAVING + painting.ROOFS,
+        wear: float = 22,
+    ) -> Image.Image:
+        surface = Image.new("RGB", (length, width), pick(self.rng, palette))
+        return painting.weathered(self.rng, surface, self.rng.uniform(3, wear))
+
+    def _anywhere(self) -> Box:
+        x, y = self.rng.uniform(30, self.size - 30, 2)
+        return Box(x, y, 0, 0, self.rng.uniform(0, 360))
+
+    def _hull_sized(self, box: Box) -> Box:
+        shortest, longest = SHIP_LENGTHS_PX
+        length = shortest + (longest - shortest) * self.rng.beta(1.1, 1.45)
+        return box.resized(length, painting.beam_px(self.rng, length))
+
+    def _is_free(self, box: Box) -> bool:
+        return self._share_taken(box.resized(box.length_px, box.width_px - 3)) < 0.07
+
+    def _share_taken(self, box: Box) -> float:
+        """Of a grid of points over the box. Beyond the picture's edge all is free."""
+        sin, cos = np.sin(np.radians(box.axis_deg)), np.cos(np.radians(box.axis_deg))
+        along, across = _PROBES * [[box.length_px], [box.width_px]]
+        x = (box.x_px + along * sin + across * cos).astype(int)
+        y = (box.y_px - along * cos + across * sin).astype(int)
+        inside = (np.minimum(x, y) >= 0) & (np.maximum(x, y) < self.size)
+        taken = np.asarray(self.canvas.taken)[y[inside], x[inside]]
+        return np.count_nonzero(taken > 127) / len(x)

@@ -1,0 +1,45 @@
+"""Choosing a cascade's threshold on labelled frames that it was not trained on."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+from edgeship.bundle import Stage
+from edgeship.datasets.scenes import Scene
+from edgeship.engines.reference import ModelEngine
+from edgeship.evaluation.scoring import score_scenes
+from edgeship.frames.opening import open_frame
+from edgeship.reports.records import Provenance
+from edgeship.scan.chips import ChipScorer
+from edgeship.scan.scanner import scan_frame
+from edgeship.scan.screening import DenseScreener
+from edgeship.scan.verifying import Verifier
+from edgeship.training.recipe import CascadeRecipe
+
+_CHOICES = np.arange(0.2, 0.91, 0.05).round(2).tolist()
+# F1 is flat over a wide range, and false alarms are what users notice, so the top of it is taken.
+_F1_SLACK = 0.02
+
+
+def choose(
+    models: Mapping[Stage, keras.Model], scenes: Sequence[Scene], recipe: CascadeRecipe
+) -> tuple[float, dict[str, Any]]:
+    """The highest threshold whose F1 is close to the best, and the frames' figures at it."""
+    (first, screener_model), (second, verifier_model) = models.items()
+    screener = DenseScreener(
+        first.input_px, first.stride_px or 1, first.threshold, ModelEngine(screener_model)
+    )
+    scorer = ChipScorer(ModelEngine(verifier_model), second.input_px)
+    verifier = Verifier(scorer, _CHOICES[0], measures=True)
+    provenance = Provenance("", recipe.name, "", recipe.label, "keras", "fp32", _CHOICES[0], "")
+    results = []
+    for scene in scenes:
+        with open_frame(scene.path, model_m=recipe.pixel_size_m) as frame:
+            results.append((scene, scan_frame(frame, screener, verifier, provenance)))
+    scores = {threshold: score_scenes(results, threshold) for threshold in _CHOICES}
+    best = max(score.f1 for score in scores.values())
+    chosen = max(t for t, score in scores.items() if score.f1 >= best - _F1_SLACK)
+    chosen = chosen if best else recipe.threshold
+    return chosen, {"frames": len(scenes), **score_scenes(results, chosen).summary()}

@@ -1,0 +1,72 @@
+"""What the air, the sensor and the product's processing do to a clean picture."""
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from edgeship.datasets import painting
+from edgeship.geometry import Box, Floats, Pixels
+
+_AIR = ((214, 198, 184), (200, 200, 200), (168, 178, 192), (150, 156, 144), (226, 210, 196))
+
+
+def degrade(rng: Generator, pixels: Pixels) -> Pixels:
+    """A random mix of glint, cloud, tone, haze, blur, sharpening, noise and JPEG artefacts."""
+    if rng.random() < 0.12:
+        pixels = _veil(pixels, _glint(rng, len(pixels)))
+    if rng.random() < 0.15:
+        pixels = _veil(pixels, _cloud(rng, len(pixels)))
+    if rng.random() < 0.3:
+        pixels = cv2.GaussianBlur(pixels, (0, 0), rng.uniform(0.4, 1.1))
+    if rng.random() < 0.45:
+        amount, soft = rng.uniform(0.2, 0.9), cv2.GaussianBlur(pixels, (0, 0), rng.uniform(1, 2))
+        pixels = cv2.addWeighted(pixels, 1 + amount, soft, -amount, 0)
+    pixels = recolour(rng, pixels)
+    if rng.random() < 0.4:
+        grain = painting.mottle(rng, *pixels.shape[:2], rng.uniform(1, 2)) * rng.uniform(0.4, 2)
+        pixels = painting.to_pixels(pixels + grain[..., None])
+    if rng.random() < 0.3:
+        quality = (cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(55, 96)))
+        bgr = cv2.imdecode(cv2.imencode(".jpg", pixels[..., ::-1], quality)[1], cv2.IMREAD_COLOR)
+        pixels = np.ascontiguousarray(np.asarray(bgr)[..., ::-1])
+    return pixels
+
+
+def recolour(rng: Generator, pixels: Pixels) -> Pixels:
+    """Another exposure, white balance and saturation, and often haze."""
+    saturation = rng.uniform(0.6, 1.3)
+    pixels = cv2.transform(pixels, saturation * np.eye(3) + (1 - saturation) / 3)
+    levels = np.linspace(0, 1, 256)[:, None] ** np.exp(rng.normal(0, 0.18))
+    levels = 255 * levels * (rng.normal(0.98, 0.08) + rng.normal(0, 0.025, 3))
+    if rng.random() < 0.4:
+        clarity = rng.uniform(0.18, 0.85) * rng.normal(1, 0.04, 3)
+        levels = np.minimum(levels * rng.choice([1, rng.uniform(1, 1.5)]), 255)  # bright, arid land
+        levels = clarity * levels + (1 - clarity) * painting.pick(rng, _AIR, 0.05)
+        levels += rng.uniform(0, 1) * np.clip(250 - levels.max(), 0, 25)
+    return cv2.LUT(pixels, painting.to_pixels(levels)[None])
+
+
+def black_out(rng: Generator, pixels: Pixels) -> Pixels:
+    """No-data on one or two sides. The pipeline shows the world beyond a frame's edge this way."""
+    size, pixels = len(pixels), pixels.copy()
+    axis = rng.choice([0, 90, 180, 270]) if rng.random() < 0.65 else rng.uniform(0, 360)
+    for turn in rng.permutation([0, 90, 180, 270])[: rng.choice([1, 1, 2, 2, 4])]:
+        void = Box(size / 2, size / 2, 2 * size, size, axis + turn)
+        void = void.moved(0, size / 2 + rng.uniform(0.08, 0.36) * size)
+        cv2.fillConvexPoly(pixels, np.rint(void.corners()).astype(np.int32), (0, 0, 0))
+    return pixels
+
+
+def _veil(pixels: Pixels, opacity: Floats) -> Pixels:
+    return painting.to_pixels(pixels + (240 - pixels.astype(np.float32)) * opacity[..., None])
+
+
+def _glint(rng: Generator, size: int) -> Floats:
+    crests = painting.mottle(rng, size, size * 2, rng.uniform(2, 5))[:, ::2]
+    return np.clip((crests - rng.uniform(0, 2)) * rng.uniform(0.03, 0.2), 0, 0.5)
+
+
+def _cloud(rng: Generator, size: int) -> Floats:
+    grain = rng.uniform(18, 90)
+    depth = sum(painting.mottle(rng, size, size, grain / 2.2**i) / 2**i for i in range(3))
+    return np.clip((depth - rng.uniform(0, 1.4)) * rng.uniform(0.15, 0.7), 0, 0.72)

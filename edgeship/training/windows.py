@@ -1,0 +1,87 @@
+"""Dense supervision: a target for every window of a picture, and the losses over them.
+
+Both stages are stacks of unpadded convolutions, so one pass over a picture trains on all of its
+windows: each ship at several offsets, and hundreds of negatives beside it.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from edgeship.geometry import GEOMETRY_CHANNELS, Floats, encode
+from edgeship.training.materials import Backdrop
+
+# The channels of a target. The first three are weights; a geometry that is not known is NaN.
+POSITIVE, NEGATIVE, MEASURED = range(3)
+TARGET_CHANNELS = 3 + GEOMETRY_CHANNELS
+
+_CENTRED_PX = 6.5  # a grid of 8 px has a window this close to any point
+_NEARBY_PX = 15.0  # further off than this, a window shows a partial ship, which is a negative
+_SHORTEST_PX = 16.0
+# Errors in offset (units of 8 px), log length, log width and the doubled axis.
+_GEOMETRY_WEIGHTS = np.float32([0.6, 0.6, 3.0, 1.5, 1.0, 1.0])
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Where the windows of a stage lie."""
+
+    size_px: int
+    stride_px: int
+
+    def centres(self, extent_px: int) -> Floats:
+        return np.arange(0, extent_px - self.size_px + 1, self.stride_px) + self.size_px / 2
+
+    def targets(self, picture: Backdrop) -> Floats:
+        height, width, _ = picture.pixels.shape
+        x, y = np.meshgrid(self.centres(width), self.centres(height))
+        targets = np.zeros((*x.shape, TARGET_CHANNELS), np.float32)
+        targets[..., NEGATIVE] = picture.pixels[y.astype(int), x.astype(int)].any(axis=-1)
+        visible = targets[..., NEGATIVE] > 0
+        for centre_x, centre_y, radius in picture.unsure:
+            targets[np.hypot(x - centre_x, y - centre_y) <= radius, NEGATIVE] = 0
+        nearest = np.full(x.shape, np.inf)
+        for ship in picture.ships:
+            if not (0 < ship.x_px < width and 0 < ship.y_px < height):
+                continue
+            distance = np.hypot(x - ship.x_px, y - ship.y_px)
+            if ship.length_px > 0.8 * self.size_px:  # with its ends out of view, any middle will do
+                along, across = ship.local(x, y)
+                slack = (ship.length_px - 0.8 * self.size_px) / 3
+                distance = np.hypot(np.maximum(np.abs(along) - slack, 0), across)
+            targets[distance < _NEARBY_PX, NEGATIVE] = 0
+            own = (distance < np.minimum(nearest, _NEARBY_PX - 2)) & visible
+            if not own.any() or ship.length_px < _SHORTEST_PX:
+                continue
+            nearest[own] = distance[own]
+            centred = distance[own] < _CENTRED_PX
+            targets[own, POSITIVE] = centred / math.sqrt(max(centred.sum(), 2) * 2)
+            targets[own, MEASURED] = np.where(centred, 3, 1) / (own.sum() + 2 * centred.sum())
+            seen = np.broadcast_arrays(
+                ship.x_px - x[own], ship.y_px - y[own], ship.length_px, ship.width_px, ship.axis_deg
+            )
+            targets[own, 3:] = encode(np.stack(seen, axis=-1))
+        return targets
+
+
+def screener_loss(targets: Any, outputs: Any) -> Any:
+    """A miss costs the ship, while a false candidate only costs the verifier's time."""
+    return _focal_loss(targets, outputs[..., 0], miss_cost=4.0)
+
+
+def verifier_loss(targets: Any, outputs: Any) -> Any:
+    wanted = targets[..., 3:]
+    errors = ops.where(ops.isnan(wanted), 0.0, ops.nan_to_num(wanted) - outputs[..., 1:])
+    errors = ops.sum(ops.sqrt(ops.square(errors) + 4e-4) * _GEOMETRY_WEIGHTS, axis=-1)
+    geometry = ops.sum(errors * targets[..., MEASURED], axis=(1, 2))
+    return _focal_loss(targets, outputs[..., 0], miss_cost=1.0) + 0.6 * geometry
+
+
+def _focal_loss(targets: Any, logits: Any, miss_cost: float) -> Any:
+    """Cross-entropy in which the mass of easy negatives counts for next to nothing."""
+    misses = targets[..., POSITIVE] * ops.softplus(-logits)
+    alarms = targets[..., NEGATIVE] * ops.softplus(logits) * ops.sigmoid(logits)
+    return ops.sum(miss_cost * misses + alarms, axis=(1, 2))
