@@ -1,0 +1,1 @@
+"""Speed and drift of every engine, in one table."""

@@ -1,0 +1,96 @@
+"""One model on one engine, timed in a process of its own so that start-up and memory are its own.
+
+Run as a module, it takes a `Trial` as JSON on standard input and prints the figures as JSON.
+"""
+
+import json
+import sys
+import time
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`started` is when the process was launched, on the system's clock."""
+
+    model: str
+    engine: str
+    precision: str
+    threads: int | None
+    frames: list[str]
+    batches: list[int]
+    drift_chips: int
+    budget_s: float
+    started: float
+
+
+def measure(trial: Trial) -> dict[str, Any]:
+    from edgeship.scan.detector import Detector
+
+    detector = Detector(trial.model, trial.engine, trial.precision, threads=trial.threads)
+    startup_s = time.time() - trial.started
+
+    import numpy as np
+
+    from edgeship.bench.timing import peak_memory_mb, times_s
+    from edgeship.datasets.simulator import simulate_chips
+    from edgeship.evaluation.metrics import chip_scores
+    from edgeship.frames.opening import open_frame
+    from edgeship.reports.geojson import to_geojson
+
+    def median_s(work: Any) -> float:
+        return float(np.median(times_s(work, trial.budget_s, at_least=2)))
+
+    engine, stage = detector.verifier_engine, detector.bundle.stage("verifier")
+    chips, _ = simulate_chips(trial.drift_chips, stage.input_px)
+    frames = []
+    for path in trial.frames:
+        with open_frame(path, model_m=detector.bundle.pixel_size_m) as frame:
+            frames.append(frame.whole())
+    mpx = sum(frame.size for frame in frames) / 3e6
+    whole_s = median_s(lambda: to_geojson([detector.detect(path).entry() for path in trial.frames]))
+    dense = "screener" in detector.bundle.stages
+    dense_mpx_per_s = (
+        mpx / median_s(lambda: list(map(detector.score_map, frames))) if dense else None
+    )
+    memory_mb = peak_memory_mb()
+
+    # A lone classifier covers ground only as fast as it scores windows, an eighth of a chip apart.
+    window_mpx = max(1, stage.input_px // 8) ** 2 / 1e6
+    rows = []
+    for batch in trial.batches or [engine.batch]:
+        times = times_s(
+            partial(engine.run, np.resize(chips, (batch, *chips.shape[1:]))), trial.budget_s
+        )
+        p50, p99 = np.percentile(times, [50, 99]).tolist()
+        rows.append(
+            {
+                "batch": batch,
+                "chips_per_s": batch / p50,
+                "mpx_per_s": dense_mpx_per_s or window_mpx * batch / p50,
+                "file_chips_per_s": mpx / window_mpx / whole_s,
+                "file_mpx_per_s": mpx / whole_s,
+                "p50_ms": 1e3 * p50,
+                "p99_ms": 1e3 * p99,
+                "startup_s": startup_s,
+                "peak_memory_mb": memory_mb,
+                "detail": engine.detail,
+            }
+        )
+    return {
+        "rows": rows,
+        "scores": chip_scores(engine, chips).tolist(),
+        "threshold": stage.threshold,
+    }
+
+
+if __name__ == "__main__":
+    from edgeship.errors import EdgeshipError
+
+    try:
+        result = measure(Trial(**json.load(sys.stdin)))
+    except EdgeshipError as error:
+        result = {"reason": str(error)}
+    print(f"\n{json.dumps(result)}")

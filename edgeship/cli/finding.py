@@ -1,0 +1,152 @@
+"""demo, detect and inspect."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from edgeship.cli.flags import AisFlags, DownlinkFlags, FrameFlags, Json, ModelFlags
+from edgeship.cli.output import Output, OutputFlags, print_json, refuse_overwriting, write_stdout
+from edgeship.console import progress_bar, say
+from edgeship.errors import InputError, UsageError, needs_extra
+from edgeship.storage import write_file
+
+if TYPE_CHECKING:
+    from edgeship.frames.locations import Location
+    from edgeship.reports.records import Entry
+    from edgeship.station.jobs import Job, Result
+
+Frames = Annotated[list[str], Argument(metavar="FRAME...", help="Files, folders, zips or URLs.")]
+
+
+def demo(
+    output: Annotated[Path, Option("--output", "-o", help="Where the picture goes.")] = Path(
+        "demo.png"
+    ),
+    seed: Annotated[int, Option(min=0, help="Another seed gives another harbour.")] = 0,
+) -> None:
+    """Simulate a harbour, find its ships, and save a picture."""
+    from edgeship.datasets.simulator import simulate_harbour
+    from edgeship.reports.formats import choose_format, write_report
+    from edgeship.reports.tables import to_table
+    from edgeship.scan.detector import Detector
+
+    choose_format(None, output)
+    harbour, detector = simulate_harbour(seed=seed), Detector()
+    started = time.perf_counter()
+    report = replace(detector.detect(harbour.pixels, pictures=True), frame="simulated harbour")
+    elapsed_ms = 1e3 * (time.perf_counter() - started)
+    write_stdout(to_table([report.entry()]))
+    write_report(output, report)
+    say(
+        f"{len(harbour.ships)} ships were simulated. The scan took {elapsed_ms:.0f} ms on the "
+        f"{report.provenance.engine} engine, and its picture is {output}."
+    )
+
+
+@dataclass(frozen=True)
+class SpreadFlags:
+    jobs: Annotated[
+        int | None, Option(min=1, max=256, help="Worker processes on this machine.")
+    ] = None
+    cluster: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to use.")] = (
+        None
+    )
+
+
+def detect(
+    frames: Frames,
+    out: OutputFlags,
+    model: ModelFlags,
+    reading: FrameFlags,
+    ais: AisFlags,
+    link: DownlinkFlags,
+    spread: SpreadFlags,
+) -> None:
+    """Find the ships in frames."""
+    from edgeship.reports import downlink
+    from edgeship.reports.records import Report
+    from edgeship.station.jobs import as_entry
+
+    locations, faults = _locate(frames)
+    inputs = [*(location.path for location in locations), reading.aoi, reading.exclude, ais.ais]
+    output = Output(out, [location.name for location in locations], inputs)
+    if budget := link.budget():
+        budget.require_room(len(locations))
+        refuse_overwriting([link.downlink], inputs)
+    job = model.job(reading.options(), output.wants_pictures or bool(budget))
+    tracks, messages = ais.load(), []
+    for fault in faults:
+        output.add(fault)
+    for result in _results(job, locations, spread):
+        output.add(as_entry(tracks.match(result) if tracks else result))
+        if budget and isinstance(result, Report):
+            messages.append(downlink.Message.of(result))
+    output.finish()
+    if budget and link.downlink and messages:
+        write_file(link.downlink, downlink.encode(messages, budget))
+    raise Exit(0 if output.complete else 1)
+
+
+def inspect(frames: Frames, reading: FrameFlags, as_json: Json = False) -> None:
+    """Show how frames would be read, without running a model."""
+    from edgeship.bundle import load_bundle
+    from edgeship.frames.opening import open_frame
+    from edgeship.reports.tables import listed
+
+    options, model_m = reading.options(), load_bundle("ships").pixel_size_m
+    locations, faults = _locate(frames)
+    errors, readings = [fault.headline() for fault in faults], []
+    for location in locations:
+        try:
+            with open_frame(location, options, model_m) as frame:
+                areas = {"share_in_areas": frame.areas.share()} if frame.areas else {}
+                readings.append({"frame": frame.name, **frame.reading.as_json(), **areas})
+        except InputError as error:
+            errors.append(str(error))
+    if as_json:
+        print_json(readings)
+    else:
+        write_stdout("\n".join(map(listed, readings)))
+    for message in errors:
+        say(message)
+    raise Exit(1 if errors else 0)
+
+
+def _locate(frames: Sequence[str]) -> tuple[list["Location"], list["Entry"]]:
+    """Each frame once, and an entry for each folder or zip that holds none."""
+    from edgeship.frames.locations import expand
+    from edgeship.reports.records import Entry
+
+    locations, faults = [], []
+    for text in frames:
+        try:
+            locations += expand(text)
+        except InputError as error:
+            faults.append(Entry.failed(text, str(error)))
+    return list(dict.fromkeys(locations)), faults
+
+
+def _results(
+    job: "Job", locations: Sequence["Location"], spread: SpreadFlags
+) -> Iterator["Result"]:
+    if spread.jobs and spread.cluster:
+        raise UsageError("--jobs starts its own workers, and --cluster uses others. Give one.")
+    with ExitStack() as stack:
+        show = stack.enter_context(progress_bar("Scanning"))
+        if spread.cluster or (spread.jobs or 1) > 1:
+            with needs_extra("cluster", "Spreading frames over workers"):
+                from edgeship.station import cluster
+            results = cluster.run_on(spread.cluster, spread.jobs, job, locations)
+        else:
+            results = job.run_all(locations, show)
+        for done, result in enumerate(stack.enter_context(closing(results)), 1):
+            show(done / len(locations))
+            yield result
+
+
+COMMANDS = (demo, detect, inspect)

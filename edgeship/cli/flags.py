@@ -1,0 +1,165 @@
+"""Flags that several commands share, in groups."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass, replace
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+
+from typer import Option
+
+from edgeship.errors import UsageError, needs_extra
+from edgeship.frames.options import FrameOptions
+from edgeship.frames.times import as_utc
+
+if TYPE_CHECKING:
+    from edgeship.reports.ais import Ais
+    from edgeship.reports.downlink import Budget
+    from edgeship.station.jobs import Job
+
+_Number = TypeVar("_Number", int, float)
+
+Threads = Annotated[int | None, Option(help="Threads to compute on.  [default: one for each core]")]
+Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
+FormatName = Annotated[
+    str | None,
+    Option("--format", metavar="FORMAT", help="geojson, csv, kml, html, png, jpeg or table."),
+]
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of each dataclass parameter as flags, and hand the command the whole."""
+    own = inspect.signature(command).parameters
+    groups = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @functools.wraps(command)
+    def spread(**values: Any) -> None:
+        made = {name: groups[name](**{f: values.pop(f) for f in fields[name]}) for name in groups}
+        command(**values, **made)
+
+    flat = [part for name, p in own.items() for part in fields.get(name, {name: p}).values()]
+    flat = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in flat]
+    spread.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    spread.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return spread
+
+
+def numbers(text: str | None, kind: type[_Number], flag: str) -> Any:
+    """A tuple from `3,2,1`. How many there must be is checked where they are used."""
+    try:
+        return None if text is None else tuple(map(kind, text.split(",")))
+    except ValueError as error:
+        raise UsageError(f"{flag} takes numbers with commas between them, not {text!r}.") from error
+
+
+@dataclass(frozen=True)
+class EngineFlags:
+    engine: Annotated[str, Option(help="auto, native, onnxruntime, cuda or tensorrt.")] = "auto"
+    precision: Annotated[
+        str | None, Option(help="int8, fp16 or fp32.  [default: the engine's]")
+    ] = None
+    threshold: Annotated[
+        float | None, Option(help="The lowest score to report.  [default: the model's]")
+    ] = None
+    threads: Threads = None
+
+
+@dataclass(frozen=True)
+class ModelFlags(EngineFlags):
+    model: Annotated[str, Option(help="A shipped model, or the folder of a bundle.")] = "ships"
+    exhaustive: Annotated[
+        bool, Option("--exhaustive", help="Score every window with the verifier; use no screener.")
+    ] = False
+    stride_px: Annotated[
+        int | None,
+        Option("--stride", help="Pixels between windows, with --exhaustive.  [default: 10]"),
+    ] = None
+
+    def job(self, options: FrameOptions, pictures: bool = False) -> "Job":
+        from edgeship.station.jobs import Job
+
+        return Job(tuple(vars(self).items()), options, pictures)
+
+
+@dataclass(frozen=True)
+class PixelFlags:
+    gsd: Annotated[float | None, Option(help="The size of a pixel on the ground, in metres.")] = (
+        None
+    )
+    bands: Annotated[str | None, Option(metavar="R,G,B", help="Band numbers, counted from 1.")] = (
+        None
+    )
+    scale: Annotated[
+        str | None, Option(metavar="LOW,HIGH", help="The values that become black and white.")
+    ] = None
+
+    def options(self) -> FrameOptions:
+        bands, scale = numbers(self.bands, int, "--bands"), numbers(self.scale, float, "--scale")
+        return FrameOptions(self.gsd, bands, scale)
+
+
+@dataclass(frozen=True)
+class FrameFlags(PixelFlags):
+    aoi: Annotated[Path | None, Option(help="GeoJSON of the only areas to scan.")] = None
+    exclude: Annotated[Path | None, Option(help="GeoJSON of areas and points to leave out.")] = None
+    crs: Annotated[str | None, Option(help="The coordinate system, if the file names none.")] = None
+    time: Annotated[
+        str | None, Option(help="When the frame was taken, in ISO 8601; UTC by default.")
+    ] = None
+
+    def options(self) -> FrameOptions:
+        for areas in filter(None, (self.aoi, self.exclude)):
+            from edgeship.frames.areas import load_areas
+
+            load_areas(areas)  # a bad file is one error, not one for every frame
+        time = parse_time(self.time, "--time")
+        return replace(
+            super().options(), aoi=self.aoi, exclude=self.exclude, crs=self.crs, time=time
+        )
+
+
+@dataclass(frozen=True)
+class AisFlags:
+    ais: Annotated[Path | None, Option(help="A CSV file of AIS positions to match ships with.")] = (
+        None
+    )
+    ais_dates: Annotated[
+        Literal["dmy", "mdy"] | None, Option(help="How to read AIS dates such as 01/02/2024.")
+    ] = None
+
+    def load(self) -> "Ais | None":
+        if self.ais is None:
+            return None
+        with needs_extra("ais", "AIS matching"):
+            from edgeship.reports.ais import Ais
+        return Ais(self.ais, self.ais_dates)
+
+
+@dataclass(frozen=True)
+class DownlinkFlags:
+    downlink: Annotated[Path | None, Option(help="A file to write downlink packets to.")] = None
+    budget_bytes: Annotated[int | None, Option(help="The most that the packets may take.")] = None
+    packet_bytes: Annotated[int, Option(help="The largest packet.")] = 256
+
+    def budget(self) -> "Budget | None":
+        if (self.downlink is None) != (self.budget_bytes is None):
+            raise UsageError("--downlink and --budget-bytes go together. Give both.")
+        if self.budget_bytes is None:
+            return None
+        from edgeship.reports.downlink import Budget
+
+        return Budget(self.budget_bytes, self.packet_bytes)
+
+
+def parse_time(text: str | None, flag: str) -> datetime | None:
+    try:
+        if text is not None and len(text) <= len("2024-03-01"):
+            raise ValueError("a date alone is not a time")
+        return None if text is None else as_utc(datetime.fromisoformat(text))
+    except (ValueError, OverflowError) as error:
+        raise UsageError(
+            f"{flag} takes a time such as 2024-03-01T18:09:01Z, not {text!r}."
+        ) from error

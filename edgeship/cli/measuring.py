@@ -1,0 +1,122 @@
+"""evaluate, verify, bench and doctor."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Exit, Option
+
+from edgeship.cli.flags import EngineFlags, Json, Threads, numbers
+from edgeship.cli.output import print_json, refuse_overwriting, write_stdout
+from edgeship.console import say, track
+from edgeship.errors import BundleError, EngineError, UsageError, needs_extra
+from edgeship.storage import write_file
+
+Model = Annotated[str, Argument(help="A shipped model, or the folder of a bundle.")]
+
+
+def evaluate(
+    model: Model,
+    data: Annotated[Path, Option(help="Chips (a zip, a folder or JSON), or labelled frames.")],
+    flags: EngineFlags,
+    as_json: Json = False,
+) -> None:
+    """Measure a model's accuracy against labels."""
+    from edgeship.evaluation.accuracy import evaluate_on
+    from edgeship.reports.tables import listed
+    from edgeship.scan.detector import Detector
+
+    figures = evaluate_on(Detector(model, **vars(flags)), data)
+    if as_json:
+        print_json(figures)
+    else:
+        write_stdout(listed(figures))
+
+
+def verify(
+    model: Model,
+    data: Annotated[
+        list[Path] | None,
+        Option(help="Chips, or a folder of frames; repeat for both.  [default: simulated ones]"),
+    ] = None,
+    reference: Annotated[
+        Literal["keras", "onnxruntime"],
+        Option(help="What to compare with; onnxruntime in FP32 suits a target without TensorFlow."),
+    ] = "keras",
+    as_json: Json = False,
+) -> None:
+    """Measure how far every engine and precision drifts from Keras."""
+    from edgeship.bundle import load_bundle
+    from edgeship.evaluation.verification import verify_on
+    from edgeship.reports.tables import aligned
+
+    drifts = verify_on(load_bundle(model), data or [], reference)
+    if as_json:
+        print_json({"reference": reference, "rows": [asdict(drift) for drift in drifts]})
+    else:
+        write_stdout(aligned([drift.row() for drift in drifts if not drift.skipped]))
+    for reason in dict.fromkeys(drift.skipped for drift in drifts if drift.skipped):
+        say(f"Not compared: {reason}")
+    for drift in drifts:
+        if drift.fault:
+            say(f"Over budget: {drift.title} {drift.fault}.")
+    raise Exit(1 if any(drift.fault for drift in drifts) else 0)
+
+
+def bench(
+    frames: Annotated[list[str] | None, Argument(help="[default: a simulated frame]")] = None,
+    model: Annotated[list[str] | None, Option(help="Repeat for several.  [default: ships]")] = None,
+    batches: Annotated[
+        str | None, Option(metavar="N,N,…", help="Batch sizes to sweep.  [default: each engine's]")
+    ] = None,
+    threads: Threads = None,
+    quick: Annotated[bool, Option("--quick", help="A smaller frame and shorter timings.")] = False,
+    json_file: Annotated[Path | None, Option("--json", help="A file for the rows as JSON.")] = None,
+    chart: Annotated[Path | None, Option(help="A PNG, SVG or PDF file for a chart.")] = None,
+) -> None:
+    """Time every engine, beside Keras."""
+    from edgeship.bench.table import Plan, as_text, run_bench
+
+    refuse_overwriting([json_file, chart], map(Path, frames or ()))
+    if chart:
+        with needs_extra("charts", "The chart"):
+            from edgeship.bench.chart import ENDINGS, draw_chart
+        if chart.suffix.lower() not in ENDINGS:
+            raise UsageError(f"The chart's name must end in {' or '.join(ENDINGS)}.")
+    sizes = numbers(batches, int, "--batches") or ()
+    results = run_bench(Plan(model or ["ships"], frames or (), sizes, threads, quick))
+    write_stdout(as_text(results))
+    if json_file:
+        write_file(json_file, (json.dumps(results, indent=2) + "\n").encode())
+    if chart:
+        write_file(chart, draw_chart(results, chart.suffix.lower()))
+
+
+def doctor(
+    model: Annotated[str, Option(help="The model whose known answers are checked.")] = "ships",
+    as_json: Json = False,
+) -> None:
+    """List the engines, and why each does or does not work here."""
+    from edgeship.bench.timing import machine
+    from edgeship.bundle import load_bundle
+    from edgeship.engines import KINDS, open_engine
+    from edgeship.reports.tables import aligned, listed
+
+    bundle, rows = load_bundle(model), list[dict[str, Any]]()
+    for name in track(list(KINDS), "Trying engines"):
+        try:
+            engines = [open_engine(bundle, stage, name) for stage in bundle.stages.values()]
+            detail = f"{engines[-1].detail}; gives the known answers in {engines[-1].precision}"
+            rows.append({"engine": name, "works": True, "detail": detail})
+        except (EngineError, BundleError) as error:
+            rows.append({"engine": name, "works": False, "detail": str(error)})
+    auto = next((row["engine"] for row in rows if row["works"] and row["engine"] != "keras"), None)
+    if as_json:
+        print_json({"auto": auto, "engines": rows, "machine": machine()})
+    else:
+        write_stdout(f"{aligned(rows)}\n{listed({'auto': auto, **machine()})}")
+    raise Exit(0 if auto else 3)
+
+
+COMMANDS = (evaluate, verify, bench, doctor)

@@ -1,0 +1,114 @@
+"""train, compare, export and build."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from edgeship.cli.output import write_stdout
+from edgeship.console import say
+from edgeship.errors import UsageError, needs_extra
+
+Out = Annotated[Path, Option("--output", "-o", help="The folder to write.")]
+
+
+@dataclass(frozen=True)
+class DataFlags:
+    data: Annotated[Path, Option(help="Chips (a zip, a folder or JSON), or labelled frames.")]
+    split: Annotated[
+        Literal["random", "scene"] | None,
+        Option(help="How to split chips.  [default: the recipe's]"),
+    ] = None
+    weights: Annotated[
+        str | None,
+        Option(help="A folder of ImageNet weights, or `random`.  [default: from Hugging Face]"),
+    ] = None
+
+
+def train(
+    recipe: Annotated[
+        str, Argument(help="A shipped recipe, such as ships or vgg16, or a TOML file.")
+    ],
+    flags: DataFlags,
+    out: Out,
+    init: Annotated[str | None, Option(help="A detector to fine-tune, such as ships.")] = None,
+    dev: Annotated[
+        Path | None, Option(help="Labelled frames on which to choose a detector's threshold.")
+    ] = None,
+) -> None:
+    """Train a model from a recipe."""
+    from edgeship.datasets.scenes import load_scenes
+    from edgeship.reports.tables import aligned
+
+    with needs_extra("train,cpu", "Training"):
+        from edgeship.training.recipe import load_recipe, with_split
+        from edgeship.training.sources import find_sources
+
+        chosen = with_split(load_recipe(recipe), flags.split)
+        sources = replace(
+            find_sources(flags.data, chosen.label), dev_scenes=load_scenes(dev) if dev else ()
+        )
+
+        from edgeship.training import trainer
+    outcome = trainer.train(chosen, sources, out, init=init, weights=flags.weights)
+    write_stdout(aligned([{"part": name, **asdict(m)} for name, m in outcome.metrics().items()]))
+    say(
+        f"The run is in {out}, with the threshold {outcome.threshold:g}; see {out / 'report.html'}."
+    )
+
+
+def compare(flags: DataFlags, out: Out) -> None:
+    """Train VGG16 and Inception in three ways each, and compare them."""
+    from edgeship.reports.tables import aligned
+
+    with needs_extra("train,cpu", "Training"):
+        from edgeship.training import comparison
+        from edgeship.training.sources import find_sources
+    rows, winner = comparison.compare(
+        find_sources(flags.data, "ship"), out, flags.weights, flags.split
+    )
+    write_stdout(aligned(rows))
+    say(f"{out / winner} is the best on dev data; see {out / 'report.html'}.")
+
+
+def export(run: Annotated[Path, Argument(help="A folder made by train.")], out: Out) -> None:
+    """Turn a run into a bundle, checked against Keras."""
+    from edgeship.reports.tables import aligned
+    from edgeship.run import load_run
+
+    loaded = load_run(run)
+    if out.resolve() == run.resolve():
+        raise UsageError("The bundle cannot go into the run's own folder. Choose another.")
+    with needs_extra("train,cpu", "Exporting"):
+        from edgeship.export.exporter import export_run
+    write_stdout(
+        aligned([drift.row() for drift in export_run(loaded, out, say) if not drift.skipped])
+    )
+    say(f"The bundle is in {out}.")
+
+
+def build(
+    model: Annotated[
+        str, Argument(metavar="BUNDLE", help="A shipped model, or a bundle's folder.")
+    ],
+    precision: Annotated[
+        list[str] | None, Option(help="int8, fp16 or fp32; repeat for several.  [default: int8]")
+    ] = None,
+) -> None:
+    """Build TensorRT engines ahead of time, on the machine that will run them."""
+    from edgeship.bundle import load_bundle
+    from edgeship.engines import KINDS
+    from edgeship.engines.tensorrt_builder import build_ahead
+
+    kind = KINDS["tensorrt"]
+    precisions = [kind.resolve(name) for name in precision or ["int8"]]
+    if unknown := set(precisions) - set(kind.precisions):
+        raise UsageError(f"There is no precision {unknown.pop()!r}. Choose int8, fp16 or fp32.")
+    bundle = load_bundle(model)
+    with needs_extra(kind.extra, "Building engines"):
+        for path, is_new in build_ahead(bundle, precisions):
+            write_stdout(f"{'built ' if is_new else 'cached'}  {path}\n")
+
+
+COMMANDS = (train, compare, export, build)

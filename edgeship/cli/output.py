@@ -1,0 +1,137 @@
+"""Where reports go: the terminal, a pipe, a file, or a folder with a file for each frame."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from edgeship.cli.flags import FormatName
+from edgeship.console import say
+from edgeship.errors import OutputError, UsageError
+from edgeship.storage import write_file
+
+if TYPE_CHECKING:
+    from edgeship.reports.records import Entry
+
+
+@dataclass(frozen=True)
+class OutputFlags:
+    output: Annotated[
+        str | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="PATH",
+            help="A file, whose ending gives the format; or a folder, ending in /, for a file a "
+            "frame.  [default: a table on a terminal, GeoJSON in a pipe]",
+        ),
+    ] = None
+    format: FormatName = None
+    chips: Annotated[Path | None, Option(help="A folder for a picture of each ship.")] = None
+
+
+class Output:
+    """Made before any work, so that what cannot be written is refused at once.
+
+    `frames` are the names of the entries to come, and `protected` the files never to write over.
+    """
+
+    def __init__(
+        self, flags: OutputFlags, frames: Sequence[str], protected: Iterable[Path | None] = ()
+    ) -> None:
+        from edgeship.reports.formats import choose_format
+
+        self._path = None if flags.output in (None, "-") else Path(str(flags.output))
+        self._is_folder = bool(
+            self._path and (self._path.is_dir() or str(flags.output).endswith("/"))
+        )
+        self._chips, self._stems = flags.chips, _stems(frames)
+        on_terminal = self._path is None and sys.stdout.isatty()
+        named_by_file = self._path and not self._is_folder
+        name = flags.format or (None if named_by_file else "table" if on_terminal else "geojson")
+        self._format = choose_format(name, self._path)
+        self._is_table = self._path is None and self._format.endings == (".txt",)
+        self.wants_pictures = self._format.shows_pictures or bool(flags.chips)
+        self._held: list[Entry] = []
+        self.complete = True
+
+        if self._format.is_picture and (on_terminal or (len(frames) > 1 and not self._is_folder)):
+            raise UsageError("A picture shows one frame. Give -o a file, or a folder such as out/.")
+        files = map(self._file_of, frames) if self._is_folder else filter(None, [self._path])
+        refuse_overwriting(files, protected)
+
+    def add(self, entry: "Entry") -> None:
+        from edgeship.reports.pictures import save_portraits
+
+        self.complete &= entry.is_complete
+        if not (self._is_table and entry.is_complete):
+            say(entry.headline())
+        if self._chips and entry.detections:
+            save_portraits(entry, self._chips / self._stems[entry.frame])
+        if entry.status == "failed" and (self._is_table or self._is_folder):
+            return
+        if self._is_table:
+            write_stdout(self._format.render([entry]))
+        elif self._is_folder:
+            write_file(self._file_of(entry.frame), self._format.render([entry]))
+        elif self._format.shows_pictures:
+            self._held.append(entry)
+        else:
+            ships = tuple(replace(ship, portrait=None) for ship in entry.detections)
+            self._held.append(replace(entry, detections=ships, overview=None))
+
+    def finish(self) -> None:
+        """If every frame failed there is no report, and an earlier one is left as it is."""
+        if any(entry.status != "failed" for entry in self._held):
+            content = self._format.render(self._held)
+            if self._path:
+                write_file(self._path, content)
+            else:
+                write_stdout(content)
+
+    def _file_of(self, frame: str) -> Path:
+        return Path(self._path or "", f"{self._stems[frame]}{self._format.endings[0]}")
+
+
+def refuse_overwriting(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+    def identity(path: Path) -> tuple[int, int]:
+        status = path.stat()
+        return status.st_dev, status.st_ino
+
+    existing = {identity(path): path for path in outputs if path and os.access(path, os.F_OK)}
+    for path in inputs if existing else ():
+        if path and os.access(path, os.F_OK) and identity(path) in existing:
+            raise UsageError(f"{path} is an input, and would be written over. Choose another name.")
+
+
+def write_stdout(content: bytes | str) -> None:
+    try:
+        sys.stdout.buffer.write(content.encode() if isinstance(content, str) else content)
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        raise  # Typer ends quietly, as `| head` expects
+    except OSError as error:
+        raise OutputError(f"Standard output cannot be written: {error.strerror}.") from error
+
+
+def print_json(content: Any) -> None:
+    write_stdout(json.dumps(content, indent=2) + "\n")
+
+
+def _stems(frames: Sequence[str]) -> dict[str, Path]:
+    """A distinct relative path for each frame: what is left after the folders that all share."""
+    paths = {
+        frame: Path(
+            os.path.normpath(
+                f"/{frame.partition('://')[2]}" if "://" in frame else Path(frame).absolute()
+            )
+        )
+        for frame in frames
+    }
+    shared = os.path.commonpath([path.parent for path in paths.values()] or ["/"])
+    return {frame: path.relative_to(shared) for frame, path in paths.items()}

@@ -1,0 +1,1 @@
+"""Unattended work: a watched folder, a cluster, and a live sensor."""

@@ -1,0 +1,105 @@
+"""Frames spread over Dask workers. Needs the `cluster` extra."""
+
+import logging
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from distributed import Client, KilledWorker, LocalCluster
+
+from edgeship.bundle import load_bundle
+from edgeship.engines import thread_count
+from edgeship.errors import BundleError, EngineError
+from edgeship.frames.locations import Location
+from edgeship.reports.records import Entry
+from edgeship.station.jobs import Job, Result, forget_detector
+
+_CONNECT_S, _WORKERS_S = 15, 120
+_RETRIES = 2
+_AHEAD = 512
+
+
+@contextmanager
+def _connect(address: str | None, processes: int | None) -> Iterator[Any]:
+    """A client of the scheduler at `address`, or else of workers started here for the purpose."""
+    with ExitStack() as stack:
+        # Whoever can reach a Dask port can run code, so even on loopback ours need a throwaway key.
+        cluster = address or stack.enter_context(
+            LocalCluster(  # type: ignore[no-untyped-call]
+                n_workers=processes,
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+                security=True,
+                memory_limit=None,
+                silence_logs=logging.CRITICAL,
+            )
+        )
+        try:
+            client = stack.enter_context(Client(cluster, timeout=_CONNECT_S))  # type: ignore[no-untyped-call]
+            client.wait_for_workers(1, _WORKERS_S)
+        except (OSError, ValueError, TimeoutError) as error:
+            raise EngineError(
+                f"The Dask cluster at {address or 'this machine'} cannot be used ({error}). "
+                "Start its scheduler and at least one worker."
+            ) from error
+        try:
+            yield client
+        except CancelledError as error:
+            raise EngineError(f"The Dask scheduler went away ({error}). Start it again.") from error
+
+
+def run_on(
+    address: str | None, processes: int | None, job: Job, locations: Sequence[Location]
+) -> Generator[Result, None, None]:
+    """Results in the order of the frames, which the workers must see under the same paths."""
+    settings = dict(job.settings)
+    bundle = load_bundle(settings["model"])
+    model = settings["model"] if bundle.is_shipped else bundle.path.resolve()
+    if processes and not settings["threads"]:
+        settings["threads"] = max(1, thread_count(None) // processes)
+    areas = {n: Path(p).resolve() for n in ("aoi", "exclude") if (p := getattr(job.options, n))}
+    job = replace(
+        job,
+        settings=tuple({**settings, "model": model}.items()),
+        options=replace(job.options, **areas),  # type: ignore[arg-type]
+    )
+    running: deque[tuple[Location, Any]] = deque()
+    with _connect(address, processes) as client:
+        for location in locations:
+            anchored = replace(location, path=location.path and location.path.absolute())
+            future = client.submit(
+                _work, job, bundle.sha256, anchored, pure=False, retries=_RETRIES
+            )
+            running.append((location, future))
+            if len(running) > _AHEAD:
+                yield _result(*running.popleft())
+        while running:
+            yield _result(*running.popleft())
+
+
+def _work(job: Job, model_sha256: str, location: Location) -> Result:
+    if job.detector.bundle.sha256 != model_sha256:
+        forget_detector()  # the bundle may have been replaced since this worker loaded it
+    if job.detector.bundle.sha256 != model_sha256:
+        raise BundleError(
+            f"A worker has another version of {job.detector.bundle.name}. Install the same "
+            "edgeship and model on every machine."
+        )
+    return job.run(location)
+
+
+def _result(location: Location, future: Any) -> Result:
+    try:
+        result: Result = future.result()
+    except KilledWorker:
+        return Entry.failed(location.name, f"{location.name} killed every worker that took it.")
+    if isinstance(result, Entry) and location.path:
+        error = result.headline().replace(str(location.path.absolute()), str(location.path))
+        return Entry.failed(location.name, error)
+    return replace(result, frame=location.name)

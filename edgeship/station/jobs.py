@@ -1,0 +1,64 @@
+"""Work on frames, described so that it can be sent to another process."""
+
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from threading import Lock
+from typing import Any
+
+from edgeship.errors import InputError
+from edgeship.frames.locations import Location
+from edgeship.frames.options import FrameOptions
+from edgeship.reports.records import Entry, Report
+from edgeship.scan.detector import Detector
+from edgeship.scan.scanner import Progress
+
+Result = Report | Entry  # an entry is a frame that failed
+
+_loading = Lock()
+
+
+@dataclass(frozen=True)
+class Job:
+    """`settings` are the keyword arguments of `Detector`, as pairs."""
+
+    settings: tuple[tuple[str, Any], ...]
+    options: FrameOptions
+    pictures: bool = False
+
+    @property
+    def detector(self) -> Detector:
+        """Loaded once in each process."""
+        with _loading:
+            return _load(self.settings)
+
+    def run(self, location: Location, progress: Progress | None = None) -> Result:
+        try:
+            return self.detector.detect(
+                location, self.options, pictures=self.pictures, progress=progress
+            )
+        except InputError as error:
+            return Entry.failed(location.name, str(error))
+        except MemoryError:
+            return Entry.failed(location.name, f"{location.name} does not fit in memory.")
+
+    def run_all(
+        self, locations: Sequence[Location], progress: Progress
+    ) -> Generator[Result, None, None]:
+        """Results in the order of the frames."""
+        for done, location in enumerate(locations):
+            yield self.run(location, lambda share: progress((done + share) / len(locations)))  # noqa: B023
+
+
+def as_entry(result: Result) -> Entry:
+    return result.entry() if isinstance(result, Report) else result
+
+
+@lru_cache(maxsize=1)
+def _load(settings: tuple[tuple[str, Any], ...]) -> Detector:
+    return Detector(**dict(settings))
+
+
+def forget_detector() -> None:
+    with _loading:
+        _load.cache_clear()

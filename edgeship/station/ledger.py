@@ -1,0 +1,106 @@
+"""What the watcher has done, kept in SQLite so that a restart loses nothing and repeats nothing."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from edgeship.console import printable
+from edgeship.errors import InputError, OutputError
+
+FORMAT_VERSION = 1
+
+# `setup` stands for the model and options. `stamp` is a cheap stand-in for `content`, which saves
+# hashing files that have not been touched. `attempts` counts starts that did not finish.
+_SCHEMA = f"""
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+CREATE TABLE IF NOT EXISTS frames (
+    path BLOB PRIMARY KEY, setup TEXT, content TEXT, stamp TEXT,
+    status TEXT NOT NULL DEFAULT 'pending', ships INTEGER, reason TEXT,
+    attempts INTEGER NOT NULL DEFAULT 0, finished TEXT
+);
+PRAGMA user_version = {FORMAT_VERSION};
+"""
+
+
+class Ledger:
+    """One row for each path: the one whose report is in the outbox."""
+
+    def __init__(self, file: Path, setup: str) -> None:
+        self._file, self._setup = file, setup
+        with self._guarded():
+            self._database = sqlite3.connect(file, isolation_level=None)
+            if (version := self._one("PRAGMA user_version")) > FORMAT_VERSION:
+                raise InputError(f"{file} has ledger format {version}. Upgrade edgeship to use it.")
+            self._database.executescript(_SCHEMA)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def has_stamp(self, path: Path, stamp: str) -> bool:
+        query = "SELECT 1 FROM frames WHERE path = ? AND setup = ? AND stamp = ?"
+        return bool(self._one(query, bytes(path), self._setup, stamp))
+
+    def restamp(self, path: Path, content: str, stamp: str) -> bool:
+        """Whether this very content is done already, in which case its new stamp is noted."""
+        query = (
+            "UPDATE frames SET stamp = ? WHERE path = ? AND setup = ? AND content = ? RETURNING 1"
+        )
+        return bool(self._one(query, stamp, bytes(path), self._setup, content))
+
+    def attempts(self, path: Path) -> int:
+        return int(self._one("SELECT attempts FROM frames WHERE path = ?", bytes(path)) or 0)
+
+    def begin(self, path: Path) -> None:
+        self._one(
+            """INSERT INTO frames (path, attempts) VALUES (?, 1) ON CONFLICT DO UPDATE
+            SET attempts = attempts + 1, status = 'pending', content = NULL, stamp = NULL""",
+            bytes(path),
+        )
+
+    def finish(
+        self,
+        path: Path,
+        content: str | None,
+        stamp: str,
+        status: str,
+        ships: int,
+        reason: str | None,
+    ) -> None:
+        self._one(
+            """UPDATE frames SET setup = ?, content = ?, stamp = ?, status = ?, ships = ?, reason = ?,
+            attempts = 0, finished = strftime('%Y-%m-%dT%H:%M:%SZ') WHERE path = ?""",
+            *(
+                self._setup,
+                content,
+                stamp,
+                status,
+                ships,
+                reason and printable(reason),
+                bytes(path),
+            ),
+        )
+
+    def counts(self) -> dict[str, int]:
+        """Of all the files finished with this model and these options, by status."""
+        query = "SELECT status, count(*) FROM frames WHERE setup = ? AND stamp NOT NULL GROUP BY 1"
+        with self._guarded():
+            return dict(self._database.execute(query, [self._setup]))
+
+    def _one(self, query: str, *values: object) -> Any:
+        with self._guarded():
+            rows = self._database.execute(query, values).fetchall()
+        return rows[0][0] if rows else None
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            raise OutputError(f"{self._file} cannot be written: {error}.") from error
+        except sqlite3.DatabaseError as error:
+            raise InputError(
+                f"{self._file} is damaged ({error}). Delete it, and every frame is done again."
+            ) from error

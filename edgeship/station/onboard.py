@@ -1,0 +1,130 @@
+"""A pass on board: sensor lines in; JSON lines and downlink packets out."""
+
+import heapq
+import json
+import sys
+import time
+from dataclasses import asdict, dataclass, replace
+from datetime import datetime
+from pathlib import Path
+
+from edgeship.console import log_event
+from edgeship.errors import OutputError
+from edgeship.frames.sensor import LineFormat
+from edgeship.reports import downlink
+from edgeship.reports.records import Detection, Entry, Provenance
+from edgeship.scan.stream import Stream
+from edgeship.station.feed import Feed
+from edgeship.storage import write_file
+
+FORMAT_VERSION = 1
+# A satellite in low orbit moves over the ground at about this speed.
+GROUND_SPEED_M_S = 7050.0
+_SAVE_EVERY_S = 1.0
+_MOST_CHIPS = 200  # their portraits take 12 MB
+
+
+class DownlinkFile:
+    """The best ships so far. The file is replaced whole, so a power cut leaves a readable one."""
+
+    def __init__(
+        self,
+        path: Path,
+        budget: downlink.Budget,
+        provenance: Provenance,
+        start: datetime | None,
+        line_period_s: float,
+    ) -> None:
+        self._path, self._budget = path, budget
+        self._context = (provenance, start, line_period_s)
+        self._best: list[Detection] = []
+        self._next_save = 0.0
+
+    def add(self, ships: list[Detection]) -> None:
+        if ships:
+            self._best = heapq.nlargest(self._budget.most_ships, self._best + ships, _score)
+            self._best[_MOST_CHIPS:] = [
+                ship if ship.portrait is None else replace(ship, portrait=None)
+                for ship in self._best[_MOST_CHIPS:]
+            ]
+
+    def save(self, stream: Stream) -> None:
+        started = time.monotonic()
+        message = downlink.Message(self._best, stream.found, stream.coverage, *self._context)
+        write_file(self._path, downlink.encode([message], self._budget))
+        # However large the budget or slow the disk, saving takes at most a tenth of the time.
+        self._next_save = time.monotonic() + max(_SAVE_EVERY_S, 9 * (time.monotonic() - started))
+
+    def save_if_due(self, stream: Stream) -> None:
+        if time.monotonic() >= self._next_save:
+            try:
+                self.save(stream)
+            except OutputError as error:  # the JSON lines go on, and the last save may yet succeed
+                self._next_save = time.monotonic() + 10 * _SAVE_EVERY_S
+                log_event("downlink_failed", reason=str(error))
+
+
+@dataclass(frozen=True)
+class Pass:
+    stream: Stream
+    lines: LineFormat
+    provenance: Provenance
+    line_rate_hz: float
+    downlink: DownlinkFile | None = None
+
+    def run(self, feed: Feed, drop: bool) -> bool:
+        """Ships go to standard output, and events to standard error. False if lines were lost."""
+        stream, skipped, busy_s = self.stream, 0, 0.0
+        if self.downlink:
+            self.downlink.save(stream)
+        try:
+            for block in feed.dropping() if drop else feed.blocking():
+                started = time.perf_counter()
+                if isinstance(block, int):
+                    log_event(
+                        "dropped", first_line=stream.lines, last_line=stream.lines + block - 1
+                    )
+                    skipped += block
+                    self._emit(stream.skip(block))
+                elif len(block):
+                    self._emit(stream.push(self.lines.rows(block)))
+                if self.downlink:
+                    self.downlink.save_if_due(stream)
+                busy_s += time.perf_counter() - started
+        finally:
+            started = time.perf_counter()
+            try:
+                self._emit(stream.flush())
+            finally:
+                if self.downlink:
+                    self.downlink.save(stream)
+            busy_s += time.perf_counter() - started
+        if cut := feed.left_over_bytes:
+            log_event(
+                "cut_short", line=stream.lines, bytes=cut, expected_bytes=self.lines.line_bytes
+            )
+        log_event(
+            "summary",
+            format_version=FORMAT_VERSION,
+            status=stream.coverage.status(stream.found),
+            lines_seen=stream.lines,
+            lines_skipped=skipped,
+            ships=stream.found,
+            real_time_ratio=round((stream.lines - skipped) / self.line_rate_hz / busy_s, 2),
+            coverage=asdict(stream.coverage),
+            provenance=asdict(self.provenance),
+        )
+        return not (skipped or cut)
+
+    def _emit(self, ships: list[Detection]) -> None:
+        if not ships:
+            return
+        if self.downlink:
+            self.downlink.add(ships)
+        for row in Entry("stream", "ships", {}, tuple(ships)).rows():
+            print(json.dumps(row | {"line": int(row["y_px"]), "column": int(row["x_px"])}))
+        sys.stdout.flush()
+
+
+def _score(ship: Detection) -> float:
+    return ship.score
