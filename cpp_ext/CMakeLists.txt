@@ -25,6 +25,8 @@ endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # It would carry activations from one tap to the next in scalar registers, to save free loads.
   target_compile_options(engine PRIVATE -fno-predictive-commoning)
+  # On ARM it would hoist all of a tile's loads to its start, and spill the sums to make room.
+  target_compile_options(engine PRIVATE -fno-schedule-insns)
 endif()
 
 # Only these files get the wider instructions; stack.cpp asks the processor before it calls them.
@@ -39,6 +41,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT MSVC)
   else()
     set_source_files_properties(isa_avx512_vnni.cpp PROPERTIES COMPILE_OPTIONS "-mavx512f;-mavx512vnni")
   endif()
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64" AND NOT MSVC)
+  target_sources(engine PRIVATE isa_neon.cpp isa_neon_dot.cpp)
+  target_compile_definitions(engine PRIVATE EDGESHIP_ARM)
+  set_source_files_properties(isa_neon_dot.cpp PROPERTIES COMPILE_OPTIONS -march=armv8.2-a+dotprod)
 endif()
 
 if(SKBUILD)

@@ -29,8 +29,8 @@ struct Avx2 {
   template <int Run>
   static EDGESHIP_INLINE Sums dot(Sums sums, const Bytes* bytes, const Weights* weights) {
     __m256i pairs = _mm256_maddubs_epi16(bytes[0], weights[0]);
-    EDGESHIP_UNROLL for (int r = 1; r < Run; ++r) pairs =
-        settled(_mm256_add_epi16(pairs, _mm256_maddubs_epi16(bytes[r], weights[r])));
+    UNROLLED (r, Run - 1)
+      pairs = settled(_mm256_add_epi16(pairs, _mm256_maddubs_epi16(bytes[r + 1], weights[r + 1])));
     return settled(_mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))));
   }
 
@@ -46,8 +46,8 @@ struct Avx2 {
 
   template <int Vectors>
   static EDGESHIP_INLINE void store(float* output, const Sums* sums, const float* scale) {
-    EDGESHIP_UNROLL for (int v = 0; v < Vectors; ++v)
-        _mm256_storeu_ps(output + v * kLanes, scaled(sums[v], scale + v * kLanes));
+    UNROLLED (v, Vectors)
+      _mm256_storeu_ps(output + v * kLanes, scaled(sums[v], scale + v * kLanes));
   }
 
   template <int Vectors>
@@ -66,6 +66,6 @@ struct Avx2 {
 
 }  // namespace
 
-const InstructionSet kAvx2{"avx2", Avx2::kLanes, choose<Avx2>};
+const InstructionSet kAvx2{"avx2", Avx2::kLanes, 0, choose<Avx2>};
 
 }  // namespace edgeship

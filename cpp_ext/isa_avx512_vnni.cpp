@@ -29,13 +29,13 @@ struct Avx512Vnni {
 
   template <int Vectors>
   static EDGESHIP_INLINE void store(float* output, const Sums* sums, const float* scale) {
-    EDGESHIP_UNROLL for (int v = 0; v < Vectors; ++v)
-        _mm512_storeu_ps(output + v * kLanes, scaled(sums[v], scale + v * kLanes));
+    UNROLLED (v, Vectors)
+      _mm512_storeu_ps(output + v * kLanes, scaled(sums[v], scale + v * kLanes));
   }
 
   template <int Vectors>
   static EDGESHIP_INLINE void store(std::uint8_t* output, const Sums* sums, const float* scale) {
-    EDGESHIP_UNROLL for (int v = 0; v < Vectors; ++v) {
+    UNROLLED (v, Vectors) {
       const __m512i rounded = _mm512_cvtps_epi32(scaled(sums[v], scale + v * kLanes));
       const __m128i bytes =
           _mm512_cvtusepi32_epi8(_mm512_max_epi32(rounded, _mm512_setzero_si512()));
@@ -46,6 +46,6 @@ struct Avx512Vnni {
 
 }  // namespace
 
-const InstructionSet kAvx512Vnni{"avx512-vnni", Avx512Vnni::kLanes, choose<Avx512Vnni>};
+const InstructionSet kAvx512Vnni{"avx512-vnni", Avx512Vnni::kLanes, 0, choose<Avx512Vnni>};
 
 }  // namespace edgeship

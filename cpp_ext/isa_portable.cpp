@@ -48,6 +48,6 @@ struct Portable {
 
 }  // namespace
 
-const InstructionSet kPortable{"portable", Portable::kLanes, choose<Portable>};
+const InstructionSet kPortable{"portable", Portable::kLanes, 0, choose<Portable>};
 
 }  // namespace edgeship

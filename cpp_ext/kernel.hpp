@@ -22,6 +22,7 @@
 // GCC keeps an array in registers only if every loop over it is unrolled in full.
 #define EDGESHIP_UNROLL _Pragma("GCC unroll 32")
 #endif
+#define UNROLLED(i, count) EDGESHIP_UNROLL for (int i = 0; i < (count); ++i)
 
 namespace edgeship {
 
@@ -40,27 +41,27 @@ struct Kernel {
     const std::int8_t* packed = row.weights + lane / I::kLanes * vector_pitch;
 
     typename I::Sums sums[Sites][Vectors];
-    EDGESHIP_UNROLL for (int s = 0; s < Sites; ++s)
-        EDGESHIP_UNROLL for (int v = 0; v < Vectors; ++v) sums[s][v] =
-            I::load(row.bias + lane + v * I::kLanes);
+    UNROLLED (s, Sites)
+      UNROLLED (v, Vectors) sums[s][v] = I::load(row.bias + lane + v * I::kLanes);
 
     for (int y = 0; y < shape.rows; ++y, packed += (Taps - 1) * quads * kVectorBytes) {
       const std::uint8_t* input = row.inputs[y] + site * step;
       const std::uint8_t* const end = input + quads * kQuad;
       do {
         typename I::Weights weights[Taps][Vectors][Run];
-        EDGESHIP_UNROLL for (int t = 0; t < Taps; ++t)
-            EDGESHIP_UNROLL for (int v = 0; v < Vectors; ++v)
-                EDGESHIP_UNROLL for (int r = 0; r < Run; ++r) weights[t][v][r] =
-                    I::load(packed + v * vector_pitch + (t * quads + r) * kVectorBytes);
+        UNROLLED (t, Taps)
+          UNROLLED (v, Vectors)
+            UNROLLED (r, Run)
+              weights[t][v][r] =
+                  I::load(packed + v * vector_pitch + (t * quads + r) * kVectorBytes);
 
-        EDGESHIP_UNROLL for (int x = 0; x < Sites + Taps - 1; ++x) {
+        UNROLLED (x, Sites + Taps - 1) {
           typename I::Bytes bytes[Run];
-          EDGESHIP_UNROLL for (int r = 0; r < Run; ++r) bytes[r] =
-              I::broadcast(input + x * step + r * kQuad);
-          EDGESHIP_UNROLL for (int t = 0; t < Taps; ++t)
-              EDGESHIP_UNROLL for (int v = 0; v < Vectors; ++v) if (x >= t && x - t < Sites)
-                  sums[x - t][v] = I::template dot<Run>(sums[x - t][v], bytes, weights[t][v]);
+          UNROLLED (r, Run) bytes[r] = I::broadcast(input + x * step + r * kQuad);
+          UNROLLED (t, Taps)
+            UNROLLED (v, Vectors)
+              if (x >= t && x - t < Sites)
+                sums[x - t][v] = I::template dot<Run>(sums[x - t][v], bytes, weights[t][v]);
         }
         input += Run * kQuad;
         packed += Run * kVectorBytes;
@@ -77,8 +78,7 @@ struct Kernel {
   static EDGESHIP_INLINE void store(T* output, std::ptrdiff_t pitch,
                                     const typename I::Sums (&sums)[Sites][Vectors],
                                     const float* scale) {
-    EDGESHIP_UNROLL for (int s = 0; s < Sites; ++s)
-        I::template store<Vectors>(output + s * pitch, sums[s], scale);
+    UNROLLED (s, Sites) I::template store<Vectors>(output + s * pitch, sums[s], scale);
   }
 
   // Whole tiles first, then ever narrower ones for what is left of the row.

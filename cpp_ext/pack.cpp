@@ -29,7 +29,7 @@ void check(const Layer& layer, const PackedLayer* previous) {
     for (std::ptrdiff_t i = 0; i < fan_in; ++i) {
       const int size = std::abs(layer.weights[i * layer.outputs + output]);
       require(size <= kMaxWeight, "a weight is not within -63 to 63");
-      reach += kMaxActivation * size;
+      reach += 2 * kMaxActivation * size;  // with room for an activation offset
     }
     require(reach < 0x1p31 && reach * std::abs(layer.scale[output]) < 0x1p30,
             "a sum could overflow 32 bits, or a scale is not finite");
@@ -87,6 +87,7 @@ PackedLayer pack(const Layer& layer, const PackedLayer* previous, bool last,
           const std::size_t quad = row * shape.quads + byte / kQuad;
           weights[quad * vector_bytes + lane % vector_lanes * kQuad + byte % kQuad] =
               layer.weights[source];
+          bias[lane] += instruction_set.activation_offset * layer.weights[source];
         }
   }
   for (const int run : {3, 4})

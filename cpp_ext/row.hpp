@@ -36,9 +36,10 @@ using RowKernel = void (*)(const RowShape&, const Row&);
 struct InstructionSet {
   const char* name;
   int vector_lanes;
+  int activation_offset;  // what its primitives take off each activation before they multiply
   RowKernel (*choose)(const RowShape&);
 };
 
-extern const InstructionSet kPortable, kAvx2, kAvx512Vnni;
+extern const InstructionSet kPortable, kAvx2, kAvx512Vnni, kNeon, kNeonDot;
 
 }  // namespace edgeship

@@ -5,6 +5,10 @@
 #include <cstring>
 #include <future>
 
+#if defined(EDGESHIP_ARM) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 #include "require.hpp"
 
 namespace edgeship {
@@ -27,6 +31,14 @@ std::vector<const InstructionSet*> supported() {
 #endif
 #if defined(EDGESHIP_X86)
   if (__builtin_cpu_supports("avx2")) sets.push_back(&kAvx2);
+#endif
+#if defined(EDGESHIP_ARM)
+#if defined(__linux__)
+  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) sets.push_back(&kNeonDot);
+#elif defined(__APPLE__)
+  sets.push_back(&kNeonDot);
+#endif
+  sets.push_back(&kNeon);
 #endif
   sets.push_back(&kPortable);
   return sets;

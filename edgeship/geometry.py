@@ -109,4 +109,4 @@ def east_north_m(lon: Floats, lat: Floats, to_lon: Floats, to_lat: Floats) -> Fl
     squash = 1 - _ECCENTRICITY_SQUARED * np.sin(middle) ** 2
     east = np.radians(wrap_deg(to_lon - lon)) * np.cos(middle) / squash**0.5
     north = np.radians(to_lat - lat) * (1 - _ECCENTRICITY_SQUARED) / squash**1.5
-    return _EQUATORIAL_RADIUS_M * np.stack([east, north], axis=-1)
+    return np.stack([_EQUATORIAL_RADIUS_M * east, _EQUATORIAL_RADIUS_M * north], axis=-1)

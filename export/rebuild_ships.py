@@ -3,9 +3,9 @@
     python export/rebuild_ships.py DATA runs/ships [--folds]
 
 DATA holds shipsnet.zip, scenes/, airports/ and ports/ (see docs/training.md). This gives the model
-of `edgeship train ships --data DATA --dev DATA/ports/dev`, but keeps the first phase as a run of its
-own. That phase sees no scene, so with --folds each scene is left out of the second phase in turn.
-Finished steps are not repeated, so the script can be stopped and started again.
+of `edgeship train ships --data DATA --dev DATA/ports/dev`, but keeps the first phase as a run of
+its own. That phase sees no scene, so with --folds each scene is left out of the second in turn.
+Finished runs are not repeated, so the script can be stopped and started again.
 """
 
 import argparse
@@ -41,13 +41,17 @@ def main(data: Path, work: Path, folds: bool) -> None:
         return bundle
 
     dev_scenes = load_scenes(data / "ports" / "dev")
-    ships = Detector(finish("all", replace(sources, dev_scenes=dev_scenes), SHIPPED / "ships"), "native")
+    ships = Detector(
+        finish("all", replace(sources, dev_scenes=dev_scenes), SHIPPED / "ships"), "native"
+    )
     threshold, test = ships.provenance.threshold, split_chips(sources.chips, recipe).test
     scores = chip_scores(ships.verifier_engine, test.images)
     figures = {
         "threshold": threshold,
         "test chips": asdict(chip_metrics(test.labels, scores, threshold)),
-        "ports/test": score_scenes(scan_scenes(ships, load_scenes(data / "ports" / "test"))).summary(),
+        "ports/test": score_scenes(
+            scan_scenes(ships, load_scenes(data / "ports" / "test"))
+        ).summary(),
     }
     if folds:
         results = []
@@ -61,7 +65,9 @@ def main(data: Path, work: Path, folds: bool) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path, help="a folder for the runs")
     parser.add_argument("--folds", action="store_true", help="also leave each scene out in turn")

@@ -83,7 +83,8 @@ def detect(
     for fault in faults:
         output.add(fault)
     for result in _results(job, locations, spread):
-        output.add(as_entry(tracks.match(result) if tracks else result))
+        entry = as_entry(result)
+        output.add(tracks.match(entry) if tracks else entry)
         if budget and isinstance(result, Report):
             messages.append(downlink.Message.of(result))
     output.finish()

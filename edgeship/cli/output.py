@@ -133,5 +133,5 @@ def _stems(frames: Sequence[str]) -> dict[str, Path]:
         )
         for frame in frames
     }
-    shared = os.path.commonpath([path.parent for path in paths.values()] or ["/"])
+    shared = os.path.commonpath([path.parent for path in paths.values()] or [Path("/")])
     return {frame: path.relative_to(shared) for frame, path in paths.items()}

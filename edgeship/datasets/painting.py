@@ -4,7 +4,9 @@ A sprite is an RGBA picture whose x runs from stern to bow and which exactly fil
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 from numpy.random import Generator
@@ -13,6 +15,7 @@ from PIL import Image, ImageDraw, ImageFilter
 from edgeship.geometry import Box, Floats, Pixels
 
 Colour = tuple[int, int, int]
+_Choice = TypeVar("_Choice")
 
 # A 3 m sensor spreads a point over about this much.
 OPTICS_BLUR_PX = 0.7
@@ -83,15 +86,19 @@ class Canvas:
             self.taken.paste(255, (left, top), alpha)
 
 
+def one_of(rng: Generator, choices: Sequence[_Choice]) -> _Choice:
+    return choices[int(rng.integers(len(choices)))]
+
+
 def pick(rng: Generator, palette: tuple[Colour, ...], spread: float = 0.12) -> Colour:
     """A colour near one of the palette's."""
     gain = rng.normal(1, spread) + rng.normal(0, spread / 5, 3)
-    red, green, blue = np.clip(gain * palette[rng.integers(len(palette))], 0, 255)
+    red, green, blue = np.clip(gain * one_of(rng, palette), 0, 255)
     return int(red), int(green), int(blue)
 
 
 def to_pixels(values: Floats) -> Pixels:
-    return np.clip(values + 0.5, 0, 255).astype(np.uint8)
+    return np.asarray(np.clip(values + 0.5, 0, 255), np.uint8)
 
 
 def mottle(rng: Generator, height: int, width: int, grain_px: float) -> Floats:
@@ -195,7 +202,7 @@ def crane(rng: Generator, colour: Colour) -> Image.Image:
     boom = int(rng.integers(1, 3))
     draw.rectangle((8, 0, 21, 9), (*colour, int(rng.integers(40, 200))), (*colour, 230))
     draw.rectangle((0, 5 - boom, 47, 4 + boom), (*colour, int(rng.integers(170, 256))))
-    draw.rectangle((2, 2, rng.integers(7, 12), 7), pick(rng, WHITE))
+    draw.rectangle((2, 2, int(rng.integers(7, 12)), 7), pick(rng, WHITE))
     return sprite
 
 
@@ -210,7 +217,7 @@ def yard(rng: Generator, length: int, width: int) -> Image.Image:
             for row in range(rng.integers(1, 4)):
                 land.paste(rows, (x, y + row * (rows.height + 3)))
         elif use < 0.85:
-            right, bottom = x + rng.integers(6, 80), y + rng.integers(5, 22)
+            right, bottom = x + int(rng.integers(6, 80)), y + int(rng.integers(5, 22))
             draw.rectangle((x - 1, y - 1, right, bottom), (62, 60, 58))
             draw.rectangle((x, y, right, bottom), pick(rng, ROOFS))
         else:

@@ -145,7 +145,7 @@ def _from_geojson(path: Path, frame_path: Path) -> Iterator[Ship]:
             raise InputError(
                 f"Shape {number} of {path} is a point. Draw a polygon round each ship."
             )
-        corners = georeference.to_pixels(*ring.T, near=tuple(size / 2))
+        corners = georeference.to_pixels(ring[:, 0], ring[:, 1], near=tuple(size / 2))
         low, high = corners.min(axis=0), corners.max(axis=0)
         if not ((high > 0).all() and (low < size).all()):
             raise InputError(f"Shape {number} of {path} lies outside {frame_path.name}. Remove it.")

@@ -43,10 +43,10 @@ def check_answers(engine: Engine, bundle: Bundle, stage: Stage) -> None:
         got = outputs.get(name, np.empty(0))
         if name == "score":
             got, wanted = logit(got, _LOGIT_LIMIT), logit(wanted, _LOGIT_LIMIT)
-        error = np.abs(got - wanted).max() if got.shape == wanted.shape else np.inf
-        if not error <= _TOLERANCES[engine.precision]:
+        distance = np.abs(got - wanted).max() if got.shape == wanted.shape else np.inf
+        if not distance <= _TOLERANCES[engine.precision]:
             raise BrokenEngineError(
                 f"The {engine.name} engine ({engine.precision}) gets the known answers of "
-                f"{bundle.name} wrong: the {stage.name}'s {name} is off by {error:.3g}. "
+                f"{bundle.name} wrong: the {stage.name}'s {name} is off by {distance:.3g}. "
                 "Choose another engine, or export the model again."
             )

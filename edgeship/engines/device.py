@@ -48,7 +48,7 @@ class Mirror:
         self.address = call("cudaMalloc", size)
         _release(self, "cudaFree", self.address)
         memory = (ctypes.c_uint8 * size).from_address(self._pinned)
-        self.host: NDArray[Any] = np.frombuffer(memory, dtype)
+        self.host: NDArray[Any] = np.frombuffer(memoryview(memory), dtype)
 
     def upload(self, count: int, stream: Stream) -> None:
         size, kind = count * self.host.itemsize, runtime.cudaMemcpyKind.cudaMemcpyHostToDevice

@@ -19,7 +19,7 @@ ENDING = "native.npz"
 
 
 class IntegerLayer(NamedTuple):
-    """output = (input ∗ weights + bias) × scale, rounded into 0–255 by all layers but the last."""
+    """Its output is (convolution + bias) × scale, rounded into 0–255 unless it is the last."""
 
     weights: NDArray[np.int8]  # (kernel, kernel, inputs, outputs)
     bias: NDArray[np.int32]
@@ -86,7 +86,7 @@ class NativeEngine:
     def run(self, images: Pixels) -> Outputs:
         count, height, width, _ = images.shape
         shape = (count, self._stack.windows(height), self._stack.windows(width), self._channels)
-        logits = np.empty(shape, np.float32)
+        logits: NDArray[np.float32] = np.empty(shape, np.float32)
         self._stack.run(packed_rows(images), logits, self._threads)
         if self._stage.stride_px is None:
             logits = logits.reshape(count, self._channels)

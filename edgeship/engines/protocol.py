@@ -39,4 +39,4 @@ def sigmoid(logits: Floats) -> Floats:
 def logit(scores: Floats, limit: float = 15.0) -> Floats:
     """The inverse of `sigmoid`, held within ±limit."""
     with np.errstate(divide="ignore"):
-        return np.clip(np.log(scores) - np.log1p(-scores), -limit, limit)
+        return np.asarray(np.clip(np.log(scores) - np.log1p(-scores), -limit, limit))

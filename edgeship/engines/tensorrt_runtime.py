@@ -30,9 +30,7 @@ class TensorRtEngine:
         plan = builder.cached_plan(path)
         engine = None if plan is None else self._runtime.deserialize_cuda_engine(plan)
         if engine is None:
-            say(
-                f"Building the {stage.name} with {trt.version}. This is done once, and may take minutes."
-            )
+            say(f"Building the {stage.name} with {trt.version}, once. It may take minutes.")
             plan = builder.build_plan(bundle, stage, precision)
             try:
                 builder.save_plan(path, plan)

@@ -30,10 +30,9 @@ def verify_on(bundle: Bundle, data: Sequence[Path], reference_engine: str = "ker
         labels = np.concatenate([chips.labels for chips in chip_sets])
     else:
         images, labels = simulate_chips(_SIMULATED_CHIPS, size_px)
-    say(
-        f"Comparing with {reference_engine} on {len(images)}{'' if chip_sets else ' simulated'} chips, "
-        f"and on {f'{len(frames)} frames' if frames else 'a simulated frame'}"
-    )
+    of_chips = f"{len(images)} {'chips' if chip_sets else 'simulated chips'}"
+    of_frames = f"{len(frames)} frames" if frames else "a simulated frame"
+    say(f"Comparing with {reference_engine} on {of_chips} and {of_frames}")
     return [
         *chip_drifts(bundle, images, labels, reference_engine=reference_engine),
         *frame_drifts(
@@ -43,7 +42,7 @@ def verify_on(bundle: Bundle, data: Sequence[Path], reference_engine: str = "ker
 
 
 def _holds_frames(path: Path, chip_px: int) -> bool:
-    """By the size of its first picture. One that is only a little off is a chip of the wrong size."""
+    """By the size of its first picture. One that is a little off is a chip of the wrong size."""
     if path.suffix.lower() == ".json":
         return False
     with open_frame(expand(path)[0]) as frame:

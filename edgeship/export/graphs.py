@@ -59,7 +59,7 @@ def to_int8(fp32: onnx.ModelProto, pictures: Pixels) -> onnx.ModelProto:
 
 
 def to_int8_trt(fp32: onnx.ModelProto, pictures: Pixels) -> onnx.ModelProto:
-    """TensorRT wants symmetric int8 on the inputs of weighted layers, and all else left in float."""
+    """TensorRT wants symmetric int8 on the inputs of weighted layers, and all else in float."""
     return _quantised(
         fp32,
         pictures,
@@ -93,7 +93,7 @@ def _quantised(fp32: onnx.ModelProto, pictures: Pixels, **options: Any) -> onnx.
 
 
 def _simplified(graph: onnx.ModelProto) -> onnx.ModelProto:
-    """With batch norm folded into the convolutions and constants worked out, in standard operators."""
+    """With batch norm folded into the convolutions, and constants worked out."""
     with tempfile.TemporaryDirectory() as folder, _quiet():
         source, target = Path(folder, "raw.onnx"), Path(folder, "simple.onnx")
         onnx.save(graph, source)

@@ -4,6 +4,7 @@ Both are written from the same integers. ONNX Runtime's quantiser is not used he
 native kernel is fastest on weights that obey a bound of its own; see `_excess`.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -97,7 +98,7 @@ def _patches(pictures: Pixels, kernel: int, stride: int) -> Pixels:
 
 
 def _sample(patches: Pixels) -> Floats:
-    count = np.prod(patches.shape[:3])
+    count = math.prod(patches.shape[:3])
     chosen = np.random.default_rng(0).choice(count, min(count, _MOST_PATCHES), replace=False)
     return (
         patches[np.unravel_index(chosen, patches.shape[:3])].reshape(len(chosen), -1).astype(float)

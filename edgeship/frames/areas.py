@@ -46,7 +46,7 @@ class Areas:
         reach = int(np.ceil(_CONTEXT_M / self._cell_m))
         rows, columns = -(-count // CELL_PX), -(-self._size_px[0] // CELL_PX)
         x, y = CELL_PX * np.arange(columns), CELL_PX * np.arange(-reach, rows + reach) + top
-        wanted = self._grid(x + 0.5, y + 0.5)
+        wanted = self._grid(x + CELL_PX / 2, y + CELL_PX / 2)
         near = np.pad(wanted, ((0, 0), (reach, reach)))
         for _ in range(2):  # a running sum down the columns, and then along the rows
             sums = np.cumsum(np.pad(near, ((1, 0), (0, 0))), axis=0)
@@ -68,12 +68,12 @@ class Areas:
         return round(float(self._grid(x, y).mean()), 3)
 
     def holds(self, x_px: float, y_px: float) -> bool:
-        lon, lat = self._georeference.to_lonlat([x_px], [y_px])
-        return bool(self._wanted(self._unwrapped(lon), lat, 0.1)[0])
+        lon, lat = self._georeference.to_lonlat([[x_px]], [[y_px]])
+        return bool(self._wanted(self._unwrapped(lon), lat, 0.1).item())
 
     def _wanted(self, lon: Floats, lat: Floats, precision_m: float) -> Mask:
         west, south = lon.min(), lat.min()
-        cell = max(precision_m / _DEGREE_M, np.ptp(lon) / _MAX_CELLS, np.ptp(lat) / _MAX_CELLS)
+        cell = max(precision_m / _DEGREE_M, float(np.ptp([lon, lat], (1, 2)).max()) / _MAX_CELLS)
         rows, columns = ((lat - south) / cell).astype(int), ((lon - west) / cell).astype(int)
         size = (rows.max() + 1, columns.max() + 1)
         bounds = np.array([[west, south], [west + size[1] * cell, south + size[0] * cell]])
@@ -113,7 +113,7 @@ def _as_ring(ring: Floats) -> Floats:
     if len(ring) == 1:
         turn = np.linspace(0, 2 * np.pi, 33)
         east = np.cos(turn) / max(np.cos(np.radians(ring[0, 1])), 1e-3)
-        return ring + POINT_RADIUS_M / _DEGREE_M * np.stack([east, np.sin(turn)], axis=-1)
+        return np.asarray(ring + POINT_RADIUS_M / _DEGREE_M * np.c_[east, np.sin(turn)])
     ring = np.concatenate([ring, ring[:1]])
     jumps = np.abs(np.diff(ring[:, 0]))
     if ((jumps > 300) & (jumps < 360)).any():  # drawn across the antimeridian without being cut

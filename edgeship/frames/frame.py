@@ -113,7 +113,7 @@ class Frame:
     def _read(self, top: int, count: int) -> Rows:
         """Red, green and blue, with all that makes a pixel invalid gathered in `masked`."""
         alpha = self._bands.alpha
-        rows = self._source.read([*self._bands.rgb, *[alpha] * bool(alpha)], top, count)
+        rows = self._source.read([*self._bands.rgb, *([alpha] if alpha else [])], top, count)
         values = rows.values[..., :3]
         masked = either(rows.masked, rows.unreadable)
         masked = either(masked, no_data(values, self._header.nodata))

@@ -15,7 +15,7 @@ from edgeship.frames.bands import mask_error
 from edgeship.frames.frame import Frame
 from edgeship.frames.locations import Location, expand
 from edgeship.frames.options import FrameOptions
-from edgeship.frames.pictures import PictureSource, is_8_bit_picture
+from edgeship.frames.pictures import PictureSource, is_8_bit_picture, upright_tiff
 from edgeship.frames.source import Source, Values
 
 FrameLike = str | Path | Location | Values
@@ -56,7 +56,10 @@ def _decoder(location: Location, options: FrameOptions, threads: int) -> Source:
         return PictureSource(location, options.crs)
     from edgeship.frames.rasters import RasterSource  # GDAL takes a tenth of a second to load
 
-    return RasterSource(location, options.crs, threads)
+    raster = RasterSource(location, options.crs, threads)
+    if raster.header.format == "GTiff" and not (raster.header.georeference or location.url):
+        return upright_tiff(raster, location)
+    return raster
 
 
 def _first_bytes(location: Location) -> bytes:

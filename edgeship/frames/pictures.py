@@ -4,28 +4,72 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, JpegImagePlugin, PngImagePlugin
+from PIL import ExifTags, Image, ImageOps, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
 
 from edgeship.errors import InputError
-from edgeship.frames.arrays import choose_bands
+from edgeship.frames.arrays import ArraySource, choose_bands
 from edgeship.frames.locations import Location
-from edgeship.frames.source import Header, Rows
+from edgeship.frames.source import Header, Rows, Source
 
 # Pillow holds a whole picture in memory, at four bytes a pixel.
 MAX_PICTURE_MPX = 500
 
 _PNG, _JPEG = b"\x89PNG", b"\xff\xd8\xff"
-_LOW_LEVEL_ERRORS = (struct.error, zlib.error, zipfile.BadZipFile)
+_DECODER_ERRORS = (
+    OSError,
+    SyntaxError,
+    ValueError,
+    EOFError,
+    struct.error,
+    zlib.error,
+    zipfile.BadZipFile,
+)
 
 
 def is_8_bit_picture(start: bytes) -> bool:
     """From a file's first 32 bytes. Pillow would drop the low byte of a 16-bit PNG."""
     return start.startswith(_JPEG) or (start.startswith(_PNG) and start[24:25] != b"\x10")
+
+
+def upright_tiff(raster: Source, location: Location) -> Source:
+    """GDAL passes over a TIFF's orientation tag, which viewers obey."""
+    with location.open() as file, suppress(*_DECODER_ERRORS):
+        start = file.read(16)
+        tags = TiffImagePlugin.ImageFileDirectory_v2(start if 43 in start[2:4] else start[:8])
+        file.seek(tags.next)
+        tags.load(file)
+        if (orientation := tags.get(ExifTags.Base.Orientation, 1)) in range(2, 9):
+            with closing(raster):
+                return _turned(raster, location.name, orientation)
+    return raster
+
+
+def _turned(raster: Source, name: str, orientation: int) -> Source:
+    header = raster.header
+    _refuse_too_large(name, header.width_px, header.height_px)
+    values, _, unreadable = raster.read(range(1, len(header.colours) + 1), 0, header.height_px)
+    if unreadable is not None:
+        raise InputError(f"{name} is truncated or damaged. Copy or download it again.")
+    values = values.swapaxes(0, 1) if orientation > 4 else values
+    values = values[
+        :: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation % 4 > 1 else 1
+    ]
+    source = ArraySource(values, name)
+    source.header = replace(header, height_px=len(values), width_px=values.shape[1], has_mask=False)
+    return source
+
+
+def _refuse_too_large(name: str, width_px: int, height_px: int) -> None:
+    if width_px * height_px > MAX_PICTURE_MPX * 1e6:
+        raise InputError(
+            f"{name} is {width_px}×{height_px} pixels, and the limit for a picture is "
+            f"{MAX_PICTURE_MPX} Mpx. Convert it to a tiled GeoTIFF."
+        )
 
 
 class PictureSource:
@@ -43,11 +87,7 @@ class PictureSource:
 
     def _header(self, location: Location, crs: str | None) -> Header:
         file = self._file
-        if file.width * file.height > MAX_PICTURE_MPX * 1e6:
-            raise InputError(
-                f"{self._name} is {file.width}×{file.height} pixels, and the limit for a picture "
-                f"is {MAX_PICTURE_MPX} Mpx. Convert it to a tiled GeoTIFF."
-            )
+        _refuse_too_large(self._name, *file.size)
         exif = file.getexif()
         orientation = exif.get(ExifTags.Base.Orientation, 1)
         width, height = file.size[::-1] if orientation in (5, 6, 7, 8) else file.size
@@ -83,7 +123,7 @@ class PictureSource:
     def _decoding(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, SyntaxError, ValueError, EOFError, *_LOW_LEVEL_ERRORS) as error:
+        except _DECODER_ERRORS as error:
             raise InputError(
                 f"{self._name} is truncated or damaged ({error}). Copy or download it again."
             ) from error

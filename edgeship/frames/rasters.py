@@ -91,7 +91,8 @@ def sidecar_header(location: Location, crs: str | None) -> Header:
 def _open(location: Location, threads: int = 1, upright: bool = True) -> Any:
     # A VRT can point at any other file or URL, so nothing that is named otherwise is read as one.
     drivers = ["VRT"] if location.file_name.lower().endswith(".vrt") else _DRIVERS
-    options = {"NUM_THREADS": threads, "APPLY_ORIENTATION": "YES" if upright else "NO"}
+    # With an @, a driver that lacks the option passes over it in silence.
+    options = {"@NUM_THREADS": threads, "@APPLY_ORIENTATION": "YES" if upright else "NO"}
     fresh = {"CPL_VSIL_CURL_NON_CACHED": location.gdal_path} if location.url else {}
     with _opening, warnings.catch_warnings(), rasterio.Env(**_SETTINGS, **fresh):
         warnings.simplefilter("ignore", NotGeoreferencedWarning)

@@ -22,7 +22,7 @@ def zoom_for(name: str, pixel_size_m: tuple[float, float], model_m: float) -> tu
     if high > _COARSEST * _SLACK:
         raise InputError(
             f"{name} has pixels of {high * model_m:.3g} m, too coarse for a model that needs "
-            f"{_COARSEST * model_m:g} m or finer. If that size is wrong, give the true one with --gsd."
+            f"{_COARSEST * model_m:g} m or finer. If that size is wrong, give --gsd."
         )
     if low < _FINEST / _SLACK**2:
         raise InputError(
@@ -63,7 +63,7 @@ class Resampler:
             rows = self._rows[first - self._first : int(bottom) + self._margin - self._first]
             box = (0, top - first, rows.shape[1], bottom - first)
             size = (self.width_px, len(block))
-            block[:] = Image.fromarray(rows).resize(size, Image.Resampling.BICUBIC, box)
+            block[:] = np.asarray(Image.fromarray(rows).resize(size, Image.Resampling.BICUBIC, box))
         self._made += len(made)
         first = max(0, int(self._made / self._zoom[1]) - self._margin)
         self._rows, self._first = self._rows[first - self._first :], first

@@ -31,7 +31,7 @@ class Header:
 
 
 class Rows(NamedTuple):
-    """`values` is (rows, columns, bands). The other two are (rows, columns), or None for nowhere."""
+    """`values` is (rows, columns, bands). The others are (rows, columns), or None for nowhere."""
 
     values: Values
     masked: NDArray[np.bool_] | None = None

@@ -11,7 +11,7 @@ from edgeship.frames.source import Values
 from edgeship.geometry import Floats, Pixels
 
 # How water and the brightest land look in Planet's visual product.
-_WATER = np.float32([56, 74, 72])
+_WATER = np.array([56, 74, 72], np.float32)
 _HEADROOM = 180.0
 # 8-bit pictures are stored in wider types multiplied by one of these.
 _STRETCHES = (1 / 255, 1, 257, 256, 16, 4095 / 255, 4, 10000 / 255)
@@ -45,7 +45,8 @@ class Tone:
         assert self.curve is not None
         with np.errstate(invalid="ignore", over="ignore"):  # NaN is no-data, and is blacked out
             # Level 0 is kept for no-data.
-            return np.clip(self.curve(values.astype(np.float32)) + 0.5, 1, 255).astype(np.uint8)
+            levels: Floats = np.clip(self.curve(values.astype(np.float32)) + 0.5, 1, 255)
+            return levels.astype(np.uint8)
 
 
 def fixed_tone(dtype: np.dtype[Any], scale: tuple[float, float] | None) -> Tone | None:
@@ -88,14 +89,14 @@ def fit_tone(sample: Values) -> Tone:
 
     def curve(values: Floats) -> Floats:
         lit = values - water
-        return _WATER + gain * lit / (1 + bend * np.maximum(lit, 0))
+        return np.asarray(_WATER + gain * lit / (1 + bend * np.maximum(lit, 0)))
 
     levels = ", ".join(f"{level:.6g}" for level in dark)
     return Tone(f"fitted: water at {levels}; gain {gain:.6g}; bend {bend:.6g}", dtype, curve)
 
 
 def _is_stretched_8_bit(sample: Values, stretch: float) -> bool:
-    if sample.min() < 0 or sample.max() > 255.01 * stretch:
+    if sample.min() < 0 or not 16 * stretch < sample.max() < 255.01 * stretch:
         return False
     values = sample[:: len(sample) // 20_000 + 1].astype(np.float64)
     rounded_to_whole = stretch > 1 and stretch % 1 > 0

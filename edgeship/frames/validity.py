@@ -24,7 +24,9 @@ class Tally:
 
     def add(self, pixels: Pixels, wanted: Mask | None = None, unreadable: int = 0) -> None:
         """Count rows in which black is no-data, from one pixel of each cell."""
-        cells = pixels[::CELL_PX, ::CELL_PX]
+        # From the cells' middles, or as near as keeps the last, partial cell in the count.
+        top, left = (min(CELL_PX // 2, (side - 1) % CELL_PX) for side in pixels.shape[:2])
+        cells = pixels[top::CELL_PX, left::CELL_PX]
         seen = (cells[..., 0] | cells[..., 1] | cells[..., 2]) > 0
         total = pixels.shape[0] * pixels.shape[1]
         share = np.count_nonzero(seen if wanted is None else seen & wanted) / max(1, seen.size)

@@ -33,8 +33,8 @@ _FIXES = """
 SELECT mmsi, time > $time AS later, arg_min(time - $time, abs(time - $time)) AS gap,
     arg_min(lon, (abs(time - $time), lon, lat)) AS lon,
     arg_min(lat, (abs(time - $time), lon, lat)) AS lat,
-    coalesce(arg_min_null(CASE WHEN sog BETWEEN 0 AND 102 THEN sog END, abs(time - $time)), 'nan') AS sog,
-    coalesce(arg_min_null(CASE WHEN cog BETWEEN 0 AND 359.95 THEN cog END, abs(time - $time)), 'nan') AS cog,
+    arg_min(if(sog BETWEEN 0 AND 102, sog, 'nan'), abs(time - $time)) AS sog,
+    arg_min(if(cog BETWEEN 0 AND 359.95, cog, 'nan'), abs(time - $time)) AS cog,
     coalesce(max(tidy(name)), '') AS name
 FROM positions
 WHERE time BETWEEN $time - $window AND $time + $window AND lat BETWEEN $south AND $north
@@ -118,7 +118,7 @@ class Ais:
         covered |= heard[:, around & (gap < 0)].any(axis=1) & heard[:, around & (gap > 0)].any(
             axis=1
         )
-        matches = [AisMatch("unmatched" if yes else "not_checked") for yes in covered]
+        matches = [AisMatch("unmatched" if yes else "not_checked") for yes in np.ravel(covered)]
 
         tracks = _tracks(fixes)
         distances = _distances_m(lon, lat, tracks.lon, tracks.lat)

@@ -34,13 +34,13 @@ _HEADER_BYTES = 1 << 16
 _MACROS = r"""
 CREATE MACRO tidy(text) AS nullif(trim(replace(replace(text, chr(160), ' '), chr(9), ' ')), '');
 CREATE MACRO given(text) AS CASE
-    WHEN lower(tidy(text)) NOT IN ('-', 'na', 'n/a', 'nan', 'null', 'none', '#n/a') THEN tidy(text) END;
+    WHEN lower(tidy(text)) NOT IN ('-', 'na', 'n/a', 'nan', 'null', 'none', '#n/a') THEN text END;
 CREATE MACRO number(text) AS coalesce(
     try_cast(text AS DOUBLE),
     try_cast(replace(replace(rtrim(tidy(text), '°'), ',', '.'), '−', '-') AS DOUBLE));
 CREATE MACRO identity(text) AS CASE
     WHEN regexp_full_match(text, '\d{1,9}') THEN text::UINTEGER
-    WHEN regexp_full_match(tidy(text), '''?\d{1,9}([.,]0{1,2})?|\d{1,3}([., ''’]\d{3}){2}')
+    WHEN regexp_full_match(tidy(text), '''?\d{1,9}([.,]0{1,2})?|\d{1,3}([., '']\d{3}){2}')
     THEN regexp_replace(regexp_replace(tidy(text), '[.,]0{1,2}$', ''), '\D', '', 'g')::UINTEGER END;
 -- A spreadsheet counts days from 1899-12-30; programs count seconds or milliseconds from 1970.
 CREATE MACRO counted(n) AS CASE

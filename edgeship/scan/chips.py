@@ -26,7 +26,7 @@ class View(NamedTuple):
 def cuts_at(
     centres: Integers, size_px: int, shrink: ArrayLike = 1, flips: ArrayLike = 0
 ) -> Integers:
-    """Rows of (top, left, shrink, flips) for chips around (x, y) centres; see cpp_ext/images.hpp."""
+    """Rows of (top, left, shrink, flips) around (x, y) centres; see cpp_ext/images.hpp."""
     half = np.multiply(shrink, size_px) // 2
     columns = np.broadcast_arrays(centres[..., 1] - half, centres[..., 0] - half, shrink, flips)
     return np.stack(columns, axis=-1, dtype=np.int64).reshape(-1, 4)

@@ -40,4 +40,5 @@ def _covers(ships: Floats, others: Floats, chip_px: int) -> NDArray[np.bool_]:
     sin, cos = np.sin(np.radians(ships[:, AXIS])), np.cos(np.radians(ships[:, AXIS]))
     along, across = np.abs(dx * sin - dy * cos), np.abs(dx * cos + dy * sin)
     on_hull = (along < ships[:, LENGTH] / 2 + 1) & (across < ships[:, WIDTH] / 2 + 1.5)
-    return np.where(np.isnan(ships[:, LENGTH]), np.hypot(dx, dy) < 0.7 * chip_px, on_hull)
+    close_by = np.hypot(dx, dy) < 0.7 * chip_px
+    return np.asarray(np.where(np.isnan(ships[:, LENGTH]), close_by, on_hull))

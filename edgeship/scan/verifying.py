@@ -1,6 +1,6 @@
 """The second stage: judge each candidate, and measure it if the verifier can.
 
-Results are tables with a row for each ship, whose columns are named below. What is not known is NaN.
+Results are tables with a row for each ship and the columns named below. What is not known is NaN.
 """
 
 from dataclasses import dataclass
@@ -12,14 +12,14 @@ from edgeship.geometry import Floats, decode
 from edgeship.scan.chips import MIRROR_X, MIRROR_Y, TRANSPOSE, ChipScorer, Integers, View, cuts_at
 
 X, Y, LENGTH, WIDTH, AXIS, SCORE = range(6)
-NO_SHIPS = np.empty((0, 6))
+NO_SHIPS: Floats = np.empty((0, 6))
 
 _FLIPS = np.array([0, MIRROR_X | MIRROR_Y, TRANSPOSE | MIRROR_X, TRANSPOSE | MIRROR_Y])
-# A first look, off centre, that scores under this share of the threshold is not worth a second.
+# A first look, off centre, that scores under this and under the threshold is not worth a second.
 _SECOND_LOOK = 0.1
 # From this share of the chip's side, a ship's ends may be out of view.
 _LONG = 0.7
-WIDE_WEIGHT = 0.5
+_WIDE_WEIGHT = 0.25
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Verifier:
             ships = self._look(view, candidates)
             return ships[ships[:, SCORE] >= self.threshold]
         glances = self._look(view, candidates)
-        promising = glances[:, SCORE] >= _SECOND_LOOK * self.threshold
+        promising = glances[:, SCORE] >= min(_SECOND_LOOK, self.threshold)
         ships, origins = self._study(view, glances[promising], candidates[promising])
         neighbours = self._moored_alongside(view, ships, origins)
         return np.concatenate([ships, neighbours])
@@ -65,7 +65,7 @@ class Verifier:
         along = ((wide[:, :2] - close[:, :2]) * ahead).sum(axis=1)
         close[:, :2] += (trust * along)[:, None] * ahead
         close[:, SCORE] = sigmoid(
-            (1 - WIDE_WEIGHT) * logit(close[:, SCORE]) + WIDE_WEIGHT * logit(wide[:, SCORE])
+            (1 - _WIDE_WEIGHT) * logit(close[:, SCORE]) + _WIDE_WEIGHT * logit(wide[:, SCORE])
         )
         ships[long] = close
         ships[:, :2] = np.clip(ships[:, :2], origins - self.shift_px, origins + self.shift_px)

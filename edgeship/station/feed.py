@@ -12,6 +12,7 @@ from edgeship.errors import InputError
 
 _READ_BYTES = 1 << 20
 _QUEUE_BYTES = 32 << 20
+_IDLE_S = 1.0
 
 
 class Feed:
@@ -27,9 +28,16 @@ class Feed:
             fcntl.fcntl(source, fcntl.F_SETPIPE_SZ, _READ_BYTES)
 
     def blocking(self) -> Iterator[memoryview]:
-        """Each block is valid until the next. Nothing is read meanwhile, so the writer waits."""
+        """Each block is valid until the next. Nothing is read meanwhile, so the writer waits.
+
+        While no lines come, there is an empty block every second.
+        """
         buffer = memoryview(bytearray(_READ_BYTES + self._line_bytes))
-        while self._stop not in select.select([self._source, self._stop], [], [])[0]:
+        watched = [self._source, self._stop]
+        while self._stop not in (readable := select.select(watched, [], [], _IDLE_S)[0]):
+            if not readable:
+                yield buffer[:0]
+                continue
             try:
                 count = os.readv(self._source, [buffer[self.left_over_bytes :]])
             except BlockingIOError:

@@ -33,7 +33,7 @@ class Arrival:
 
 
 def arrivals(inbox: Path, outputs: Collection[Path]) -> Iterator[Arrival]:
-    """Hidden files, such as the ones that rsync is still writing, and Planet's masks are no frames."""
+    """Hidden files, such as those that rsync is writing, and Planet's masks are no frames."""
     for folder, subfolders, names in os.walk(inbox):
         here = Path(folder)
         subfolders[:] = sorted(

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from edgeship.console import printable
+from edgeship.console import printable, utc_now
 from edgeship.errors import InputError, OutputError
 
 FORMAT_VERSION = 1
@@ -45,9 +45,7 @@ class Ledger:
 
     def restamp(self, path: Path, content: str, stamp: str) -> bool:
         """Whether this very content is done already, in which case its new stamp is noted."""
-        query = (
-            "UPDATE frames SET stamp = ? WHERE path = ? AND setup = ? AND content = ? RETURNING 1"
-        )
+        query = "UPDATE frames SET stamp = ? WHERE (path, setup, content) = (?, ?, ?) RETURNING 1"
         return bool(self._one(query, stamp, bytes(path), self._setup, content))
 
     def attempts(self, path: Path) -> int:
@@ -69,19 +67,11 @@ class Ledger:
         ships: int,
         reason: str | None,
     ) -> None:
-        self._one(
-            """UPDATE frames SET setup = ?, content = ?, stamp = ?, status = ?, ships = ?, reason = ?,
-            attempts = 0, finished = strftime('%Y-%m-%dT%H:%M:%SZ') WHERE path = ?""",
-            *(
-                self._setup,
-                content,
-                stamp,
-                status,
-                ships,
-                reason and printable(reason),
-                bytes(path),
-            ),
-        )
+        query = """UPDATE frames
+            SET (setup, content, stamp, status, ships, reason, attempts, finished)
+            = (?, ?, ?, ?, ?, ?, 0, ?) WHERE path = ?"""
+        reason = reason and printable(reason)
+        self._one(query, self._setup, content, stamp, status, ships, reason, utc_now(), bytes(path))
 
     def counts(self) -> dict[str, int]:
         """Of all the files finished with this model and these options, by status."""

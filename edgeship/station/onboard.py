@@ -38,7 +38,7 @@ class DownlinkFile:
         self._path, self._budget = path, budget
         self._context = (provenance, start, line_period_s)
         self._best: list[Detection] = []
-        self._next_save = 0.0
+        self._next_save, self._saved_lines = 0.0, 0
 
     def add(self, ships: list[Detection]) -> None:
         if ships:
@@ -52,11 +52,12 @@ class DownlinkFile:
         started = time.monotonic()
         message = downlink.Message(self._best, stream.found, stream.coverage, *self._context)
         write_file(self._path, downlink.encode([message], self._budget))
+        self._saved_lines = stream.lines
         # However large the budget or slow the disk, saving takes at most a tenth of the time.
         self._next_save = time.monotonic() + max(_SAVE_EVERY_S, 9 * (time.monotonic() - started))
 
     def save_if_due(self, stream: Stream) -> None:
-        if time.monotonic() >= self._next_save:
+        if stream.lines > self._saved_lines and time.monotonic() >= self._next_save:
             try:
                 self.save(stream)
             except OutputError as error:  # the JSON lines go on, and the last save may yet succeed

@@ -84,13 +84,13 @@ def _augmented(rng: np.random.Generator, images: Pixels) -> Pixels:
 
 
 def _inputs(classifier: Classifier, images: Pixels) -> NDArray[Any]:
-    """A frozen backbone's features are computed once, and kept under a hash of all they depend on."""
+    """A frozen backbone's features are computed once, and kept under a hash of their sources."""
     backbone = classifier.backbone
     if backbone is None:
         return images
     digest = hashlib.sha256(str(images.shape).encode())
     for array in (images, *backbone.get_weights()):
-        digest.update(np.ascontiguousarray(array))
+        digest.update(np.ascontiguousarray(array).data)
     path = cache_folder("features") / f"{digest.hexdigest()}.npy"
     with suppress(OSError, ValueError, EOFError):
         return np.asarray(np.load(path))

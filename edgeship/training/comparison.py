@@ -17,7 +17,7 @@ BACKBONES = ("vgg16", "inception")
 def compare(
     sources: Sources, out: Path, weights: str | None = None, split_by: SplitBy | None = None
 ) -> tuple[list[dict[str, Any]], str]:
-    """Leaves six runs in `out`. Returns their test figures, and the one that is best on dev data."""
+    """Leaves six runs in `out`. Returns their test figures, and the best one on dev data."""
     outcomes = {}
     for backbone in BACKBONES:
         for imbalance in get_args(Imbalance):

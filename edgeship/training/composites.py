@@ -83,7 +83,7 @@ class _Harbour:
         rng = self.rng
         land = self.materials.land(rng, length, depth)
         if rng.random() < 0.7:
-            apron = Image.new("RGB", (length, rng.integers(2, 16)), pick(rng, painting.PAVING))
+            apron = Image.new("RGB", (length, int(rng.integers(2, 16))), pick(rng, painting.PAVING))
             land.paste(painting.weathered(rng, apron, rng.uniform(3, 16)))
         for _ in range(rng.poisson(1.3)):  # sheds and stacks as long as a ship, at the very edge
             shape = (int(rng.integers(25, 110)), int(rng.integers(6, 24)))
@@ -136,7 +136,7 @@ class _Harbour:
         rng = self.rng
         length = int(rng.uniform(14, 100))
         width = max(8, int(length / rng.uniform(1, 3)))
-        y, x = np.ogrid[-1 : 1 : width * 1j, -1 : 1 : length * 1j]  # type: ignore[misc]
+        y, x = np.ogrid[-1 : 1 : width * 1j, -1 : 1 : length * 1j]
         power = rng.choice([2, 2, 8])
         height = 0.65 - np.abs(x) ** power - np.abs(y) ** power
         height = height + rng.uniform(0.08, 0.3) * painting.mottle(rng, width, length, width / 3)

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
+from edgeship.datasets.painting import one_of
 from edgeship.geometry import Floats, Pixels, Point
 from edgeship.training import composites, weather
 from edgeship.training.materials import Backdrop, Materials, cut
@@ -40,13 +41,13 @@ def batches(
             pool.append(composites.invent(rng, materials, size))
             del pool[:-_POOL_SIZE]
             return pool[-1]
-        return pool[rng.integers(len(pool))]
+        return one_of(rng, pool)
 
     def piece(frames: Sequence[Backdrop], spots: Sequence[tuple[Backdrop, Point]]) -> Backdrop:
         if spots and rng.random() < 0.75:
-            frame, near = spots[rng.integers(len(spots))]
+            frame, near = one_of(rng, spots)
             return cut(rng, frame, size, near)
-        return cut(rng, frames[rng.integers(len(frames))], size)
+        return cut(rng, one_of(rng, frames), size)
 
     def land() -> Backdrop:
         return piece(materials.lands, emphasis.land_spots)
@@ -88,14 +89,9 @@ def _flip(rng: Generator, picture: Backdrop) -> Backdrop:
     matrix = np.eye(2, 3)
     if rng.random() < 0.5:
         pixels, matrix = pixels.swapaxes(0, 1), matrix[::-1]
-    for row in np.flatnonzero(rng.random(2) < 0.5):
+    for row in np.flatnonzero(rng.random(2) < 0.5).tolist():
         pixels, matrix[row] = np.flip(pixels, 1 - row), (0, 0, size) - matrix[row]
-    return replace(
-        picture,
-        pixels=np.ascontiguousarray(pixels),
-        ships=tuple(ship.warped(matrix) for ship in picture.ships),
-        unsure=tuple((*(matrix @ (x, y, 1)), radius) for x, y, radius in picture.unsure),
-    )
+    return replace(picture.with_labels_warped(matrix), pixels=np.ascontiguousarray(pixels))
 
 
 def _chip_sheet(

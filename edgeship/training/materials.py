@@ -1,7 +1,7 @@
 """The real things that composites are made of: hulls, sea texture, land and labelled scenes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cv2
@@ -12,6 +12,7 @@ from PIL import Image
 
 from edgeship.datasets import painting
 from edgeship.datasets.chips import Chips
+from edgeship.datasets.painting import one_of
 from edgeship.datasets.scenes import Scene
 from edgeship.frames.opening import open_frame
 from edgeship.geometry import Box, Floats, Pixels
@@ -30,14 +31,19 @@ class Backdrop:
     @classmethod
     def of_scene(cls, scene: Scene, pixel_size_m: float) -> "Backdrop":
         with open_frame(scene.path, model_m=pixel_size_m) as frame:
-            pixels, (across, down) = frame.whole(), frame.zoom
-        zoom = np.diag([across, down, 1])[:2]
+            pixels, zoom = frame.whole(), frame.zoom
+        ships = tuple(ship.box for ship in scene.ships)
         boxed = [(ship.box.x_px, ship.box.y_px, ship.diagonal_px / 2) for ship in scene.ships]
-        circles = [
-            (x * across, y * down, r * across) for x, y, r in (*boxed, *(scene.ignore or ()))
-        ]
-        ships = tuple(ship.box.warped(zoom) for ship in scene.ships)
-        return cls(pixels, not_water(pixels), ships, tuple(circles))
+        backdrop = cls(pixels, not_water(pixels), ships, (*boxed, *(scene.ignore or ())))
+        return backdrop.with_labels_warped(np.diag([*zoom, 1])[:2])
+
+    def with_labels_warped(self, matrix: Floats) -> "Backdrop":
+        circles = (Box(x, y, radius).warped(matrix) for x, y, radius in self.unsure)
+        return replace(
+            self,
+            ships=tuple(ship.warped(matrix) for ship in self.ships),
+            unsure=tuple((circle.x_px, circle.y_px, circle.length_px) for circle in circles),
+        )
 
 
 @dataclass(frozen=True)
@@ -74,7 +80,7 @@ class Materials:
         """A sprite, and the length in pixels at which it is already as blurred as a real ship."""
         if not self.hulls or rng.random() < 0.36:
             return painting.hull(rng), np.inf
-        sprite = self.hulls[rng.integers(len(self.hulls))]
+        sprite = one_of(rng, self.hulls)
         pixels = np.array(sprite)[:: rng.choice([-1, 1])]
         colour = pixels[..., :3].astype(np.float32)
         grey = colour.mean(axis=-1, keepdims=True)
@@ -91,21 +97,21 @@ class Materials:
         colour = painting.pick(rng, painting.SEAS * 2 + muddy, 0.18)
         if not self.seas:
             return painting.water(rng, size, size, colour)
-        sea = self.seas[rng.integers(len(self.seas))]
+        sea = one_of(rng, self.seas)
         ripples = sea - cv2.GaussianBlur(sea.astype(np.float32), (0, 0), 6)
-        ripples = np.rot90(_tiled(ripples, size), rng.integers(4)) * rng.uniform(0.5, 1.3)
+        ripples = np.rot90(_tiled(ripples, size), int(rng.integers(4))) * rng.uniform(0.5, 1.3)
         plume = np.tanh(
             painting.mottle(rng, size, size, rng.uniform(25, 160)) * rng.uniform(0.3, 3)
         )
         silt = (rng.normal(1, 0.3, 3) * rng.exponential(3.5)).astype(np.float32)
-        return painting.to_pixels(ripples + plume[..., None] * silt + np.float32(colour))
+        return painting.to_pixels(ripples + plume[..., None] * silt + np.array(colour, np.float32))
 
     def land(self, rng: Generator, length: int, width: int) -> Image.Image:
         """A rectangle of town, country or port."""
         size, source = max(length, width), rng.random()
         backdrops = [*self.lands, *self.scenes, *self.scenes]
         for _ in range(6 if backdrops and source < 0.55 else 0):
-            backdrop = backdrops[rng.integers(len(backdrops))]
+            backdrop = one_of(rng, backdrops)
             view = _view(rng, size, _anywhere(rng, backdrop), rng.uniform(0.7, 1.2))
             clear = all(
                 np.hypot(*(view @ (x, y, 1) - (length / 2, width / 2))) > size / 2 + radius
@@ -114,8 +120,10 @@ class Materials:
             if clear and _crop(backdrop.taken, view, size)[:width, :length].mean() > 225:
                 return Image.fromarray(_crop(backdrop.pixels, view, size)[:width, :length])
         if self.land_chips and source < 0.72:
-            chip = self.land_chips[rng.integers(len(self.land_chips))]
-            return Image.fromarray(_tiled(np.rot90(chip, rng.integers(4)), size)[:width, :length])
+            chip = one_of(rng, self.land_chips)
+            return Image.fromarray(
+                _tiled(np.rot90(chip, int(rng.integers(4))), size)[:width, :length]
+            )
         return painting.yard(rng, length, width)
 
 
@@ -138,17 +146,13 @@ def cut(
     view = _view(rng, size, near or _anywhere(rng, backdrop), zoom)
     view[:, 2] += rng.uniform(-size / 4, size / 4, 2)
     pixels = _crop(backdrop.pixels, view, size)
-    return Backdrop(
-        pixels,
-        np.where(pixels.any(axis=-1), _crop(backdrop.taken, view, size), 255),
-        tuple(ship.warped(view) for ship in backdrop.ships),
-        tuple((*(view @ (x, y, 1)), radius * zoom) for x, y, radius in backdrop.unsure),
-    )
+    taken = np.where(pixels.any(axis=-1), _crop(backdrop.taken, view, size), 255)
+    return replace(backdrop.with_labels_warped(view), pixels=pixels, taken=taken)
 
 
 def _tiled(chip: NDArray[Any], size: int) -> NDArray[Any]:
     missing = max(0, size - len(chip))
-    return cv2.copyMakeBorder(chip, 0, missing, 0, missing, cv2.BORDER_REFLECT)[:size, :size]
+    return np.pad(chip, ((0, missing), (0, missing), (0, 0)), "symmetric")[:size, :size]
 
 
 def _anywhere(rng: Generator, backdrop: Backdrop) -> tuple[float, float]:
@@ -158,7 +162,7 @@ def _anywhere(rng: Generator, backdrop: Backdrop) -> tuple[float, float]:
 
 def _view(rng: Generator, size: int, centre: tuple[float, float], zoom: float) -> Floats:
     """A transform that brings `centre` to the middle of a square, at any angle."""
-    view = cv2.getRotationMatrix2D((0, 0), rng.uniform(0, 360), zoom)
+    view: Floats = cv2.getRotationMatrix2D((0, 0), rng.uniform(0, 360), zoom)
     view[:, 2] = size / 2 - view[:, :2] @ centre
     return view
 
@@ -166,4 +170,4 @@ def _view(rng: Generator, size: int, centre: tuple[float, float], zoom: float) -
 def _crop(picture: NDArray[Any], view: Floats, size: int) -> NDArray[Any]:
     matrix = view.copy()
     matrix[:, 2] += view[:, :2] @ (0.5, 0.5) - 0.5  # OpenCV counts from the first pixel's centre
-    return cv2.warpAffine(picture, matrix, (size, size), flags=cv2.INTER_CUBIC)
+    return np.asarray(cv2.warpAffine(picture, matrix, (size, size), flags=cv2.INTER_CUBIC))

@@ -18,7 +18,7 @@ from edgeship.training.recipe import Recipe
 
 @dataclass(frozen=True)
 class Outcome:
-    """`scores` are the last stage's, for each part of the split. `notes` go into the run's record."""
+    """`scores` are the last stage's, for each part of the split. `notes` go into run.json."""
 
     recipe: Recipe
     task: str

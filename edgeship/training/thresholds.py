@@ -19,14 +19,15 @@ from edgeship.scan.verifying import Verifier
 from edgeship.training.recipe import CascadeRecipe
 
 _CHOICES = np.arange(0.2, 0.91, 0.05).round(2).tolist()
-# F1 is flat over a wide range, and false alarms are what users notice, so the top of it is taken.
-_F1_SLACK = 0.02
+# False alarms are what users notice, so precision counts double: the measure is F0.5. It is flat
+# near its best, where the lowest threshold finds the most ships.
+_BETA, _SLACK = 0.5, 0.01
 
 
 def choose(
     models: Mapping[Stage, keras.Model], scenes: Sequence[Scene], recipe: CascadeRecipe
 ) -> tuple[float, dict[str, Any]]:
-    """The highest threshold whose F1 is close to the best, and the frames' figures at it."""
+    """The lowest threshold whose F0.5 is close to the best, and the frames' figures at it."""
     (first, screener_model), (second, verifier_model) = models.items()
     screener = DenseScreener(
         first.input_px, first.stride_px or 1, first.threshold, ModelEngine(screener_model)
@@ -38,8 +39,8 @@ def choose(
     for scene in scenes:
         with open_frame(scene.path, model_m=recipe.pixel_size_m) as frame:
             results.append((scene, scan_frame(frame, screener, verifier, provenance)))
-    scores = {threshold: score_scenes(results, threshold) for threshold in _CHOICES}
-    best = max(score.f1 for score in scores.values())
-    chosen = max(t for t, score in scores.items() if score.f1 >= best - _F1_SLACK)
+    merits = {threshold: score_scenes(results, threshold).f(_BETA) for threshold in _CHOICES}
+    best = max(merits.values())
+    chosen = min(threshold for threshold, merit in merits.items() if merit >= best - _SLACK)
     chosen = chosen if best else recipe.threshold
     return chosen, {"frames": len(scenes), **score_scenes(results, chosen).summary()}

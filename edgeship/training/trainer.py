@@ -54,7 +54,13 @@ def train(
     split = split_chips(sources.chips, recipe) if sources.chips else None
     with replacing_folder(out, run_entries) as folder:
         if isinstance(recipe, CascadeRecipe):
-            course = recipe.phases[phases] if phases else (recipe.fine_tuning,) if init else recipe.phases
+            course = (
+                recipe.phases[phases]
+                if phases
+                else (recipe.fine_tuning,)
+                if init
+                else recipe.phases
+            )
             outcome = _train_cascade(recipe, course, sources, split, init, folder)
         else:
             assert split is not None
@@ -72,7 +78,7 @@ def _train_classifier(
     stage = Stage("verifier", recipe.chip_px, ("score",), threshold=0.5)
     dev = DevData(split.dev.images, split.dev.labels, extras=split.dev.images[:0])
     notes = {"backbone_weights": "random"} if weights == RANDOM else {}
-    models = {stage: classifier.fused(recipe.chip_px)}
+    models = {stage: classifier.fused()}
     return Outcome(recipe, "classify", models, fitter.history, split, scores, dev, notes)
 
 

@@ -23,7 +23,9 @@ def degrade(rng: Generator, pixels: Pixels) -> Pixels:
         pixels = cv2.addWeighted(pixels, 1 + amount, soft, -amount, 0)
     pixels = recolour(rng, pixels)
     if rng.random() < 0.4:
-        grain = painting.mottle(rng, *pixels.shape[:2], rng.uniform(1, 2)) * rng.uniform(0.4, 2)
+        grain = painting.mottle(rng, len(pixels), len(pixels), rng.uniform(1, 2)) * rng.uniform(
+            0.4, 2
+        )
         pixels = painting.to_pixels(pixels + grain[..., None])
     if rng.random() < 0.3:
         quality = (cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(55, 96)))
@@ -43,7 +45,7 @@ def recolour(rng: Generator, pixels: Pixels) -> Pixels:
         levels = np.minimum(levels * rng.choice([1, rng.uniform(1, 1.5)]), 255)  # bright, arid land
         levels = clarity * levels + (1 - clarity) * painting.pick(rng, _AIR, 0.05)
         levels += rng.uniform(0, 1) * np.clip(250 - levels.max(), 0, 25)
-    return cv2.LUT(pixels, painting.to_pixels(levels)[None])
+    return np.asarray(cv2.LUT(pixels, painting.to_pixels(levels)[None]))
 
 
 def black_out(rng: Generator, pixels: Pixels) -> Pixels:
@@ -69,4 +71,4 @@ def _glint(rng: Generator, size: int) -> Floats:
 def _cloud(rng: Generator, size: int) -> Floats:
     grain = rng.uniform(18, 90)
     depth = sum(painting.mottle(rng, size, size, grain / 2.2**i) / 2**i for i in range(3))
-    return np.clip((depth - rng.uniform(0, 1.4)) * rng.uniform(0.15, 0.7), 0, 0.72)
+    return np.asarray(np.clip((depth - rng.uniform(0, 1.4)) * rng.uniform(0.15, 0.7), 0, 0.72))

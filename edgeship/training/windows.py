@@ -22,7 +22,7 @@ _CENTRED_PX = 6.5  # a grid of 8 px has a window this close to any point
 _NEARBY_PX = 15.0  # further off than this, a window shows a partial ship, which is a negative
 _SHORTEST_PX = 16.0
 # Errors in offset (units of 8 px), log length, log width and the doubled axis.
-_GEOMETRY_WEIGHTS = np.float32([0.6, 0.6, 3.0, 1.5, 1.0, 1.0])
+_GEOMETRY_WEIGHTS = np.array([0.6, 0.6, 3.0, 1.5, 1.0, 1.0], np.float32)
 
 
 @dataclass(frozen=True)

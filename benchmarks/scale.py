@@ -1,0 +1,137 @@
+"""Time and memory of whole commands on large simulated inputs.
+
+    python benchmarks/scale.py [large-frame] [rows] [watch] [ais] [stream] [start-up]
+
+It needs the `dev` extra, Linux, and 2 GB of room in the temporary folder.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import chdir
+from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import duckdb
+import numpy as np
+import rasterio
+from PIL import Image
+from rasterio.windows import Window
+
+from edgeship.datasets.simulator import simulate_harbour, simulate_sea
+
+TILE = simulate_harbour(2000, 2000, ships=10).pixels  # 2.5 ships a megapixel, as in a busy port
+MEASURED = """
+import atexit, sys
+from edgeship.bench.timing import peak_memory_mb
+from edgeship.cli import main
+atexit.register(lambda: print(peak_memory_mb(), file=sys.stderr))
+main()
+"""
+
+
+def run(*arguments: object, **options) -> tuple[float, float, list[str]]:
+    """Seconds, peak megabytes and the lines of the log."""
+    started = time.perf_counter()
+    command = [sys.executable, "-c", MEASURED, *map(str, arguments)]
+    done = subprocess.run(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, check=True, **options
+    )
+    *log, memory_mb = done.stderr.splitlines()
+    return time.perf_counter() - started, float(memory_mb), log
+
+
+def write_tiff(path: str, width: int, height: int, **profile) -> str:
+    grid = {"crs": "EPSG:32610", "transform": rasterio.Affine(3, 0, 550_000, 0, -3, 4_180_000)}
+    band = np.tile(TILE, (1, -(-width // 2000), 1))[:, :width].transpose(2, 0, 1)
+    with rasterio.open(
+        path, "w", "GTiff", width, height, 3, dtype="uint8", **grid, **profile
+    ) as tiff:
+        for top in range(0, height, 2000):
+            rows = band[:, : height - top]
+            tiff.write(rows, window=Window(0, top, width, rows.shape[1]))
+    return path
+
+
+def large_frame() -> None:
+    for name, profile in [
+        ("striped", {}),
+        ("tiled", {"tiled": True, "blockxsize": 512, "blockysize": 512}),
+    ]:
+        seconds, memory_mb, log = run("detect", write_tiff("large.tif", 20_000, 20_000, **profile))
+        print(f"20,000 × 20,000, {name}: {seconds:.1f} s, {memory_mb:.0f} MB ({log[-1]})")
+
+
+def rows() -> None:
+    for height in (4000, 40_000):
+        seconds, memory_mb, _ = run("detect", write_tiff("tall.tif", 4000, height, tiled=True))
+        print(f"4000 × {height}: {seconds:.2f} s, {memory_mb:.0f} MB")
+
+
+def watch() -> None:
+    source = write_tiff("frame.tif", 1000, 1000, compress="deflate", zlevel=1)
+    for count in (100, 1000):
+        Path(inbox := f"in{count}").mkdir()
+        for number in range(count):
+            os.link(source, f"{inbox}/{number}.tif")
+        watching, memory_mb, _ = run("watch", inbox, "-o", f"out{count}", "--once", "--settle", 0)
+        detecting, *_ = run("detect", inbox, "-o", "all.geojson")
+        print(
+            f"{count} frames of 1 Mpx: watch {watching:.1f} s in {memory_mb:.0f} MB, "
+            f"{detecting / watching:.0%} of the rate of detect"
+        )
+
+
+def ais() -> None:
+    duckdb.sql("""
+        COPY (SELECT 366000000 + i % 15000 AS MMSI,
+            strftime(TIMESTAMP '2024-03-01' + INTERVAL (i * 86400 // 5000000) SECOND, '%xT%X') AS BaseDateTime,
+            round(36 + hash(i % 15000) % 30000 / 1e4, 5) AS LAT,
+            round(-124 + hash(i % 15000, 1) % 30000 / 1e4, 5) AS LON, 0.1 AS SOG, 211.5 AS COG,
+            511.0 AS Heading, 'SIMULATED VESSEL ' || i % 15000 AS VesselName, 'IMO9000000' AS IMO,
+            'WDA1234' AS CallSign, 70 AS VesselType, 1 AS Status, 200 AS Length, 32 AS Width,
+            9.5 AS Draft, 70 AS Cargo, 'A' AS TransceiverClass
+        FROM range(5000000) AS rows(i)) TO 'ais.csv'""")  # noqa: E501
+    run("detect", write_tiff("20240301_180000_101d.tif", 6000, 6000), "-o", "report.geojson")
+    seconds, memory_mb, _ = run(
+        "match", "report.geojson", "--ais", "ais.csv", "-o", "matched.geojson"
+    )
+    matched = Path("matched.geojson").read_text().count('"matched"')
+    print(f"5 million AIS rows: {seconds:.1f} s, {memory_mb:.0f} MB, {matched} ships matched")
+
+
+def stream() -> None:
+    """The writer of the pipe has a core of its own, as a sensor would."""
+    reader, writer = sorted(os.sched_getaffinity(0))[:2]
+    swaths = {
+        "ports": np.tile(TILE, (1, 4, 1)),
+        "open sea": np.tile(simulate_sea(2000, 2000, []).pixels, (1, 4, 1)),
+    }
+    for (name, swath), lines in product(swaths.items(), (10_000, 100_000)):
+        Path("lines.raw").write_bytes(swath.tobytes())
+        command = ["taskset", "-c", str(writer), "cat", *["lines.raw"] * (lines // 2000)]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as sensor:
+            pinned = {
+                "stdin": sensor.stdout,
+                "preexec_fn": lambda: os.sched_setaffinity(0, {reader}),
+            }
+            seconds, memory_mb, log = run("stream", "--width", 8000, **pinned)
+        print(
+            f"{lines} lines of 8000 pixels, {name}: {lines / 2350 / seconds:.1f}× real time as a "
+            f"whole process, {json.loads(log[-1])['real_time_ratio']:.1f}× while busy, {memory_mb:.0f} MB"
+        )
+
+
+def start_up() -> None:
+    Image.fromarray(simulate_harbour(2500, 2000).pixels).save("frame.jpg", quality=90)
+    for arguments in (["--help"], ["detect", "frame.jpg"]):
+        print(f"edgeship {' '.join(arguments)}: {min(run(*arguments)[0] for _ in range(5)):.2f} s")
+
+
+if __name__ == "__main__":
+    for job in sys.argv[1:] or ["large-frame", "rows", "watch", "ais", "stream", "start-up"]:
+        with TemporaryDirectory() as folder, chdir(folder):
+            globals()[job.replace("-", "_")]()

@@ -1,0 +1,98 @@
+"""Frames and checks that many tests share. Every picture is simulated."""
+
+import math
+import subprocess
+import sys
+import time
+import warnings
+
+import numpy as np
+from PIL import Image
+
+from edgeship.datasets.simulator import simulate_chips, simulate_sea
+from edgeship.geometry import Box
+
+SHIPS = [Box(110, 90, 70, 12, 30), Box(400, 120, 100, 17, 100), Box(250, 300, 55, 10, 160)]
+HARBOUR = simulate_sea(520, 400, SHIPS, seed=1)
+UTM, EAST, NORTH = "EPSG:32610", 550_000, 4_180_000
+EDGESHIP = [sys.executable, "-m", "edgeship"]
+
+
+def utm_transform(pixel_m=3.0):
+    from affine import Affine
+
+    return Affine(pixel_m, 0, EAST, 0, -pixel_m, NORTH)
+
+
+def write_raster(path, pixels=HARBOUR.pixels, *, edit=lambda dataset: None, **profile):
+    """A GeoTIFF in UTM at 3 m, unless the profile says otherwise."""
+    import rasterio
+
+    height, width, count = pixels.shape
+    profile = {"driver": "GTiff", "crs": UTM, "transform": utm_transform()} | profile
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+        shape = {"width": width, "height": height, "count": count, "dtype": pixels.dtype}
+        with rasterio.open(path, "w", **shape, **profile) as dataset:
+            dataset.write(pixels.transpose(2, 0, 1))
+            edit(dataset)
+    return path
+
+
+def write_picture(path, pixels=HARBOUR.pixels, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path, **options)
+    return path
+
+
+def write_chips(folder, count, size_px=80):
+    """Named as in ShipsNet, three to a scene."""
+    for n, (image, label) in enumerate(zip(*simulate_chips(count, size_px), strict=True)):
+        write_picture(folder / f"{int(label)}__scene{n // 3:03}__-122.{n:03}1_37.5.png", image)
+    return folder
+
+
+def lonlat_of(x_px, y_px):
+    from rasterio.warp import transform
+
+    (lon,), (lat,) = transform(UTM, "EPSG:4326", [EAST + 3 * x_px], [NORTH - 3 * y_px])
+    return lon, lat
+
+
+def assert_same_ships(found, expected, within_px=3.0, zoom=(1, 1)):
+    """One to one, by the places of detections or boxes."""
+    places = [(ship.x_px / zoom[0], ship.y_px / zoom[1]) for ship in found]
+    assert len(places) == len(expected), places
+    for ship in expected:
+        assert min(math.dist(p, (ship.x_px, ship.y_px)) for p in places) <= within_px, (
+            ship,
+            places,
+        )
+
+
+def turn_deg(a, b):
+    return abs((a - b + 90) % 180 - 90)
+
+
+def metres_apart(a, b):
+    east = ((a[0] - b[0] + 180) % 360 - 180) * math.cos(math.radians(a[1]))
+    return 111_200 * math.hypot(east, a[1] - b[1])
+
+
+def wait_until(condition, timeout_s=60):
+    deadline = time.monotonic() + timeout_s
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+
+
+def python(code, *arguments, **options):
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=True, **options).stdout
+
+
+def as_reflectance(pixels, gain=30, offsets=(900, 1500, 2200)):
+    """16-bit values as an analytic product has them: haze added, and not on any 8-bit grid."""
+    noise = np.random.default_rng(0).integers(0, gain, pixels.shape)
+    return (gain * pixels.astype(int) + noise + offsets).astype(np.uint16)

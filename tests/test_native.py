@@ -1,0 +1,105 @@
+import threading
+
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+
+from edgeship import _native
+from edgeship.engines.native import load_layers
+from edgeship.scan.chips import cut_chips
+from integer_reference import (
+    SCREENER,
+    gather_cases,
+    random_layers,
+    reference_chips,
+    reference_logits,
+    screener_case,
+    stack_cases,
+)
+
+
+def run(layers, images, threads=1, instruction_set="portable"):
+    stack = _native.Stack(layers, instruction_set)
+    shape = (len(images), *map(stack.windows, images.shape[1:3]), len(layers[-1].bias))
+    logits = np.full(shape, np.nan, np.float32)
+    stack.run(images, logits, threads)
+    return logits
+
+
+@settings(max_examples=150)
+@given(stack_cases())
+@example(screener_case((1, 100, 4500), threads=3))
+@example(screener_case((1, 700, 130), threads=2, largest_weight=63))
+@example(screener_case((9, 80, 80), threads=2))
+def test_every_instruction_set_agrees_with_numpy_bit_for_bit(case):
+    layers, images, threads = case
+    expected = reference_logits(layers, images)
+    for name in _native.instruction_sets():
+        np.testing.assert_array_equal(
+            run(layers, images, threads, name), expected, name, strict=True
+        )
+
+
+@pytest.mark.parametrize("stage", ["screener", "verifier"])
+def test_shipped_weights_agree_with_numpy(detector, stage):
+    layers = load_layers(detector.bundle.file(detector.bundle.stage(stage), "native.npz"))
+    images = np.random.default_rng(0).integers(0, 256, (2, 88, 104, 3), np.uint8)
+    for name in _native.instruction_sets():
+        np.testing.assert_array_equal(
+            run(layers, images, 1, name), reference_logits(layers, images)
+        )
+
+
+def test_rows_are_read_where_they_lie():
+    layers, images, _ = screener_case((2, 200, 200), 1)
+    view = images[::-1, 190:10:-2, 20:150]
+    np.testing.assert_array_equal(run(layers, view), reference_logits(layers, view))
+
+
+@given(gather_cases())
+def test_gathered_chips_agree_with_numpy(case):
+    np.testing.assert_array_equal(cut_chips(*case), reference_chips(*case))
+
+
+def test_the_gil_is_released_while_the_kernel_runs():
+    layers = random_layers(np.random.default_rng(0), SCREENER)
+    stack, images = _native.Stack(layers, "portable"), np.zeros((1, 4000, 2000, 3), np.uint8)
+    logits = np.full((1, stack.windows(4000), stack.windows(2000), 1), np.nan, np.float32)
+    worker = threading.Thread(target=stack.run, args=(images, logits, 1))
+    worker.start()
+    seen_half_done = False
+    while worker.is_alive():
+        seen_half_done |= not np.isnan(logits[0, 0, 0, 0]) and np.isnan(logits[0, -1, -1, 0])
+    assert seen_half_done
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda layer: layer._replace(weights=np.full_like(layer.weights, 64)), "-63 to 63"),
+        (lambda layer: layer._replace(weights=layer.weights[:, :, :5].copy()), "inputs are not"),
+        (lambda layer: layer._replace(weights=layer.weights[:, :1].copy()), "square"),
+        (lambda layer: layer._replace(bias=layer.bias[:3]), "differ in size"),
+        (lambda layer: layer._replace(scale=layer.scale * np.nan), "not finite"),
+        (lambda layer: layer._replace(bias=np.full_like(layer.bias, 2**31 - 1)), "overflow"),
+        (lambda layer: layer._replace(stride=0), "stride"),
+    ],
+)
+def test_layers_that_do_not_fit_are_refused(change, message):
+    layers = random_layers(np.random.default_rng(0), SCREENER)
+    layers[1] = change(layers[1])
+    with pytest.raises(ValueError, match=message):
+        _native.Stack(layers, "portable")
+
+
+def test_arrays_that_do_not_fit_are_refused():
+    layers, images, _ = screener_case((1, 88, 88), 1)
+    stack, logits = _native.Stack(layers, "portable"), np.empty((1, 2, 2, 1), np.float32)
+    with pytest.raises(ValueError, match="wrong size"):
+        stack.run(images, logits[:, :1], 1)
+    with pytest.raises(ValueError, match="channels"):
+        stack.run(images[..., :1].copy(), logits, 1)
+    with pytest.raises(ValueError, match="side by side"):
+        stack.run(images[..., ::-1], logits, 1)
+    with pytest.raises(ValueError, match="instruction set"):
+        _native.Stack(layers, "sse9")

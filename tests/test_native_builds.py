@@ -1,0 +1,133 @@
+"""Builds that Python cannot load face the same cases through cpp_ext/tests/replay.cpp."""
+
+import platform
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+
+from integer_reference import (
+    gather_cases,
+    reference_chips,
+    reference_logits,
+    screener_case,
+    stack_cases,
+)
+
+pytestmark = pytest.mark.builds
+SOURCE = Path(__file__).parents[1] / "cpp_ext"
+ARM = "aarch64-linux-gnu"
+
+
+def build(folder, *options):
+    for step in (["-S", SOURCE, "-B", folder, *options], ["--build", folder, "--parallel", "2"]):
+        subprocess.run(["cmake", *step], check=True, stdout=subprocess.DEVNULL)
+    return folder / "replay"
+
+
+@pytest.fixture(scope="module")
+def sanitized(tmp_path_factory):
+    from edgeship import _native
+
+    # Where the processor has VNNI, the real instructions are what is tested.
+    emulate = platform.machine() == "x86_64" and "avx512-vnni" not in _native.instruction_sets()
+    options = ["-DEDGESHIP_SANITIZE=ON", f"-DEDGESHIP_EMULATED_VNNI={'ON' if emulate else 'OFF'}"]
+    return [build(tmp_path_factory.mktemp("sanitized"), *options)]
+
+
+@pytest.fixture(scope="module")
+def arm_binary(tmp_path_factory):
+    if not (shutil.which(f"{ARM}-g++") and shutil.which("qemu-aarch64")):
+        pytest.skip(f"needs g++-{ARM} and qemu-user")
+    return build(
+        tmp_path_factory.mktemp("arm"),
+        "-DCMAKE_SYSTEM_NAME=Linux",
+        "-DCMAKE_SYSTEM_PROCESSOR=aarch64",
+        f"-DCMAKE_CXX_COMPILER={ARM}-g++",
+        "-DCMAKE_BUILD_TYPE=Release",
+        "-DCMAKE_EXE_LINKER_FLAGS=-static",
+    )
+
+
+@pytest.fixture(scope="module")
+def arm(arm_binary):
+    return ["qemu-aarch64", "-cpu", "cortex-a76", arm_binary]
+
+
+@pytest.fixture(scope="module", params=["sanitized", "arm"])
+def replay(request):
+    return request.getfixturevalue(request.param)
+
+
+def send(command, *parts):
+    data = b"".join(
+        np.asarray(p, np.int32 if isinstance(p, list) else None).tobytes() for p in parts
+    )
+    done = subprocess.run(command, input=data, capture_output=True)
+    assert (done.returncode, done.stderr.decode()) == (0, "")
+    return done.stdout
+
+
+@settings(max_examples=100)
+@given(case=stack_cases())
+@example(case=screener_case((1, 90, 4200), threads=3))
+@example(case=screener_case((1, 400, 130), threads=2, largest_weight=63))
+def test_every_path_agrees_with_numpy_bit_for_bit(replay, case):
+    layers, images, threads = case
+    parts = [list(images.shape), images, [threads, len(layers)]]
+    for weights, bias, scale, stride in layers:
+        parts += [[len(weights), stride, *weights.shape[2:]], weights, bias, scale]
+    paths = len(send(replay).split())
+    assert send([*replay, "stack"], *parts) == reference_logits(layers, images).tobytes() * paths
+
+
+@settings(max_examples=40)
+@given(case=gather_cases())
+def test_gathering_agrees_with_numpy(replay, case):
+    frame, cuts, size = case
+    chips = send([*replay, "gather"], [1, *frame.shape], frame, [size, len(cuts)], cuts)
+    assert chips == reference_chips(frame, cuts, size).tobytes()
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 processor")
+def test_the_sanitized_build_covers_vnni(sanitized):
+    assert b"avx512-vnni" in send(sanitized).split()
+
+
+@pytest.mark.parametrize(
+    ("processor", "expected"),
+    [("cortex-a76", b"neon-dot neon portable"), ("cortex-a53", b"neon portable")],
+)
+def test_arm_paths_are_chosen_at_run_time(arm_binary, processor, expected):
+    assert send(["qemu-aarch64", "-cpu", processor, arm_binary]).split() == expected.split()
+
+
+def innermost_loops(disassembler, file):
+    listing = subprocess.check_output([disassembler, "-d", "--no-show-raw-insn", file], text=True)
+    lines = [(int(at, 16), text) for at, text in re.findall(r"(?m)^ +([0-9a-f]+):\t(.*)", listing)]
+    since_branch = []
+    for at, text in lines:
+        since_branch.append((at, text))
+        if branch := re.match(r"(?:b\.\w+|j\w+)\s+([0-9a-f]+) ", text):
+            if since_branch[0][0] <= (start := int(branch[1], 16)) < at:
+                yield "\n".join(text for at, text in since_branch if at >= start)
+            since_branch = []
+
+
+def test_the_arm_inner_loops_use_sdot_and_spill_nothing(arm_binary):
+    loops = [loop for loop in innermost_loops(f"{ARM}-objdump", arm_binary) if "sdot" in loop]
+    assert max(loop.count("sdot") for loop in loops) >= 20
+    assert [loop for loop in loops if re.search(r"\[(sp|x29)|\bst[rp1]\b|\bstur\b", loop)] == []
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 processor")
+def test_the_vnni_inner_loops_spill_no_vector():
+    from edgeship import _native
+
+    loops = [loop for loop in innermost_loops("objdump", _native.__file__) if "vpdpbusd" in loop]
+    assert max(loop.count("vpdpbusd") for loop in loops) >= 48
+    assert [loop for loop in loops if re.search(r"zmm\d+,[^%]*\(", loop)] == []

@@ -1,0 +1,42 @@
+"""The shipped model on real imagery. These are floors under the figures in its model card."""
+
+import csv
+
+import pytest
+
+from edgeship.datasets.scenes import load_scenes
+from edgeship.evaluation.accuracy import evaluate_on, scan_scenes
+from edgeship.evaluation.metrics import chip_metrics, chip_scores
+from edgeship.evaluation.scoring import score_scenes
+from edgeship.training.recipe import load_recipe
+from edgeship.training.sources import split_chips
+
+pytestmark = pytest.mark.data
+
+
+def test_chips_of_unseen_scenes(detector, data):
+    test = split_chips(data / "shipsnet.zip", load_recipe("ships")).test
+    scores = chip_scores(detector.verifier_engine, test.images)
+    assert len(test) >= 600
+    assert chip_metrics(test.labels, scores, detector.provenance.threshold).accuracy >= 0.995
+
+
+def test_scenes_that_it_was_trained_on(detector, data):
+    figures = evaluate_on(detector, data / "scenes")
+    assert figures["trained_on"] == 4
+    assert figures["recall_by_kind"]["open_water"]["found"] == 21
+    assert figures["false_alarms"] <= 2
+    assert figures["mean_length_error_m"] <= 12
+    assert figures["mean_axis_error_deg"] <= 3
+
+
+def test_foreign_ports(detector, data):
+    assert score_scenes(scan_scenes(detector, load_scenes(data / "ports" / "test"))).f() >= 0.65
+
+
+@pytest.mark.long
+def test_comparison_reaches_the_published_accuracy(cli, data, tmp_path):
+    assert cli("compare", "--data", data / "shipsnet.zip", "-o", "out").code == 0
+    with (tmp_path / "out" / "comparison.csv").open() as table:
+        accuracies = [float(row["accuracy"]) for row in csv.DictReader(table)]
+    assert (len(accuracies), min(accuracies) >= 0.9675, max(accuracies) >= 0.985) == (6, True, True)

@@ -1,0 +1,160 @@
+"""`edgeship stream`, through real pipes."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from edgeship.geometry import Box
+from edgeship.reports import downlink
+from edgeship.station.feed import Feed
+from support import EDGESHIP, HARBOUR, SHIPS, assert_same_ships, wait_until
+
+PIXELS = HARBOUR.pixels
+
+
+@pytest.fixture
+def stream(cli, tmp_path):
+    def run(data, *options):
+        (tmp_path / "lines.raw").write_bytes(bytes(np.ascontiguousarray(data).data))
+        ran = cli("stream", "lines.raw", "--width", 520, "--engine", "native", *options)
+        if ran.code > 1:
+            return ran
+        return ran.code, *(
+            [json.loads(line) for line in text.splitlines()] for text in (ran.out, ran.err)
+        )
+
+    return run
+
+
+def places(ships):
+    return [(ship["x_px"], ship["y_px"], ship["score"]) for ship in ships]
+
+
+def delayed(lines):
+    """Blue sees the ground first. Each band is padded with water where it sees none of ours."""
+    return np.dstack(
+        [np.pad(PIXELS[..., n], ((lag, 9 - lag), (0, 0)), "edge") for n, lag in enumerate(lines)]
+    )
+
+
+LAYOUTS = {
+    "plain": (PIXELS, ""),
+    "by line": (PIXELS.swapaxes(1, 2), "--interleave line"),
+    "blue first, with infrared": (PIXELS[..., [2, 1, 0, 0]], "--band-count 4 --bands 3,2,1"),
+    "12 bits": (PIXELS * np.uint16(16), "--bits 12 --scale 0,4080"),
+    "big-endian": (
+        (PIXELS * np.uint16(200)).astype(">u2"),
+        "--bits 16 --big-endian --scale 0,51000",
+    ),
+    "offsets": (delayed([9, 4, 0]), "--band-offsets 9,4,0"),
+    "dropping, with no overrun": (PIXELS, "--on-overrun drop"),
+}
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_layout_gives_the_ships_of_detect(stream, clean, name):
+    data, options = LAYOUTS[name]
+    code, ships, (summary,) = stream(data, *options.split())
+    assert (code, places(ships)) == (0, places(clean.entry().rows()))
+    assert (summary["lines_seen"], summary["lines_skipped"], summary["ships"]) == (len(data), 0, 3)
+    assert summary["real_time_ratio"] > 0
+
+
+def test_ship_has_its_line_column_and_time(stream):
+    _, (ship, *_), _ = stream(
+        PIXELS, "--start-time", "2024-03-01T12:00:00+01:00", "--line-rate", "0.5"
+    )
+    assert (ship["line"], ship["column"]) == pytest.approx((90, 110), abs=3)
+    assert datetime.fromisoformat(ship["time"]) == datetime(2024, 3, 1, 11, tzinfo=UTC) + timedelta(
+        seconds=2 * ship["y_px"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--bits 12", "--scale"),
+        ("--band-count 4", "--bands"),
+        ("--gsd 30", "too coarse"),
+        ("--width 0", "width"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused_before_any_line(stream, options, cause):
+    ran = stream(PIXELS[:0], *options.split())
+    assert ran.code == 2
+    assert cause in ran.err
+
+
+def test_last_line_cut_short_is_reported_and_nothing_before_it_is_lost(stream):
+    code, ships, (cut, summary) = stream(PIXELS.ravel()[:-100])
+    assert (code, len(ships), summary["lines_seen"]) == (1, 3, 399)
+    assert (cut["event"], cut["line"], cut["bytes"]) == ("cut_short", 399, 1460)
+
+
+def test_overrun_drops_whole_lines_and_accounts_for_every_one(monkeypatch):
+    monkeypatch.setattr("edgeship.station.feed._QUEUE_BYTES", 1 << 20)
+    (source, sink), (stop, _) = os.pipe(), os.pipe()
+    lines = np.arange(6000, dtype=np.uint16).repeat(700).reshape(6000, 700)
+    blocks = Feed(source, 1400, stop).dropping()
+    with os.fdopen(sink, "wb") as pipe:
+        pipe.write(lines[:100].tobytes())
+        pipe.flush()
+        first = next(blocks)
+        pipe.write(lines[100:].tobytes())  # while nothing is taken from the queue
+    line, dropped = 0, 0
+    for block in (first, *blocks):
+        if isinstance(block, int):
+            line, dropped = line + block, dropped + block
+        else:
+            assert block == lines[line : line + len(block) // 1400].tobytes()
+            line += len(block) // 1400
+    assert line == 6000 > dropped > 2000
+
+
+def test_dropped_lines_are_reported_and_later_ships_keep_their_lines(stream, monkeypatch):
+    blocks = [PIXELS[:200].tobytes(), 1000, PIXELS[200:].tobytes()]
+    monkeypatch.setattr(Feed, "dropping", lambda _: iter(blocks))
+    code, ships, (gap, summary) = stream(PIXELS, "--on-overrun", "drop")
+    assert (code, gap["first_line"], gap["last_line"]) == (1, 200, 1199)
+    assert (summary["lines_seen"], summary["lines_skipped"], summary["status"]) == (
+        1400,
+        1000,
+        "partial",
+    )
+    assert ships[-1]["line"] == pytest.approx(1300, abs=3)
+
+
+def cpu_ticks(process):
+    return sum(map(int, Path(f"/proc/{process.pid}/stat").read_text().split()[13:15]))
+
+
+@pytest.mark.skipif(not Path("/proc").is_dir(), reason="needs Linux")
+@pytest.mark.parametrize("overrun", ["block", "drop"])
+def test_fifo_is_awaited_without_spinning_ships_leave_early_and_sigterm_flushes(tmp_path, overrun):
+    os.mkfifo(tmp_path / "fifo")
+    options = f"fifo --width 520 --downlink down --budget-bytes 300 --on-overrun {overrun}"
+    command = [*EDGESHIP, "stream", *options.split()]
+    with subprocess.Popen(
+        command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as process:
+        wait_until((tmp_path / "down").exists)
+        with (tmp_path / "fifo").open("wb", buffering=0) as fifo:
+            fifo.write(PIXELS.tobytes())
+            ships = [json.loads(process.stdout.readline()) for _ in range(2)]
+            wait_until(lambda: downlink.decode((tmp_path / "down").read_bytes())[0][0].detections)
+            ticks = cpu_ticks(process)
+            time.sleep(0.5)
+            assert cpu_ticks(process) - ticks < 10
+            process.send_signal(signal.SIGTERM)
+            ships += map(json.loads, process.stdout)
+            assert process.wait(30) == 0
+        assert json.loads(process.stderr.read())["lines_seen"] == 400
+    assert_same_ships([Box(ship["x_px"], ship["y_px"]) for ship in ships], SHIPS)
+    assert_same_ships(downlink.decode((tmp_path / "down").read_bytes())[0][0].detections, SHIPS)

@@ -1,0 +1,278 @@
+"""Train, export and detect, on a few simulated chips and with seeded random weights."""
+
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+
+from edgeship import Detector
+from edgeship.bundle import load_bundle
+from edgeship.datasets.simulator import simulate_harbour, simulate_sea
+from edgeship.engines import tensorrt_builder
+from edgeship.errors import DriftError, InputError, OutputError
+from edgeship.export import exporter, integers
+from edgeship.geometry import Box, decode
+from edgeship.run import load_run
+from edgeship.storage import replacing_folder
+from edgeship.training import composites, curriculum, recipe
+from edgeship.training.hulls import outline
+from edgeship.training.materials import Backdrop, Materials, cut
+from edgeship.training.sources import Sources, find_sources, split_chips
+from edgeship.training.trainer import train
+from edgeship.training.windows import NEGATIVE, POSITIVE, Grid
+from support import HARBOUR, SHIPS, assert_same_ships, turn_deg, write_chips, write_picture
+
+
+def shortened(name, folder, **settings):
+    """A copy of a shipped recipe, as a user would make one."""
+    text = (recipe.SHIPPED / f"{name}.toml").read_text()
+    for key, value in settings.items():
+        text = re.sub(rf"(?m)^{key} = .*", f"{key} = {value}", text)
+    (folder / f"{name}.toml").write_text(text)
+    return folder / f"{name}.toml"
+
+
+@pytest.fixture(scope="module")
+def chips(tmp_path_factory):
+    return write_chips(tmp_path_factory.mktemp("chips"), 60)
+
+
+@pytest.fixture(scope="module", params=["vgg16", "inception"])
+def transferred(request, chips, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    chosen = recipe.load_recipe(
+        shortened(request.param, folder, epochs=8, test=0.2, imbalance='"class-weights"')
+    )
+    outcome = train(chosen, Sources(chips), folder / "run", weights="random")
+    drifts = exporter.export_run(load_run(folder / "run"), folder / "bundle")
+    return outcome, drifts, folder
+
+
+def test_backbone_round_trip(transferred):
+    outcome, drifts, folder = transferred
+    assert {d.precision for d in drifts if not d.skipped} == {"fp32", "fp16", "int8", "int8-trt"}
+    test = outcome.split.test
+    exact = Detector(folder / "bundle", "onnxruntime", "fp32")
+    np.testing.assert_allclose(
+        exact.verifier_engine.run(test.images)["score"][:, 0], outcome.scores["test"], atol=1e-3
+    )
+    assert np.ptp(outcome.scores["test"]) > 0.05
+
+    report = Detector(folder / "bundle", "onnxruntime", threshold=0.02).detect(HARBOUR.pixels)
+    assert report.provenance.screener.startswith("ships on")
+    assert_same_ships(report.detections, SHIPS, within_px=16)
+    assert report.detections[0].length_m is None
+
+
+def test_exhaustive_scan_scores_each_window_as_a_chip(transferred):
+    detector = Detector(transferred[2] / "bundle", "onnxruntime", exhaustive=True, stride_px=30)
+    scores = detector.score_map(HARBOUR.pixels[:140, :170])
+    alone = detector.verifier_engine.run(HARBOUR.pixels[None, 60:140, 30:110])["score"].item()
+    assert (scores.shape, scores[2, 1]) == ((3, 4), pytest.approx(alone, abs=1e-5))
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8-trt"])
+def test_tensorrt_builds_the_backbones_graphs(rtx, transferred, precision):
+    bundle = load_bundle(transferred[2] / "bundle")
+    assert len(tensorrt_builder.build_plan(bundle, bundle.stage("verifier"), precision)) > 10**7
+
+
+def test_run_has_its_page_figures_logs_and_split(transferred):
+    outcome, _, folder = transferred
+    run, page = load_run(folder / "run"), (folder / "run" / "report.html").read_text("utf-8")
+    figures = json.loads((run.path / "metrics.json").read_text())
+    assert figures["test"]["accuracy"] == outcome.metrics()["test"].accuracy
+    assert all(
+        f'alt="{name}"' in page for name in ("roc", "curves", "confusion", "sample positives")
+    )
+    assert list((run.path / "logs").glob("events.*"))
+    assert run.split["dev"] == outcome.split.dev.names.tolist()
+    np.testing.assert_array_equal(run.dev_data().images, outcome.split.dev.images)
+
+
+@pytest.fixture(scope="module")
+def cascade_run(chips, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cascade")
+    brief = shortened("ships", folder, rounds=1, steps_a_round=2)
+    train(recipe.load_recipe(brief), Sources(chips), folder / "run")
+    return load_run(folder / "run")
+
+
+@pytest.fixture(scope="module")
+def tuned_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tuned")
+    for seed in range(4):
+        frame = simulate_harbour(700, 400, seed=seed)
+        write_picture(folder / "data" / f"{seed}.png", frame.pixels)
+        sides = [np.ptp(ship.corners(), axis=0) for ship in frame.ships]
+        lines = [
+            f"0 {ship.x_px / 700} {ship.y_px / 400} {w / 700} {h / 400}"
+            for ship, (w, h) in zip(frame.ships, sides, strict=True)
+        ]
+        (folder / "data" / f"{seed}.txt").write_text("\n".join(lines))
+    brief = recipe.load_recipe(
+        shortened("ships", folder, rounds=1, steps_a_round=3, learning_rate=2e-4)
+    )
+    train(brief, find_sources(folder / "data", "ship"), folder / "run", init="ships")
+    return load_run(folder / "run")
+
+
+def test_cascade_is_trained_from_chips_alone_and_never_on_its_test_scenes(cascade_run):
+    assert [stage.name for stage in cascade_run.stages] == ["screener", "verifier"]
+    train_ids, dev_ids, test_ids = (
+        {n.split("__")[1] for n in part} for part in cascade_run.split.values()
+    )
+    assert test_ids
+    assert not train_ids & (dev_ids | test_ids)
+
+
+def test_fine_tuning_round_trip(tuned_run, cli, tmp_path, detector):
+    assert (len(tuned_run.training["scenes"]), tuned_run.training["dev_scenes"]["frames"]) == (3, 1)
+    (tmp_path / "bundle").mkdir()
+    assert cli("export", tuned_run.path, "-o", "bundle").code == 0
+    tuned = Detector(tmp_path / "bundle", "native", threshold=0.5)
+    assert_same_ships(tuned.detect(HARBOUR.pixels).detections, SHIPS, within_px=5)
+    assert not np.array_equal(tuned.score_map(HARBOUR.pixels), detector.score_map(HARBOUR.pixels))
+
+
+@pytest.fixture
+def earlier_bundle(tmp_path, detector):
+    folder = shutil.copytree(detector.bundle.path, tmp_path / "out" / "bundle")
+    yield folder
+    assert load_bundle(folder).sha256 == detector.bundle.sha256
+    assert list(folder.parent.iterdir()) == [folder]
+
+
+def test_export_with_a_damaged_scale_writes_nothing(tuned_run, earlier_bundle, monkeypatch):
+    quantise = integers.quantise
+
+    def damaged(*arguments):
+        first, *others = quantise(*arguments)
+        return [first._replace(scale=first.scale / 50), *others]
+
+    monkeypatch.setattr(integers, "quantise", damaged)
+    with pytest.raises(
+        DriftError, match=r"verifier in int8 on native .*flips \d+\.\d+% of decisions"
+    ):
+        exporter.export_run(tuned_run, earlier_bundle)
+
+
+def test_interrupted_export_leaves_the_previous_bundle_whole(
+    tuned_run, earlier_bundle, monkeypatch
+):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(integers, "to_graph", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        exporter.export_run(tuned_run, earlier_bundle)
+
+
+def test_folder_that_holds_something_else_is_never_replaced(tuned_run, tmp_path):
+    (tmp_path / "thesis.tex").write_text("years of work")
+    with pytest.raises(OutputError, match="holds something else"):
+        exporter.export_run(tuned_run, tmp_path)
+
+
+def test_users_files_in_a_replaced_folder_are_kept(tmp_path):
+    (tmp_path / "out" / "notes").mkdir(parents=True)
+    for name in ("ours", "stale", "notes/ours"):
+        (tmp_path / "out" / name).write_text("old")
+    with replacing_folder(tmp_path / "out", lambda _: {"ours", "stale"}) as folder:
+        (folder / "ours").write_text("new")
+    files = {
+        str(p.relative_to(tmp_path)): p.read_text() for p in tmp_path.rglob("*") if p.is_file()
+    }
+    assert files == {"out/ours": "new", "out/notes/ours": "old"}
+
+
+def test_set_with_one_class_is_refused(cli, tmp_path):
+    for file in write_chips(tmp_path / "chips", 12).glob("1__*"):
+        file.unlink()
+    ran = cli("train", "vgg16", "--data", "chips", "-o", "run")
+    assert (ran.code, ran.err) == (
+        1,
+        "chips has no ship chips. Add some: both classes are needed.\n",
+    )
+
+
+def test_weights_that_cannot_be_had_are_named_with_the_fix(cli, chips, monkeypatch, tmp_path):
+    def offline(*_):
+        raise ConnectionError
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
+    for weights in ([], ["--weights", "."]):
+        ran = cli("train", "vgg16", "--data", chips, "-o", "run", *weights)
+        assert ran.code == 1
+        assert re.search("model.safetensors.*huggingface.co/timm/vgg16", ran.err)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"epochs": 0}, "epochs: .*greater than 0"),
+        ({"batch": "32\nbatches = 1"}, "batches: Extra"),
+        ({"batch": "3 2"}, "line 11"),
+    ],
+)
+def test_wrong_recipe_is_refused_by_its_key(tmp_path, settings, cause):
+    with pytest.raises(InputError, match=f"vgg16.toml.*{cause}"):
+        recipe.load_recipe(shortened("vgg16", tmp_path, **settings))
+
+
+def test_hull_is_outlined_by_its_colour():
+    ship = Box(41, 39, 60, 11, 25)
+    box, sprite = outline(simulate_sea(80, 80, [ship], seed=1).pixels)
+    assert (box.x_px, box.y_px, box.length_px) == pytest.approx((41, 39, 60), abs=2.5)
+    assert turn_deg(box.axis_deg, 25) < 2
+    assert sprite.width == round(2 * box.length_px)
+    assert outline(simulate_sea(80, 80, [Box(40, 40, 120, 18, 0)]).pixels) is None
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_labels_follow_a_ship_through_turns_flips_and_zoom(seed, monkeypatch):
+    rng, pixels = np.random.default_rng(seed), np.full((400, 400, 3), 9, np.uint8)
+    ship = Box(210, 190, 60, 10, 30)
+    along, across = ship.local(*np.meshgrid(np.arange(400) + 0.5, np.arange(400) + 0.5))
+    pixels[(np.abs(along) < 30) & (np.abs(across) < 5)] = 250
+    picture = curriculum._flip(
+        rng, cut(rng, Backdrop(pixels, pixels[..., 0], (ship,)), 240, (210, 190))
+    )
+    targets = Grid(80, 8).targets(picture)
+    row, column = np.argwhere(targets[..., POSITIVE] > 0)[0]
+    dx, dy, length, _, axis = decode(targets[row, column, 3:])
+    bright = np.argwhere(picture.pixels[..., 0] > 128)[:, ::-1] + 0.5
+    assert bright.mean(axis=0) == pytest.approx((8 * column + 40 + dx, 8 * row + 40 + dy), abs=0.3)
+    reach = Box(*bright.mean(axis=0), axis_deg=axis).local(*bright.T)[0]
+    assert np.ptp(reach) == pytest.approx(length, abs=1.5)
+
+
+def test_no_negative_is_taken_inside_a_circle_or_near_a_ship():
+    picture = Backdrop(HARBOUR.pixels, HARBOUR.pixels[..., 0], (SHIPS[0],), ((400, 200, 40),))
+    negative = Grid(80, 8).targets(picture)[..., NEGATIVE]
+    assert [
+        negative[(y - 40) // 8, (x - 40) // 8] for x, y in [(112, 96), (432, 200), (448, 200)]
+    ] == [0, 0, 1]
+
+
+def test_composites_are_seeded_and_span_50_to_400_m():
+    first, again = (
+        [composites.invent(rng, Materials(), 240) for _ in range(25)]
+        for rng in (np.random.default_rng(0), np.random.default_rng(0))
+    )
+    np.testing.assert_array_equal(first[-1].pixels, again[-1].pixels)
+    lengths = [3 * ship.length_px for picture in first for ship in picture.ships]
+    assert 50 <= min(lengths) < 75 < 350 < max(lengths) < 450
+
+
+@pytest.mark.data
+def test_published_split_is_reproduced(data):
+    split = split_chips(data / "shipsnet.zip", recipe.load_recipe("vgg16"))
+    assert [(len(p), p.labels.sum()) for p in split.parts().values()] == [
+        (2800, 716),
+        (800, 192),
+        (400, 92),
+    ]
