@@ -119,9 +119,10 @@ def stream() -> None:
                 "preexec_fn": lambda: os.sched_setaffinity(0, {reader}),
             }
             seconds, memory_mb, log = run("stream", "--width", 8000, **pinned)
+        busy = json.loads(log[-1])["real_time_ratio"]
         print(
             f"{lines} lines of 8000 pixels, {name}: {lines / 2350 / seconds:.1f}× real time as a "
-            f"whole process, {json.loads(log[-1])['real_time_ratio']:.1f}× while busy, {memory_mb:.0f} MB"
+            f"whole process, {busy:.1f}× while busy, {memory_mb:.0f} MB"
         )
 
 

@@ -63,7 +63,7 @@ def view(page):
 def test_names_stay_text_and_ais_states_show(page):
     assert page.inner_text("#headline").startswith(f"{MARKUP}: 3 ships")
     states = page.locator("tbody td:last-child").all_inner_texts()
-    assert states == ["unmatched", "not checked", f"matched · {MARKUP} · 366000001"]
+    assert states == ["unmatched", "not checked", f"matched\n{MARKUP}\n366000001"]
     assert page.locator("polygon.unmatched").count() == 1
     page.wait_for_function(
         "() => [...document.images].filter((i) => i.naturalWidth === 144).length === 3"

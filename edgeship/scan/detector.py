@@ -63,7 +63,7 @@ class Detector:
             # The engine and precision that were asked for are about the user's model.
             choice = (engine, precision) if owner is bundle else ("auto", None)
             dense = open_engine(owner, first, *choice, threads)
-            lowest = min(first.threshold, threshold)
+            lowest = min(first.threshold, threshold) if owner is bundle else first.threshold
             self._screener = DenseScreener(first.input_px, first.stride_px or 1, lowest, dense)
             screened_by = f"{owner.name} on {dense.name}, {dense.precision}"
         else:

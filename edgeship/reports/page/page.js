@@ -14,7 +14,7 @@ const COLUMNS = [
   ["lat", "Latitude", fixed(5)],
   ["lon", "Longitude", fixed(5)],
   ["ais_state", "AIS", (state, ship) =>
-    [state.replace("_", " "), ship.ais_name, ship.ais_mmsi].filter(Boolean).join(" · ")],
+    [state.replace("_", " "), ship.ais_name, ship.ais_mmsi].filter(Boolean).join("\n")],
 ];
 
 let frame, size, items, order, camera;
