@@ -98,6 +98,9 @@ def main(models: list[str], json_file: Path | None) -> int:
         chips = simulate_chips(600, bundle.stage("verifier").input_px)
         drifts = chip_drifts(bundle, *chips, GPU_ENGINES, "onnxruntime")
         print(f"{bundle.name}\n{aligned([drift.row() for drift in drifts if not drift.skipped])}")
+        for drift in drifts:
+            if problem := drift.fault or drift.skipped:
+                print(f"{drift.title}: {problem}")
         failed |= any(drift.fault for drift in drifts)
     bench = run_bench(Plan(["ships", *models], quick=True))
     print(as_text(bench))

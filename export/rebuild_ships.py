@@ -5,7 +5,8 @@
 DATA holds shipsnet.zip, scenes/, airports/ and ports/ (see docs/training.md). This gives the model
 of `edgeship train ships --data DATA --dev DATA/ports/dev`, but keeps the first phase as a run of
 its own. That phase sees no scene, so with --folds each scene is left out of the second in turn.
-Finished runs are not repeated, so the script can be stopped and started again.
+Finished runs are not repeated, so the script can be stopped and started again. After a change to
+the recipe or the code, give it a new folder.
 """
 
 import argparse

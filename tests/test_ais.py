@@ -75,8 +75,18 @@ def test_one_track_goes_to_one_of_two_candidates(match):
 
 
 def test_assignment_is_not_greedy(match):
-    tracks = [fix(366000001, 0, 0), fix(366000002, 0, 380)]
-    assert [m.mmsi for m in match(table(tracks), 100, -200)] == ["366000002", "366000001"]
+    tracks = [fix(366000001, 0, 0), fix(366000002, 0, 230)]
+    assert [m.mmsi for m in match(table(tracks), 100, -110)] == ["366000002", "366000001"]
+
+
+def test_dark_ship_does_not_take_its_neighbours_name(match):
+    ship_and_unseen_tug = [fix(366000001, 0, 0), fix(366000002, 0, -200)]
+    assert [m.mmsi for m in match(table(ship_and_unseen_tug), 0, 220)] == ["366000001", None]
+
+
+def test_ship_outside_the_box_of_an_export_is_not_checked(match):
+    port = [fix(366000000 + n, 0, 1000 * (n % 8), 1000 * (n // 8) - 3500) for n in range(64)]
+    assert [m.state for m in match(table(port), 3500, 9000)] == ["unmatched", "not_checked"]
 
 
 def test_track_across_the_antimeridian(match):
@@ -166,6 +176,7 @@ def test_table_as_users_save_it_gives_the_same_result(match, name):
         (PLAIN.replace("T11:58:00", ""), 'time "2024-03-21"'),
         (PLAIN.replace("0.000000", "0° 0' N"), "latitude"),
         (PLAIN.replace("MMSI", "Ship"), "no header row"),
+        (PLAIN.replace("BaseDateTime", "Time (CET)"), "CET.*UTC"),
         (PLAIN.encode("cp1252"), "UTF-8"),
         (PLAIN.encode("utf-16"), "UTF-8"),
         (PLAIN.replace(".", ","), "Line 2"),
@@ -189,6 +200,9 @@ def test_late_match_gives_what_detect_gives(cli, tmp_path):
     cli("detect", frame, "-o", "report.geojson")
     late = cli("match", "report.geojson", "--ais", "ais.csv")
     assert late.out == cli("detect", frame, "--ais", "ais.csv").out
+    (tmp_path / "matched.geojson").write_text(late.out)
+    (tmp_path / "elsewhere.csv").write_text(PLAIN)
+    assert cli("match", "matched.geojson", "--ais", "elsewhere.csv").out == late.out
     states = [feature["properties"]["ais_state"] for feature in json.loads(late.out)["features"]]
     assert states == ["unmatched", "matched", "unmatched"]
     rows = csv.DictReader(

@@ -140,7 +140,13 @@ def test_damaged_bundle_is_exit_code_3(cli, tmp_path, damage, cause):
 
 
 def test_folder_of_frames_gives_a_folder_of_reports_and_chips(cli, tmp_path):
-    for name in ("in/x/a.tif", "in/y/a.tif", "in/y/a_udm2.tif", "in/.hidden.tif"):
+    for name in (
+        "in/x/a.tif",
+        "in/y/a.tif",
+        "in/y/a_udm2.tif",
+        "in/.hidden.tif",
+        "in/x/a-BROWSE.JPG",
+    ):
         write_raster(tmp_path / name)
     assert cli("detect", "in", "-o", "out/", "--format", "csv", "--chips", "chips").code == 0
     written = sorted(str(p.relative_to(tmp_path)) for p in tmp_path.glob("[oc]*/*/*"))

@@ -111,10 +111,23 @@ def test_budgets(precision, flips, fault):
     reference = np.where(labels, 0.99, 0.01)
     scores = np.where(np.arange(4000) < flips, 0.02, reference)
     drift = compare(
-        Drift("verifier", "x", precision), BUNDLE.stage("verifier"), reference, scores, labels
+        Drift("verifier", "x", precision),
+        BUNDLE.stage("verifier"),
+        {"score": reference},
+        {"score": scores},
+        labels,
     )
     assert (drift.flips, drift.accuracy_change) == (flips, pytest.approx(-flips / 4000))
     assert drift.fault is None if fault is None else fault in drift.fault
+
+
+def test_wrong_lengths_are_over_budget_even_if_every_score_is_right():
+    right = {"score": np.full((9, 1), 0.99), "geometry": np.zeros((9, 6))}
+    longer = right | {"geometry": np.tile([0, 0, 0.1, 0, 0, 0], (9, 1))}
+    drift = compare(
+        Drift("verifier", "x", "int8"), BUNDLE.stage("verifier"), right, longer, np.ones(9, bool)
+    )
+    assert "geometry" in drift.fault
 
 
 @no_gpu

@@ -232,6 +232,38 @@ def test_open_sea_is_not_stretched_into_noise(detector):
     assert detector.detect(sea).status == "no_ships"
 
 
+def test_dark_16_bit_sea_is_not_taken_for_an_8_bit_picture():
+    values = np.tile(HARBOUR.pixels[180:220], (50, 1, 1)).astype(np.uint16)
+    values[3:6, 200:260] = 1500  # a ship, between the rows that are sampled
+    assert read(values)[1].tone.startswith("fitted")
+
+
+def test_scale_keeps_8_bit_black_as_no_data(detector):
+    black = np.zeros((99, 99, 3), np.uint8)
+    assert detector.detect(black, FrameOptions(scale=(0, 180))).status == "nothing_visible"
+
+
+def test_infrared_that_is_black_over_water_is_not_alpha(tmp_path):
+    infrared = np.where(HARBOUR.pixels[..., :1] > 110, HARBOUR.pixels[..., :1], 0)
+    pixels, _ = read(write_raster(tmp_path / "a.tif", np.dstack([HARBOUR.pixels, infrared])))
+    np.testing.assert_array_equal(pixels, HARBOUR.pixels)
+
+
+def test_vrt_with_an_8_bit_alpha_band_beside_16_bit_colours(tmp_path):
+    write_raster(tmp_path / "rgb.tif", HARBOUR.pixels * np.uint16(257))
+    write_raster(tmp_path / "alpha.tif", np.full((400, 520, 1), 255, np.uint8))
+    bands = [("UInt16", name, "rgb", n) for n, name in enumerate(("Red", "Green", "Blue"), 1)]
+    xml = "".join(
+        f'<VRTRasterBand dataType="{kind}"><ColorInterp>{colour}</ColorInterp><SimpleSource>'
+        f'<SourceFilename relativeToVRT="1">{file}.tif</SourceFilename>'
+        f"<SourceBand>{n}</SourceBand></SimpleSource></VRTRasterBand>"
+        for kind, colour, file, n in [*bands, ("Byte", "Alpha", "alpha", 1)]
+    )
+    size = 'rasterXSize="520" rasterYSize="400"'
+    (tmp_path / "a.vrt").write_text(f"<VRTDataset {size}>{xml}</VRTDataset>")
+    np.testing.assert_array_equal(read(tmp_path / "a.vrt")[0], HARBOUR.pixels)
+
+
 def test_tone_ignores_no_data(tmp_path):
     values = as_reflectance(HARBOUR.pixels)
     wide = np.hstack([values, np.full_like(values, 65535)])
@@ -403,6 +435,7 @@ def test_truncated_tiff_is_never_taken_for_a_whole_one(detector, tmp_path, profi
         ),
         ("a.tif", {"TIFFTAG_DATETIME": "2020:05:06 07:08:09"}, "2020-05-06 07:08:09"),
         ("a.tif", {"ACQUISITION_TIME": "2020-05-06T09:08:09+02:00"}, "2020-05-06 07:08:09"),
+        ("a.tif", {"TIFFTAG_DATETIME": "2020:05:06 07:08:09", "TIFFTAG_SOFTWARE": "GIMP"}, None),
         ("a.tif", {"acquired": "2020-05-06"}, None),
         ("20171399_180901_101d.tif", {}, None),
         ("IMG_20200506_070809.tif", {}, None),
@@ -460,6 +493,15 @@ def test_url_is_read_and_its_signature_stays_out_of_the_report(detector, tmp_pat
     report = detector.detect(f"{site}/{name}?signature=secret")
     assert_same_ships(report.detections, SHIPS)
     assert report.frame == f"{site}/{name}"
+
+
+def test_urls_that_differ_only_in_their_query_get_a_report_each(cli, tmp_path, site):
+    write_raster(tmp_path / "download")
+    assert (
+        cli("detect", f"{site}/download?token=a", f"{site}/download?token=b", "-o", "out/").code
+        == 0
+    )
+    assert len(list((tmp_path / "out").iterdir())) == 2
 
 
 def test_missing_url_is_refused_without_its_password(detector, site):

@@ -135,6 +135,19 @@ AREAS = {
     "bare geometry": ("aoi", WEST, [0, 2]),
     "feature": ("exclude", {"type": "Feature", "geometry": WEST, "properties": {}}, [1]),
     "hole": ("aoi", {"type": "Polygon", "coordinates": [WORLD, *WEST["coordinates"]]}, [1]),
+    "long coastline": (
+        "exclude",
+        {
+            "type": "Polygon",
+            "coordinates": [
+                [
+                    lonlat_of(260 + 9000 * (1 + np.cos(a)), 200 + 9000 * np.sin(a))
+                    for a in np.linspace(0, 2 * np.pi, 2000)
+                ]
+            ],
+        },
+        [0, 2],
+    ),
     "closed line": ("aoi", {"type": "LineString", "coordinates": WEST["coordinates"][0]}, [0, 2]),
     "platform": ("exclude", {"type": "Point", "coordinates": [*lonlat_of(420, 120), 0]}, [0, 2]),
     "narrower than the ship": ("aoi", polygon(395, 115, 405, 125), [1]),

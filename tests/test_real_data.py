@@ -21,9 +21,9 @@ def test_chips_of_unseen_scenes(detector, data):
     assert chip_metrics(test.labels, scores, detector.provenance.threshold).accuracy >= 0.995
 
 
-def test_scenes_that_it_was_trained_on(detector, data):
+def test_scenes_that_it_was_seen_before(detector, data):
     figures = evaluate_on(detector, data / "scenes")
-    assert figures["trained_on"] == 4
+    assert figures["seen_before"] == 4
     assert figures["recall_by_kind"]["open_water"]["found"] == 21
     assert figures["false_alarms"] <= 2
     assert figures["mean_length_error_m"] <= 12

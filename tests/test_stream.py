@@ -98,6 +98,21 @@ def test_last_line_cut_short_is_reported_and_nothing_before_it_is_lost(stream):
     assert (cut["event"], cut["line"], cut["bytes"]) == ("cut_short", 399, 1460)
 
 
+def test_flipped_bit_is_passed_over_and_the_wrong_byte_order_is_not(stream, cli):
+    values = PIXELS * np.uint16(16)
+    values[5, 5, 0] |= 1 << 15
+    assert len(stream(values, "--bits", 12, "--scale", "0,4080")[1]) == 3
+    options = ["--width", 520, "--bits", 12, "--scale", "0,4080"]
+    ran = cli("stream", "lines.raw", *options, "--big-endian")
+    assert (ran.code, "--big-endian" in ran.err) == (1, True)
+
+
+def test_restart_keeps_the_downlink_of_the_pass_before(stream, tmp_path):
+    for lines in (PIXELS, PIXELS[:0]):
+        stream(lines, "--downlink", "down", "--budget-bytes", 200)
+    assert len(downlink.decode((tmp_path / "down.1").read_bytes())[0][0].detections) == 3
+
+
 def test_overrun_drops_whole_lines_and_accounts_for_every_one(monkeypatch):
     monkeypatch.setattr("edgeship.station.feed._QUEUE_BYTES", 1 << 20)
     (source, sink), (stop, _) = os.pipe(), os.pipe()

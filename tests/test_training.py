@@ -130,7 +130,7 @@ def test_cascade_is_trained_from_chips_alone_and_never_on_its_test_scenes(cascad
 
 def test_fine_tuning_round_trip(tuned_run, cli, tmp_path, detector):
     assert (len(tuned_run.training["scenes"]), tuned_run.training["dev_scenes"]["frames"]) == (3, 1)
-    (tmp_path / "bundle").mkdir()
+    assert {"0.png", "lb_1.jpg"} < set(tuned_run.training["seen_frames"])
     assert cli("export", tuned_run.path, "-o", "bundle").code == 0
     tuned = Detector(tmp_path / "bundle", "native", threshold=0.5)
     assert_same_ships(tuned.detect(HARBOUR.pixels).detections, SHIPS, within_px=5)
@@ -186,6 +186,15 @@ def test_users_files_in_a_replaced_folder_are_kept(tmp_path):
         str(p.relative_to(tmp_path)): p.read_text() for p in tmp_path.rglob("*") if p.is_file()
     }
     assert files == {"out/ours": "new", "out/notes/ours": "old"}
+
+
+def test_held_out_frames_are_never_trained_on(cli, tmp_path):
+    for part in ("train", "test"):
+        write_picture(tmp_path / "data" / part / "a.png").with_suffix(".txt").touch()
+    for data in (["data"], ["data/train", "--dev", "data"]):
+        ran = cli("train", "ships", "--init", "ships", "-o", "run", "--data", *data)
+        assert ran.code == 1
+        assert re.search("looks held out|in both --data and --dev", ran.err)
 
 
 def test_set_with_one_class_is_refused(cli, tmp_path):

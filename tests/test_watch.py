@@ -99,6 +99,21 @@ def test_frame_stays_pending_while_the_disk_is_full(once, tmp_path, monkeypatch)
     assert once() == (0, {"x.png": "done"})
 
 
+def test_tomorrows_ais_file_does_not_undo_todays_reports(once, tmp_path):
+    write_picture(tmp_path / "in" / "x.png")
+    for name in ("today.csv", "tomorrow.csv"):
+        (tmp_path / name).write_text("MMSI,Time,Lat,Lon\n")
+    assert once("--ais", "today.csv") == (0, {"x.png": "done"})
+    assert once("--ais", "tomorrow.csv") == (0, {})
+
+
+def test_frame_that_failed_is_tried_again_when_touched(once, tmp_path):
+    write_raster(tmp_path / "in" / "x.vrt", driver="GTiff")
+    assert (once(), once()) == ((1, {"x.vrt": "failed"}), (0, {}))
+    (tmp_path / "in" / "x.vrt").touch()
+    assert once() == (1, {"x.vrt": "failed"})
+
+
 def test_pictures_in_an_outbox_inside_the_inbox_are_not_taken_for_frames(cli, tmp_path):
     write_picture(tmp_path / "in" / "x.png")
     for _ in range(2):

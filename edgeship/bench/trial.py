@@ -4,6 +4,7 @@ Run as a module, it takes a `Trial` as JSON on standard input and prints the fig
 """
 
 import json
+import math
 import sys
 import time
 from dataclasses import dataclass
@@ -44,19 +45,17 @@ def measure(trial: Trial) -> dict[str, Any]:
         return float(np.median(times_s(work, trial.budget_s, at_least=2)))
 
     engine, stage = detector.verifier_engine, detector.bundle.stage("verifier")
-    chips, _ = simulate_chips(trial.drift_chips, stage.input_px)
-    frames = []
-    for path in trial.frames:
-        with open_frame(path, model_m=detector.bundle.pixel_size_m) as frame:
-            frames.append(frame.whole())
-    mpx = sum(frame.size for frame in frames) / 3e6
+    reports = list(map(detector.detect, trial.frames))
+    mpx = sum(report.reading.width_px * report.reading.height_px for report in reports) / 1e6
+    scanned_mpx = sum(math.prod(report.reading.scanned_size_px) for report in reports) / 1e6
     whole_s = median_s(lambda: to_geojson([detector.detect(path).entry() for path in trial.frames]))
-    dense = "screener" in detector.bundle.stages
-    dense_mpx_per_s = (
-        mpx / median_s(lambda: list(map(detector.score_map, frames))) if dense else None
-    )
-    memory_mb = peak_memory_mb()
+    memory_mb, dense_mpx_per_s = peak_memory_mb(), None
+    if "screener" in detector.bundle.stages:
+        with open_frame(trial.frames[0], model_m=detector.bundle.pixel_size_m) as frame:
+            strip = next(frame.strips())
+        dense_mpx_per_s = strip.size / 3e6 / median_s(partial(detector.score_map, strip))
 
+    chips, _ = simulate_chips(trial.drift_chips, stage.input_px)
     # A lone classifier covers ground only as fast as it scores windows, an eighth of a chip apart.
     window_mpx = max(1, stage.input_px // 8) ** 2 / 1e6
     rows = []
@@ -70,7 +69,7 @@ def measure(trial: Trial) -> dict[str, Any]:
                 "batch": batch,
                 "chips_per_s": batch / p50,
                 "mpx_per_s": dense_mpx_per_s or window_mpx * batch / p50,
-                "file_chips_per_s": mpx / window_mpx / whole_s,
+                "file_chips_per_s": scanned_mpx / window_mpx / whole_s,
                 "file_mpx_per_s": mpx / whole_s,
                 "p50_ms": 1e3 * p50,
                 "p99_ms": 1e3 * p99,

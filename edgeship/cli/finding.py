@@ -82,11 +82,11 @@ def detect(
     tracks, messages = ais.load(), []
     for fault in faults:
         output.add(fault)
-    for result in _results(job, locations, spread):
+    for number, result in enumerate(_results(job, locations, spread), 1):
         entry = as_entry(result)
         output.add(tracks.match(entry) if tracks else entry)
         if budget and isinstance(result, Report):
-            messages.append(downlink.Message.of(result))
+            messages.append(replace(downlink.Message.of(result), part=(number, len(locations))))
     output.finish()
     if budget and link.downlink and messages:
         write_file(link.downlink, downlink.encode(messages, budget))
@@ -120,7 +120,7 @@ def inspect(frames: Frames, reading: FrameFlags, as_json: Json = False) -> None:
 
 def _locate(frames: Sequence[str]) -> tuple[list["Location"], list["Entry"]]:
     """Each frame once, and an entry for each folder or zip that holds none."""
-    from edgeship.frames.locations import expand
+    from edgeship.frames.locations import distinct, expand
     from edgeship.reports.records import Entry
 
     locations, faults = [], []
@@ -129,7 +129,7 @@ def _locate(frames: Sequence[str]) -> tuple[list["Location"], list["Entry"]]:
             locations += expand(text)
         except InputError as error:
             faults.append(Entry.failed(text, str(error)))
-    return list(dict.fromkeys(locations)), faults
+    return distinct(locations), faults
 
 
 def _results(

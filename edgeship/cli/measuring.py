@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Exit, Option
 
-from edgeship.cli.flags import EngineFlags, Json, Threads, numbers
+from edgeship.cli.flags import EngineFlags, Json, PixelFlags, Threads, numbers
 from edgeship.cli.output import print_json, refuse_overwriting, write_stdout
 from edgeship.console import say, track
 from edgeship.errors import BundleError, EngineError, UsageError, needs_extra
@@ -20,6 +20,7 @@ def evaluate(
     model: Model,
     data: Annotated[Path, Option(help="Chips (a zip, a folder or JSON), or labelled frames.")],
     flags: EngineFlags,
+    pixels: PixelFlags,
     as_json: Json = False,
 ) -> None:
     """Measure a model's accuracy against labels."""
@@ -27,7 +28,7 @@ def evaluate(
     from edgeship.reports.tables import listed
     from edgeship.scan.detector import Detector
 
-    figures = evaluate_on(Detector(model, **vars(flags)), data)
+    figures = evaluate_on(Detector(model, **vars(flags)), data, pixels.options())
     if as_json:
         print_json(figures)
     else:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+from edgeship.cli.flags import PixelFlags
 from edgeship.cli.output import write_stdout
 from edgeship.console import say
 from edgeship.errors import UsageError, needs_extra
@@ -32,6 +33,7 @@ def train(
     ],
     flags: DataFlags,
     out: Out,
+    pixels: PixelFlags,
     init: Annotated[str | None, Option(help="A detector to fine-tune, such as ships.")] = None,
     dev: Annotated[
         Path | None, Option(help="Labelled frames on which to choose a detector's threshold.")
@@ -47,7 +49,8 @@ def train(
 
         chosen = with_split(load_recipe(recipe), flags.split)
         sources = replace(
-            find_sources(flags.data, chosen.label), dev_scenes=load_scenes(dev) if dev else ()
+            find_sources(flags.data, chosen.label, pixels.options()),
+            dev_scenes=load_scenes(dev, pixels.options()) if dev else (),
         )
 
         from edgeship.training import trainer

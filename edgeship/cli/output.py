@@ -66,7 +66,7 @@ class Output:
         refuse_overwriting(files, protected)
 
     def add(self, entry: "Entry") -> None:
-        from edgeship.reports.pictures import save_portraits
+        from edgeship.reports.pictures import encoded, save_portraits
 
         self.complete &= entry.is_complete
         if not (self._is_table and entry.is_complete):
@@ -79,8 +79,12 @@ class Output:
             write_stdout(self._format.render([entry]))
         elif self._is_folder:
             write_file(self._file_of(entry.frame), self._format.render([entry]))
-        elif self._format.shows_pictures:
+        elif self._format.is_picture:
             self._held.append(entry)
+        elif self._format.shows_pictures:  # a page of many frames must not hold all their pixels
+            raw = entry.overview
+            jpeg = raw if raw is None or isinstance(raw, bytes) else encoded(raw, "JPEG")
+            self._held.append(replace(entry, overview=jpeg))
         else:
             ships = tuple(replace(ship, portrait=None) for ship in entry.detections)
             self._held.append(replace(entry, detections=ships, overview=None))

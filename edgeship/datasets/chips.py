@@ -143,7 +143,7 @@ def _read(file: Path | IO[bytes], source: PurePosixPath, label: str) -> _Chip:
 
 def _scene_id(name: str) -> str:
     parts = name.split("__")
-    return parts[1] if len(parts) == 3 else name
+    return parts[1] if len(parts) == 3 else ""
 
 
 def _distinct(names: Iterable[str]) -> Iterator[str]:

@@ -4,15 +4,16 @@ import json
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from edgeship.errors import InputError
-from edgeship.frames.locations import is_frame_name
+from edgeship.frames.locations import Location, is_frame_name
 from edgeship.frames.opening import open_frame
+from edgeship.frames.options import FrameOptions
 from edgeship.geometry import Box
 
 
@@ -46,6 +47,7 @@ class Scene:
     path: Path
     ships: tuple[Ship, ...]
     ignore: tuple[tuple[float, float, float], ...] | None = None
+    options: FrameOptions | None = None
 
 
 def has_scenes(folder: Path) -> bool:
@@ -53,10 +55,10 @@ def has_scenes(folder: Path) -> bool:
     return folder.is_dir() and (index.is_file() or any(map(_label_file, _frames(folder))))
 
 
-def load_scenes(folder: Path) -> list[Scene]:
+def load_scenes(folder: Path, options: FrameOptions | None = None) -> list[Scene]:
     """Every frame in the folder with its labels, by name."""
     if (folder / "labels.json").is_file():
-        return _from_index(folder / "labels.json")
+        return [replace(scene, options=options) for scene in _from_index(folder / "labels.json")]
     scenes = []
     for frame in _frames(folder):
         labels = _label_file(frame)
@@ -66,14 +68,15 @@ def load_scenes(folder: Path) -> list[Scene]:
                 "beside it; an empty .txt file says that it has no ships."
             )
         read = _from_yolo if labels.suffix == ".txt" else _from_geojson
-        scenes.append(Scene(frame, tuple(read(labels, frame))))
+        scenes.append(Scene(frame, tuple(read(labels, frame, options)), options=options))
     if not scenes:
         raise InputError(f"{folder} holds no frames. Give a folder of pictures and their labels.")
     return scenes
 
 
 def _frames(folder: Path) -> list[Path]:
-    return sorted(file for file in folder.rglob("*") if is_frame_name(file.relative_to(folder)))
+    files = (file for file in folder.rglob("*") if is_frame_name(file.relative_to(folder)))
+    return sorted(file for file in files if not Location(file).is_accessory)
 
 
 def _label_file(frame: Path) -> Path | None:
@@ -114,11 +117,11 @@ def _from_index(path: Path) -> list[Scene]:
         ]
 
 
-def _from_yolo(path: Path, frame_path: Path) -> Iterator[Ship]:
+def _from_yolo(path: Path, frame_path: Path, options: FrameOptions | None) -> Iterator[Ship]:
     expected = "lines of `class x y width height`, as fractions of the frame, in UTF-8"
     with _reading(path, expected):
         lines = path.read_text("utf-8-sig").splitlines()
-    with open_frame(frame_path) as frame:
+    with open_frame(frame_path, options) as frame:
         columns, rows = frame.width_px, frame.height_px
     for number, line in enumerate(lines, 1):
         if fields := line.partition("#")[0].split():
@@ -130,10 +133,10 @@ def _from_yolo(path: Path, frame_path: Path) -> Iterator[Ship]:
             yield Ship((left, top, left + width * columns, top + height * rows))
 
 
-def _from_geojson(path: Path, frame_path: Path) -> Iterator[Ship]:
+def _from_geojson(path: Path, frame_path: Path, options: FrameOptions | None) -> Iterator[Ship]:
     from edgeship.frames.shapes import load_shapes
 
-    with open_frame(frame_path) as frame:
+    with open_frame(frame_path, options) as frame:
         georeference, size = frame.georeference, np.array([frame.width_px, frame.height_px])
     if georeference is None:
         raise InputError(

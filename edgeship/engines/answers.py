@@ -18,6 +18,7 @@ ENDING = "answers.npz"
 # The limits leave room for another processor's rounding, and none for a wrong weight or layout.
 _TOLERANCES = {"fp32": 0.05, "fp16": 0.4, "int8": 0.8, "int8-trt": 0.8}
 _LOGIT_LIMIT = 7.0
+_FINER = 0.25  # for geometry, whose codes are smaller than logits
 
 
 def save_answers(path: Path, images: Pixels, answers: Mapping[str, Outputs]) -> None:
@@ -44,7 +45,7 @@ def check_answers(engine: Engine, bundle: Bundle, stage: Stage) -> None:
         if name == "score":
             got, wanted = logit(got, _LOGIT_LIMIT), logit(wanted, _LOGIT_LIMIT)
         distance = np.abs(got - wanted).max() if got.shape == wanted.shape else np.inf
-        if not distance <= _TOLERANCES[engine.precision]:
+        if not distance <= _TOLERANCES[engine.precision] * (1 if name == "score" else _FINER):
             raise BrokenEngineError(
                 f"The {engine.name} engine ({engine.precision}) gets the known answers of "
                 f"{bundle.name} wrong: the {stage.name}'s {name} is off by {distance:.3g}. "

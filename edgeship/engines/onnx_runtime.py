@@ -1,7 +1,8 @@
 """ONNX Runtime, which runs any graph in any precision."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from threading import Lock
 from typing import Any, ClassVar
 
@@ -70,7 +71,8 @@ class CudaEngine(CpuEngine):
                 'checkout, run: pip uninstall -y onnxruntime && pip install ".[gpu]"'
             )
         require_driver("cuda")
-        onnxruntime.preload_dlls()
+        with redirect_stdout(sys.stderr):  # it prints its complaints, and stdout is the report
+            onnxruntime.preload_dlls()
         super().__init__(bundle, stage, precision, threads)
         # It lists CUDA with no GPU, and falls back to the CPU without raising.
         if self._session.get_providers()[0] != self.provider[0]:

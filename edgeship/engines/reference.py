@@ -1,5 +1,6 @@
 """Keras, the reference against which every other engine's drift and speed are measured."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +11,10 @@ from edgeship.bundle import Bundle, Stage
 from edgeship.engines.protocol import Outputs
 from edgeship.errors import BundleError
 from edgeship.geometry import Pixels
+
+# On a GPU, TF32 would make the reference inexact, and TensorFlow would take all the memory.
+tf.config.experimental.enable_tensor_float_32_execution(False)
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 
 def load_keras(path: Path) -> keras.Model:

@@ -11,21 +11,24 @@ from edgeship.datasets.scenes import Scene, has_scenes, load_scenes
 from edgeship.errors import InputError
 from edgeship.evaluation.metrics import chip_metrics, chip_scores
 from edgeship.evaluation.scoring import score_scenes
+from edgeship.frames.options import FrameOptions
 from edgeship.reports.records import Report
 from edgeship.scan.detector import Detector
 
 
-def evaluate_on(detector: Detector, data: Path) -> dict[str, Any]:
-    """`trained_on` counts what the model has seen, since that says little about new imagery."""
+def evaluate_on(
+    detector: Detector, data: Path, options: FrameOptions | None = None
+) -> dict[str, Any]:
+    """`seen_before` counts the frames that the model was trained or tuned on, by their names."""
     bundle, provenance = detector.bundle, detector.provenance
     setup = {
         name: getattr(provenance, name) for name in ("model", "engine", "precision", "threshold")
     }
     if has_scenes(data):
-        scenes = load_scenes(data)
-        seen = sum(scene.path.name in bundle.training.get("scenes", ()) for scene in scenes)
+        scenes = load_scenes(data, options)
+        seen = sum(scene.path.name in bundle.training.get("seen_frames", ()) for scene in scenes)
         figures = score_scenes(scan_scenes(detector, scenes)).summary()
-        return {"model": setup, "frames": len(scenes), "trained_on": seen, **figures}
+        return {"model": setup, "frames": len(scenes), "seen_before": seen, **figures}
     chips = load_chips(data, bundle.stage("verifier").input_px, bundle.label)
     scores = chip_scores(detector.verifier_engine, chips.images)
     metrics = chip_metrics(chips.labels, scores, provenance.threshold)
@@ -33,7 +36,9 @@ def evaluate_on(detector: Detector, data: Path) -> dict[str, Any]:
 
 
 def scan_scenes(detector: Detector, scenes: Sequence[Scene]) -> list[tuple[Scene, Report]]:
-    results = [(scene, detector.detect(scene.path)) for scene in track(scenes, "Scanning")]
+    results = [
+        (scene, detector.detect(scene.path, scene.options)) for scene in track(scenes, "Scanning")
+    ]
     for _, report in results:
         if report.status == "partial":
             raise InputError(report.entry().headline())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from edgeship.engines.protocol import Engine
+from edgeship.engines.protocol import Engine, Outputs
 from edgeship.geometry import Floats, Pixels
 
 Labels = NDArray[np.bool_]
@@ -66,8 +66,14 @@ def threshold_for_recall(labels: Labels, scores: Floats, recall: float) -> float
     return float(thresholds[np.argmax(true >= recall)])
 
 
-def chip_scores(engine: Engine, images: Pixels) -> Floats:
-    """One score for each chip. A dense stage finds exactly one window in a chip."""
+def chip_outputs(engine: Engine, images: Pixels) -> Outputs:
+    """A row for each chip. A dense stage finds exactly one window in a chip."""
     batch = max(1, engine.batch * 80 * 80 // (images.shape[1] * images.shape[2]))
-    parts = [engine.run(images[i : i + batch])["score"] for i in range(0, len(images), batch)]
-    return np.concatenate(parts).reshape(len(images))
+    parts = [engine.run(images[i : i + batch]) for i in range(0, len(images), batch)]
+    return {
+        name: np.concatenate([p[name] for p in parts]).reshape(len(images), -1) for name in parts[0]
+    }
+
+
+def chip_scores(engine: Engine, images: Pixels) -> Floats:
+    return chip_outputs(engine, images)["score"][:, 0]

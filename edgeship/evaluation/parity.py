@@ -10,10 +10,11 @@ import numpy as np
 from edgeship.bundle import Bundle, Stage
 from edgeship.console import track
 from edgeship.engines import CPU_ENGINES, GPU_ENGINES, KINDS, open_engine
+from edgeship.engines.protocol import Outputs
 from edgeship.errors import BrokenEngineError, EngineError
-from edgeship.evaluation.metrics import Labels, chip_metrics, chip_scores
+from edgeship.evaluation.metrics import Labels, chip_metrics, chip_outputs
 from edgeship.frames.opening import FrameLike
-from edgeship.geometry import Floats, Pixels
+from edgeship.geometry import Pixels
 from edgeship.reports.records import Detection
 from edgeship.scan.detector import Detector
 
@@ -36,6 +37,8 @@ BUDGETS = {
 }
 # No engine may be this far off on average, even if no decision happens to flip.
 _MEAN_DIFFERENCE = 0.05
+# That is 3% of a length, 1° of an axis, or a quarter of a pixel.
+_GEOMETRY_DIFFERENCE = 0.03
 # On whole frames, a ship that scores this close to the threshold may fall on either side of it.
 _SHIP_MARGIN = 0.1
 # Of the others, so many may change, as a different screener peak can give a different first look.
@@ -88,18 +91,19 @@ def chip_drifts(
 ) -> list[Drift]:
     drifts = []
     for stage in track(list(bundle.stages.values()), "Comparing engines"):
-        reference = chip_scores(open_engine(bundle, stage, reference_engine, "fp32"), images)
+        reference = chip_outputs(open_engine(bundle, stage, reference_engine, "fp32"), images)
         for name, precision in candidates(engines):
             blank = Drift(stage.name, name, precision)
             try:
-                scores = chip_scores(open_engine(bundle, stage, name, precision), images)
-                drifts.append(compare(blank, stage, reference, scores, labels))
+                outputs = chip_outputs(open_engine(bundle, stage, name, precision), images)
+                drifts.append(compare(blank, stage, reference, outputs, labels))
             except EngineError as error:
                 drifts.append(_unmeasured(blank, error))
     return drifts
 
 
-def compare(blank: Drift, stage: Stage, reference: Floats, scores: Floats, labels: Labels) -> Drift:
+def compare(blank: Drift, stage: Stage, expected: Outputs, got: Outputs, labels: Labels) -> Drift:
+    reference, scores = expected["score"].ravel(), got["score"].ravel()
     budget, count = BUDGETS[blank.precision], len(labels)
     differences = np.abs(np.nan_to_num(scores - reference, nan=1))
     flipped = (scores >= stage.threshold) != (reference >= stage.threshold)
@@ -108,9 +112,17 @@ def compare(blank: Drift, stage: Stage, reference: Floats, scores: Floats, label
     # What matters there is the positives that it loses.
     if stage.name == "screener":
         flips, lost = int(flipped[labels].sum()), before.tp - after.tp
+        count = max(1, int(labels.sum()))
     else:
         flips, lost = int(flipped.sum()), before.tp + before.tn - after.tp - after.tn
+    ships = reference >= stage.threshold
+    geometry = 0.0
+    if "geometry" in expected and ships.any():
+        geometry = np.abs(got["geometry"] - expected["geometry"])[ships].mean(axis=0).max()
     faults = {
+        f"is {geometry:.3g} off in a geometry code on average, over {_GEOMETRY_DIFFERENCE}": (
+            not geometry <= _GEOMETRY_DIFFERENCE
+        ),
         f"differs by up to {differences.max():.3g}, over {budget.difference:g}": (
             differences.max() > budget.difference
         ),
@@ -164,7 +176,10 @@ def frame_drifts(
             continue
         lost = [ship for before, after in pairs for ship in _missing(before, after)]
         gained = [ship for before, after in pairs for ship in _missing(after, before)]
-        clear = sum(ship.score > threshold + _SHIP_MARGIN for ship in lost + gained)
+        clear = sum(
+            ship.score > min(threshold + _SHIP_MARGIN, (1 + threshold) / 2)
+            for ship in lost + gained
+        )
         allowed = math.floor(_SHIP_SHARE * sum(map(len, reference)))
         fault = f"gains or loses {clear} ships clear of the threshold" if clear > allowed else None
         drifts.append(replace(blank, ships_gained=len(gained), ships_lost=len(lost), fault=fault))

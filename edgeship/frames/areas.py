@@ -128,8 +128,19 @@ def _near(shapes: list[Shape], bounds: Floats, turns: tuple[int, ...] = (-1, 0, 
         low, high = shape[0].min(axis=0), shape[0].max(axis=0)
         for shift in np.array([(360 * turn, 0) for turn in turns]):
             if (low + shift <= bounds[1]).all() and (high + shift >= bounds[0]).all():
-                found.append([ring + shift for ring in shape])
+                found.append([_trimmed(ring + shift, bounds) for ring in shape])
     return found
+
+
+def _trimmed(ring: Floats, bounds: Floats) -> Floats:
+    """Without the vertices that cannot change what it covers within the bounds: those that lie,
+    with both neighbours, beyond the same side. A continent comes down to its nearby shore."""
+    for side, axis in np.ndindex(2, 2):
+        beyond = ring[:, axis] > bounds[1, axis] if side else ring[:, axis] < bounds[0, axis]
+        idle = beyond & np.roll(beyond, 1) & np.roll(beyond, -1)
+        idle[[0, 1, -2, -1]] = False  # so that it stays a closed ring
+        ring = ring[~idle]
+    return ring
 
 
 def _interpolation(at: Floats, knots: Floats) -> Floats:

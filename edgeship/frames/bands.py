@@ -30,7 +30,7 @@ def choose(
     given: tuple[int, int, int] | None,
     sample: Callable[[int], Values],
 ) -> Bands:
-    """`sample` reads some values of one band."""
+    """`sample` reads some of a band's values that are not zero."""
     count = len(header.colours)
     words = [re.findall("[a-z]+", (text or "").lower()) for text in header.descriptions]
     if {word for text in words for word in text} >= _MASK_BANDS:
@@ -48,8 +48,8 @@ def choose(
         return Bands(given, "--bands", alpha)
     if named := _find([_colour_named(text) for text in words]):
         return Bands(named, "band names", alpha)
-    if _PLANET_PRODUCT.search(file_name) and not alpha and count in _PLANET_BANDS:
-        return Bands(_PLANET_BANDS[count], "Planet's product name")
+    if _PLANET_PRODUCT.search(file_name) and count - bool(alpha) in _PLANET_BANDS:
+        return Bands(_PLANET_BANDS[count - bool(alpha)], "Planet's product name", alpha)
     if (tagged := _find(header.colours)) and not (doubtful and header.format == "array"):
         return Bands(tagged, "colour interpretation", alpha)
     if count - bool(alpha) == 1:
@@ -79,7 +79,6 @@ def _find(colours: Sequence[str | None]) -> tuple[int, int, int] | None:
     return colours.index("red") + 1, colours.index("green") + 1, colours.index("blue") + 1
 
 
-def _is_mask(values: Values) -> bool:
-    """Nearly all of an alpha band is either clear or opaque."""
-    opaque = values.max(initial=0)
-    return bool(np.mean((values == 0) | (values == opaque)) > 0.9)
+def _is_mask(lit: Values) -> bool:
+    """Wherever an alpha band is not clear, nearly all of it is opaque."""
+    return not len(lit) or bool(np.mean(lit == lit.max()) > 0.8)

@@ -44,9 +44,10 @@ class Frame:
         pixel_size_m, pixel_size_from = self._pixel_size(options.gsd_m, model_m)
         self.zoom = zoom_for(name, pixel_size_m, model_m) if model_m else (1.0, 1.0)
         self._bands = bands.choose(header, name, file_name, options.bands, self._sample_band)
+        self._toned = header.dtype != np.uint8 or options.scale is not None
         self._tone = fixed_tone(header.dtype, options.scale) or self._fit_tone()
         self.areas = self._choose_areas(options)
-        time, time_from = find_time(header.tags, file_name)
+        time, time_from = find_time(header.tags, file_name, bool(self.georeference))
         if options.time:
             time, time_from = as_utc(options.time), "--time"
         self.reading = Reading(
@@ -116,7 +117,7 @@ class Frame:
         rows = self._source.read([*self._bands.rgb, *([alpha] if alpha else [])], top, count)
         values = rows.values[..., :3]
         masked = either(rows.masked, rows.unreadable)
-        masked = either(masked, no_data(values, self._header.nodata))
+        masked = either(masked, no_data(values, self._header.nodata, self._toned))
         if alpha:
             masked = either(masked, rows.values[..., 3] == 0)
         return Rows(values, masked, rows.unreadable)
@@ -151,8 +152,10 @@ class Frame:
 
     def _fit_tone(self) -> Tone:
         sample = self._valid_pixels(self._sample_spans())
-        # The few rows that were sampled may all have missed a small patch of data.
-        return fit_tone(sample if len(sample) > 100 else self._valid_pixels(self._spans()))
+        # A few rows can miss a patch of data, or the ships that show dark sea not to be 8-bit.
+        if len(sample) < 100 or 2 < sample.max() <= 255:
+            sample = self._valid_pixels(self._spans())
+        return fit_tone(sample)
 
     def _valid_pixels(self, spans: list[tuple[int, int]]) -> Values:
         parts = []
@@ -160,12 +163,20 @@ class Frame:
             values, masked, _ = self._read(*span)
             valid = values.reshape(-1, 3) if masked is None else values[~masked]
             parts.append(valid[:: len(valid) * len(spans) // _SAMPLE_PX + 1].copy())
+            parts.append(valid[[valid.argmax() // 3] if len(valid) else []])
         return np.concatenate(parts, dtype=self._header.dtype)
 
     def _sample_band(self, band: int) -> Values:
-        return np.concatenate(
-            [self._source.read([band], *span).values for span in self._sample_spans()]
-        )
+        """Some of its values that are not zero, from the whole frame if a few rows have none."""
+        for spans in (self._sample_spans(), self._spans()):
+            strips = (self._source.read([band], *span).values for span in spans)
+            lit = (strip[strip != 0] for strip in strips)
+            sample = np.concatenate(
+                [v[:: len(v) * len(spans) // _SAMPLE_PX + 1].copy() for v in lit]
+            )
+            if len(sample):
+                break
+        return sample
 
     def _sample_spans(self) -> list[tuple[int, int]]:
         """A few rows at even steps, from at most an eighth of a large file's blocks."""

@@ -47,7 +47,7 @@ class Georeference:
                 return cls(location.name, "transform, taken as WGS84", dataset.transform, WGS84)
             return cls(location.name, "transform", dataset.transform, system)
         if dataset.rpcs:
-            return cls(location.name, "RPCs, at sea level", dataset.rpcs, WGS84)
+            return cls(location.name, "RPCs, on the ellipsoid", dataset.rpcs, WGS84)
         if points:
             system = _choose_crs(crs, points_crs, location)
             if system is not None and system.is_geographic:

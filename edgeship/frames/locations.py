@@ -4,41 +4,37 @@ import errno
 import os
 import re
 import zipfile
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath, PurePosixPath
 from typing import IO
 from urllib.parse import unquote
 
 from edgeship.errors import InputError
 
-FRAME_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".jp2", ".j2k", ".vrt", ".webp", ".bmp"}
-SIDECAR_ENDINGS = (
-    ".pgw",
-    ".pngw",
-    ".jgw",
-    ".jpgw",
-    ".jpegw",
-    ".tfw",
-    ".tifw",
-    ".j2w",
-    ".wld",
-    ".prj",
-    ".aux.xml",
-    ".msk",
-    ".rpb",
-)
+FRAME_SUFFIXES = {
+    ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".jp2", ".j2k", ".ntf", ".vrt", ".webp", ".bmp",
+}  # fmt: skip
+# These take the place of a frame's ending, and the others follow it.
+_WORLD_ENDINGS = (".pgw", ".pngw", ".jgw", ".jpgw", ".jpegw", ".tfw", ".tifw", ".j2w", ".wld")
+_REPLACING, _FOLLOWING = (*_WORLD_ENDINGS, ".prj", ".rpb"), (".aux.xml", ".msk")
 _MASK_NAME = re.compile(r"(^|[_.-])udm2?([_.-]|$)", re.IGNORECASE)
+_PREVIEW_NAME = re.compile(r"(^|[_.-])(browse|layout|preview|thumb|thumbnail)\.\w+$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Location:
-    """A URL, a file, or the `member` of the zip at `path`."""
+    """A URL, a file, or the `member` of the zip at `path`.
+
+    `number` tells apart URLs that differ only in what their names leave out.
+    """
 
     path: Path | None = None
     member: str | None = None
     url: str | None = None
+    number: int = 1
 
     @classmethod
     def parse(cls, text: str | Path) -> "Location":
@@ -55,16 +51,22 @@ class Location:
     def name(self) -> str:
         """What reports and messages call it. A URL loses its password and its signed query."""
         if self.url:
-            return re.sub(r"(?<=://)[^/]*@", "", re.split("[?#]", self.url)[0], count=1)
+            bare = re.sub(r"(?<=://)[^/]*@", "", re.split("[?#]", self.url)[0], count=1)
+            return bare if self.number == 1 else f"{bare}#{self.number}"
         return f"{self.path}/{self.member}" if self.member else str(self.path)
 
     @property
     def file_name(self) -> str:
-        return PurePath(unquote(self.name) if self.url else self.name).name
+        return PurePath(unquote(self.name.partition("#")[0]) if self.url else self.name).name
 
     @property
     def is_mask(self) -> bool:
         return bool(_MASK_NAME.search(self.file_name))
+
+    @property
+    def is_accessory(self) -> bool:
+        """A mask or a preview, which a delivery has beside its frames."""
+        return self.is_mask or bool(_PREVIEW_NAME.search(self.file_name))
 
     @property
     def gdal_path(self) -> str:
@@ -92,17 +94,46 @@ class Location:
         """The sidecar files that GDAL might read with it, by their lower-case endings."""
         if self.path is None:
             return {}
-        own = PurePosixPath(self.member) if self.member else self.path
-        stem = str(own.with_suffix(""))
-        names = {end: stem + end for low in SIDECAR_ENDINGS for end in (low, low.upper())}
-        names[".aux.xml"] = f"{own}.aux.xml"
+        names = sidecar_names(self.member or str(self.path))
         if self.member is None:
             found = {end: name for end, name in names.items() if os.access(name, os.F_OK)}
             return {end.lower(): Location(Path(name)) for end, name in found.items()}
         with zipfile.ZipFile(self.path) as archive:
             members = set(archive.namelist())
-        found = {end.lower(): str(name) for end, name in names.items() if str(name) in members}
+        found = {end.lower(): name for end, name in names.items() if name in members}
         return {end: Location(self.path, member) for end, member in found.items()}
+
+
+def sidecar_names(name: str) -> dict[str, str]:
+    """What each sidecar of a file would be called, by its ending."""
+    stem = name.removesuffix(PurePath(name).suffix)
+    names = {end: stem + end for lower in _REPLACING for end in (lower, lower.upper())}
+    return names | {end: name + end for end in _FOLLOWING}
+
+
+def walk(
+    top: Path, unlisted: Callable[[Path], None], skip: Collection[Path] = ()
+) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder that is not hidden, with its files' names in order. Links are followed, once."""
+    seen = set(skip)
+    for folder, subfolders, names in os.walk(top, True, lambda e: unlisted(Path(e.filename)), True):
+        if (real := Path(folder).resolve()) in seen:
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders[:] = sorted(
+            name for name in subfolders if not name.startswith((".", "__MACOSX"))
+        )
+        yield Path(folder), sorted(names)
+
+
+def distinct(locations: Iterable[Location]) -> list[Location]:
+    """Each once, and each under a name of its own."""
+    counts, numbered = Counter[str](), []
+    for location in dict.fromkeys(locations):
+        counts[location.name] += 1
+        numbered.append(replace(location, number=counts[location.name]))
+    return numbered
 
 
 def is_frame_name(path: PurePath) -> bool:
@@ -112,22 +143,32 @@ def is_frame_name(path: PurePath) -> bool:
 
 
 def expand(text: str | Path) -> list[Location]:
-    """The frames in a folder or a zip, by name and without their masks; anything else as it is."""
+    """The frames in a folder or a zip, by name and without accessories; anything else as it is."""
     location = Location.parse(text)
     path = location.path
     if path is None or location.member:
         return [location]
     if path.is_dir():
-        names = sorted(file.relative_to(path) for file in path.rglob("*") if not file.is_dir())
-        found = [Location(path / name) for name in names if is_frame_name(name)]
-        found += [frame for name in names if is_zip(name) for frame in _members(path / name)]
+        found = _contents(path)
     elif is_zip(path) and path.is_file():
         found = _members(path)
     else:
         return [location]
-    if not (frames := [frame for frame in found if not frame.is_mask]):
+    if not (frames := [frame for frame in found if not frame.is_accessory]):
         raise InputError(f"{path} holds no frames. Give PNG, JPEG, TIFF, JPEG 2000 or VRT files.")
     return frames
+
+
+def _contents(top: Path) -> list[Location]:
+    """A folder that cannot be listed goes in as a frame, and fails with its cause in its turn."""
+    found: list[Location] = []
+    for folder, names in walk(top, lambda unlisted: found.append(Location(unlisted))):
+        for name in map(PurePath, names):
+            if is_zip(name):
+                found.extend(_members(folder / name))
+            elif is_frame_name(name):
+                found.append(Location(folder / name))
+    return found
 
 
 def _members(path: Path) -> list[Location]:

@@ -53,7 +53,9 @@ def _decoder(location: Location, options: FrameOptions, threads: int) -> Source:
     if location.is_mask:
         raise mask_error(location.name)
     if not location.url and is_8_bit_picture(_first_bytes(location)):
-        return PictureSource(location, options.crs)
+        sidecars = location.siblings().keys() - {".prj"}
+        if ".msk" not in sidecars:
+            return PictureSource(location, options.crs, has_sidecars=bool(sidecars))
     from edgeship.frames.rasters import RasterSource  # GDAL takes a tenth of a second to load
 
     raster = RasterSource(location, options.crs, threads)
@@ -63,9 +65,11 @@ def _decoder(location: Location, options: FrameOptions, threads: int) -> Source:
 
 
 def _first_bytes(location: Location) -> bytes:
-    if location.path and location.path.exists() and not location.path.is_file():
-        raise InputError(f"{location.name} is not a regular file. Save the frame to one first.")
     try:
+        if location.path and location.path.is_dir():
+            raise InputError(f"{location.name} cannot be listed. Check the folder's permissions.")
+        if location.path and location.path.exists() and not location.path.is_file():
+            raise InputError(f"{location.name} is not a regular file. Save the frame to one first.")
         with location.open() as file:
             start = file.read(32)
     except FileNotFoundError as error:

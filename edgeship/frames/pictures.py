@@ -73,7 +73,7 @@ def _refuse_too_large(name: str, width_px: int, height_px: int) -> None:
 
 
 class PictureSource:
-    def __init__(self, location: Location, crs: str | None) -> None:
+    def __init__(self, location: Location, crs: str | None, has_sidecars: bool) -> None:
         self._name = location.name
         with ExitStack() as files, self._decoding():
             file = files.enter_context(location.open())
@@ -82,10 +82,10 @@ class PictureSource:
             # Not Image.open, whose size limit is a global setting and lower than ours.
             opener = PngImagePlugin.PngImageFile if is_png else JpegImagePlugin.JpegImageFile
             self._file = opener(file)
-            self.header = self._header(location, crs)
+            self.header = self._header(location, crs, has_sidecars)
             self.close = files.pop_all().close
 
-    def _header(self, location: Location, crs: str | None) -> Header:
+    def _header(self, location: Location, crs: str | None, has_sidecars: bool) -> Header:
         file = self._file
         _refuse_too_large(self._name, *file.size)
         exif = file.getexif()
@@ -96,14 +96,19 @@ class PictureSource:
         tags = {str(key): value for key, value in file.info.items() if isinstance(value, str)}
         tags |= {f"EXIF_{ExifTags.TAGS.get(key)}": str(value) for key, value in photo.items()}
         header = Header(str(file.format), width, height, np.dtype(np.uint8), colours, tags=tags)
-        if location.siblings().keys() - {".prj"}:
+        if has_sidecars:
             from edgeship.frames.rasters import sidecar_header
 
             stored = sidecar_header(location, crs)
             georeference = stored.georeference and stored.georeference.turned(
                 orientation, file.size
             )
-            return replace(header, georeference=georeference, nodata=stored.nodata)
+            return replace(
+                header,
+                georeference=georeference,
+                nodata=stored.nodata,
+                tags={**stored.tags, **tags},
+            )
         return header
 
     @cached_property

@@ -30,7 +30,8 @@ _SETTINGS = {
     "GDAL_HTTP_MAX_RETRY": "2",
     "GDAL_HTTP_RETRY_DELAY": "1",
 }
-_DRIVERS = ["GTiff", "JP2OpenJPEG", "PNG", "JPEG", "WEBP", "BMP", "GIF"]
+_URL_FAILURES = 2
+_DRIVERS = ["GTiff", "JP2OpenJPEG", "NITF", "PNG", "JPEG", "WEBP", "BMP", "GIF"]
 _opening = Lock()  # warning filters are global
 
 
@@ -58,7 +59,11 @@ class RasterSource:
         if self._palette is not None:
             return Rows(choose_bands(self._palette[dataset.read(1, window=window)], bands))
         values = np.empty((window.height, window.width, len(bands)), self.header.dtype)
-        dataset.read(list(bands), window=window, out=values.transpose(2, 0, 1))
+        planes = values.transpose(2, 0, 1)
+        if len(set(dataset.dtypes)) == 1:
+            dataset.read(list(bands), window=window, out=planes)
+        else:  # a VRT may put an 8-bit alpha band beside 16-bit colours
+            planes[:] = [dataset.read(band, window=window) for band in bands]
         masked = dataset.read_masks(1, window=window) == 0 if self.header.has_mask else None
         return Rows(values, masked)
 
@@ -67,6 +72,7 @@ class RasterSource:
         width, (block_rows, block_columns) = self.header.width_px, self._dataset.block_shapes[0]
         values = np.zeros((count, width, len(bands)), self.header.dtype)
         masked, unreadable = np.zeros((2, count, width), bool)
+        failures = 0
         for row in range(top - top % block_rows, top + count, block_rows):
             first, end = max(row, top), min(row + block_rows, top + count)
             for left in range(0, width, block_columns):
@@ -74,8 +80,10 @@ class RasterSource:
                 block = np.s_[first - top : end - top, left:right]
                 try:
                     rows = self._window(bands, Window(left, first, right - left, end - first))
-                except RasterioError:
-                    unreadable[block] = True
+                except RasterioError as error:
+                    unreadable[block], failures = True, failures + 1
+                    if self._location.url and failures > _URL_FAILURES:  # each may wait a minute
+                        raise _refusal(error, self._location) from error
                 else:
                     values[block] = rows.values
                     masked[block] = False if rows.masked is None else rows.masked
@@ -100,7 +108,11 @@ def _open(location: Location, threads: int = 1, upright: bool = True) -> Any:
             path = rasterio._path._UnparsedPath(location.gdal_path)
             return rasterio.DatasetReader(path, driver=drivers, **options)
         except (RasterioError, UnicodeError) as error:
-            raise InputError(f"{location.name} {_cause(error, location)}") from error
+            raise _refusal(error, location) from error
+
+
+def _refusal(error: Exception, location: Location) -> InputError:
+    return InputError(f"{location.name} {_cause(error, location)}")
 
 
 def _cause(error: Exception, location: Location) -> str:

@@ -40,13 +40,16 @@ class LineFormat:
     def rows(self, lines: bytes | memoryview) -> Values:
         """A (lines, width, bands) view of whole lines."""
         values = np.frombuffer(lines, self.dtype)
-        if self.bits % 8 and values.max(initial=0) >> self.bits:
-            raise InputError(
-                f"The lines hold values of over {self.bits} bits. Check --bits and --big-endian."
-            )
         if self.interleave == "pixel":
             return values.reshape(-1, self.width_px, self.bands)
         return values.reshape(-1, self.bands, self.width_px).swapaxes(1, 2)
+
+    def check_depth(self, rows: Values) -> None:
+        """A few values that are too large are flipped bits; many mean that the format is wrong."""
+        if self.bits % 8 and np.mean(rows >> self.bits > 0) > 0.05:
+            raise InputError(
+                f"The lines hold values of over {self.bits} bits. Check --bits and --big-endian."
+            )
 
 
 class BandAligner:

@@ -25,9 +25,11 @@ def format_time(time: datetime | None) -> str | None:
     return time.isoformat().replace("+00:00", "Z") if time else None
 
 
-def find_time(tags: Mapping[str, str], file_name: str) -> tuple[datetime, str] | tuple[None, None]:
-    """The time in UTC, and where it was found."""
-    for text, source in _claims(tags, file_name):
+def find_time(
+    tags: Mapping[str, str], file_name: str, is_product: bool
+) -> tuple[datetime, str] | tuple[None, None]:
+    """The time in UTC, and where it was found. A product is a frame with a georeference."""
+    for text, source in _claims(tags, file_name, is_product):
         text = re.sub(r"^(\d{4}):(\d\d):", r"\1-\2-", text.strip().removesuffix("UTC").strip())
         if len(text) > len("2017-03-08"):  # a date alone is not a time
             with suppress(ValueError, OverflowError):
@@ -35,7 +37,7 @@ def find_time(tags: Mapping[str, str], file_name: str) -> tuple[datetime, str] |
     return None, None
 
 
-def _claims(tags: Mapping[str, str], file_name: str) -> Iterator[tuple[str, str]]:
+def _claims(tags: Mapping[str, str], file_name: str, is_product: bool) -> Iterator[tuple[str, str]]:
     """The most trustworthy first."""
     by_letters = {re.sub("[^a-z]", "", key.lower()): key for key in tags}
     for key in filter(None, map(by_letters.get, _ACQUISITION_TAGS)):
@@ -47,5 +49,6 @@ def _claims(tags: Mapping[str, str], file_name: str) -> Iterator[tuple[str, str]
         yield named[1] or named[2].replace("-", ""), "Planet's file name"
     if "EXIF_DateTimeOriginal" in tags and "EXIF_OffsetTimeOriginal" in tags:
         yield tags["EXIF_DateTimeOriginal"] + tags["EXIF_OffsetTimeOriginal"], "EXIF"
-    if "TIFFTAG_DATETIME" in tags:  # last, as some programs stamp it whenever they save
+    # Planet puts the acquisition here, but a program that signs a file stamps the time it saved it.
+    if is_product and "TIFFTAG_DATETIME" in tags and "TIFFTAG_SOFTWARE" not in tags:
         yield tags["TIFFTAG_DATETIME"], "the TIFFTAG_DATETIME tag"

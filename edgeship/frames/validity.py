@@ -12,6 +12,7 @@ Mask = NDArray[np.bool_]
 
 # Coverage is counted, and areas are laid out, in cells of this many of the frame's pixels.
 CELL_PX = 8
+_LONGEST_HULL_PX = 140
 
 
 @dataclass
@@ -36,18 +37,32 @@ class Tally:
         self.unreadable += unreadable
 
 
-def no_data(values: Values, nodata: float | None = None) -> Mask | None:
-    """Where RGB values are black, not finite or the no-data value. 8-bit black needs no mask."""
+def no_data(values: Values, nodata: float | None = None, toned: bool = True) -> Mask | None:
+    """Where RGB values are black, not finite or the no-data value.
+
+    Black needs no mask where the values are not `toned`, since it then stays black.
+    """
     red, green, blue = np.moveaxis(values, -1, 0)
-    if values.dtype == np.uint8:
-        # One band of an 8-bit picture reaches 0 or 255 in real data too.
-        return (red == nodata) & (green == nodata) & (blue == nodata) if nodata else None
-    masked: Mask = (red == 0) & (green == 0) & (blue == 0)
-    if nodata:
-        masked |= (red == nodata) | (green == nodata) | (blue == nodata)
+    masked = (red == 0) & (green == 0) & (blue == 0) if toned else None
+    if nodata and values.dtype == np.uint8:
+        masked = either(masked, _not_hulls((red == nodata) & (green == nodata) & (blue == nodata)))
+    elif nodata:
+        masked = either(masked, (red == nodata) | (green == nodata) | (blue == nodata))
     if values.dtype.kind == "f":
-        masked |= ~(np.isfinite(red) & np.isfinite(green) & np.isfinite(blue))
+        masked = either(masked, ~(np.isfinite(red) & np.isfinite(green) & np.isfinite(blue)))
     return masked
+
+
+def _not_hulls(marked: Mask) -> Mask:
+    """Bright decks saturate to 255, a common no-data value. So a run of it along a row counts only
+    if it reaches the frame's edge, or is longer than any ship."""
+    width = marked.shape[1]
+    rows, edges = np.nonzero(np.diff(marked, axis=1, prepend=False, append=False))
+    rows, starts, ends = rows[::2], edges[::2], edges[1::2]
+    kept = (starts == 0) | (ends == width) | (ends - starts > _LONGEST_HULL_PX)
+    toggles = np.zeros((len(marked), width + 1), bool)
+    toggles[rows[kept], starts[kept]] = toggles[rows[kept], ends[kept]] = True
+    return np.logical_xor.accumulate(toggles[:, :width], axis=1)
 
 
 def either(first: Mask | None, second: Mask | None) -> Mask | None:

@@ -1,11 +1,12 @@
 """Which ships are broadcasting AIS, and which are not. Needs the `ais` extra."""
 
 import re
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory, mkdtemp
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 import duckdb
@@ -24,10 +25,17 @@ WINDOW_S = 30 * 60
 _HEARD_WITHIN_M, _HEARD_AROUND_S, _HEARD_AT_S = 20_000, 15 * 60, 3 * 60
 # The antenna is at one end of the ship, and a frame's georeference is not exact.
 _GATE_M, _WIDEST_GATE_M = 200, 1500
+_LIVE_FEED_S = 180
 _KNOT_M_S = 0.5144
 # Shore stations, search aircraft and buoys have a prefix before their country's code.
 _NOT_A_VESSEL = re.compile("(00|111|99)[2-7]")
 
+# Exports are cut to a box, and say nothing of what lies outside. A few vessels do not show the box.
+_EXTENT = """
+SELECT min(east) - 0.005, max(east) + 0.005, min(lat) - 0.005, max(lat) + 0.005
+FROM (SELECT mmsi, lat, (lon + 540) % 360 - 180 AS east FROM positions WHERE abs(lat) <= 90)
+HAVING count(DISTINCT mmsi) >= 50
+"""
 # For each station, its last broadcast before the time and its first one after.
 _FIXES = """
 SELECT mmsi, time > $time AS later, arg_min(time - $time, abs(time - $time)) AS gap,
@@ -63,42 +71,50 @@ class Ais:
 
     def __init__(self, path: str | Path, dates: DateOrder | None = None) -> None:
         self.path, self._dates = Path(path), dates
-        self._spill = TemporaryDirectory()
-        self._version: tuple[int, int] | None = None
-        self._database = self._load()
+        self._stale_since = 0.0
+        self._load()
 
-    def refresh(self) -> None:
-        """Read the file again if it has changed. After an error, the old positions stay."""
-        if self._stamp() != self._version:
-            self._database = self._load()
+    def refresh(self, settle_s: float) -> None:
+        """Read the file again if it has changed. After an error, the old positions stay.
 
-    def _stamp(self) -> tuple[int, int] | None:
+        Half a file would make ships look dark, so it must have been left alone for `settle_s`. A
+        live feed never is, and is read again every few minutes.
+        """
+        if (stamp := self._stamp()) != self._version:
+            is_settled = stamp is None or time.time() - stamp[1] >= settle_s
+            self._stale_since = self._stale_since or time.monotonic()
+            if is_settled or time.monotonic() - self._stale_since > _LIVE_FEED_S:
+                self._load()
+
+    def _stamp(self) -> tuple[int, float] | None:
         with suppress(OSError):
             status = self.path.stat()
-            return status.st_size, status.st_mtime_ns
+            return status.st_size, status.st_ctime
         return None
 
-    def _load(self) -> duckdb.DuckDBPyConnection:
-        self._version = self._stamp()
+    def _load(self) -> None:
+        self._version, self._stale_since = self._stamp(), 0.0
+        spill = TemporaryDirectory()
         settings: dict[str, Any] = {
             "memory_limit": "600MB",
-            "temp_directory": mkdtemp(dir=self._spill.name),
+            "temp_directory": spill.name,
             "autoinstall_known_extensions": False,
         }
         database = duckdb.connect(config=settings)
         database.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
         load_positions(database, self.path, self._dates)
-        return database
+        self._database, self._spill = database, spill
+        self._extent = database.execute(_EXTENT).fetchone()
 
     def match(self, report: _Result) -> _Result:
-        """The report with `ais` set on every detection."""
+        """The report with `ais` set on every detection. Where this file cannot tell, it stays."""
         ships = report.detections
-        matches = [AisMatch("not_checked")] * len(ships)
+        matches = [ship.ais or AisMatch("not_checked") for ship in ships]
         placed = [n for n, ship in enumerate(ships) if ship.time and ship.lon is not None]
-        for time in {ships[n].time for n in placed}:
-            group = [n for n in placed if ships[n].time == time]
+        for moment in {ships[n].time for n in placed}:
+            group = [n for n in placed if ships[n].time == moment]
             for n, match in zip(group, self._match([ships[n] for n in group]), strict=True):
-                matches[n] = match
+                matches[n] = matches[n] if match.state == "not_checked" else match
         pairs = zip(ships, matches, strict=True)
         return replace(report, detections=tuple(replace(ship, ais=ais) for ship, ais in pairs))
 
@@ -118,16 +134,19 @@ class Ais:
         covered |= heard[:, around & (gap < 0)].any(axis=1) & heard[:, around & (gap > 0)].any(
             axis=1
         )
+        if self._extent:
+            west, east, south, north = self._extent
+            covered &= (west <= lon) & (lon <= east) & (south <= lat) & (lat <= north)
         matches = [AisMatch("unmatched" if yes else "not_checked") for yes in np.ravel(covered)]
 
         tracks = _tracks(fixes)
         distances = _distances_m(lon, lat, tracks.lon, tracks.lat)
         lengths = np.array([[ship.length_m or 0] for ship in ships])
         gates = np.minimum(_GATE_M + lengths / 2 + tracks.doubt_m, _WIDEST_GATE_M)
-        # As many pairs as the gates allow and, among those pairings, the closest.
-        costs = np.where(distances <= gates, distances + tracks.doubt_m / 10, 1e9)
+        # One close pair outweighs two far ones, which could hide a dark ship under another's name.
+        costs = np.minimum(distances / gates - 1, 0) / np.sqrt(gates)
         for ship, track in zip(*linear_sum_assignment(costs), strict=True):
-            if costs[ship, track] < 1e9:
+            if costs[ship, track] < 0:
                 matches[ship] = AisMatch(
                     "matched",
                     f"{tracks.mmsi[track]:09d}",

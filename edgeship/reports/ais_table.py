@@ -28,6 +28,7 @@ _NAMES = {
     "cog": ("cog", "courseoverground"),
 }
 _REQUIRED = ("mmsi", "time", "lat", "lon")
+_OTHER_ZONE = re.compile(r"(?i:local|(utc|gmt) ?[+-] ?0?[1-9])|[(\[] *(?!GMT)[A-Z]{1,4}T *[)\]]")
 _DELIMITERS = ",;\t|"
 _HEADER_BYTES = 1 << 16
 
@@ -39,7 +40,7 @@ CREATE MACRO number(text) AS coalesce(
     try_cast(text AS DOUBLE),
     try_cast(replace(replace(rtrim(tidy(text), '°'), ',', '.'), '−', '-') AS DOUBLE));
 CREATE MACRO identity(text) AS CASE
-    WHEN regexp_full_match(text, '\d{1,9}') THEN text::UINTEGER
+    WHEN regexp_full_match(text, '\d{1,9}|10\d{8}') THEN text::UINTEGER
     WHEN regexp_full_match(tidy(text), '''?\d{1,9}([.,]0{1,2})?|\d{1,3}([., '']\d{3}){2}')
     THEN regexp_replace(regexp_replace(tidy(text), '[.,]0{1,2}$', ''), '\D', '', 'g')::UINTEGER END;
 -- A spreadsheet counts days from 1899-12-30; programs count seconds or milliseconds from 1970.
@@ -129,6 +130,11 @@ def _layout(file: Path, path: Path) -> _Layout:
             if twice := [key for key in found.values() if key and keys.count(key) > 1]:
                 raise InputError(f"{path} has two columns called {twice[0]}. Remove one.")
             columns = {column: keys.index(key) for column, key in found.items() if key}
+            if _OTHER_ZONE.search(heading := cells[columns["time"]]):
+                raise InputError(
+                    f"{path} has its times under {heading!r}. Convert them to UTC, or add their "
+                    "offset, as in 2024-03-01T19:09:01+01:00, and take the zone out of the heading."
+                )
             if found["time"] == "time" and "date" in keys:
                 columns["date"] = keys.index("date")
             return _Layout(skip, delimiter, len(cells), columns, "typeofmobile" in keys)

@@ -57,6 +57,7 @@ class Message:
     provenance: Provenance
     time: datetime | None = None
     line_period_s: float = 0.0
+    part: tuple[int, int] = (1, 1)  # its number among the frames of one run, and their count
 
     @classmethod
     def of(cls, report: Report) -> "Message":
@@ -102,7 +103,9 @@ def _bodies(message: Message, ships: list[Detection], packet_bytes: int) -> list
     time_ms = max(0, round(message.time.timestamp() * 1000)) if message.time else 0
     model, threshold = message.provenance.model_sha256, round(200 * message.provenance.threshold)
     areas = vars(message.coverage).values()
-    lead = SUMMARY.pack(message.found, len(ships), *areas, bytes.fromhex(model), threshold)
+    lead = SUMMARY.pack(
+        *message.part, message.found, len(ships), *areas, bytes.fromhex(model), threshold
+    )
     bodies: list[tuple[int, bytes]] = []
     done = 0
     while lead or done < len(ships):
@@ -134,7 +137,16 @@ def decode(data: bytes) -> tuple[list[Entry], list[str]]:
             losses.append(
                 f"Of the {total} packets of {name}, these are lost or damaged: {numbers}."
             )
-    return entries, losses
+    return entries, losses + _missing_frames(entries)
+
+
+def _missing_frames(entries: Sequence[Entry]) -> list[str]:
+    count = max((entry.fact("downlink", "frames") or 0 for entry in entries), default=0)
+    missing = set(range(1, count + 1)) - {
+        entry.fact("downlink", "frame_number") for entry in entries
+    }
+    numbers = ", ".join(map(str, sorted(missing)))
+    return [f"Of {count} frames, these failed or their summary is lost: {numbers}."] * bool(missing)
 
 
 def _entry(name: str, received: list[Packet], lost: list[int]) -> Entry:
@@ -152,16 +164,17 @@ def _entry(name: str, received: list[Packet], lost: list[int]) -> Entry:
         start = _EPOCH + timedelta(milliseconds=time_ms) if time_ms else None
         facts["time"], records = format_time(start), packet.body[CLOCK.size :]
         if packet.kind == packets.FIRST:
-            found, sent, *areas, model, threshold = SUMMARY.unpack_from(records)
+            number, count, found, sent, *areas, model, threshold = SUMMARY.unpack_from(records)
+            link |= {"frame_number": number, "frames": count}
             link |= {"ships_found": found, "ships_sent": sent, "ships_left_out": found - sent}
             facts["coverage"] = vars(Coverage(*(float(f"{area:.7g}") for area in areas)))
             facts["provenance"] = {"model_sha256": model.hex(), "threshold": threshold / 200}
             records = records[SUMMARY.size :]
-        for number, (record,) in enumerate(struct.iter_unpack(f"{SHIP_BYTES}s", records), rank):
+        for place, (record,) in enumerate(struct.iter_unpack(f"{SHIP_BYTES}s", records), rank):
             values = packets.unpack_ship(record)
             time = start and start + timedelta(milliseconds=round(1e3 * period_s * values["y_px"]))
             box = Box(float(values["x_px"]), values["y_px"])
-            ships[number] = Detection(number, **values, time=time, box=box)
+            ships[place] = Detection(place, **values, time=time, box=box)
     coverage = Coverage(**facts["coverage"]) if "coverage" in facts else None
     whole = len(ships) == link.get("ships_sent")
     status = coverage.status(link["ships_found"]) if coverage and whole else "partial"

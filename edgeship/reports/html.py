@@ -43,7 +43,8 @@ def _frame(entry: Entry) -> dict[str, Any]:
     return {**entry.summary(), "headline": entry.headline(), "ships": ships, "overview": overview}
 
 
-def _data_url(pixels: Pixels | None) -> str | None:
+def _data_url(pixels: Pixels | bytes | None) -> str | None:
     if pixels is None:
         return None
-    return f"data:image/jpeg;base64,{base64.b64encode(encoded(pixels, 'JPEG')).decode()}"
+    jpeg = pixels if isinstance(pixels, bytes) else encoded(pixels, "JPEG")
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"

@@ -24,8 +24,9 @@ _HEADER, _CRC = struct.Struct(">2sBHIHH"), struct.Struct(">I")
 OVERHEAD = _HEADER.size + _CRC.size
 # time in ms since 1970 or 0, seconds a line or 0, rank of the first ship
 CLOCK = struct.Struct(">QfH")
-# ships found, ships sent, km² scanned, masked and unreadable, model hash, threshold in 1/200
-SUMMARY = struct.Struct(">IHfff4sB")
+# frame number, frames in all, ships found, ships sent, km² scanned, masked and unreadable,
+# model hash, threshold in 1/200
+SUMMARY = struct.Struct(">HHIHfff4sB")
 RANK = struct.Struct(">H")
 SHIP_BYTES = 16
 _JPEG_QUALITY = 50

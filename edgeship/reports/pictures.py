@@ -4,6 +4,7 @@ import io
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from edgeship.geometry import Box, Pixels, Point
@@ -27,7 +28,7 @@ def outline(found: Detection, entry: Entry) -> list[Point]:
 
 
 def annotated(entry: Entry) -> Image.Image:
-    assert entry.overview is not None
+    assert isinstance(entry.overview, np.ndarray)
     picture = Image.fromarray(entry.overview)
     across = picture.width / entry.fact("reading", "width_px")
     down = picture.height / entry.fact("reading", "height_px")

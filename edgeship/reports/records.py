@@ -109,14 +109,14 @@ class Report:
 class Entry:
     """One frame as the writers see it, whether it was scanned, failed, or came from a file.
 
-    `facts` is whatever else is known of it, as JSON.
+    `facts` is whatever else is known of it, as JSON. An `overview` in bytes is a JPEG.
     """
 
     frame: str
     status: str
     facts: Mapping[str, Any]
     detections: tuple[Detection, ...] = ()
-    overview: Pixels | None = field(default=None, repr=False, compare=False)
+    overview: Pixels | bytes | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def failed(cls, frame: str, error: str) -> "Entry":

@@ -119,7 +119,7 @@ class Stream:
     def _pixels(self, values: Values) -> Pixels:
         assert self._tone is not None
         pixels = self._tone.apply(values)
-        if (masked := no_data(values)) is not None:
+        if (masked := no_data(values, toned=self._tone.curve is not None)) is not None:
             pixels[masked] = 0
         return pixels
 

@@ -4,12 +4,12 @@ import logging
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from distributed import Client, KilledWorker, LocalCluster
+from distributed import Client, KilledWorker, LocalCluster, wait
 
 from edgeship.bundle import load_bundle
 from edgeship.engines import thread_count
@@ -50,8 +50,8 @@ def _connect(address: str | None, processes: int | None) -> Iterator[Any]:
             ) from error
         try:
             yield client
-        except CancelledError as error:
-            raise EngineError(f"The Dask scheduler went away ({error}). Start it again.") from error
+        except (CancelledError, TimeoutError) as error:
+            raise EngineError(f"The Dask cluster went away ({error}). Start it again.") from error
 
 
 def run_on(
@@ -95,6 +95,11 @@ def _work(job: Job, model_sha256: str, location: Location) -> Result:
 
 
 def _result(location: Location, future: Any) -> Result:
+    while not future.done():
+        with suppress(TimeoutError):
+            wait(future, _CONNECT_S)  # type: ignore[no-untyped-call]
+        if not future.done():
+            future.client.wait_for_workers(1, _WORKERS_S)
     try:
         result: Result = future.result()
     except KilledWorker:

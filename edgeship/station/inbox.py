@@ -1,15 +1,14 @@
 """The frames in a watched folder, and whether they have stopped changing."""
 
 import hashlib
-import os
 import time
-from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from edgeship.bundle import file_sha256
-from edgeship.frames.locations import SIDECAR_ENDINGS, Location, is_frame_name, is_zip
+from edgeship.errors import InputError
+from edgeship.frames.locations import Location, is_frame_name, is_zip, sidecar_names, walk
 
 
 @dataclass(frozen=True)
@@ -28,28 +27,20 @@ class Arrival:
         return time.time() - max(file.stat().st_ctime for file in self.files)
 
     def content(self) -> str:
+        if special := [file for file in self.files if file.exists() and not file.is_file()]:
+            raise InputError(f"{special[0]} is not a regular file.")
         first, *others = map(file_sha256, self.files)
         return hashlib.sha256("".join([first, *others]).encode()).hexdigest() if others else first
 
 
-def arrivals(inbox: Path, outputs: Collection[Path]) -> Iterator[Arrival]:
-    """Hidden files, such as those that rsync is writing, and Planet's masks are no frames."""
-    for folder, subfolders, names in os.walk(inbox):
-        here = Path(folder)
-        subfolders[:] = sorted(
-            name
-            for name in subfolders
-            if not name.startswith(".") and (here / name).resolve() not in outputs
-        )
-        sidecars = defaultdict(list)
-        for name in sorted(names):
-            if name.lower().endswith(SIDECAR_ENDINGS):
-                sidecars[Path(name.removesuffix(".aux.xml")).stem].append(here / name)
-        for file in (here / name for name in sorted(names)):
-            path = file.relative_to(inbox)
-            if (
-                (is_frame_name(path) or is_zip(path))
-                and not Location(file).is_mask
-                and file.is_file()
-            ):
-                yield Arrival(path, (file, *sidecars.get(file.stem, ())))
+def arrivals(
+    inbox: Path, outputs: Collection[Path], unlisted: Callable[[Path], None]
+) -> Iterator[Arrival]:
+    """Hidden files, such as those that rsync is writing, masks and previews are no frames."""
+    for folder, names in walk(inbox, unlisted, outputs):
+        within, present = folder.relative_to(inbox), set(names)
+        for name in names:
+            path, file = within / name, folder / name
+            if (is_frame_name(path) or is_zip(path)) and not Location(file).is_accessory:
+                sidecars = sorted(present.intersection(sidecar_names(name).values()))
+                yield Arrival(path, (file, *(folder / sidecar for sidecar in sidecars)))

@@ -6,7 +6,7 @@ from functools import lru_cache
 from threading import Lock
 from typing import Any
 
-from edgeship.errors import InputError
+from edgeship.errors import EdgeshipError, InputError
 from edgeship.frames.locations import Location
 from edgeship.frames.options import FrameOptions
 from edgeship.reports.records import Entry, Report
@@ -39,8 +39,10 @@ class Job:
             )
         except InputError as error:
             return Entry.failed(location.name, str(error))
-        except MemoryError:
-            return Entry.failed(location.name, f"{location.name} does not fit in memory.")
+        except EdgeshipError:
+            raise
+        except Exception as error:  # whatever one file does to a decoder, the others are still done
+            return Entry.failed(location.name, f"{location.name} cannot be read: {error!r}")
 
     def run_all(
         self, locations: Sequence[Location], progress: Progress

@@ -12,7 +12,7 @@ from edgeship.errors import InputError, OutputError
 FORMAT_VERSION = 1
 
 # `setup` stands for the model and options. `stamp` is a cheap stand-in for `content`, which saves
-# hashing files that have not been touched. `attempts` counts starts that did not finish.
+# hashing files that have not been touched. `attempts` counts starts that ended in a crash.
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
@@ -45,18 +45,23 @@ class Ledger:
 
     def restamp(self, path: Path, content: str, stamp: str) -> bool:
         """Whether this very content is done already, in which case its new stamp is noted."""
-        query = "UPDATE frames SET stamp = ? WHERE (path, setup, content) = (?, ?, ?) RETURNING 1"
+        query = """UPDATE frames SET stamp = ?
+            WHERE (path, setup, content, status) = (?, ?, ?, 'done') RETURNING 1"""
         return bool(self._one(query, stamp, bytes(path), self._setup, content))
 
     def attempts(self, path: Path) -> int:
         return int(self._one("SELECT attempts FROM frames WHERE path = ?", bytes(path)) or 0)
 
-    def begin(self, path: Path) -> None:
-        self._one(
-            """INSERT INTO frames (path, attempts) VALUES (?, 1) ON CONFLICT DO UPDATE
-            SET attempts = attempts + 1, status = 'pending', content = NULL, stamp = NULL""",
-            bytes(path),
-        )
+    def begin(self, path: Path) -> int:
+        """Returns how many times in a row it has now been started."""
+        query = """INSERT INTO frames (path, attempts) VALUES (?, 1) ON CONFLICT DO UPDATE
+            SET attempts = attempts + 1, status = 'pending', content = NULL, stamp = NULL
+            RETURNING attempts"""
+        return int(self._one(query, bytes(path)))
+
+    def put_off(self, path: Path) -> None:
+        """It is unfinished, but did not bring the process down."""
+        self._one("UPDATE frames SET attempts = 0 WHERE path = ?", bytes(path))
 
     def finish(
         self,
@@ -67,11 +72,11 @@ class Ledger:
         ships: int,
         reason: str | None,
     ) -> None:
-        query = """UPDATE frames
-            SET (setup, content, stamp, status, ships, reason, attempts, finished)
-            = (?, ?, ?, ?, ?, ?, 0, ?) WHERE path = ?"""
+        query = """REPLACE INTO frames
+            (path, setup, content, stamp, status, ships, reason, finished)
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?)"""
         reason = reason and printable(reason)
-        self._one(query, self._setup, content, stamp, status, ships, reason, utc_now(), bytes(path))
+        self._one(query, bytes(path), self._setup, content, stamp, status, ships, reason, utc_now())
 
     def counts(self) -> dict[str, int]:
         """Of all the files finished with this model and these options, by status."""

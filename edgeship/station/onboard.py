@@ -6,6 +6,7 @@ import sys
 import time
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
+from itertools import count
 from pathlib import Path
 
 from edgeship.console import log_event
@@ -48,7 +49,7 @@ class DownlinkFile:
                 for ship in self._best[_MOST_CHIPS:]
             ]
 
-    def save(self, stream: Stream) -> None:
+    def _save(self, stream: Stream) -> None:
         started = time.monotonic()
         message = downlink.Message(self._best, stream.found, stream.coverage, *self._context)
         write_file(self._path, downlink.encode([message], self._budget))
@@ -56,13 +57,23 @@ class DownlinkFile:
         # However large the budget or slow the disk, saving takes at most a tenth of the time.
         self._next_save = time.monotonic() + max(_SAVE_EVERY_S, 9 * (time.monotonic() - started))
 
-    def save_if_due(self, stream: Stream) -> None:
-        if stream.lines > self._saved_lines and time.monotonic() >= self._next_save:
-            try:
-                self.save(stream)
-            except OutputError as error:  # the JSON lines go on, and the last save may yet succeed
-                self._next_save = time.monotonic() + 10 * _SAVE_EVERY_S
-                log_event("downlink_failed", reason=str(error))
+    def begin(self, stream: Stream) -> None:
+        """What an earlier pass left may not have been sent, so it is kept as FILE.1, and so on."""
+        if self._path.is_file() and self._path.stat().st_size:
+            names = (Path(f"{self._path}.{number}") for number in count(1))
+            write_file(next(name for name in names if not name.exists()), self._path.read_bytes())
+        self._save(stream)
+
+    def update(self, stream: Stream, last: bool = False) -> bool:
+        """Save if it is time to. A failure is logged, and the JSON lines go on."""
+        try:
+            if last or (stream.lines > self._saved_lines and time.monotonic() >= self._next_save):
+                self._save(stream)
+        except OutputError as error:
+            self._next_save = time.monotonic() + 10 * _SAVE_EVERY_S
+            log_event("downlink_failed", reason=str(error))
+            return False
+        return True
 
 
 @dataclass(frozen=True)
@@ -74,10 +85,10 @@ class Pass:
     downlink: DownlinkFile | None = None
 
     def run(self, feed: Feed, drop: bool) -> bool:
-        """Ships go to standard output, and events to standard error. False if lines were lost."""
+        """Ships go to standard output, and events to standard error. False if any was lost."""
         stream, skipped, busy_s = self.stream, 0, 0.0
         if self.downlink:
-            self.downlink.save(stream)
+            self.downlink.begin(stream)
         try:
             for block in feed.dropping() if drop else feed.blocking():
                 started = time.perf_counter()
@@ -88,17 +99,19 @@ class Pass:
                     skipped += block
                     self._emit(stream.skip(block))
                 elif len(block):
-                    self._emit(stream.push(self.lines.rows(block)))
+                    rows = self.lines.rows(block)
+                    if not stream.lines:
+                        self.lines.check_depth(rows)
+                    self._emit(stream.push(rows))
                 if self.downlink:
-                    self.downlink.save_if_due(stream)
+                    self.downlink.update(stream)
                 busy_s += time.perf_counter() - started
         finally:
             started = time.perf_counter()
             try:
                 self._emit(stream.flush())
             finally:
-                if self.downlink:
-                    self.downlink.save(stream)
+                saved = not self.downlink or self.downlink.update(stream, last=True)
             busy_s += time.perf_counter() - started
         if cut := feed.left_over_bytes:
             log_event(
@@ -115,7 +128,7 @@ class Pass:
             coverage=asdict(stream.coverage),
             provenance=asdict(self.provenance),
         )
-        return not (skipped or cut)
+        return saved and not (skipped or cut)
 
     def _emit(self, ships: list[Detection]) -> None:
         if not ships:

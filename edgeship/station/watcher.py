@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from edgeship.bundle import file_sha256
 from edgeship.console import log_event, utc_now
-from edgeship.errors import EdgeshipError, InputError, OutputError, UsageError
+from edgeship.errors import InputError, OutputError, UsageError
 from edgeship.frames.locations import Location, expand
 from edgeship.reports.formats import Format
 from edgeship.reports.pictures import save_portraits
@@ -30,10 +30,11 @@ if TYPE_CHECKING:
 STATUS_VERSION = 1
 STATUS, LEDGER, LOCK = "status.json", ".ledger.sqlite", ".lock"
 
-_POLL_S, _HEARTBEAT_S = 0.5, 2.0
+_POLL_S, _NAP_S, _HEARTBEAT_S = 0.5, 0.1, 2.0
+_MOST_CRASHES = 25
 # A raster with unreadable blocks is most often a copy that has stalled.
 _STALLED_COPY_S = 60.0
-_FULL_DISK_RETRY_S = 10.0
+_DISK_RETRY_S = 10.0
 _ONCE_PATIENCE_S = 600.0
 
 
@@ -66,18 +67,13 @@ class Station:
             name: file_sha256(Path(options[name])) for name in ("aoi", "exclude") if options[name]
         }
         del provenance["edgeship"]
-        parts = [
-            provenance,
-            options,
-            self.format.endings[0],
-            self.ais and self.ais.path.resolve(),
-            self.chips and self.chips.resolve(),
-        ]
+        # Not the AIS file itself: tomorrow's must not undo today's matches.
+        parts = [provenance, options, self.format.endings[0], bool(self.ais), bool(self.chips)]
         return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()
 
 
-class _Stopped(Exception):  # noqa: N818
-    pass
+class _Stopped(BaseException):
+    """Like KeyboardInterrupt, it must pass through whatever catches a frame's faults."""
 
 
 def watch(station: Station, stop: Event, once: bool = False) -> bool:
@@ -96,17 +92,15 @@ class _Watcher:
         self._station, self._ledger, self._stop, self._once = station, ledger, stop, once
         self._waiting: dict[Path, tuple[str, float]] = {}  # a stamp, and when it may be taken up
         self._stalled: dict[Path, str] = {}
-        self._given_up: set[Path] = set()  # by `once`, which does not wait for the disk to empty
-        self._next_beat, self._all_well = 0.0, True
+        self._blocked: set[Path] = set()  # by the disk, which `once` does not wait for
+        self._next_beat = self._next_look = 0.0
+        self._all_well = True
 
     def run(self) -> bool:
-        log_event(
-            "started",
-            inbox=str(self._station.inbox),
-            **asdict(self._station.job.detector.provenance),
-        )
-        ready = self._look()
-        wanted, deadline = set(self._waiting), time.monotonic() + _ONCE_PATIENCE_S
+        station = self._station
+        log_event("started", inbox=str(station.inbox), **asdict(station.job.detector.provenance))
+        ready, present = self._look(), set(self._waiting)
+        deadline = time.monotonic() + _ONCE_PATIENCE_S
         with suppress(_Stopped):
             while True:
                 for arrival in ready:
@@ -114,69 +108,80 @@ class _Watcher:
                     self._take(arrival)
                     deadline = time.monotonic() + _ONCE_PATIENCE_S
                 self._beat()
-                wanted -= self._given_up
-                if self._once and (
-                    not wanted & self._waiting.keys() or time.monotonic() > deadline
-                ):
+                left = (present & self._waiting.keys()) - self._blocked
+                if self._once and (not left or time.monotonic() > deadline):
                     break
-                self._stop.wait(0 if ready else _POLL_S)
-                ready = [a for a in self._look() if a.path in wanted or not self._once]
+                while not ready and time.monotonic() < self._next_look:
+                    time.sleep(_NAP_S)
+                    self._beat()
+                ready = [a for a in self._look() if a.path in left or not self._once]
         self._write_status("stopped")
         log_event("stopped", backlog=len(self._waiting))
-        return self._all_well
+        return self._all_well and not present & self._waiting.keys()
 
     def _look(self) -> list[Arrival]:
         """The files that are new or changed, and have been left alone for long enough."""
         station, now, waiting, ready = self._station, time.monotonic(), {}, []
-        for arrival in arrivals(station.inbox, station.outputs):
+        for arrival in arrivals(station.inbox, station.outputs, self._cannot_list):
             try:
-                stamp, age_s = arrival.stamp(), arrival.age_s()
+                stamp = arrival.stamp()
+                if self._ledger.has_stamp(arrival.path, stamp):
+                    continue
+                seen, due = self._waiting.get(arrival.path, (None, 0.0))
+                if seen != stamp:
+                    # A file's own age is believed only at first sight, since clocks differ.
+                    age_s = max(arrival.age_s(), 0) if seen is None else 0
+                    due = now + max(station.settle_s - age_s, 0)
             except OSError:
                 continue  # gone since it was listed, or a broken link
-            if self._ledger.has_stamp(arrival.path, stamp):
-                continue
-            seen, due = self._waiting.get(arrival.path, (None, 0.0))
-            if seen != stamp:
-                # A file's own age is believed only at first sight, since clocks differ.
-                credit_s = min(max(age_s, 0), station.settle_s) if seen is None else 0
-                due = now + station.settle_s - credit_s
             waiting[arrival.path] = (stamp, due)
-            if due <= now + 1e-6:
+            if due <= now:
                 ready.append(arrival)
         self._waiting = waiting
         self._stalled = {path: stamp for path, stamp in self._stalled.items() if path in waiting}
+        # However many old files the inbox holds, looking takes at most a fifth of the idle time.
+        self._next_look = now + max(_POLL_S, 5 * (time.monotonic() - now))
         # A file that has brought the process down must not stand in the way of the others.
         return sorted(ready, key=lambda arrival: self._ledger.attempts(arrival.path))
+
+    def _cannot_list(self, folder: Path) -> None:
+        if folder not in self._blocked:
+            log_event("unlisted", folder=str(folder))
+        self._blocked.add(folder)
+        self._all_well = False
 
     def _take(self, arrival: Arrival) -> None:
         path, (stamp, _) = arrival.path, self._waiting[arrival.path]
         try:
             if self._do(arrival, stamp):
                 del self._waiting[path]
-        except OutputError as error:
+        except FileNotFoundError:
+            pass  # the next look will not find it
+        except (OutputError, OSError) as error:  # the disk's fault, and not the frame's
             log_event("pending", frame=str(path), reason=str(error))
-            self._waiting[path] = (stamp, time.monotonic() + _FULL_DISK_RETRY_S)
-            self._given_up |= {path} if self._once else set()
-            self._all_well = False
+            self._waiting[path] = (stamp, time.monotonic() + _DISK_RETRY_S)
+            self._blocked.add(path)
+        finally:
+            with suppress(OutputError):
+                if path in self._waiting:
+                    self._ledger.put_off(path)
 
     def _do(self, arrival: Arrival, stamp: str) -> bool:
         """Whether the file is finished with. The report is written before the ledger says so."""
         path, started, content = arrival.path, time.perf_counter(), None
+        if arrival.stamp() != stamp:
+            return False
         try:
-            if arrival.stamp() != stamp:
-                return False
             content = arrival.content()
             if self._ledger.restamp(path, content, stamp):
                 return True
-            self._ledger.begin(path)
+            if self._ledger.begin(path) > _MOST_CRASHES:
+                raise InputError(f"{path} has brought the watcher down {_MOST_CRASHES} times.")
             entries = [self._scan(location) for location in expand(arrival.files[0])]
-            if arrival.stamp() != stamp:
-                return False
-        except FileNotFoundError:
-            return False
-        except (OSError, InputError) as error:
-            self._ledger.begin(path)
+        except (PermissionError, InputError) as error:
             entries = [Entry.failed(str(path), str(error))]
+        if arrival.stamp() != stamp:
+            return False
         statuses = {entry.status for entry in entries}
         if "partial" in statuses and not self._once and self._stalled.get(path) != stamp:
             self._stalled[path] = stamp
@@ -196,22 +201,14 @@ class _Watcher:
 
     def _scan(self, location: Location) -> Entry:
         station = self._station
-        name = os.path.relpath(location.name, station.inbox)
-        try:
-            entry = as_entry(station.job.run(location, lambda _: self._beat()))
-        except (_Stopped, EdgeshipError):
-            raise
-        except Exception as error:  # whatever one file does to a decoder, the station goes on
-            entry = Entry.failed(name, f"{location.name} cannot be read: {error!r}")
+        entry = as_entry(station.job.run(location, lambda _: self._beat()))
         if station.ais and entry.detections:
             try:
-                station.ais.refresh()
-            except (
-                InputError
-            ) as error:  # perhaps half written; the positions read before still serve
+                station.ais.refresh(station.settle_s)
+            except InputError as error:
                 log_event("ais_unreadable", reason=str(error))
             entry = station.ais.match(entry)
-        return replace(entry, frame=name)
+        return replace(entry, frame=os.path.relpath(location.name, station.inbox))
 
     def _report(self, path: Path, entries: list[Entry]) -> None:
         form, outbox = self._station.format, self._station.outbox

@@ -1,9 +1,10 @@
 """Training a screener and its verifier together, on the same pictures."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -30,11 +31,12 @@ _DEV_NEGATIVES, _DEV_COMPOSITES = 400, 60
 class Stacks:
     screener: keras.Model
     verifier: keras.Model
+    past: Mapping[str, Any] = field(default_factory=dict)  # the record of their training so far
 
     @classmethod
     def new(cls, recipe: CascadeRecipe) -> "Stacks":
         stacks = cls(
-            *(build_stack(getattr(recipe, name), name) for name in ("screener", "verifier"))
+            build_stack(recipe.screener, "screener"), build_stack(recipe.verifier, "verifier")
         )
         grids = {grid_of(stacks.screener), grid_of(stacks.verifier)}
         grid, outputs = grids.pop(), (recipe.screener[-1][2], recipe.verifier[-1][2])
@@ -53,12 +55,15 @@ class Stacks:
         if (Path(model) / RECORD).is_file():
             run = load_run(Path(model))
             files = {stage.name: run.model_file(stage) for stage in run.stages}
+            past, stages = run.training, list(run.stages)
         else:
             bundle = load_bundle(model)
             files = {name: bundle.file(stage, "keras") for name, stage in bundle.stages.items()}
+            past, stages = bundle.training, list(bundle.stages.values())
         if files.keys() != {"screener", "verifier"}:
             raise InputError(f"{model} is not a cascade. Give --init a model such as ships.")
-        return cls(**{name: load_keras(file).get_layer(name) for name, file in files.items()})
+        screener, verifier = (load_keras(file).get_layer(name) for name, file in files.items())
+        return cls(screener, verifier, {**past, "threshold": stages[-1].threshold})
 
     def stages(self, screener_threshold: float, threshold: float) -> dict[Stage, keras.Model]:
         grid = grid_of(self.verifier)

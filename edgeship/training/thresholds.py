@@ -37,7 +37,7 @@ def choose(
     provenance = Provenance("", recipe.name, "", recipe.label, "keras", "fp32", _CHOICES[0], "")
     results = []
     for scene in scenes:
-        with open_frame(scene.path, model_m=recipe.pixel_size_m) as frame:
+        with open_frame(scene.path, scene.options, recipe.pixel_size_m) as frame:
             results.append((scene, scan_frame(frame, screener, verifier, provenance)))
     merits = {threshold: score_scenes(results, threshold).f(_BETA) for threshold in _CHOICES}
     best = max(merits.values())

@@ -44,8 +44,8 @@ def train(
     `init` is a cascade to fine-tune or, with a choice of the recipe's `phases`, to go on from.
     `weights` is where a backbone's come from.
     """
-    if init and isinstance(recipe, ClassifierRecipe):
-        raise UsageError(f"--init fine-tunes a cascade, and {recipe.name} is a classifier.")
+    if (init or sources.dev_scenes) and isinstance(recipe, ClassifierRecipe):
+        raise UsageError(f"--init and --dev are for a cascade, and {recipe.name} is a classifier.")
     if sources.chips is None and not init:
         raise InputError(
             f"The data holds labelled frames and no chips, and {recipe.name} starts from chips. "
@@ -92,9 +92,14 @@ def _train_cascade(
 ) -> Outcome:
     keras.utils.set_random_seed(recipe.seed)
     stacks = cascade.Stacks.load(init) if init else cascade.Stacks.new(recipe)
-    scenes, dev_scenes = sources.scenes, sources.dev_scenes
-    if split is None and not dev_scenes:
-        scenes, dev_scenes = _hold_back(scenes, recipe.seed)
+    if split and init and stacks.past["recipe"]["split"] != recipe.split.model_dump(mode="json"):
+        raise UsageError(
+            f"{init} was trained on another split, so it may have seen this one's test chips. "
+            "Use its split."
+        )
+    # Without chips, frames are held back to calibrate on and, failing --dev, for the threshold.
+    scenes, held_back = (sources.scenes, []) if split else _hold_back(sources.scenes, recipe.seed)
+    dev_scenes = sources.dev_scenes or held_back
 
     def materials(part: str, scenes: Sequence[Scene], lands: Sequence[Scene] = ()) -> Materials:
         real = Materials.of_chips(split.parts()[part]) if split else Materials()
@@ -110,8 +115,12 @@ def _train_cascade(
     notes: dict[str, Any] = {
         "started_from": Path(init).name if init else None,
         "scenes": [scene.path.name for scene in scenes],
+        "seen_frames": sorted(
+            {scene.path.name for scene in (*sources.scenes, *dev_scenes)}
+            | {*stacks.past.get("seen_frames", ())}
+        ),
     }
-    threshold = recipe.threshold
+    threshold = stacks.past.get("threshold", recipe.threshold)
     if dev_scenes:
         models = stacks.stages(recipe.screener_threshold, threshold)
         threshold, notes["dev_scenes"] = thresholds.choose(models, dev_scenes, recipe)
@@ -119,8 +128,7 @@ def _train_cascade(
     verifier = ModelEngine(list(models.values())[-1])
     parts = split.parts() if split else {}
     scores = {name: metrics.chip_scores(verifier, part.images) for name, part in parts.items()}
-    # Frames that were given only to choose the threshold on never reach the calibration.
-    dev = cascade.dev_data(materials("dev", () if sources.dev_scenes else dev_scenes), recipe)
+    dev = cascade.dev_data(materials("dev", held_back), recipe)
     return Outcome(recipe, "detect", models, fitter.history, split, scores, dev, notes)
 
 
