@@ -1,7 +1,6 @@
 #include "stack.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <cstring>
 #include <future>
 
@@ -10,6 +9,7 @@
 #endif
 
 #include "require.hpp"
+#include "shares.hpp"
 
 namespace edgeship {
 namespace {
@@ -52,12 +52,10 @@ std::vector<std::string> instruction_sets() {
   return names;
 }
 
-// A rectangle of windows in one picture.
+// A column of windows in one picture, from some row down.
 struct Stack::Patch {
   const std::uint8_t* pixels;
-  Index row_pitch, rows, columns;
-  float* logits;
-  Index logit_pitch;
+  Index row_pitch, columns;
 };
 
 // One thread's walk down a patch. Each layer keeps only the input rows under its kernel, in a ring,
@@ -66,23 +64,22 @@ class Stack::Sweep {
  public:
   explicit Sweep(const std::vector<PackedLayer>& layers) : layers_(layers), rings_(layers.size()) {}
 
-  void run(const Patch& patch) {
+  void begin(const Patch& patch) {
     patch_ = patch;
+    next_row_ = 0;
     Index width = patch.columns;
     for (Index i = std::ssize(layers_) - 1; i >= 0; --i) width = prepare(i, width);
+    padded_logits_.resize(rings_.back().sites * layers_.back().shape.lanes);
+  }
+
+  void next_row(float* logits) {
     const PackedLayer& last = layers_.back();
-    const int site_outputs = last.fold * last.outputs;
-    padded_logits_.resize(rings_.back().sites * last.shape.lanes);
-    for (Index y = 0; y < patch.rows; ++y) {
-      compute(std::ssize(layers_) - 1, y, padded_logits_.data());
-      float* const logits = patch.logits + y * patch.logit_pitch;
-      if (site_outputs == last.shape.lanes)
-        std::copy_n(padded_logits_.data(), patch.columns * last.outputs, logits);
-      else
-        for (Index x = 0; x < patch.columns; ++x)
-          std::copy_n(&padded_logits_[x * last.shape.lanes], last.outputs,
-                      logits + x * last.outputs);
-    }
+    compute(std::ssize(layers_) - 1, next_row_++, padded_logits_.data());
+    if (last.fold * last.outputs == last.shape.lanes)
+      std::copy_n(padded_logits_.data(), patch_.columns * last.outputs, logits);
+    else
+      for (Index x = 0; x < patch_.columns; ++x)
+        std::copy_n(&padded_logits_[x * last.shape.lanes], last.outputs, logits + x * last.outputs);
   }
 
  private:
@@ -136,6 +133,7 @@ class Stack::Sweep {
   std::vector<Ring> rings_;
   Buffer<float> padded_logits_;
   Patch patch_{};
+  Index next_row_ = 0;
 };
 
 Stack::Stack(std::span<const Layer> layers, const std::string& instruction_set) {
@@ -167,33 +165,28 @@ void Stack::run(const Images& images, std::span<float> logits, int threads) cons
 
   const Index pixels = images.count * images.height * images.width;
   const Index workers = std::clamp<Index>(pixels / kPixelsWorthAThread, 1, threads);
-  // Patches overlap by a window, so there are no more of them than the cache and the threads need.
-  Index across = std::min(columns, divide_up(images.width, kPatchWidthPx)), down = 1;
-  if (images.count < workers) {
-    if (columns > rows) across = std::min(columns, divide_up(across, workers) * workers);
-    else down = std::min(rows, workers);
-  }
-
-  std::atomic<Index> next = 0;
-  const auto work = [&] {
+  const Index across = std::min(columns, divide_up(images.width, kPatchWidthPx));
+  // The unit of work is one row of one patch. A sweep that starts afresh must first fill its rings,
+  // which costs about half a window's worth of rows.
+  Shares shares(images.count * across * rows, workers, std::min(rows, field_ / stride_ / 2 + 1));
+  const auto work = [&](Index worker) {
     Sweep sweep(layers_);
-    for (Index task; (task = next++) < images.count * down * across;) {
-      const Index image = task / (down * across), i = task / across % down, j = task % across;
-      const Index top = rows * i / down, left = columns * j / across;
-      sweep.run({
-          .pixels = images.data + image * images.image_pitch +
-                    (top * images.row_pitch + left * channels_) * stride_,
-          .row_pitch = images.row_pitch,
-          .rows = rows * (i + 1) / down - top,
-          .columns = columns * (j + 1) / across - left,
-          .logits = logits.data() + (image * rows + top) * logit_pitch + left * outputs(),
-          .logit_pitch = logit_pitch,
-      });
+    Index previous = -2;
+    while (const auto unit = shares.take(worker)) {
+      const Index row = *unit % rows, patch = *unit / rows % across, image = *unit / rows / across;
+      const Index left = columns * patch / across, right = columns * (patch + 1) / across;
+      if (row == 0 || *unit != previous + 1) {
+        const Index corner = (row * images.row_pitch + left * channels_) * stride_;
+        sweep.begin(
+            {images.data + image * images.image_pitch + corner, images.row_pitch, right - left});
+      }
+      sweep.next_row(&logits[(image * rows + row) * logit_pitch + left * outputs()]);
+      previous = *unit;
     }
   };
   std::vector<std::future<void>> helpers;
-  for (Index i = 1; i < workers; ++i) helpers.push_back(std::async(std::launch::async, work));
-  work();
+  for (Index i = 1; i < workers; ++i) helpers.push_back(std::async(std::launch::async, work, i));
+  work(0);
   for (auto& helper : helpers) helper.get();
 }
 

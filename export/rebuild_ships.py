@@ -3,8 +3,8 @@
     python export/rebuild_ships.py DATA runs/ships [--folds]
 
 DATA holds shipsnet.zip, scenes/, airports/ and ports/ (see docs/training.md). This gives the model
-of `edgeship train ships --data DATA --dev DATA/ports/dev`, but keeps the first phase as a run of
-its own. That phase sees no scene, so with --folds each scene is left out of the second in turn.
+of `edgeship train ships --data DATA --dev DATA/ports/dev`, but keeps the phases that see no
+scene as a run of their own. With --folds, each scene is then left out of the last phase in turn.
 Finished runs are not repeated, so the script can be stopped and started again. After a change to
 the recipe or the code, give it a new folder.
 """
@@ -30,14 +30,14 @@ from edgeship.training.trainer import train
 
 def main(data: Path, work: Path, folds: bool) -> None:
     recipe = load_recipe("ships")
-    sources, first = find_sources(data, recipe.label), work / "first-phase"
+    sources, first = find_sources(data, recipe.label), work / "before-scenes"
     assert sources.chips is not None
     if not run_entries(first):
-        train(recipe, replace(sources, scenes=()), first, phases=slice(0, 1))
+        train(recipe, replace(sources, scenes=()), first, phases=slice(0, -1))
 
     def finish(name: str, sources: Sources, bundle: Path) -> Path:
         if not run_entries(work / name):
-            train(recipe, sources, work / name, init=first, phases=slice(1, None))
+            train(recipe, sources, work / name, init=first, phases=slice(-1, None))
         export_run(load_run(work / name), bundle, say)
         return bundle
 

@@ -140,6 +140,7 @@ SAVED = {
     ),
     "zip": as_zip(PLAIN),
     "semicolons and decimal commas": PLAIN.replace(",", ";").replace(".", ","),
+    "mixed line ends": PLAIN.replace("\n", "\r\n", 2),
     "tabs": PLAIN.replace(",", "\t"),
     "windows": "\ufeff" + PLAIN.replace("\n", "\r\n"),
     "title and empty rows": "AIS export, March\n\n"
@@ -179,7 +180,7 @@ def test_table_as_users_save_it_gives_the_same_result(match, name):
         (PLAIN.replace("BaseDateTime", "Time (CET)"), "CET.*UTC"),
         (PLAIN.encode("cp1252"), "UTF-8"),
         (PLAIN.encode("utf-16"), "UTF-8"),
-        (PLAIN.replace(".", ","), "Line 2"),
+        (PLAIN.replace(".", ","), "more cells than headings"),
     ],
 )
 def test_what_is_ambiguous_or_unreadable_is_named(match, content, cause):

@@ -33,10 +33,10 @@ class SceneScore:
     def recall(self) -> float:
         return len(self.hits) / max(1, len(self.hits) + len(self.misses))
 
-    def f(self, beta: float = 1.0) -> float:
-        """The F-score in which recall counts `beta` times as much as precision."""
-        hits = (1 + beta**2) * len(self.hits)
-        return hits / max(1, hits + beta**2 * len(self.misses) + len(self.false_alarms))
+    @property
+    def f1(self) -> float:
+        wrong = len(self.misses) + len(self.false_alarms)
+        return 2 * len(self.hits) / max(1, 2 * len(self.hits) + wrong)
 
     def summary(self) -> dict[str, Any]:
         found = [(scene, ship) for scene, ship, _ in self.hits]
@@ -47,7 +47,7 @@ class SceneScore:
             "false_alarms": len(self.false_alarms),
             "precision": self.precision,
             "recall": self.recall,
-            "f1": self.f(),
+            "f1": self.f1,
             "scanned_km2": self.scanned_km2,
             "false_alarms_per_100_km2": 100 * len(self.false_alarms) / (self.scanned_km2 or 1),
             "recall_by_kind": _recall(

@@ -30,6 +30,7 @@ _NAMES = {
 _REQUIRED = ("mmsi", "time", "lat", "lon")
 _OTHER_ZONE = re.compile(r"(?i:local|(utc|gmt) ?[+-] ?0?[1-9])|[(\[] *(?!GMT)[A-Z]{1,4}T *[)\]]")
 _DELIMITERS = ",;\t|"
+_SPARE_COLUMNS = 4  # one for each number that a decimal comma might split
 _HEADER_BYTES = 1 << 16
 
 _MACROS = r"""
@@ -154,11 +155,14 @@ def _open_rows(database: duckdb.DuckDBPyConnection, file: Path, layout: _Layout)
         delimiter=layout.delimiter,
         quotechar='"',
         escapechar='"',
-        columns={f"c{number}": "VARCHAR" for number in range(layout.width)},
+        columns={f"c{number}": "VARCHAR" for number in range(layout.width + _SPARE_COLUMNS)},
         null_padding=True,
         parallel=False,
+        strict_mode=False,  # for mixed line ends; surplus cells land in the spare columns
     )
     cells = dict.fromkeys(_NAMES, "NULL::VARCHAR") | {n: f"c{i}" for n, i in layout.columns.items()}
+    spare = (f"c{layout.width + number}" for number in range(_SPARE_COLUMNS))
+    cells["spare"] = f"concat({', '.join(spare)})"
     if date := cells.pop("date", None):
         cells["time"] = f"tidy({date}) || ' ' || tidy({cells['time']})"
     rows.project(", ".join(f'{cell} AS "{name}"' for name, cell in cells.items())).create_view(
@@ -195,6 +199,8 @@ def _convert(database: duckdb.DuckDBPyConnection, order: DateOrder | None) -> No
         r"""
         CREATE TABLE positions AS
         SELECT * EXCLUDE (raw), CASE
+            WHEN mmsi NOT NULL AND tidy(raw.spare) NOT NULL
+                THEN 'more cells than headings in a row of MMSI ' || mmsi
             WHEN mmsi IS NULL AND given(raw.mmsi) NOT NULL AND (lat NOT NULL OR lon NOT NULL)
                 THEN 'the MMSI "' || raw.mmsi || '"'
             WHEN mmsi IS NULL THEN NULL  -- an empty row, a note, a total or the header again

@@ -3,22 +3,26 @@
 Results are tables with a row for each ship and the columns named below. What is not known is NaN.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from edgeship.engines.protocol import logit, sigmoid
-from edgeship.geometry import Floats, decode
+from edgeship.geometry import GEOMETRY_CHANNELS, Floats, decode
 from edgeship.scan.chips import MIRROR_X, MIRROR_Y, TRANSPOSE, ChipScorer, Integers, View, cuts_at
 
 X, Y, LENGTH, WIDTH, AXIS, SCORE = range(6)
 NO_SHIPS: Floats = np.empty((0, 6))
 
-_FLIPS = np.array([0, MIRROR_X | MIRROR_Y, TRANSPOSE | MIRROR_X, TRANSPOSE | MIRROR_Y])
+_ONCE = (np.array([0]),)
+_TWICE = (np.array([0, TRANSPOSE | MIRROR_X | MIRROR_Y]),)
+_UP_TO_FOUR_TIMES = (*_TWICE, np.array([MIRROR_X | MIRROR_Y, TRANSPOSE]))
+_SURE_LOGIT = 2.0
 # A first look, off centre, that scores under this and under the threshold is not worth a second.
-_SECOND_LOOK = 0.1
+_SECOND_LOOK = 0.15
 # From this share of the chip's side, a ship's ends may be out of view.
-_LONG = 0.7
+_LONG = 0.8
 _WIDE_WEIGHT = 0.25
 
 
@@ -52,12 +56,15 @@ class Verifier:
         return np.concatenate([ships, neighbours])
 
     def _study(self, view: View, glances: Floats, origins: Integers) -> tuple[Floats, Integers]:
-        """Look again from the ship's centre and in four turns; at long ones, at half scale too."""
-        ships = self._look(view, self._near(glances, origins), _FLIPS)
+        """Look again from the ship's centre, flipped as well; at long ones, at half scale too."""
+        ships = self._look(view, self._near(glances, origins), _UP_TO_FOUR_TIMES)
         size_px = self.scorer.size_px
         long = (ships[:, LENGTH] > _LONG * size_px) & (ships[:, SCORE] >= self.threshold / 2)
         close = ships[long]
-        wide = self._look(view, self._near(close, origins[long]), _FLIPS, shrink=2)
+        wide = self._look(view, self._near(close, origins[long]), _TWICE, shrink=2)
+        # From near one end of a hull, even the wide view falls short of the middle.
+        far = np.hypot(*(wide[:, :2] - close[:, :2]).T) > size_px / 10
+        wide[far] = self._look(view, self._near(wide[far], origins[long][far]), _TWICE, shrink=2)
         trust = np.clip((wide[:, LENGTH] / size_px - 0.85) / 0.2, 0, 1)
         close[:, LENGTH] += trust * (wide[:, LENGTH] - close[:, LENGTH])
         # Only the wide view can place the centre along the hull; the close one is better across it.
@@ -87,23 +94,36 @@ class Verifier:
         return np.clip(centres, origins - self.shift_px, origins + self.shift_px)
 
     def _look(
-        self, view: View, centres: Integers, flips: Integers = _FLIPS[:1], shrink: int = 1
+        self, view: View, centres: Integers, turns: Sequence[Integers] = _ONCE, shrink: int = 1
     ) -> Floats:
-        """What the verifier sees at each centre, averaged over the flips."""
-        ships = np.full((len(centres), 6), np.nan)
-        if not len(centres):
-            return ships
-        cuts = cuts_at((centres - view.origin)[:, None], self.scorer.size_px, shrink, flips)
-        outputs = self.scorer.score(view.pixels, cuts)
-        scores = outputs["score"].astype(float).reshape(len(centres), -1)
-        ships[:, SCORE] = sigmoid(logit(scores).mean(axis=1))
-        ships[:, :2] = centres
-        if self.measures:
-            codes = outputs["geometry"].astype(float).reshape(len(centres), len(flips), -1)
-            boxes = decode(_unflip(codes, flips).mean(axis=1))
-            ships[:, :2] += shrink * boxes[:, :2]
-            ships[:, LENGTH:AXIS], ships[:, AXIS] = shrink * boxes[:, LENGTH:AXIS], boxes[:, AXIS]
+        """What the verifier sees at each centre, averaged over groups of flips.
+
+        A later group is spent only where the earlier ones leave doubt.
+        """
+        sums, counts = np.zeros((len(centres), 1 + GEOMETRY_CHANNELS)), np.zeros((len(centres), 1))
+        open_cases = np.arange(len(centres))
+        for flips in turns:
+            if len(open_cases):
+                sums[open_cases] += self._logits(view, centres[open_cases], flips, shrink).sum(
+                    axis=1
+                )
+                counts[open_cases] += len(flips)
+                open_cases = np.flatnonzero(np.abs(sums[:, :1] / counts) < _SURE_LOGIT)
+        means = sums / counts
+        ships = np.column_stack([decode(means[:, 1:]), sigmoid(means[:, 0])])
+        ships[:, :AXIS] *= shrink
+        ships[:, :2] += centres
+        if not self.measures:
+            ships[:, LENGTH:SCORE] = np.nan
         return ships
+
+    def _logits(self, view: View, centres: Integers, flips: Integers, shrink: int) -> Floats:
+        """(centre, flip, channel): the score's logit, then geometry as for the unflipped chip."""
+        cuts = cuts_at((centres - view.origin)[:, None], self.scorer.size_px, shrink, flips)
+        outputs, shape = self.scorer.score(view.pixels, cuts), (len(centres), len(flips), -1)
+        codes = outputs.get("geometry", np.zeros((len(cuts), GEOMETRY_CHANNELS))).reshape(shape)
+        scores = outputs["score"].astype(float).reshape(shape)
+        return np.concatenate([logit(scores), _unflip(codes, flips)], axis=-1)
 
 
 def _ahead(ships: Floats) -> Floats:

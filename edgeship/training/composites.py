@@ -18,13 +18,13 @@ from edgeship.training.materials import Backdrop, Materials
 
 SHIP_LENGTHS_PX = (17, 136)  # 50 to 400 m
 BOAT_LENGTHS_PX = (4, 13)
-_CRANES = ((238, 232, 220), (226, 220, 210), (196, 120, 96), (110, 140, 170), (200, 170, 110))
+CRANES = ((238, 232, 220), (226, 220, 210), (196, 120, 96), (110, 140, 170), (200, 170, 110))
 _PROBES = np.reshape(np.meshgrid(np.linspace(-0.5, 0.5, 13), [-0.5, 0, 0.5]), (2, -1))
 
 
 def invent(rng: Generator, materials: Materials, size: int) -> Backdrop:
     """Open sea, a coast or a port."""
-    harbour = _Harbour(rng, materials, Canvas.on_water(materials.water(rng, size)))
+    harbour = Harbour(rng, materials, Canvas.on_water(materials.water(rng, size)))
     setting = rng.random()
     if setting < 0.55:
         harbour.build_port()
@@ -41,13 +41,15 @@ def invent(rng: Generator, materials: Materials, size: int) -> Backdrop:
 def populate(rng: Generator, materials: Materials, real: Backdrop) -> Backdrop:
     """More ships along the real quays and on the real water of a piece of a scene."""
     canvas = Canvas(Image.fromarray(real.pixels), Image.fromarray(real.taken), list(real.ships))
-    harbour = _Harbour(rng, materials, canvas)
+    harbour = Harbour(rng, materials, canvas)
     harbour.fill(berths=int(rng.integers(4)), anchorages=int(rng.integers(3)))
     return harbour.finished(real.unsure)
 
 
 @dataclass
-class _Harbour:
+class Harbour:
+    """A picture under construction, with one sun and one sensor for all that is laid on it."""
+
     rng: Generator
     materials: Materials
     canvas: Canvas
@@ -75,11 +77,11 @@ class _Harbour:
             length, depth = 340, int(rng.choice([170, 170, 170, rng.uniform(12, 60)]))
             ends_in_view = rng.uniform(-220, 220) if rng.random() < 0.3 else 0
             quay = edge.moved(ends_in_view, depth / 2).resized(length, depth)
-            self._lay_land(self._quay(length, depth), quay)
+            self.lay_land(self.quay(length, depth), quay)
             for _ in range(rng.poisson(1.0)):
                 self._build_pier(edge.moved(rng.uniform(-90, 90)))
 
-    def _quay(self, length: int, depth: int) -> Image.Image:
+    def quay(self, length: int, depth: int) -> Image.Image:
         rng = self.rng
         land = self.materials.land(rng, length, depth)
         if rng.random() < 0.7:
@@ -99,31 +101,31 @@ class _Harbour:
         length = int(rng.uniform(25, 150))
         width = int(rng.choice([rng.uniform(2, 6), rng.uniform(6, 16), rng.uniform(12, 34)]))
         heading = root.turned(-90 + (rng.normal(0, 25) if rng.random() < 0.4 else 0))
-        deck = self._quay(length, width)
+        deck = self.quay(length, width)
         if width < 6 or rng.random() < 0.35:
-            deck = self._paving(length, width)
-        self._lay_land(deck, heading.moved(length / 2 - 4).resized(length, width))
+            deck = self.paving(length, width)
+        self.lay_land(deck, heading.moved(length / 2 - 4).resized(length, width))
         if width < 6 and rng.random() < 0.6:  # a jetty head, or a row of dolphins
             head = heading.moved(length - 5).turned(90).resized(rng.uniform(25, 110), width)
-            self._lay_land(self._paving(60, 4), head.moved(rng.normal(0, 12)))
-            self._lay_land(self._paving(16, 8), head.resized(*rng.uniform((6, 5), (26, 12))))
+            self.lay_land(self.paving(60, 4), head.moved(rng.normal(0, 12)))
+            self.lay_land(self.paving(16, 8), head.resized(*rng.uniform((6, 5), (26, 12))))
         elif width < 6 and rng.random() < 0.5:  # a marina
             for along in np.arange(12, length - 4, rng.uniform(7, 14)):
                 pontoon = heading.moved(along).turned(90).resized(rng.uniform(25, 40), 4)
-                self._lay_land(self._paving(30, 4, painting.WHITE, 45), pontoon)
+                self.lay_land(self.paving(30, 4, painting.WHITE, 45), pontoon)
 
     def build_breakwater(self) -> None:
         """A thin wall, perhaps bent, or a bridge that crosses the whole picture."""
         rng = self.rng
         if rng.random() < 0.25:
-            bridge = self._anywhere().resized(500, rng.uniform(4, 16))
-            self._lay_land(self._paving(300, 8), bridge)
+            bridge = self.anywhere().resized(500, rng.uniform(4, 16))
+            self.lay_land(self.paving(300, 8), bridge)
             return
-        width, start = rng.uniform(1.5, 5), self._anywhere()
-        deck = self._paving(100, 4)
+        width, start = rng.uniform(1.5, 5), self.anywhere()
+        deck = self.paving(100, 4)
         for _ in range(rng.integers(1, 4)):
             length = rng.uniform(45, 170)
-            self._lay_land(deck, start.moved(length / 2).resized(length + 1, width))
+            self.lay_land(deck, start.moved(length / 2).resized(length + 1, width))
             start = start.moved(length).turned(rng.normal(0, 45))
 
     def raise_coast(self) -> None:
@@ -140,7 +142,7 @@ class _Harbour:
         power = rng.choice([2, 2, 8])
         height = 0.65 - np.abs(x) ** power - np.abs(y) ** power
         height = height + rng.uniform(0.08, 0.3) * painting.mottle(rng, width, length, width / 3)
-        self._lay_terrain(height, self._anywhere().resized(length, width))
+        self._lay_terrain(height, self.anywhere().resized(length, width))
 
     def _lay_terrain(self, height: Floats, box: Box) -> None:
         """Land wherever `height` is positive, inside a rim of beach or rock."""
@@ -153,40 +155,40 @@ class _Harbour:
         rim = np.clip(1.5 - height / rng.uniform(0.02, 0.25), 0, 1) * rng.uniform(0, 255)
         land.paste(pick(rng, painting.PAVING), mask=Image.fromarray(painting.to_pixels(rim)))
         land.putalpha(Image.fromarray(painting.to_pixels(height * 4000)))
-        self._lay_land(land, box)
+        self.lay_land(land, box)
 
     def fill(self, berths: int, anchorages: int) -> None:
         rng = self.rng
         for berth in self._berths(berths):
-            if not self._is_free(berth):
+            if not self.is_free(berth):
                 continue
             if rng.random() < 0.75:
-                self._lay_ship(berth)
-                self._raft_up(berth)
+                self.lay_ship(berth)
+                self.raft_up(berth)
                 if rng.random() < 0.1:  # a dock, or a slip between two piers
                     wall = berth.resized(berth.length_px + 20, rng.uniform(5, 20))
                     wall = wall.moved(0, -(berth.width_px + wall.width_px) / 2 - rng.uniform(1, 6))
-                    if self._is_free(wall):
-                        self._lay_land(self._quay(round(wall.length_px), 16), wall)
+                    if self.is_free(wall):
+                        self.lay_land(self.quay(round(wall.length_px), 16), wall)
             if berth.length_px > 45 and rng.random() < 0.5:
                 self._raise_cranes(berth)
         for _ in range(anchorages):
-            spot = self._hull_sized(self._anywhere())
-            if self._is_free(spot.resized(spot.length_px + 4, spot.width_px + 4)):
+            spot = self._hull_sized(self.anywhere())
+            if self.is_free(spot.resized(spot.length_px + 4, spot.width_px + 4)):
                 if rng.random() < 0.25:
-                    self._lay_wake(spot, rng.uniform(0.8, 3))
-                self._lay_ship(spot)
-                self._raft_up(spot)
+                    self.lay_wake(spot, rng.uniform(0.8, 3))
+                self.lay_ship(spot)
+                self.raft_up(spot)
         for _ in range(rng.poisson(2)):
             length = rng.uniform(*BOAT_LENGTHS_PX)
-            boat = self._anywhere().resized(length, length / rng.uniform(2, 3.5) + 1)
-            if self._is_free(boat):
+            boat = self.anywhere().resized(length, length / rng.uniform(2, 3.5) + 1)
+            if self.is_free(boat):
                 if (speed := rng.random()) < 0.25:
                     streak = boat.resized(rng.uniform(25, 130), rng.uniform(7, 20))
                     streak = streak.moved((length - streak.length_px) / 2)
                     self.canvas.lay(painting.spray(rng), streak, solid=False)
                 elif speed < 0.5:
-                    self._lay_wake(boat.moved(length / 2), rng.uniform(3, 14))
+                    self.lay_wake(boat.moved(length / 2), rng.uniform(3, 14))
                 self._lay_hull(boat)
 
     def _berths(self, count: int) -> list[Box]:
@@ -207,13 +209,13 @@ class _Harbour:
             edge = self._hull_sized(Box(column + 0.5, row + 0.5, 0, 0, np.angle(normal, deg=True)))
             berth = edge.moved(0, -edge.width_px / 2 - rng.uniform(-1.5, 2.5))
             alongside = self._share_taken(edge.moved(0, 1.5).resized(edge.length_px, 0))
-            if alongside > 0.55 and self._is_free(berth):
+            if alongside > 0.55 and self.is_free(berth):
                 berths.append(berth)
             if len(berths) == count:
                 break
         return berths
 
-    def _raft_up(self, ship: Box) -> None:
+    def raft_up(self, ship: Box) -> None:
         """Sometimes moor a second ship or a bunker boat on the port side."""
         rng, chance = self.rng, self.rng.random()
         if chance > 0.26:
@@ -224,12 +226,12 @@ class _Harbour:
         width = painting.beam_px(rng, length)
         across = (ship.width_px + width) / 2 + rng.uniform(0, 3)
         other = ship.moved(rng.normal(0, ship.length_px / 10), -across).resized(length, width)
-        if self._is_free(other):
-            (self._lay_hull if chance > 0.12 else self._lay_ship)(other)
+        if self.is_free(other):
+            (self._lay_hull if chance > 0.12 else self.lay_ship)(other)
 
     def _raise_cranes(self, berth: Box) -> None:
         rng = self.rng
-        sprite, span = painting.crane(rng, pick(rng, _CRANES, 0.08)), rng.uniform(6, 11)
+        sprite, span = painting.crane(rng, pick(rng, CRANES, 0.08)), rng.uniform(6, 11)
         behind = rng.uniform(14, 24)
         for along in rng.uniform(-0.42, 0.42, rng.integers(1, 7)) * berth.length_px:
             reach = berth.width_px * rng.choice([rng.uniform(0.9, 1.25), 0.3], p=[0.8, 0.2])
@@ -239,7 +241,7 @@ class _Harbour:
                 sprite, crane, blur_px=self.blur_px, shadow=self.shadow, height=3, solid=False
             )
 
-    def _lay_ship(self, box: Box) -> None:
+    def lay_ship(self, box: Box) -> None:
         self._lay_hull(box.turned(self.rng.choice([0, 180])))
         self.canvas.ships.append(box)
 
@@ -248,17 +250,17 @@ class _Harbour:
         missing_blur = max(0, 1 - (box.length_px / natural_px) ** 2) ** 0.5
         self.canvas.lay(sprite, box, blur_px=self.blur_px * missing_blur, shadow=self.shadow)
 
-    def _lay_wake(self, ship: Box, lengths: float) -> None:
+    def lay_wake(self, ship: Box, lengths: float) -> None:
         length = lengths * ship.length_px
         trail = ship.moved(2 - (ship.length_px + length) / 2)
         trail = trail.resized(length, ship.width_px * self.rng.uniform(2, 4))
         self.canvas.lay(painting.wake(self.rng), trail, solid=False)
 
-    def _lay_land(self, sprite: Image.Image, box: Box) -> None:
+    def lay_land(self, sprite: Image.Image, box: Box) -> None:
         blur_px = self.blur_px * self.rng.uniform(0.6, 1)
         self.canvas.lay(sprite.convert("RGBA"), box, blur_px=blur_px, shadow=self.shadow / 2)
 
-    def _paving(
+    def paving(
         self,
         length: int,
         width: int,
@@ -268,7 +270,7 @@ class _Harbour:
         surface = Image.new("RGB", (length, width), pick(self.rng, palette))
         return painting.weathered(self.rng, surface, self.rng.uniform(3, wear))
 
-    def _anywhere(self) -> Box:
+    def anywhere(self) -> Box:
         x, y = self.rng.uniform(30, self.size - 30, 2)
         return Box(x, y, 0, 0, self.rng.uniform(0, 360))
 
@@ -277,7 +279,7 @@ class _Harbour:
         length = shortest + (longest - shortest) * self.rng.beta(1.1, 1.45)
         return box.resized(length, painting.beam_px(self.rng, length))
 
-    def _is_free(self, box: Box) -> bool:
+    def is_free(self, box: Box) -> bool:
         return self._share_taken(box.resized(box.length_px, box.width_px - 3)) < 0.07
 
     def _share_taken(self, box: Box) -> float:

@@ -1,6 +1,6 @@
 """The batches on which a screener and its verifier learn."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import cv2
@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from edgeship.datasets.painting import one_of
 from edgeship.geometry import Floats, Pixels, Point
-from edgeship.training import composites, weather
+from edgeship.training import composites, terminals, weather
 from edgeship.training.materials import Backdrop, Materials, cut
 from edgeship.training.recipe import Mix
 from edgeship.training.windows import MEASURED, NEGATIVE, POSITIVE, TARGET_CHANNELS, Grid
@@ -34,14 +34,8 @@ def batches(
 ) -> Iterator[tuple[Pixels, Floats]]:
     """Pictures and their targets without end. A source with no material yields to composites."""
     size = _CHIPS_ACROSS * grid.size_px
-    pool: list[Backdrop] = []
-
-    def composite() -> Backdrop:
-        if len(pool) < _POOL_SIZE // 20 or rng.random() < _FRESH_SHARE:
-            pool.append(composites.invent(rng, materials, size))
-            del pool[:-_POOL_SIZE]
-            return pool[-1]
-        return one_of(rng, pool)
+    composite = _pooled(rng, lambda: composites.invent(rng, materials, size))
+    terminal = _pooled(rng, lambda: terminals.invent(rng, materials, size))
 
     def piece(frames: Sequence[Backdrop], spots: Sequence[tuple[Backdrop, Point]]) -> Backdrop:
         if spots and rng.random() < 0.75:
@@ -58,6 +52,7 @@ def batches(
 
     sources = [
         *[composite] * mix.composites,
+        *[terminal] * mix.terminals,
         *[land if materials.lands else composite] * mix.land,
         *[scene if materials.scenes else composite] * mix.scenes,
     ]
@@ -69,6 +64,19 @@ def batches(
             lessons.append(_chip_sheet(rng, materials, grid, chosen))
         images, targets = zip(*lessons, strict=True)
         yield np.stack(images), np.stack(targets)
+
+
+def _pooled(rng: Generator, make: Callable[[], Backdrop]) -> Callable[[], Backdrop]:
+    pool: list[Backdrop] = []
+
+    def draw() -> Backdrop:
+        if len(pool) < _POOL_SIZE // 20 or rng.random() < _FRESH_SHARE:
+            pool.append(make())
+            del pool[:-_POOL_SIZE]
+            return pool[-1]
+        return one_of(rng, pool)
+
+    return draw
 
 
 def photograph(rng: Generator, picture: Backdrop) -> Backdrop:

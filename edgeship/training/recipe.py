@@ -60,13 +60,14 @@ class Mix(_Table):
 
     chip_sheets: NonNegativeInt = 0
     composites: NonNegativeInt = 0
+    terminals: NonNegativeInt = 0
     land: NonNegativeInt = 0
     scenes: NonNegativeInt = 0
 
     @model_validator(mode="after")
     def _is_not_empty(self) -> Self:
-        if not (self.composites or self.land or self.scenes):
-            raise ValueError("a batch needs composites, land or scenes")
+        if not (self.composites or self.terminals or self.land or self.scenes):
+            raise ValueError("a batch needs composites, terminals, land or scenes")
         return self
 
 

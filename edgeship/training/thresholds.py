@@ -19,15 +19,14 @@ from edgeship.scan.verifying import Verifier
 from edgeship.training.recipe import CascadeRecipe
 
 _CHOICES = np.arange(0.2, 0.91, 0.05).round(2).tolist()
-# False alarms are what users notice, so precision counts double: the measure is F0.5. It is flat
-# near its best, where the lowest threshold finds the most ships.
-_BETA, _SLACK = 0.5, 0.01
+# F1 is flat over a wide range, and false alarms are what users notice, so the top of it is taken.
+_F1_SLACK = 0.05
 
 
 def choose(
     models: Mapping[Stage, keras.Model], scenes: Sequence[Scene], recipe: CascadeRecipe
 ) -> tuple[float, dict[str, Any]]:
-    """The lowest threshold whose F0.5 is close to the best, and the frames' figures at it."""
+    """The highest threshold whose F1 is close to the best, and the frames' figures at it."""
     (first, screener_model), (second, verifier_model) = models.items()
     screener = DenseScreener(
         first.input_px, first.stride_px or 1, first.threshold, ModelEngine(screener_model)
@@ -39,8 +38,8 @@ def choose(
     for scene in scenes:
         with open_frame(scene.path, scene.options, recipe.pixel_size_m) as frame:
             results.append((scene, scan_frame(frame, screener, verifier, provenance)))
-    merits = {threshold: score_scenes(results, threshold).f(_BETA) for threshold in _CHOICES}
+    merits = {threshold: score_scenes(results, threshold).f1 for threshold in _CHOICES}
     best = max(merits.values())
-    chosen = min(threshold for threshold, merit in merits.items() if merit >= best - _SLACK)
+    chosen = max(threshold for threshold, merit in merits.items() if merit >= best - _F1_SLACK)
     chosen = chosen if best else recipe.threshold
     return chosen, {"frames": len(scenes), **score_scenes(results, chosen).summary()}

@@ -1,0 +1,48 @@
+// Work shared among threads, in long runs of consecutive units.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+namespace edgeship {
+
+// Each worker starts with an equal run. One that finishes takes the far half of the longest that is
+// left, so a core that is slow, or late to wake, does not hold the others up.
+class Shares {
+ public:
+  using Index = std::ptrdiff_t;
+
+  // A run of fewer than `worth_taking` units costs more to start on than it saves.
+  Shares(Index units, Index workers, Index worth_taking) : worth_taking_(worth_taking) {
+    for (Index i = 0; i < workers; ++i)
+      runs_.push_back({units * i / workers, units * (i + 1) / workers});
+  }
+
+  std::optional<Index> take(Index worker) {
+    const std::lock_guard lock(mutex_);
+    Run& own = runs_[worker];
+    if (own.size() == 0) {
+      Run& longest = *std::ranges::max_element(runs_, {}, &Run::size);
+      const Index half = longest.size() / 2;
+      if (half < worth_taking_) return std::nullopt;
+      own = {longest.end - half, longest.end};
+      longest.end -= half;
+    }
+    return own.next++;
+  }
+
+ private:
+  struct Run {
+    Index next, end;
+    Index size() const { return end - next; }
+  };
+
+  std::mutex mutex_;
+  std::vector<Run> runs_;
+  Index worth_taking_;
+};
+
+}  // namespace edgeship

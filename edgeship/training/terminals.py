@@ -1,0 +1,149 @@
+"""Composites of the places where ships are hardest to see: container terminals and dockyards.
+
+Berths are empty often enough that only a hull, and not its surroundings, says that a ship is there.
+"""
+
+import numpy as np
+from numpy.random import Generator
+from PIL import Image, ImageDraw
+
+from edgeship.datasets import painting
+from edgeship.datasets.painting import Canvas, pick
+from edgeship.geometry import Box
+from edgeship.training.composites import CRANES, Harbour
+from edgeship.training.materials import Backdrop, Materials
+
+_QUAY_PX = (340, 170)
+
+
+def invent(rng: Generator, materials: Materials, size: int) -> Backdrop:
+    harbour = Harbour(rng, materials, Canvas.on_water(materials.water(rng, size)))
+    middle = Box(size / 2, size / 2, 0, 0, rng.uniform(0, 360))
+    (_container_terminal if rng.random() < 0.55 else _dockyard)(harbour, middle)
+    if rng.random() < 0.3:
+        _under_way(harbour)
+    harbour.fill(berths=0, anchorages=0)
+    return harbour.finished()
+
+
+def _container_terminal(harbour: Harbour, middle: Box) -> None:
+    rng, (length, depth) = harbour.rng, _QUAY_PX
+    edge = middle.moved(0, rng.uniform(-25, 40))
+    land = harbour.materials.land(rng, length, depth)
+    paving, apron = pick(rng, painting.PAVING), int(rng.integers(12, 34))
+    stacked = rng.random() < 0.6
+    land.paste(harbour.paving(length, depth if stacked else apron, (paving,), 9))
+    for top in range(apron, depth if stacked else 0, int(rng.integers(9, 15))):
+        land.paste(_cargo(rng, length, int(rng.integers(5, 9)), paving), (0, top))
+    harbour.lay_land(land, edge.moved(0, depth / 2).resized(length, depth))
+
+    along, colour = rng.uniform(-130, -50), pick(rng, CRANES, 0.06)
+    while along < 70:
+        ship_px = rng.uniform(45, 134)
+        beam = painting.beam_px(rng, ship_px) * rng.uniform(0.8, 1)
+        berth = edge.moved(along + ship_px / 2, rng.uniform(-1.5, 1.5) - beam / 2)
+        berth, occupied = berth.resized(ship_px, beam), rng.random() < 0.7
+        if occupied:
+            _lay_container_ship(harbour, berth)
+        _gang_of_cranes(harbour, berth, colour, lowered=rng.random() < (0.9 if occupied else 0.4))
+        along += ship_px + rng.uniform(6, 30)
+
+
+def _gang_of_cranes(harbour: Harbour, berth: Box, colour: painting.Colour, lowered: bool) -> None:
+    rng = harbour.rng
+    sprite, span, behind = painting.crane(rng, colour), rng.uniform(8, 12), rng.uniform(16, 28)
+    reach = berth.width_px * rng.uniform(0.9, 1.3) if lowered else rng.uniform(2, 8)
+    along = rng.uniform(-0.45, 0) * berth.length_px
+    for _ in range(rng.integers(2, 8)):
+        crane = berth.moved(along, (berth.width_px + behind - reach) / 2).turned(-90)
+        harbour.canvas.lay(
+            sprite,
+            crane.resized(reach + behind, span),
+            blur_px=harbour.blur_px,
+            shadow=harbour.shadow,
+            height=4,
+            solid=False,
+        )
+        along += span + rng.exponential(6)
+        if along > 0.45 * berth.length_px:
+            break
+
+
+def _dockyard(harbour: Harbour, middle: Box) -> None:
+    """Piers, slips and dry docks in a row, with ships hard against them."""
+    rng, (length, depth) = harbour.rng, _QUAY_PX
+    root = middle.moved(rng.uniform(-90, -40))
+    ashore = root.turned(-90).moved(0, -depth / 2).resized(length, depth).turned(180)
+    harbour.lay_land(harbour.quay(length, depth), ashore)
+    across, paving, ships = rng.uniform(-100, -70), pick(rng, painting.PAVING + painting.WHITE), []
+    while across < 80:
+        pier_px, width = int(rng.uniform(70, 190)), int(rng.choice([4, 8, 14, 24, 40]))
+        deck = harbour.paving(pier_px, width, (paving,), 14)
+        if width > 8 and rng.random() < 0.6:
+            deck = harbour.quay(pier_px, width) if rng.random() < 0.5 else _with_shed(rng, deck)
+        harbour.lay_land(
+            deck, root.moved(pier_px / 2 - 2, across + width / 2).resized(pier_px, width)
+        )
+        across += width
+        for slip in range(rng.integers(1, 3)):  # one berth, or one on each side of the basin
+            ship_px = rng.uniform(35, min(pier_px + 10, 130))
+            beam = painting.beam_px(rng, ship_px)
+            across += slip * rng.uniform(1, 40) + rng.uniform(-1, 2)
+            along = ship_px / 2 + rng.uniform(2, max(3, pier_px - ship_px))
+            ships += [root.moved(along, across + beam / 2).resized(ship_px, beam)] * (
+                rng.random() < 0.6
+            )
+            across += beam + rng.uniform(-1, 2)
+    for ship in ships:
+        harbour.lay_ship(ship)
+
+
+def _with_shed(rng: Generator, deck: Image.Image) -> Image.Image:
+    """A bright roof as large as a ship, out to the pier's very edge."""
+    length = rng.uniform(0.3, 0.9) * deck.width
+    left, top = rng.uniform(0, deck.width - length), int(rng.integers(3))
+    roof = (left, top, left + length, top + min(deck.height - 3, rng.uniform(9, 28)))
+    ImageDraw.Draw(deck).rectangle(roof, pick(rng, painting.ROOFS + painting.WHITE * 3, 0.06))
+    return deck
+
+
+def _under_way(harbour: Harbour) -> None:
+    """A laden container ship is darker and more ragged than any hull in ShipsNet."""
+    length = harbour.rng.uniform(50, 134)
+    ship = harbour.anywhere().resized(length, painting.beam_px(harbour.rng, length))
+    if harbour.is_free(ship):
+        harbour.lay_wake(
+            ship.moved(length * harbour.rng.uniform(0, 0.5)), harbour.rng.uniform(1, 2)
+        )
+        _lay_container_ship(harbour, ship)
+
+
+def _lay_container_ship(harbour: Harbour, box: Box) -> None:
+    rng = harbour.rng
+    if rng.random() < 0.25:
+        harbour.lay_ship(box)
+        return
+    length, width = round(box.length_px), round(box.width_px)
+    deck = pick(rng, painting.DECKS)
+    sprite = Image.new("RGB", (length, width), deck)
+    sprite.paste(_cargo(rng, int(length * rng.uniform(0.82, 0.93)), width, deck), (2, 0))
+    bridge = rng.uniform(0.1, 0.7) * length
+    ImageDraw.Draw(sprite).rectangle(
+        (bridge, 0, bridge + rng.uniform(1, 4), width), pick(rng, painting.WHITE)
+    )
+    sprite.putalpha(painting.hull_outline(rng, length, width))
+    heading, height = box.turned(rng.choice([0, 180])), rng.uniform(1, 2)
+    harbour.canvas.lay(
+        sprite, heading, blur_px=harbour.blur_px, shadow=harbour.shadow, height=height
+    )
+    harbour.canvas.ships.append(box)
+
+
+def _cargo(rng: Generator, length: int, width: int, floor: painting.Colour) -> Image.Image:
+    """Stacks from black to white, with the floor showing between them."""
+    stacks = np.asarray(painting.containers(rng, length, width, int(rng.integers(3, 6))), float)
+    grey = stacks.mean(axis=-1, keepdims=True)
+    stacks = grey + (stacks - grey) * rng.uniform(0.3, 1.2)
+    stacks *= 1 + rng.uniform(0.1, 0.4) * painting.mottle(rng, width, length, 2.5)[..., None]
+    bare = painting.mottle(rng, width, length, 7)[..., None] > rng.uniform(0.6, 2)
+    return Image.fromarray(painting.to_pixels(np.where(bare, floor, stacks)))
