@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgeship.engines.protocol import logit, sigmoid
 from edgeship.geometry import GEOMETRY_CHANNELS, Floats, decode
@@ -19,7 +20,7 @@ _ONCE = (np.array([0]),)
 _TWICE = (np.array([0, TRANSPOSE | MIRROR_X | MIRROR_Y]),)
 _UP_TO_FOUR_TIMES = (*_TWICE, np.array([MIRROR_X | MIRROR_Y, TRANSPOSE]))
 _SURE_LOGIT = 2.0
-# A first look, off centre, that scores under this and under the threshold is not worth a second.
+# A look that scores under this and under the threshold is not worth another.
 _SECOND_LOOK = 0.15
 # From this share of the chip's side, a ship's ends may be out of view.
 _LONG = 0.8
@@ -50,7 +51,7 @@ class Verifier:
             ships = self._look(view, candidates)
             return ships[ships[:, SCORE] >= self.threshold]
         glances = self._look(view, candidates)
-        promising = glances[:, SCORE] >= min(_SECOND_LOOK, self.threshold)
+        promising = self._is_promising(glances)
         ships, origins = self._study(view, glances[promising], candidates[promising])
         neighbours = self._moored_alongside(view, ships, origins)
         return np.concatenate([ships, neighbours])
@@ -59,7 +60,7 @@ class Verifier:
         """Look again from the ship's centre, flipped as well; at long ones, at half scale too."""
         ships = self._look(view, self._near(glances, origins), _UP_TO_FOUR_TIMES)
         size_px = self.scorer.size_px
-        long = (ships[:, LENGTH] > _LONG * size_px) & (ships[:, SCORE] >= self.threshold / 2)
+        long = (ships[:, LENGTH] > _LONG * size_px) & self._is_promising(ships)
         close = ships[long]
         wide = self._look(view, self._near(close, origins[long]), _TWICE, shrink=2)
         # From near one end of a hull, even the wide view falls short of the middle.
@@ -71,8 +72,10 @@ class Verifier:
         ahead = _ahead(close)
         along = ((wide[:, :2] - close[:, :2]) * ahead).sum(axis=1)
         close[:, :2] += (trust * along)[:, None] * ahead
+        # Without its ends, a plain hull looks like a pier, so there the wide view may speak up.
+        weight = _WIDE_WEIGHT * (1 + trust * (wide[:, SCORE] > close[:, SCORE]))
         close[:, SCORE] = sigmoid(
-            (1 - _WIDE_WEIGHT) * logit(close[:, SCORE]) + _WIDE_WEIGHT * logit(wide[:, SCORE])
+            (1 - weight) * logit(close[:, SCORE]) + weight * logit(wide[:, SCORE])
         )
         ships[long] = close
         ships[:, :2] = np.clip(ships[:, :2], origins - self.shift_px, origins + self.shift_px)
@@ -88,6 +91,9 @@ class Verifier:
         apart = np.hypot(*(glances[:, :2] - ships[:, :2]).T) > 0.7 * ships[:, WIDTH]
         other = apart & (glances[:, SCORE] >= self.threshold / 2)
         return self._study(view, glances[other], origins[other])[0]
+
+    def _is_promising(self, ships: Floats) -> NDArray[np.bool_]:
+        return ships[:, SCORE] >= min(_SECOND_LOOK, self.threshold)
 
     def _near(self, ships: Floats, origins: Integers) -> Integers:
         centres = np.rint(ships[:, :2]).astype(np.int64)
