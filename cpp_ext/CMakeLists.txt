@@ -25,6 +25,8 @@ endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # It would carry activations from one tap to the next in scalar registers, to save free loads.
   target_compile_options(engine PRIVATE -fno-predictive-commoning)
+  # It would keep each vector of sums twice, under two types, and copy between them in every loop.
+  target_compile_options(engine PRIVATE -fno-tree-pre)
   # On ARM it would hoist all of a tile's loads to its start, and spill the sums to make room.
   target_compile_options(engine PRIVATE -fno-schedule-insns)
 endif()

@@ -16,9 +16,11 @@
 
 #if defined(_MSC_VER)
 #define EDGESHIP_INLINE __forceinline
+#define EDGESHIP_APART __declspec(noinline)
 #define EDGESHIP_UNROLL
 #else
 #define EDGESHIP_INLINE inline __attribute__((always_inline))
+#define EDGESHIP_APART __attribute__((noinline))
 // GCC keeps an array in registers only if every loop over it is unrolled in full.
 #define EDGESHIP_UNROLL _Pragma("GCC unroll 32")
 #endif
@@ -81,10 +83,11 @@ struct Kernel {
     UNROLLED (s, Sites) I::template store<Vectors>(output + s * pitch, sums[s], scale);
   }
 
-  // Whole tiles first, then ever narrower ones for what is left of the row.
+  // Whole tiles first, then ever narrower ones for what is left of the row. Each width is a
+  // function of its own, so that it has all the registers to itself.
   template <int Sites>
-  static void tiles(const RowShape& shared_shape, const Row& shared_row, std::ptrdiff_t site,
-                    int lane) {
+  static EDGESHIP_APART void tiles(const RowShape& shared_shape, const Row& shared_row,
+                                   std::ptrdiff_t site, int lane) {
     // Copies, since the compiler must assume that a store of bytes can change the originals.
     const RowShape shape = shared_shape;
     const Row row = shared_row;
@@ -94,8 +97,10 @@ struct Kernel {
   }
 
   static void convolve(const RowShape& shape, const Row& row) {
+    // Without a constant step, each site also takes a scalar register for its address.
+    constexpr int kSites = !SiteBytes && I::kSums / Vectors > 8 ? 8 : I::kSums / Vectors;
     for (int lane = 0; lane < shape.lanes; lane += Vectors * I::kLanes)
-      tiles<I::kSums / Vectors>(shape, row, 0, lane);
+      tiles<kSites>(shape, row, 0, lane);
   }
 };
 

@@ -125,9 +125,9 @@ def test_the_arm_inner_loops_use_sdot_and_spill_nothing(arm_binary):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 processor")
-def test_the_vnni_inner_loops_spill_no_vector():
+def test_the_vnni_inner_loops_neither_spill_nor_copy_a_vector():
     from edgeship import _native
 
     loops = [loop for loop in innermost_loops("objdump", _native.__file__) if "vpdpbusd" in loop]
     assert max(loop.count("vpdpbusd") for loop in loops) >= 48
-    assert [loop for loop in loops if re.search(r"zmm\d+,[^%]*\(", loop)] == []
+    assert [loop for loop in loops if re.search(r"zmm\d+,[^%\n]*\(|vmovdqa\d+ %zmm", loop)] == []
