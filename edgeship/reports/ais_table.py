@@ -195,11 +195,13 @@ def _convert(database: duckdb.DuckDBPyConnection, order: DateOrder | None) -> No
     day_first = {"dmy": "%d/%m", "mdy": "%m/%d", None: None}[order]
     days = [*([f"{day_first}/%y", f"{day_first}/%Y"] if day_first else []), *_NAMED_MONTHS]
     formats = [f"{day} {clock}" for clock in _CLOCKS for day in days]
+    # The agencies' own spellings are tried first, since the general ways are slower.
+    usual = formats[:2] if day_first else ["%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S"]
     database.execute(
         r"""
         CREATE TABLE positions AS
         SELECT * EXCLUDE (raw), CASE
-            WHEN mmsi NOT NULL AND tidy(raw.spare) NOT NULL
+            WHEN mmsi NOT NULL AND raw.spare <> '' AND tidy(raw.spare) NOT NULL
                 THEN 'more cells than headings in a row of MMSI ' || mmsi
             WHEN mmsi IS NULL AND given(raw.mmsi) NOT NULL AND (lat NOT NULL OR lon NOT NULL)
                 THEN 'the MMSI "' || raw.mmsi || '"'
@@ -214,9 +216,9 @@ def _convert(database: duckdb.DuckDBPyConnection, order: DateOrder | None) -> No
             SELECT raw, identity(mmsi) AS mmsi, number(lat) AS lat, number(lon) AS lon, name,
                 number(sog)::FLOAT AS sog, number(cog)::FLOAT AS cog,
                 coalesce(
+                    epoch(try_strptime(time, $1)),
                     CASE WHEN regexp_matches(time, '^\s*\d{4}-\d\d?-\d\d?[T ]+\d\d?:\d\d[^AaPp]*$')
                         THEN epoch(try_cast(time AS TIMESTAMPTZ)) END,
-                    epoch(try_strptime(time, $1)),
                     epoch(try_strptime(
                         regexp_replace(
                             regexp_replace(tidy(time), '^(\d+)[.-](\w+)[.-](\d+)', '\1/\2/\3'),
@@ -227,5 +229,5 @@ def _convert(database: duckdb.DuckDBPyConnection, order: DateOrder | None) -> No
             FROM raw
         )
         """,
-        [formats[:2], formats],
+        [usual, formats],
     )
