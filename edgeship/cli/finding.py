@@ -27,7 +27,7 @@ def demo(
     output: Annotated[Path, Option("--output", "-o", help="Where the picture goes.")] = Path(
         "demo.png"
     ),
-    seed: Annotated[int, Option(min=0, help="Another seed gives another harbour.")] = 0,
+    seed: Annotated[int, Option(min=0, help="Another seed gives another harbour.")] = 1,
 ) -> None:
     """Simulate a harbour, find its ships, and save a picture."""
     from edgeship.datasets.simulator import simulate_harbour

@@ -41,8 +41,9 @@ _MEAN_DIFFERENCE = 0.05
 _GEOMETRY_DIFFERENCE = 0.03
 # On whole frames, a ship that scores this close to the threshold may fall on either side of it.
 _SHIP_MARGIN = 0.1
-# Of the others, so many may change, as a different screener peak can give a different first look.
-_SHIP_SHARE = 0.02
+# Of the others, this share may change: a peak that moves by one window can find or lose a ship or
+# a moored pair, whatever their scores.
+_SHIP_SHARE = 0.05
 _SAME_SHIP_PX = 16
 
 

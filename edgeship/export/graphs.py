@@ -16,11 +16,15 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
 
 from edgeship.bundle import Stage
+from edgeship.export.rounding import with_corrected_biases
 from edgeship.geometry import Pixels
 
 OPSET = 17
 _WEIGHTED = ["Conv", "ConvTranspose", "Gemm", "MatMul"]
 _CALIBRATION_BATCH = 16
+# In a network of more layers than this, such as Inception, rounding errors pile up past the budget.
+# Its stem, whose errors all later layers magnify, stays in float, and its biases are corrected.
+_DEEP, _STEM = 30, 5
 
 
 def to_fp32(model: keras.Model, stage: Stage) -> onnx.ModelProto:
@@ -75,7 +79,13 @@ def to_int8_trt(fp32: onnx.ModelProto, pictures: Pixels) -> onnx.ModelProto:
 
 def _quantised(fp32: onnx.ModelProto, pictures: Pixels, **options: Any) -> onnx.ModelProto:
     # The last layer is cheap, and its rounding would go straight into the score.
-    last = [node.name for node in fp32.graph.node if node.op_type in _WEIGHTED][-1]
+    names = [node.name for node in fp32.graph.node]
+    weighted = [node.name for node in fp32.graph.node if node.op_type in _WEIGHTED]
+    in_float = weighted[-1:]
+    if len(weighted) > _DEEP:
+        in_float += names[: names.index(weighted[_STEM])]
+        levels = 64 if options.get("reduce_range") else 127
+        fp32 = with_corrected_biases(fp32, pictures, levels, in_float)
     with tempfile.TemporaryDirectory() as folder, _quiet():
         source, target = Path(folder, "fp32.onnx"), Path(folder, "int8.onnx")
         onnx.save(fp32, source)
@@ -86,7 +96,7 @@ def _quantised(fp32: onnx.ModelProto, pictures: Pixels, **options: Any) -> onnx.
             quantization.QuantFormat.QDQ,
             per_channel=True,
             weight_type=quantization.QuantType.QInt8,
-            nodes_to_exclude=[last],
+            nodes_to_exclude=in_float,
             **options,
         )
         return onnx.load(target)

@@ -1,0 +1,64 @@
+"""Making up for the rounding of a graph's weights, before a quantiser rounds them."""
+
+from collections.abc import Collection
+
+import numpy as np
+import onnx
+import onnxruntime
+from numpy.lib.stride_tricks import sliding_window_view
+from onnx import helper, numpy_helper
+
+from edgeship.geometry import Floats, Pixels
+
+_BATCH = 16
+
+
+def with_corrected_biases(
+    fp32: onnx.ModelProto, pictures: Pixels, levels: int, unrounded: Collection[str]
+) -> onnx.ModelProto:
+    """A copy whose biases cancel the mean error that weights within ±`levels` will make.
+
+    Inputs that have passed a ReLU are far from zero on average, so that mean is most of the error.
+    """
+    model = onnx.ModelProto.FromString(fp32.SerializeToString())
+    tensors = {tensor.name: tensor for tensor in model.graph.initializer}
+    convolutions = [
+        node
+        for node in model.graph.node
+        if node.op_type == "Conv" and len(node.input) == 3 and node.name not in unrounded
+    ]
+    means = _mean_values(fp32, sorted({node.input[0] for node in convolutions}), pictures)
+    for node in convolutions:
+        weights, bias = (numpy_helper.to_array(tensors[name]) for name in node.input[1:])
+        steps = np.abs(weights).max(axis=(1, 2, 3), keepdims=True) / levels + 1e-30
+        errors = weights - steps * np.rint(weights / steps)
+        shift = np.tensordot(errors, _mean_patch(node, means[node.input[0]], weights.shape), 3)
+        corrected = numpy_helper.from_array((bias + shift).astype(np.float32), node.input[2])
+        tensors[node.input[2]].CopyFrom(corrected)
+    return model
+
+
+def _mean_values(fp32: onnx.ModelProto, names: list[str], pictures: Pixels) -> dict[str, Floats]:
+    probed = onnx.ModelProto.FromString(fp32.SerializeToString())
+    probed.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
+    session = onnxruntime.InferenceSession(
+        probed.SerializeToString(), None, ["CPUExecutionProvider"]
+    )
+    means: dict[str, Floats] = {}
+    for start in range(0, len(pictures), _BATCH):
+        batch = session.run(names, {"image": pictures[start : start + _BATCH]})
+        for name, values in zip(names, batch, strict=True):
+            means[name] = means.get(name, 0) + values.sum(axis=0) / len(pictures)
+    return means
+
+
+def _mean_patch(node: onnx.NodeProto, mean: Floats, kernel_shape: tuple[int, ...]) -> Floats:
+    """What each weight is multiplied by on average, the zeros of the padding included."""
+    settings = {attribute.name: attribute.ints for attribute in node.attribute}
+    (top, left, bottom, right), (down, across) = (
+        settings.get("pads", [0] * 4),
+        settings.get("strides", [1, 1]),
+    )
+    padded = np.pad(mean, ((0, 0), (top, bottom), (left, right)))
+    patches = sliding_window_view(padded, kernel_shape[2:], axis=(1, 2))
+    return np.asarray(patches[:, ::down, ::across].mean(axis=(1, 2)))
