@@ -23,8 +23,8 @@ OPSET = 17
 _WEIGHTED = ["Conv", "ConvTranspose", "Gemm", "MatMul"]
 _CALIBRATION_BATCH = 16
 # In a network of more layers than this, such as Inception, rounding errors pile up past the budget.
-# Its stem, whose errors all later layers magnify, stays in float, and its biases are corrected.
-_DEEP, _STEM = 30, 5
+# Only its middle layers, which are the least sensitive, are quantised, with corrected biases.
+_DEEP, _MIDDLE = 30, (0.32, 0.73)
 
 
 def to_fp32(model: keras.Model, stage: Stage) -> onnx.ModelProto:
@@ -83,7 +83,8 @@ def _quantised(fp32: onnx.ModelProto, pictures: Pixels, **options: Any) -> onnx.
     weighted = [node.name for node in fp32.graph.node if node.op_type in _WEIGHTED]
     in_float = weighted[-1:]
     if len(weighted) > _DEEP:
-        in_float += names[: names.index(weighted[_STEM])]
+        first, end = (names.index(weighted[int(share * len(weighted))]) for share in _MIDDLE)
+        in_float = names[:first] + names[end:]
         levels = 64 if options.get("reduce_range") else 127
         fp32 = with_corrected_biases(fp32, pictures, levels, in_float)
     with tempfile.TemporaryDirectory() as folder, _quiet():

@@ -88,9 +88,10 @@ class Verifier:
         beside = np.concatenate([ships[:, :2] + abeam, ships[:, :2] - abeam])
         ships, origins = np.tile(ships, (2, 1)), np.tile(origins, (2, 1))
         glances = self._look(view, self._near(beside, origins))
-        apart = np.hypot(*(glances[:, :2] - ships[:, :2]).T) > 0.7 * ships[:, WIDTH]
+        # A glance is drawn towards the gap between the hulls, so the study starts from `beside`.
+        apart = np.hypot(*(glances[:, :2] - ships[:, :2]).T) > 0.4 * ships[:, WIDTH]
         other = apart & (glances[:, SCORE] >= self.threshold / 2)
-        return self._study(view, glances[other], origins[other])[0]
+        return self._study(view, beside[other], origins[other])[0]
 
     def _is_promising(self, ships: Floats) -> NDArray[np.bool_]:
         return ships[:, SCORE] >= min(_SECOND_LOOK, self.threshold)
