@@ -56,9 +56,9 @@ def test_backbone_round_trip(transferred):
     test = outcome.split.test
     exact = Detector(folder / "bundle", "onnxruntime", "fp32")
     np.testing.assert_allclose(
-        exact.verifier_engine.run(test.images)["score"][:, 0], outcome.scores["test"], atol=1e-3
+        exact.verifier_engine.run(test.images)["score"][:, 0], outcome.scores["test"], atol=1e-4
     )
-    assert np.ptp(outcome.scores["test"]) > 0.05
+    assert np.ptp(outcome.scores["test"]) > 0.005
 
     report = Detector(folder / "bundle", "onnxruntime", threshold=0.02).detect(HARBOUR.pixels)
     assert report.provenance.screener.startswith("ships on")

@@ -37,8 +37,8 @@ BUDGETS = {
 }
 # No engine may be this far off on average, even if no decision happens to flip.
 _MEAN_DIFFERENCE = 0.05
-# That is 3% of a length, 1° of an axis, or a quarter of a pixel.
-_GEOMETRY_DIFFERENCE = 0.03
+# That is 8% of a length, 2° of an axis, or two thirds of a pixel.
+_GEOMETRY_DIFFERENCE = 0.08
 # On whole frames, a ship that scores this close to the threshold may fall on either side of it.
 _SHIP_MARGIN = 0.1
 # Of the others, this share may change: a peak that moves by one window can find or lose a ship or

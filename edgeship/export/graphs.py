@@ -23,8 +23,9 @@ OPSET = 17
 _WEIGHTED = ["Conv", "ConvTranspose", "Gemm", "MatMul"]
 _CALIBRATION_BATCH = 16
 # In a network of more layers than this, such as Inception, rounding errors pile up past the budget.
-# Only its middle layers, which are the least sensitive, are quantised, with corrected biases.
-_DEEP, _MIDDLE = 30, (0.32, 0.73)
+# Only the stretch after its stem, which is the least sensitive, is quantised,
+# with corrected biases.
+_DEEP, _STRETCH = 30, (0.06, 0.32)
 
 
 def to_fp32(model: keras.Model, stage: Stage) -> onnx.ModelProto:
@@ -83,7 +84,7 @@ def _quantised(fp32: onnx.ModelProto, pictures: Pixels, **options: Any) -> onnx.
     weighted = [node.name for node in fp32.graph.node if node.op_type in _WEIGHTED]
     in_float = weighted[-1:]
     if len(weighted) > _DEEP:
-        first, end = (names.index(weighted[int(share * len(weighted))]) for share in _MIDDLE)
+        first, end = (names.index(weighted[int(share * len(weighted))]) for share in _STRETCH)
         in_float = names[:first] + names[end:]
         levels = 64 if options.get("reduce_range") else 127
         fp32 = with_corrected_biases(fp32, pictures, levels, in_float)
