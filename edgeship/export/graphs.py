@@ -1,5 +1,6 @@
 """A Keras model as ONNX graphs, in floating point and in Q/DQ form."""
 
+import copy
 import logging
 import tempfile
 from collections.abc import Iterator
@@ -43,7 +44,7 @@ def to_fp16(fp32: onnx.ModelProto) -> onnx.ModelProto:
     """The sigmoid stays in FP32, where scores near 1 can still be told apart."""
     half = OnnxModel(
         convert_float_to_float16(
-            onnx.ModelProto.FromString(fp32.SerializeToString()),
+            copy.deepcopy(fp32),
             keep_io_types=True,
             op_block_list=["Sigmoid", "Resize"],
         )

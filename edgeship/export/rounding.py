@@ -1,5 +1,6 @@
 """Making up for the rounding of a graph's weights, before a quantiser rounds them."""
 
+import copy
 from collections.abc import Collection
 
 import numpy as np
@@ -20,13 +21,15 @@ def with_corrected_biases(
 
     Inputs that have passed a ReLU are far from zero on average, so that mean is most of the error.
     """
-    model = onnx.ModelProto.FromString(fp32.SerializeToString())
+    model = copy.deepcopy(fp32)
     tensors = {tensor.name: tensor for tensor in model.graph.initializer}
     convolutions = [
         node
         for node in model.graph.node
         if node.op_type == "Conv" and len(node.input) == 3 and node.name not in unrounded
     ]
+    if not convolutions:
+        return model
     means = _mean_values(fp32, sorted({node.input[0] for node in convolutions}), pictures)
     for node in convolutions:
         weights, bias = (numpy_helper.to_array(tensors[name]) for name in node.input[1:])
@@ -39,7 +42,7 @@ def with_corrected_biases(
 
 
 def _mean_values(fp32: onnx.ModelProto, names: list[str], pictures: Pixels) -> dict[str, Floats]:
-    probed = onnx.ModelProto.FromString(fp32.SerializeToString())
+    probed = copy.deepcopy(fp32)
     probed.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
     session = onnxruntime.InferenceSession(
         probed.SerializeToString(), None, ["CPUExecutionProvider"]
