@@ -15,7 +15,7 @@ if(EDGESHIP_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
-add_library(engine STATIC images.cpp isa_portable.cpp pack.cpp stack.cpp)
+add_library(engine STATIC features.cpp images.cpp isa_portable.cpp pack.cpp stack.cpp)
 target_link_libraries(engine PUBLIC Threads::Threads)
 target_include_directories(engine PUBLIC .)
 if(NOT MSVC)

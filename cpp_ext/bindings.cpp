@@ -1,10 +1,12 @@
 // The Python face of the native engine. edgeship/_native.pyi describes it.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "features.hpp"
 #include "require.hpp"
 #include "stack.hpp"
 
@@ -44,9 +46,18 @@ void construct(Stack* self, const std::vector<LayerArrays>& arrays, const std::s
   new (self) Stack(layers, set);
 }
 
-void run(const Stack& stack, const Pictures& images, const Dense<float, 4>& logits, int threads) {
+void run(const Stack& stack, const Pictures& images, const Dense<float, 4>& logits, int threads,
+         const std::optional<Dense<const bool, 3>>& marks) {
   nb::gil_scoped_release unlocked;
-  stack.run(images_of(images), span_of(logits), threads);
+  const auto* bytes = marks ? reinterpret_cast<const std::uint8_t*>(marks->data()) : nullptr;
+  stack.run(images_of(images), span_of(logits), threads, {bytes, marks ? marks->size() : 0});
+}
+
+void mark(const Pictures& frame, std::ptrdiff_t cell_px, std::ptrdiff_t cells,
+          const std::vector<float>& cutoffs, const Dense<bool, 2>& marks, int threads) {
+  nb::gil_scoped_release unlocked;
+  const std::span bytes(reinterpret_cast<std::uint8_t*>(marks.data()), marks.size());
+  mark_features(images_of(frame), {cell_px, cells}, cutoffs, bytes, threads);
 }
 
 void cut_chips(const Pictures& frame, const Dense<const std::int64_t, 2>& cuts,
@@ -62,8 +73,10 @@ void cut_chips(const Pictures& frame, const Dense<const std::int64_t, 2>& cuts,
 NB_MODULE(_native, module) {
   module.def("instruction_sets", instruction_sets);
   module.def("gather", cut_chips, "frame"_a, "cuts"_a, "chips"_a.noconvert());
+  module.def("mark_features", mark, "frame"_a, "cell_px"_a, "cells"_a, "cutoffs"_a,
+             "marks"_a.noconvert(), "threads"_a);
   nb::class_<Stack>(module, "Stack")
       .def("__init__", construct, "layers"_a, "instruction_set"_a)
       .def("windows", &Stack::windows, "extent"_a)
-      .def("run", run, "images"_a, "logits"_a.noconvert(), "threads"_a);
+      .def("run", run, "images"_a, "logits"_a.noconvert(), "threads"_a, "marks"_a = nb::none());
 }

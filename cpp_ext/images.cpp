@@ -25,21 +25,31 @@ void copy_square(const Images& frame, Index top, Index left, Index size, std::ui
                 (end - first) * kRgb);
 }
 
-template <int Shrink>
-void resample(const std::uint8_t* square, Index size, Index flips, std::uint8_t* chip) {
-  const Index pitch = Shrink * size * kRgb;
-  Index right = Shrink * kRgb, down = Shrink * pitch, origin = 0;
+// In place. A mean is taken at every pixel and half of them are kept, since that vectorises.
+void halve(std::uint8_t* square, Index size) {
+  const Index pitch = 2 * size * kRgb;
+  std::vector<std::uint8_t> means(pitch);
+  std::uint8_t* __restrict const row = means.data();
+  for (Index y = 0; y < size; ++y) {
+    const std::uint8_t *upper = square + 2 * y * pitch, *lower = upper + pitch;
+    for (Index i = 0; i < pitch - kRgb; ++i)
+      row[i] = (upper[i] + upper[i + kRgb] + lower[i] + lower[i + kRgb] + 2) / 4;
+    for (Index x = 0; x < size; ++x)
+      std::memcpy(square + (y * size + x) * kRgb, row + 2 * x * kRgb, kRgb + 1);
+  }
+}
+
+// A pixel goes as four bytes, of which the next overwrites the last; so `square` needs one spare.
+void flip(const std::uint8_t* square, Index size, Index flips, std::uint8_t* chip) {
+  Index right = kRgb, down = size * kRgb, origin = 0;
   if (flips & kMirrorX) origin += (size - 1) * right, right = -right;
   if (flips & kMirrorY) origin += (size - 1) * down, down = -down;
   if (flips & kTranspose) std::swap(right, down);
-  for (Index y = 0; y < size; ++y)
-    for (Index x = 0; x < size; ++x, chip += kRgb) {
-      const std::uint8_t* from = square + origin + y * down + x * right;
-      if constexpr (Shrink == 1) std::memcpy(chip, from, kRgb);
-      else
-        for (Index c = 0; c < kRgb; ++c)
-          chip[c] = (from[c] + from[c + kRgb] + from[c + pitch] + from[c + pitch + kRgb] + 2) / 4;
-    }
+  for (Index y = 0; y < size; ++y, chip += size * kRgb) {
+    const std::uint8_t* const from = square + origin + y * down;
+    for (Index x = 0; x < size - 1; ++x) std::memcpy(chip + x * kRgb, from + x * right, kRgb + 1);
+    std::memcpy(chip + (size - 1) * kRgb, from + (size - 1) * right, kRgb);
+  }
 }
 
 }  // namespace
@@ -59,7 +69,8 @@ void gather(const Images& frame, std::span<const Cut> cuts, Index size,
             "a cut is out of range");
     const bool plain = cut.shrink == 1 && cut.flips == 0;
     copy_square(frame, cut.top, cut.left, cut.shrink * size, plain ? chip : square.data());
-    if (!plain) (cut.shrink == 1 ? resample<1> : resample<2>)(square.data(), size, cut.flips, chip);
+    if (cut.shrink == 2) halve(square.data(), size);
+    if (!plain) flip(square.data(), size, cut.flips, chip);
     chip += chip_bytes;
   }
 }

@@ -3,11 +3,21 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <future>
 #include <mutex>
 #include <optional>
 #include <vector>
 
 namespace edgeship {
+
+// Calls `work(worker)` for each worker, the first of them on this thread.
+void in_parallel(std::ptrdiff_t workers, const auto& work) {
+  std::vector<std::future<void>> helpers;
+  for (std::ptrdiff_t i = 1; i < workers; ++i)
+    helpers.push_back(std::async(std::launch::async, std::cref(work), i));
+  work(0);
+  for (auto& helper : helpers) helper.get();
+}
 
 // Each worker starts with an equal run. One that finishes takes the far half of the longest that is
 // left, so a core that is slow, or late to wake, does not hold the others up.

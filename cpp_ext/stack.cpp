@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
-#include <future>
+#include <limits>
 
 #if defined(EDGESHIP_ARM) && defined(__linux__)
 #include <sys/auxv.h>
@@ -20,6 +20,8 @@ using Index = std::ptrdiff_t;
 constexpr Index kPatchWidthPx = 4096;
 // Starting a thread takes about as long as convolving this much.
 constexpr Index kPixelsWorthAThread = 20'000;
+// A few sites too many cost less than narrow tiles at the end of a stretch.
+constexpr Index kWholeTile = 4;
 constexpr Index kMaxFieldPx = 1 << 16;
 
 std::vector<const InstructionSet*> supported() {
@@ -56,6 +58,8 @@ std::vector<std::string> instruction_sets() {
 struct Stack::Patch {
   const std::uint8_t* pixels;
   Index row_pitch, columns;
+  const std::uint8_t* marks;  // null if every window is wanted
+  Index mark_pitch, rows;
 };
 
 // One thread's walk down a patch. Each layer keeps only the input rows under its kernel, in a ring,
@@ -67,8 +71,14 @@ class Stack::Sweep {
   void begin(const Patch& patch) {
     patch_ = patch;
     next_row_ = 0;
-    Index width = patch.columns;
-    for (Index i = std::ssize(layers_) - 1; i >= 0; --i) width = prepare(i, width);
+    Index width = patch.columns, field = 1, stride = 1;
+    for (Index i = std::ssize(layers_) - 1; i >= 0; --i) {
+      rings_[i].field = field, rings_[i].stride = stride;
+      field = (field - 1) * layers_[i].stride + layers_[i].shape.rows;
+      stride *= layers_[i].stride;
+      width = prepare(i, width);
+    }
+    wanted_.resize(patch.columns);
     padded_logits_.resize(rings_.back().sites * layers_.back().shape.lanes);
   }
 
@@ -80,15 +90,25 @@ class Stack::Sweep {
     else
       for (Index x = 0; x < patch_.columns; ++x)
         std::copy_n(&padded_logits_[x * last.shape.lanes], last.outputs, logits + x * last.outputs);
+    if (patch_.marks) blank_unmarked(logits, last.outputs);
   }
 
  private:
   struct Ring {
     Buffer<std::uint8_t> bytes;
-    std::vector<const std::uint8_t*> rows;
+    std::vector<const std::uint8_t*> rows, moved;
     Index sites, row_bytes, pitch, next_row;
     bool in_place;
+    Index field, stride;  // of a window, in the outputs of the layer that the ring feeds
   };
+
+  void blank_unmarked(float* __restrict logits, Index outputs) const {
+    constexpr float kNever = -std::numeric_limits<float>::infinity();
+    const std::uint8_t* const marks = patch_.marks + (next_row_ - 1) * patch_.mark_pitch;
+    for (Index x = 0; x < patch_.columns; ++x)
+      if (!marks[x])
+        for (Index i = 0; i < outputs; ++i) logits[x * outputs + i] = kNever;
+  }
 
   // Sizes the ring that feeds a layer, and returns the width of its rows in pixels.
   Index prepare(Index index, Index output_width) {
@@ -105,6 +125,7 @@ class Stack::Sweep {
     ring.pitch = divide_up(reach, 64) * 64;
     if (!ring.in_place) ring.bytes.resize(ring.pitch * shape.rows);
     ring.rows.resize(shape.rows);
+    ring.moved.resize(shape.rows);
     ring.next_row = 0;
     return width;
   }
@@ -113,8 +134,48 @@ class Stack::Sweep {
     const PackedLayer& layer = layers_[index];
     for (int i = 0; i < layer.shape.rows; ++i)
       rings_[index].rows[i] = input_row(index, y * layer.stride + i);
-    layer.convolve(layer.shape, {rings_[index].rows.data(), layer.weights.data(), layer.bias.data(),
-                                 layer.scale.data(), output, rings_[index].sites});
+    if (patch_.marks) convolve_wanted(index, y, output);
+    else convolve(index, 0, rings_[index].sites, output);
+  }
+
+  // Each stretch of the row that lies under a marked window. What lies between them stays stale,
+  // and only goes into results that are blanked.
+  void convolve_wanted(Index index, Index y, void* output) {
+    const Ring& ring = rings_[index];
+    const Index columns = patch_.columns, fold = layers_[index].fold;
+    std::uint8_t* __restrict const wanted = wanted_.data();
+    std::memset(wanted, 0, columns);
+    const Index end_row = std::min(y / ring.stride + 1, patch_.rows);
+    for (Index row = divide_up(std::max<Index>(0, y - ring.field + 1), ring.stride); row < end_row;
+         ++row) {
+      const std::uint8_t* const marks = patch_.marks + row * patch_.mark_pitch;
+      for (Index x = 0; x < columns; ++x) wanted[x] |= marks[x];
+    }
+    const auto next = [&](Index from, int mark) {
+      const void* const found = std::memchr(wanted + from, mark, columns - from);
+      return found ? static_cast<const std::uint8_t*>(found) - wanted : columns;
+    };
+    Index first = 0, end = 0;
+    for (Index x = next(0, 1); x < columns; x = next(x, 1)) {
+      if (const Index start = x * ring.stride / fold; start > end) {
+        convolve(index, first, end, output);
+        first = start;
+      }
+      x = next(x, 0);
+      end = divide_up((x - 1) * ring.stride + ring.field, fold);
+      end = std::min(first + divide_up(end - first, kWholeTile) * kWholeTile, ring.sites);
+    }
+    convolve(index, first, end, output);
+  }
+
+  void convolve(Index index, Index first, Index end, void* output) {
+    const PackedLayer& layer = layers_[index];
+    const RowShape& shape = layer.shape;
+    Ring& ring = rings_[index];
+    for (int i = 0; i < shape.rows; ++i) ring.moved[i] = ring.rows[i] + first * shape.site_bytes;
+    const Index skipped = first * shape.lanes * (shape.last ? sizeof(float) : 1);
+    layer.convolve(shape, {ring.moved.data(), layer.weights.data(), layer.bias.data(),
+                           layer.scale.data(), static_cast<char*>(output) + skipped, end - first});
   }
 
   const std::uint8_t* input_row(Index index, Index y) {
@@ -132,6 +193,7 @@ class Stack::Sweep {
   const std::vector<PackedLayer>& layers_;
   std::vector<Ring> rings_;
   Buffer<float> padded_logits_;
+  std::vector<std::uint8_t> wanted_;
   Patch patch_{};
   Index next_row_ = 0;
 };
@@ -155,11 +217,14 @@ Index Stack::windows(Index extent) const {
   return extent < field_ ? 0 : (extent - field_) / stride_ + 1;
 }
 
-void Stack::run(const Images& images, std::span<float> logits, int threads) const {
+void Stack::run(const Images& images, std::span<float> logits, int threads,
+                std::span<const std::uint8_t> marks) const {
   const Index rows = windows(images.height), columns = windows(images.width);
   const Index logit_pitch = columns * outputs();
   require(images.channels == channels_, "the pictures have the wrong number of channels");
   require(std::ssize(logits) == images.count * rows * logit_pitch, "the output has the wrong size");
+  require(marks.empty() || marks.size() * outputs() == logits.size(),
+          "the marks have the wrong size");
   require(threads >= 1, "at least one thread is needed");
   if (logits.empty()) return;
 
@@ -169,7 +234,7 @@ void Stack::run(const Images& images, std::span<float> logits, int threads) cons
   // The unit of work is one row of one patch. A sweep that starts afresh must first fill its rings,
   // which costs about half a window's worth of rows.
   Shares shares(images.count * across * rows, workers, std::min(rows, field_ / stride_ / 2 + 1));
-  const auto work = [&](Index worker) {
+  in_parallel(workers, [&](Index worker) {
     Sweep sweep(layers_);
     Index previous = -2;
     while (const auto unit = shares.take(worker)) {
@@ -177,17 +242,14 @@ void Stack::run(const Images& images, std::span<float> logits, int threads) cons
       const Index left = columns * patch / across, right = columns * (patch + 1) / across;
       if (row == 0 || *unit != previous + 1) {
         const Index corner = (row * images.row_pitch + left * channels_) * stride_;
-        sweep.begin(
-            {images.data + image * images.image_pitch + corner, images.row_pitch, right - left});
+        const auto* own = marks.empty() ? nullptr : &marks[(image * rows + row) * columns + left];
+        sweep.begin({images.data + image * images.image_pitch + corner, images.row_pitch,
+                     right - left, own, columns, rows - row});
       }
       sweep.next_row(&logits[(image * rows + row) * logit_pitch + left * outputs()]);
       previous = *unit;
     }
-  };
-  std::vector<std::future<void>> helpers;
-  for (Index i = 1; i < workers; ++i) helpers.push_back(std::async(std::launch::async, work, i));
-  work(0);
-  for (auto& helper : helpers) helper.get();
+  });
 }
 
 }  // namespace edgeship

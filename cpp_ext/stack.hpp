@@ -25,7 +25,10 @@ class Stack {
   int outputs() const { return layers_.back().outputs; }
 
   // Fills `logits`, shaped (count, windows(height), windows(width), outputs). Thread-safe.
-  void run(const Images& images, std::span<float> logits, int threads) const;
+  // With `marks`, which has a byte for each window, only what the marked ones need is computed, and
+  // the others get minus infinity.
+  void run(const Images& images, std::span<float> logits, int threads,
+           std::span<const std::uint8_t> marks = {}) const;
 
  private:
   struct Patch;

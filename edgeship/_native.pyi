@@ -5,6 +5,14 @@ from numpy.typing import NDArray
 
 def instruction_sets() -> list[str]: ...
 def gather(frame: NDArray[np.uint8], cuts: NDArray[np.int64], chips: NDArray[np.uint8]) -> None: ...
+def mark_features(
+    frame: NDArray[np.uint8],
+    cell_px: int,
+    cells: int,
+    cutoffs: Sequence[float],
+    marks: NDArray[np.bool_],
+    threads: int,
+) -> None: ...
 
 class Stack:
     def __init__(
@@ -13,4 +21,10 @@ class Stack:
         instruction_set: str,
     ) -> None: ...
     def windows(self, extent: int) -> int: ...
-    def run(self, images: NDArray[np.uint8], logits: NDArray[np.float32], threads: int) -> None: ...
+    def run(
+        self,
+        images: NDArray[np.uint8],
+        logits: NDArray[np.float32],
+        threads: int,
+        marks: NDArray[np.bool_] | None = None,
+    ) -> None: ...

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <deque>
 
+#include "features.hpp"
 #include "stack.hpp"
 
 using namespace edgeship;
@@ -39,11 +40,12 @@ void replay_stack(const Images& images) {
                       biases.emplace_back(read<std::int32_t>(outputs)),
                       scales.emplace_back(read<float>(outputs))});
   }
+  const auto marks = read<std::uint8_t>(number());
   for (const std::string& set : instruction_sets()) {
     const Stack stack(layers, set);
     std::vector<float> logits(images.count * stack.windows(images.height) *
                               stack.windows(images.width) * stack.outputs());
-    stack.run(images, logits, threads);
+    stack.run(images, logits, threads, marks);
     write(logits);
   }
 }
@@ -56,11 +58,18 @@ void replay_gather(const Images& frame) {
   write(chips);
 }
 
+void replay_features(const Images& frame) {
+  const int cell_px = number(), cells = number(), threads = number();
+  std::vector<std::uint8_t> marks(number());
+  mark_features(frame, {cell_px, cells}, read<float>(number()), marks, threads);
+  write(marks);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
   const std::string job = argc > 1 ? argv[1] : "";
-  if (job != "stack" && job != "gather") {
+  if (job.empty()) {
     for (const std::string& set : instruction_sets()) std::puts(set.c_str());
     return 0;
   }
@@ -68,5 +77,5 @@ int main(int argc, char** argv) {
   const auto pixels = read<std::uint8_t>(count * height * width * channels);
   const int pitch = width * channels;
   const Images images{pixels.data(), count, height, width, channels, height * pitch, pitch};
-  (job == "stack" ? replay_stack : replay_gather)(images);
+  (job == "stack" ? replay_stack : job == "gather" ? replay_gather : replay_features)(images);
 }

@@ -1,0 +1,131 @@
+#include "features.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <vector>
+
+#include "require.hpp"
+#include "shares.hpp"
+
+namespace edgeship {
+namespace {
+
+using Index = std::ptrdiff_t;
+using Sums = std::vector<std::int16_t>;
+
+constexpr Index kRgb = 3, kMaxCellPx = 8, kPixelsWorthAThread = 300'000;
+// No hull is thinner than two rows, and the other half of the picture need not be read.
+constexpr Index kRowStep = 2;
+
+// Finds the cells with contrast, one row of cells after another.
+template <Index CellPx>
+class Cells {
+ public:
+  Cells(const Images& frame, std::span<const float> cutoffs)
+      : frame_(frame), count_(frame.width / CellPx), columns_(count_ * CellPx * kRgb + 1) {
+    for (Sums& sums : rows_) sums.resize(count_ * kRgb + 1);
+    contrasts_.resize(count_ * kRgb);
+    for (Index level = 0; level < 256; ++level)
+      limits_[level] = static_cast<int>(2 * kSamples * cutoffs[level * std::ssize(cutoffs) / 256]);
+  }
+
+  // Rows must come in order, and have a row of cells above and below them.
+  void mark(Index row, std::uint8_t* marks) {
+    for (next_ = std::max(next_, row - 1); next_ <= row + 1; ++next_) add_up(next_);
+    const std::int16_t *above = sums(row - 1), *own = sums(row), *below = sums(row + 1);
+    std::int16_t* const contrasts = contrasts_.data();
+    const Index count = count_;
+    const auto size = [](std::int16_t x) { return std::max<std::int16_t>(x, -x); };
+    for (Index i = kRgb; i < (count - 1) * kRgb; ++i)
+      contrasts[i] = std::max(size(2 * own[i] - above[i] - below[i]),
+                              size(2 * own[i] - own[i - kRgb] - own[i + kRgb]));
+    for (Index x = 1; x < count - 1; ++x) {
+      const std::int16_t *colour = own + x * kRgb, *contrast = contrasts + x * kRgb;
+      const unsigned total = colour[0] + colour[1] + colour[2];
+      marks[x] = std::max({contrast[0], contrast[1], contrast[2]}) >
+                 limits_[total / unsigned{kRgb * kSamples}];
+    }
+  }
+
+ private:
+  static constexpr Index kSamples = CellPx * CellPx / kRowStep;
+
+  std::int16_t* sums(Index row) { return rows_[row % 3].data(); }
+
+  // Down the columns first and then along them, since both vectorise. A pixel is added as four
+  // lanes, of which the next cell overwrites the last.
+  void add_up(Index row) {
+    const Index pitch = frame_.row_pitch, count = count_;
+    const std::uint8_t* const pixels = frame_.data + row * CellPx * pitch;
+    std::int16_t* __restrict const columns = columns_.data();
+    for (Index i = 0; i < count * CellPx * kRgb; ++i) {
+      std::int16_t sum = 0;
+      for (Index y = 1; y < CellPx; y += kRowStep) sum += pixels[y * pitch + i];
+      columns[i] = sum;
+    }
+    std::int16_t* const cells = sums(row);
+    for (Index x = 0; x < count; ++x) {
+      std::uint64_t lanes = 0, pixel;
+      for (Index i = 0; i < CellPx; ++i) {
+        std::memcpy(&pixel, columns + (x * CellPx + i) * kRgb, sizeof pixel);
+        lanes += pixel;
+      }
+      std::memcpy(cells + x * kRgb, &lanes, sizeof lanes);
+    }
+  }
+
+  const Images& frame_;
+  Index count_, next_ = 0;
+  Sums columns_, contrasts_;
+  std::array<Sums, 3> rows_;
+  std::array<int, 256> limits_;
+};
+
+template <Index CellPx>
+void mark_rows(const Images& frame, Index cells, std::span<const float> cutoffs, Index first,
+               Index end, std::uint8_t* marks) {
+  const Index rim = std::max<Index>(1, 3 * cells / 10), centre = cells - 2 * rim;
+  const Index across = frame.width / CellPx, columns = across - cells + 1;
+  Cells<CellPx> finder(frame, cutoffs);
+  std::vector<std::uint8_t> ring(centre * across), any(across);
+  const auto add = [](std::uint8_t* __restrict to, const std::uint8_t* from, Index count) {
+    for (Index x = 0; x < count; ++x) to[x] |= from[x];
+  };
+  for (Index row = first + rim; row < end + rim + centre - 1; ++row) {
+    finder.mark(row, &ring[row % centre * across]);
+    if (const Index window = row - rim - centre + 1; window >= first) {
+      std::ranges::fill(any, 0);
+      std::fill_n(marks + window * columns, columns, 0);
+      for (Index i = 0; i < centre; ++i) add(any.data(), &ring[i * across], across);
+      for (Index i = 0; i < centre; ++i) add(marks + window * columns, &any[rim + i], columns);
+    }
+  }
+}
+
+}  // namespace
+
+void mark_features(const Images& frame, WindowGrid grid, std::span<const float> cutoffs,
+                   std::span<std::uint8_t> marks, int threads) {
+  require(frame.count == 1 && frame.channels == kRgb, "features are found in one RGB picture");
+  require((grid.cell_px == 4 || grid.cell_px == kMaxCellPx) && grid.cells >= 3,
+          "a window has at least three cells of 4 or 8 pixels");
+  require(!cutoffs.empty() && cutoffs.size() <= 256 &&
+              std::ranges::all_of(cutoffs, [](float c) { return c >= 0 && c <= 255; }),
+          "there are from 1 to 256 cut-offs, each within 0 to 255");
+  const auto windows = [&](Index px) {
+    return std::max<Index>(0, px / grid.cell_px - grid.cells + 1);
+  };
+  const Index rows = windows(frame.height);
+  require(std::ssize(marks) == rows * windows(frame.width), "the marks have the wrong size");
+  require(threads >= 1, "at least one thread is needed");
+  if (marks.empty()) return;
+  const Index workers =
+      std::clamp<Index>(frame.height * frame.width / kPixelsWorthAThread, 1, threads);
+  const auto mark = grid.cell_px == 4 ? mark_rows<4> : mark_rows<kMaxCellPx>;
+  in_parallel(workers, [&](Index i) {
+    mark(frame, grid.cells, cutoffs, rows * i / workers, rows * (i + 1) / workers, marks.data());
+  });
+}
+
+}  // namespace edgeship
