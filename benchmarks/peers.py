@@ -12,10 +12,12 @@ all alike.
 import argparse
 import os
 import statistics
+import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from itertools import product
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 if "--avx2" in sys.argv:  # both are read when the libraries load
     os.environ |= {"EDGESHIP_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
@@ -29,7 +31,7 @@ from onnx import TensorProto, helper, numpy_helper
 from edgeship import Detector
 from edgeship.bench.timing import machine, times_s
 from edgeship.engines import open_engine
-from edgeship.engines.native import load_layers
+from edgeship.engines.native import IntegerLayer, load_layers
 from edgeship.frames.locations import expand
 from edgeship.frames.opening import open_frame
 from edgeship.geometry import Pixels
@@ -37,6 +39,7 @@ from racing import Work, print_ratio, race
 
 Runner = Callable[[Pixels], np.ndarray]
 
+CEILING = Path(__file__).parents[1] / "cpp_ext" / "tests" / "ceiling.cpp"
 WINDOW_PX, STRIDE_PX = 80, 8
 STRIP_WINDOWS = (16, 32, 64, 10_000)
 
@@ -112,6 +115,23 @@ def tuned_peer(name: str, load, graph: Path, scenes: list[Pixels], expected: np.
     return peer_work(load, model, prepare, windows, scenes)
 
 
+def products(layers: list[IntegerLayer], *size_px: int) -> int:
+    sides, total = np.array(size_px), 0
+    for layer in layers:
+        sides = (sides - len(layer.weights)) // layer.stride + 1
+        total += layer.weights.size * int(sides.prod())
+    return total
+
+
+def build_ceiling(instruction_set: str, folder: str) -> str | None:
+    """A program that prints the ceiling, on x86 alone."""
+    flags = {"avx2": ["-mavx2"], "avx512-vnni": ["-mavx512f", "-mavx512vnni"]}.get(instruction_set)
+    if flags is None:
+        return None
+    subprocess.run(["c++", "-O3", *flags, CEILING, "-o", f"{folder}/ceiling"], check=True)
+    return f"{folder}/ceiling"
+
+
 def main(folder: Path, yolo: Path | None, rounds: int, avx2: bool) -> None:
     scenes = []
     for location in expand(folder):
@@ -139,22 +159,26 @@ def main(folder: Path, yolo: Path | None, rounds: int, avx2: bool) -> None:
         "detect": (lambda: list(map(one.detect, scenes)), mpx),
     }
     if yolo:
-        tile = np.zeros((1, 3, 640, 640), np.float32)
+        tile = np.float32(scenes[0][None, :640, :640].transpose(0, 3, 1, 2) / 255).copy()
         network = on_openvino(yolo, tile.shape)
         contenders["YOLO"] = (lambda: network(tile), tile.size / 3e6)
-    rates = race(contenders, rounds, "Mpx/s")
+    with TemporaryDirectory() as scratch:
+        probe, ceilings = build_ceiling(dense.detail, scratch), []
+        if probe:  # it takes its turn too, and times itself
+            contenders[""] = (lambda: ceilings.append(float(subprocess.check_output(probe))), 0)
+        rates = race(contenders, rounds, "Mpx/s")
     peer = max(("OpenVINO", "ONNX Runtime"), key=lambda name: statistics.median(rates[name]))
     pairs = [("score_map", peer), ("dense kernel", peer), ("score_map, two threads", "score_map")]
     for ours, theirs in pairs + [("detect", "YOLO")] * bool(yolo):
         print_ratio(rates, ours, theirs)
 
     layers = load_layers(one.bundle.file(stage, "native.npz"))
-    strides = np.cumprod([layer.stride for layer in layers])
-    macs = sum(
-        layer.weights.size / stride**2 for layer, stride in zip(layers, strides, strict=True)
-    )
+    macs = sum(products(layers, *scene.shape[:2]) for scene in scenes) / mpx / 1e6
     gmacs = macs * statistics.median(rates["dense kernel"]) / 1e3
-    print(f"The dense kernel does {macs:.0f} MAC a pixel, which is {gmacs:.0f} GMAC/s")
+    print(f"The dense kernel does {macs:.0f} MAC a pixel, at {gmacs:.0f} GMAC/s")
+    if ceilings:
+        ceiling = statistics.median(ceilings)
+        print(f"That is {gmacs / ceiling:.0%} of this core's INT8 ceiling of {ceiling:.0f} GMAC/s")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ Work = Callable[[], object]
 Rates = dict[str, list[float]]
 
 
-def race(contenders: dict[str, tuple[Work, float]], rounds: int, unit: str) -> Rates:
+def race(contenders: dict[str, tuple[Work, float]], rounds: int, unit: str | None) -> Rates:
     """Each contender comes with the amount that it gets through. The first round is not counted."""
     rates: Rates = {name: [] for name in contenders}
     for number, (name, (work, amount)) in product(range(rounds + 1), contenders.items()):
@@ -17,7 +17,8 @@ def race(contenders: dict[str, tuple[Work, float]], rounds: int, unit: str) -> R
         work()
         rates[name] += [amount / (time.perf_counter() - started)] * bool(number)
     for name, values in rates.items():
-        print(f"{name:32} {statistics.median(values):10.4g} {unit}")
+        if name and unit:
+            print(f"{name:32} {statistics.median(values):10.4g} {unit}")
     return rates
 
 

@@ -1,6 +1,6 @@
 """Time and memory of whole commands on large simulated inputs.
 
-    python benchmarks/scale.py [large-frame] [rows] [watch] [ais] [stream] [start-up]
+    python benchmarks/scale.py [large-frame] [rows] [watch] [ais] [stream]
 
 It needs the `dev` extra, Linux, and 2 GB of room in the temporary folder.
 """
@@ -15,10 +15,8 @@ from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import duckdb
 import numpy as np
 import rasterio
-from PIL import Image
 from rasterio.windows import Window
 
 from edgeship.datasets.simulator import simulate_harbour, simulate_sea
@@ -44,13 +42,14 @@ def run(*arguments: object, **options) -> tuple[float, float, list[str]]:
     return time.perf_counter() - started, float(memory_mb), log
 
 
-def write_tiff(path: str, width: int, height: int, **profile) -> str:
-    grid = {"crs": "EPSG:32610", "transform": rasterio.Affine(3, 0, 550_000, 0, -3, 4_180_000)}
-    band = np.tile(TILE, (1, -(-width // 2000), 1))[:, :width].transpose(2, 0, 1)
-    with rasterio.open(
-        path, "w", "GTiff", width, height, 3, dtype="uint8", **grid, **profile
-    ) as tiff:
-        for top in range(0, height, 2000):
+def write_tiff(
+    path: str, width: int, height: int, tile: np.ndarray = TILE, pixel_m: float = 3, **profile
+) -> str:
+    place = rasterio.Affine(pixel_m, 0, 550_000, 0, -pixel_m, 4_180_000)
+    band = np.tile(tile, (1, -(-width // tile.shape[1]), 1))[:, :width].transpose(2, 0, 1)
+    profile |= {"dtype": tile.dtype, "crs": "EPSG:32610", "transform": place}
+    with rasterio.open(path, "w", "GTiff", width, height, len(band), **profile) as tiff:
+        for top in range(0, height, len(tile)):
             rows = band[:, : height - top]
             tiff.write(rows, window=Window(0, top, width, rows.shape[1]))
     return path
@@ -86,6 +85,8 @@ def watch() -> None:
 
 
 def ais() -> None:
+    import duckdb
+
     duckdb.sql("""
         COPY (SELECT 366000000 + i % 15000 AS MMSI,
             strftime(TIMESTAMP '2024-03-01' + INTERVAL (i * 86400 // 5000000) SECOND, '%xT%X') AS BaseDateTime,
@@ -126,13 +127,7 @@ def stream() -> None:
         )
 
 
-def start_up() -> None:
-    Image.fromarray(simulate_harbour(2500, 2000).pixels).save("frame.jpg", quality=90)
-    for arguments in (["--help"], ["detect", "frame.jpg"]):
-        print(f"edgeship {' '.join(arguments)}: {min(run(*arguments)[0] for _ in range(5)):.2f} s")
-
-
 if __name__ == "__main__":
-    for job in sys.argv[1:] or ["large-frame", "rows", "watch", "ais", "stream", "start-up"]:
+    for job in sys.argv[1:] or ["large-frame", "rows", "watch", "ais", "stream"]:
         with TemporaryDirectory() as folder, chdir(folder):
             globals()[job.replace("-", "_")]()

@@ -13,8 +13,17 @@ if TYPE_CHECKING:
     from edgeship.reports.formats import write_report
     from edgeship.reports.records import Detection, Report
     from edgeship.scan.detector import Detector
+    from edgeship.scan.segmenter import Segmenter
 
-__all__ = ["Detection", "Detector", "EdgeshipError", "FrameOptions", "Report", "write_report"]
+__all__ = [
+    "Detection",
+    "Detector",
+    "EdgeshipError",
+    "FrameOptions",
+    "Report",
+    "Segmenter",
+    "write_report",
+]
 __version__ = "0.1.0"
 
 # Imported on first use, so that the command line starts without NumPy.
@@ -23,6 +32,7 @@ _HOMES = {
     "Detector": "scan.detector",
     "FrameOptions": "frames.options",
     "Report": "reports.records",
+    "Segmenter": "scan.segmenter",
     "write_report": "reports.formats",
 }
 

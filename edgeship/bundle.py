@@ -13,24 +13,49 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 SHIPPED = Path(__file__).with_name("models")
 TASKS = ("detect", "classify", "segment")
+# A screener's cut-offs are set for all that scores this share of the thresholds, or more.
+CUTOFFS_HOLD_FROM = 0.5
 
 
 @dataclass(frozen=True)
 class Stage:
-    """One network. With a `stride_px` it is dense: it takes any size and scores every window."""
+    """One network. With a `stride_px` it is dense: it takes any size and scores every window.
+
+    Finds closer than `apart_px` are one. Masks of fewer than `smallest_px` pixels are dropped.
+    A window with less contrast than the `cutoffs` for its brightness need not be scored.
+    """
 
     name: str
     input_px: int
     outputs: tuple[str, ...]
     threshold: float
     stride_px: int | None = None
+    apart_px: int | None = None
+    smallest_px: int | None = None
+    cutoffs: tuple[float, ...] = ()
+
+    @property
+    def kind(self) -> str:
+        """The members of an ensemble are numbered: `unet`, `unet2` and so on."""
+        return self.name.rstrip("0123456789")
+
+    @property
+    def has_cells(self) -> bool:
+        """Whether its windows can be tested for contrast."""
+        stride = self.stride_px
+        return stride in (4, 8) and self.input_px % stride == 0 and self.input_px >= 3 * stride
 
     def __post_init__(self) -> None:
-        sizes = (self.input_px, 1 if self.stride_px is None else self.stride_px)
+        optional = (self.stride_px, self.apart_px, self.smallest_px)
+        sizes = (self.input_px, *(1 if size is None else size for size in optional))
         if not all(isinstance(size, int) and 0 < size <= 4096 for size in sizes):
             raise ValueError(f"the {self.name}'s sizes are not within 1 to 4096 pixels")
         if not 0 <= self.threshold <= 1:
             raise ValueError(f"the {self.name}'s threshold is not within 0 to 1")
+        if self.cutoffs and not (
+            self.has_cells and len(self.cutoffs) <= 256 and all(0 <= c <= 255 for c in self.cutoffs)
+        ):
+            raise ValueError(f"the {self.name}'s cut-offs are out of range, or suit no such stage")
         if self.outputs[:1] != ("score",):
             raise ValueError(f"the {self.name}'s first output is not `score`")
 
@@ -58,11 +83,17 @@ class Bundle:
 
     def stage(self, name: str) -> Stage:
         if name not in self.stages:
+            command = "segment" if self.task == "segment" else "detect"
             raise BundleError(
                 f"{self.path} is a model to {self.task} with, and has no {name}. "
-                "Choose another model."
+                f"Choose another model, or use `edgeship {command}`."
             )
         return self.stages[name]
+
+    @property
+    def judge(self) -> Stage:
+        """The stage that has the last word."""
+        return self.stage("unet" if self.task == "segment" else "verifier")
 
     def file(self, stage: Stage, ending: str) -> Path:
         """The stage's file that ends so, such as `int8.onnx`. Only checked files are handed out."""
@@ -125,7 +156,8 @@ def bundle_entries(folder: Path) -> set[str]:
 
 
 def parse_stage(entry: Mapping[str, Any]) -> Stage:
-    return Stage(**{**entry, "outputs": tuple(entry["outputs"])})
+    lists: Any = {key: tuple(value) for key, value in entry.items() if isinstance(value, list)}
+    return Stage(**{**entry, **lists})
 
 
 def file_sha256(path: Path) -> str:

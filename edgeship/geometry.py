@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 Pixels = NDArray[np.uint8]
 Floats = NDArray[np.floating]
+Integers = NDArray[np.int64]
 Point = tuple[float, float]
 _Coordinate = TypeVar("_Coordinate", float, Floats)
 

@@ -16,7 +16,7 @@ from edgeship.geometry import Pixels
 
 FORMAT_VERSION = 1
 RECORD, METRICS, PAGE, DEV_DATA = "run.json", "metrics.json", "report.html", "dev.npz"
-LOGS, PLOTS = "logs", "plots"
+LOGS, PLOTS, RANGE_TEST = "logs", "plots", "learning-rates.png"
 
 
 @dataclass(frozen=True)
@@ -71,10 +71,13 @@ def load_run(path: Path) -> Run:
 
 
 def run_entries(folder: Path) -> set[str]:
-    """The names that belong to the run in the folder; none if there is no run."""
+    """The names that belong to the run in the folder; none if there is no run.
+
+    A range test marks the folder as that of a run to come, and is kept beside it.
+    """
     try:
         run = load_run(folder)
     except InputError:
-        return set()
+        return {RECORD} if (folder / RANGE_TEST).is_file() else set()
     models = {run.model_file(stage).name for stage in run.stages}
     return {RECORD, METRICS, PAGE, DEV_DATA, LOGS, PLOTS, *models}

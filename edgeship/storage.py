@@ -1,7 +1,6 @@
 """Writes that a crash cannot leave half done."""
 
 import os
-import secrets
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -85,7 +84,7 @@ def remove_drafts(folder: Path) -> None:
 
 
 def _draft_of(path: Path) -> Path:
-    return path.with_name(f".edgeship-{secrets.token_hex(6)}.part")
+    return path.with_name(f".edgeship-{os.urandom(6).hex()}.part")
 
 
 @contextmanager

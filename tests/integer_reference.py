@@ -35,6 +35,38 @@ def reference_chips(frame, cuts, size):
     return np.array(chips, np.uint8).reshape(-1, size, size, 3)
 
 
+def some_marked(logits):
+    """Marks that are few or many, and the logits with the other windows blanked."""
+    rng = np.random.default_rng(logits.size)
+    marks = rng.random(logits.shape[:3]) < rng.choice([0.02, 0.2, 0.9])
+    return marks, np.where(marks[..., None], logits, np.float32(-np.inf))
+
+
+def reference_features(frame, cell_px, cells, cutoffs):
+    rows, columns = (side // cell_px for side in frame.shape[:2])
+    pixels = frame[: rows * cell_px, : columns * cell_px].astype(float)
+    means = pixels.reshape(rows, cell_px, columns, cell_px, 3)[:, 1::2].mean(axis=(1, 3))
+    beside = [(np.roll(means, 1, axis) + np.roll(means, -1, axis)) / 2 for axis in (0, 1)]
+    bands = (means.sum(axis=-1) // 3 * len(cutoffs) // 256).astype(int)
+    busy = np.abs(means - beside).max(axis=(0, 3)) > cutoffs[bands]
+    marks = np.zeros([max(0, count - cells + 1) for count in (rows, columns)], bool)
+    rim = max(1, 3 * cells // 10)
+    for y, x in np.ndindex(marks.shape):
+        marks[y, x] = busy[y + rim : y + cells - rim, x + rim : x + cells - rim].any()
+    return marks
+
+
+@st.composite
+def feature_cases(draw):
+    """A frame of noise on a ramp, a grid of windows, cut-offs near its contrast, and threads."""
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+    shape = draw(st.sampled_from([(790, 790), *[rng.integers(4, 130, 2)] * 9]))
+    frame = rng.integers(0, 40, (*shape, 3)) + np.linspace(0, 215, shape[1])[:, None]
+    cell_px, cells = draw(st.sampled_from([(8, 10), (4, 5), (8, 3)]))
+    cutoffs = (rng.integers(16, 32, draw(st.sampled_from([1, 8]))) * 2 / cell_px).astype(np.float32)
+    return frame.astype(np.uint8), cell_px, cells, cutoffs, draw(st.integers(1, 3))
+
+
 def random_layers(rng, shapes, inputs=3, largest_weight=63):
     layers = []
     for kernel, stride, outputs in shapes:

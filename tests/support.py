@@ -1,6 +1,7 @@
 """Frames and checks that many tests share. Every picture is simulated."""
 
 import math
+import re
 import subprocess
 import sys
 import time
@@ -11,6 +12,7 @@ from PIL import Image
 
 from edgeship.datasets.simulator import simulate_chips, simulate_sea
 from edgeship.geometry import Box
+from edgeship.masks import Mask
 
 SHIPS = [Box(110, 90, 70, 12, 30), Box(400, 120, 100, 17, 100), Box(250, 300, 55, 10, 160)]
 HARBOUR = simulate_sea(520, 400, SHIPS, seed=1)
@@ -46,10 +48,39 @@ def write_picture(path, pixels=HARBOUR.pixels, **options):
     return path
 
 
-def write_chips(folder, count, size_px=80):
+def write_chips(folder, count, size_px=80, label="ship"):
     """Named as in ShipsNet, three to a scene."""
-    for n, (image, label) in enumerate(zip(*simulate_chips(count, size_px), strict=True)):
-        write_picture(folder / f"{int(label)}__scene{n // 3:03}__-122.{n:03}1_37.5.png", image)
+    chips = simulate_chips(count, size_px, label=label)
+    for n, (image, is_one) in enumerate(zip(*chips, strict=True)):
+        write_picture(folder / f"{int(is_one)}__scene{n // 3:03}__-122.{n:03}1_37.5.png", image)
+    return folder
+
+
+def shortened(name, folder, **settings):
+    """A copy of a shipped recipe, as a user would make one."""
+    from edgeship.training.recipe import SHIPPED
+
+    text = (SHIPPED / f"{name}.toml").read_text()
+    for key, value in settings.items():
+        text = re.sub(rf"(?m)^{key} = .*", f"{key} = {value}", text)
+    (folder / f"{name}.toml").write_text(text)
+    return folder / f"{name}.toml"
+
+
+def rectangle(left, top, width, height):
+    return Mask(left, top, np.ones((height, width), bool))
+
+
+def write_tiles(folder, count, side_px=160):
+    """In Kaggle's layout. Two in three have a ship, whose mask is a rectangle."""
+    rng, rows = np.random.default_rng(0), ["ImageId,EncodedPixels"]
+    for n in range(count):
+        left, top = rng.integers(4, side_px - 54, 2).tolist()
+        ships = [Box(left + 24, top + 5, 48, 10, 90)] if n % 3 else []
+        pixels = simulate_sea(side_px, side_px, ships, seed=n).pixels
+        write_picture(folder / "train_v2" / f"{n:03}.jpg", pixels, quality=95)
+        rows.append(f"{n:03}.jpg,{rectangle(left, top, 48, 10).rle(side_px) if ships else ''}")
+    (folder / "ships.csv").write_text("\n".join(rows) + "\n")
     return folder
 
 

@@ -9,20 +9,23 @@ from edgeship.engines.native import load_layers
 from edgeship.scan.chips import cut_chips
 from integer_reference import (
     SCREENER,
+    feature_cases,
     gather_cases,
     random_layers,
     reference_chips,
+    reference_features,
     reference_logits,
     screener_case,
+    some_marked,
     stack_cases,
 )
 
 
-def run(layers, images, threads=1, instruction_set="portable"):
+def run(layers, images, threads=1, instruction_set="portable", marks=None):
     stack = _native.Stack(layers, instruction_set)
     shape = (len(images), *map(stack.windows, images.shape[1:3]), len(layers[-1].bias))
     logits = np.full(shape, np.nan, np.float32)
-    stack.run(images, logits, threads)
+    stack.run(images, logits, threads, marks)
     return logits
 
 
@@ -34,10 +37,21 @@ def run(layers, images, threads=1, instruction_set="portable"):
 def test_every_instruction_set_agrees_with_numpy_bit_for_bit(case):
     layers, images, threads = case
     expected = reference_logits(layers, images)
+    marks, blanked = some_marked(expected)
     for name in _native.instruction_sets():
         np.testing.assert_array_equal(
             run(layers, images, threads, name), expected, name, strict=True
         )
+        np.testing.assert_array_equal(run(layers, images, threads, name, marks), blanked, name)
+
+
+@given(feature_cases())
+def test_features_agree_with_numpy(case):
+    frame, cell_px, cells, cutoffs, threads = case
+    expected = reference_features(frame, cell_px, cells, cutoffs)
+    marks = ~expected
+    _native.mark_features(frame[None], cell_px, cells, cutoffs.tolist(), marks, threads)
+    np.testing.assert_array_equal(marks, expected)
 
 
 @pytest.mark.parametrize("stage", ["screener", "verifier"])

@@ -11,10 +11,13 @@ import pytest
 from hypothesis import example, given, settings
 
 from integer_reference import (
+    feature_cases,
     gather_cases,
     reference_chips,
+    reference_features,
     reference_logits,
     screener_case,
+    some_marked,
     stack_cases,
 )
 
@@ -82,7 +85,19 @@ def test_every_path_agrees_with_numpy_bit_for_bit(replay, case):
     for weights, bias, scale, stride in layers:
         parts += [[len(weights), stride, *weights.shape[2:]], weights, bias, scale]
     paths = len(send(replay).split())
-    assert send([*replay, "stack"], *parts) == reference_logits(layers, images).tobytes() * paths
+    marks, blanked = some_marked(expected := reference_logits(layers, images))
+    assert send([*replay, "stack"], *parts, [0]) == expected.tobytes() * paths
+    assert send([*replay, "stack"], *parts, [marks.size], marks) == blanked.tobytes() * paths
+
+
+@settings(max_examples=40)
+@given(case=feature_cases())
+def test_features_agree_with_numpy(replay, case):
+    frame, cell_px, cells, cutoffs, threads = case
+    expected = reference_features(frame, cell_px, cells, cutoffs)
+    sizes = [cell_px, cells, threads, expected.size, len(cutoffs)]
+    marks = send([*replay, "features"], [1, *frame.shape], frame, sizes, cutoffs)
+    assert marks == expected.tobytes()
 
 
 @settings(max_examples=40)

@@ -4,6 +4,7 @@ import csv
 
 import pytest
 
+from edgeship import Detector
 from edgeship.datasets.scenes import load_scenes
 from edgeship.evaluation.accuracy import evaluate_on, scan_scenes
 from edgeship.evaluation.metrics import chip_metrics, chip_scores
@@ -16,7 +17,7 @@ pytestmark = pytest.mark.data
 
 def test_chips_of_unseen_scenes(detector, data):
     test = split_chips(data / "shipsnet.zip", load_recipe("ships")).test
-    scores = chip_scores(detector.verifier_engine, test.images)
+    scores = chip_scores(detector.judge, test.images)
     assert len(test) >= 600
     assert chip_metrics(test.labels, scores, detector.provenance.threshold).accuracy >= 0.995
 
@@ -40,3 +41,9 @@ def test_comparison_reaches_the_published_accuracy(cli, data, tmp_path):
     with (tmp_path / "out" / "comparison.csv").open() as table:
         accuracies = [float(row["accuracy"]) for row in csv.DictReader(table)]
     assert (len(accuracies), min(accuracies) >= 0.9675, max(accuracies) >= 0.985) == (6, True, True)
+
+
+def test_planes_of_unseen_scenes(data):
+    test = split_chips(data / "planesnet.zip", load_recipe("planes")).test
+    scores = chip_scores(Detector("planes", "native").judge, test.images)
+    assert chip_metrics(test.labels, scores, 0.5).accuracy >= 0.99

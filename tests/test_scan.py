@@ -189,7 +189,7 @@ def test_sighting_on_a_better_ones_hull_is_a_duplicate():
         (100, 100, 120, 18, 0, 0.9),
         (119, 101, 100, 16, 0, 0.7),
     )
-    assert duplicates(np.array([on_hull, best, alongside]), 80).tolist() == [True, False, False]
+    assert duplicates(np.array([on_hull, best, alongside]), 80, 56).tolist() == [True, False, False]
 
 
 def test_geometry_codes_round_trip():

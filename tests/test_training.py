@@ -22,16 +22,15 @@ from edgeship.training.materials import Backdrop, Materials, cut
 from edgeship.training.sources import Sources, find_sources, split_chips
 from edgeship.training.trainer import train
 from edgeship.training.windows import NEGATIVE, POSITIVE, Grid
-from support import HARBOUR, SHIPS, assert_same_ships, turn_deg, write_chips, write_picture
-
-
-def shortened(name, folder, **settings):
-    """A copy of a shipped recipe, as a user would make one."""
-    text = (recipe.SHIPPED / f"{name}.toml").read_text()
-    for key, value in settings.items():
-        text = re.sub(rf"(?m)^{key} = .*", f"{key} = {value}", text)
-    (folder / f"{name}.toml").write_text(text)
-    return folder / f"{name}.toml"
+from support import (
+    HARBOUR,
+    SHIPS,
+    assert_same_ships,
+    shortened,
+    turn_deg,
+    write_chips,
+    write_picture,
+)
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +55,7 @@ def test_backbone_round_trip(transferred):
     test = outcome.split.test
     exact = Detector(folder / "bundle", "onnxruntime", "fp32")
     np.testing.assert_allclose(
-        exact.verifier_engine.run(test.images)["score"][:, 0], outcome.scores["test"], atol=1e-4
+        exact.judge.run(test.images)["score"][:, 0], outcome.scores["test"], atol=1e-4
     )
     assert np.ptp(outcome.scores["test"]) > 0.005
 
@@ -69,7 +68,7 @@ def test_backbone_round_trip(transferred):
 def test_exhaustive_scan_scores_each_window_as_a_chip(transferred):
     detector = Detector(transferred[2] / "bundle", "onnxruntime", exhaustive=True, stride_px=30)
     scores = detector.score_map(HARBOUR.pixels[:140, :170])
-    alone = detector.verifier_engine.run(HARBOUR.pixels[None, 60:140, 30:110])["score"].item()
+    alone = detector.judge.run(HARBOUR.pixels[None, 60:140, 30:110])["score"].item()
     assert (scores.shape, scores[2, 1]) == ((3, 4), pytest.approx(alone, abs=1e-5))
 
 
@@ -83,7 +82,7 @@ def test_run_has_its_page_figures_logs_and_split(transferred):
     outcome, _, folder = transferred
     run, page = load_run(folder / "run"), (folder / "run" / "report.html").read_text("utf-8")
     figures = json.loads((run.path / "metrics.json").read_text())
-    assert figures["test"]["accuracy"] == outcome.metrics()["test"].accuracy
+    assert figures["test"]["accuracy"] == outcome.results["test"]["accuracy"]
     assert all(
         f'alt="{name}"' in page for name in ("roc", "curves", "confusion", "sample positives")
     )

@@ -29,37 +29,40 @@ class Trial:
 
 def measure(trial: Trial) -> dict[str, Any]:
     from edgeship.scan.detector import Detector
+    from edgeship.scan.segmenter import open_finder
 
-    detector = Detector(trial.model, trial.engine, trial.precision, threads=trial.threads)
+    detector = open_finder(trial.model, trial.engine, trial.precision, threads=trial.threads)
     startup_s = time.time() - trial.started
 
     import numpy as np
 
     from edgeship.bench.timing import peak_memory_mb, times_s
     from edgeship.datasets.simulator import simulate_chips
-    from edgeship.evaluation.metrics import chip_scores
+    from edgeship.evaluation.metrics import chip_outputs
     from edgeship.frames.opening import open_frame
     from edgeship.reports.geojson import to_geojson
 
     def median_s(work: Any) -> float:
         return float(np.median(times_s(work, trial.budget_s, at_least=2)))
 
-    engine, stage = detector.verifier_engine, detector.bundle.stage("verifier")
+    engine, stage = detector.judge, detector.bundle.judge
     reports = list(map(detector.detect, trial.frames))
     mpx = sum(report.reading.width_px * report.reading.height_px for report in reports) / 1e6
     scanned_mpx = sum(math.prod(report.reading.scanned_size_px) for report in reports) / 1e6
     whole_s = median_s(lambda: to_geojson([detector.detect(path).entry() for path in trial.frames]))
     memory_mb, dense_mpx_per_s = peak_memory_mb(), None
-    if "screener" in detector.bundle.stages:
+    if isinstance(detector, Detector) and "screener" in detector.bundle.stages:
         with open_frame(trial.frames[0], model_m=detector.bundle.pixel_size_m) as frame:
             strip = next(frame.strips())
         dense_mpx_per_s = strip.size / 3e6 / median_s(partial(detector.score_map, strip))
 
-    chips, _ = simulate_chips(trial.drift_chips, stage.input_px)
+    fewer = max(1, stage.input_px**2 // 80**2)  # large chips go in smaller numbers
+    count, label = max(3, trial.drift_chips // fewer), detector.bundle.label
+    chips, _ = simulate_chips(count, stage.input_px, label=label)
     # A lone classifier covers ground only as fast as it scores windows, an eighth of a chip apart.
-    window_mpx = max(1, stage.input_px // 8) ** 2 / 1e6
+    window_mpx = max(1, stage.input_px // (1 if stage.kind == "unet" else 8)) ** 2 / 1e6
     rows = []
-    for batch in trial.batches or [engine.batch]:
+    for batch in trial.batches or [max(1, engine.batch // fewer)]:
         times = times_s(
             partial(engine.run, np.resize(chips, (batch, *chips.shape[1:]))), trial.budget_s
         )
@@ -80,7 +83,9 @@ def measure(trial: Trial) -> dict[str, Any]:
         )
     return {
         "rows": rows,
-        "scores": chip_scores(engine, chips).tolist(),
+        "scores": chip_outputs(engine, chips)["score"][:, ::97]
+        .ravel()
+        .tolist(),  # a sample of a mask
         "threshold": stage.threshold,
     }
 

@@ -1,15 +1,17 @@
-"""demo, detect and inspect."""
+"""demo, detect, segment and inspect."""
 
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from click import IntRange
 
-from edgeship.cli.flags import AisFlags, DownlinkFlags, FrameFlags, Json, ModelFlags
+from edgeship.cli.commands import Argument, Option
+from edgeship.cli.flags import AisFlags, DownlinkFlags, EngineFlags, FrameFlags, Json, ModelFlags
 from edgeship.cli.output import Output, OutputFlags, print_json, refuse_overwriting, write_stdout
 from edgeship.console import progress_bar, say
 from edgeship.errors import InputError, UsageError, needs_extra
@@ -27,7 +29,7 @@ def demo(
     output: Annotated[Path, Option("--output", "-o", help="Where the picture goes.")] = Path(
         "demo.png"
     ),
-    seed: Annotated[int, Option(min=0, help="Another seed gives another harbour.")] = 1,
+    seed: Annotated[int, Option(kind=IntRange(0), help="Another seed gives another harbour.")] = 1,
 ) -> None:
     """Simulate a harbour, find its ships, and save a picture."""
     from edgeship.datasets.simulator import simulate_harbour
@@ -51,7 +53,7 @@ def demo(
 @dataclass(frozen=True)
 class SpreadFlags:
     jobs: Annotated[
-        int | None, Option(min=1, max=256, help="Worker processes on this machine.")
+        int | None, Option(kind=IntRange(1, 256), help="Worker processes on this machine.")
     ] = None
     cluster: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to use.")] = (
         None
@@ -66,9 +68,8 @@ def detect(
     ais: AisFlags,
     link: DownlinkFlags,
     spread: SpreadFlags,
-) -> None:
+) -> int:
     """Find the ships in frames."""
-    from edgeship.reports import downlink
     from edgeship.reports.records import Report
     from edgeship.station.jobs import as_entry
 
@@ -76,6 +77,8 @@ def detect(
     inputs = [*(location.path for location in locations), reading.aoi, reading.exclude, ais.ais]
     output = Output(out, [location.name for location in locations], inputs)
     if budget := link.budget():
+        from edgeship.reports import downlink
+
         budget.require_room(len(locations))
         refuse_overwriting([link.downlink], inputs)
     job = model.job(reading.options(), output.wants_pictures or bool(budget))
@@ -90,10 +93,33 @@ def detect(
     output.finish()
     if budget and link.downlink and messages:
         write_file(link.downlink, downlink.encode(messages, budget))
-    raise Exit(0 if output.complete else 1)
+    return 0 if output.complete else 1
 
 
-def inspect(frames: Frames, reading: FrameFlags, as_json: Json = False) -> None:
+def segment(
+    frames: Frames,
+    model: Annotated[str, Option(help="The folder of a bundle of gates and U-Nets.")],
+    out: OutputFlags,
+    flags: EngineFlags,
+    reading: FrameFlags,
+    spread: SpreadFlags,
+) -> int:
+    """Find each ship's mask and outline."""
+    from edgeship.scan.segmenter import Segmenter
+    from edgeship.station.jobs import Job, as_entry
+
+    locations, faults = _locate(frames)
+    inputs = [*(location.path for location in locations), reading.aoi, reading.exclude]
+    output = Output(out, [location.name for location in locations], inputs, has_masks=True)
+    settings = (("model", model), *vars(flags).items())
+    job = Job(settings, reading.options(), output.wants_pictures, Segmenter)
+    for result in chain(faults, _results(job, locations, spread)):
+        output.add(as_entry(result))
+    output.finish()
+    return 0 if output.complete else 1
+
+
+def inspect(frames: Frames, reading: FrameFlags, as_json: Json = False) -> int:
     """Show how frames would be read, without running a model."""
     from edgeship.bundle import load_bundle
     from edgeship.frames.opening import open_frame
@@ -115,7 +141,7 @@ def inspect(frames: Frames, reading: FrameFlags, as_json: Json = False) -> None:
         write_stdout("\n".join(map(listed, readings)))
     for message in errors:
         say(message)
-    raise Exit(1 if errors else 0)
+    return 1 if errors else 0
 
 
 def _locate(frames: Sequence[str]) -> tuple[list["Location"], list["Entry"]]:
@@ -150,4 +176,4 @@ def _results(
             yield result
 
 
-COMMANDS = (demo, detect, inspect)
+COMMANDS = (demo, detect, segment, inspect)

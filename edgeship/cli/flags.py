@@ -1,15 +1,11 @@
 """Flags that several commands share, in groups."""
 
-import functools
-import inspect
-from collections.abc import Callable
-from dataclasses import dataclass, is_dataclass, replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
-from typer import Option
-
+from edgeship.cli.commands import Option
 from edgeship.errors import UsageError, needs_extra
 from edgeship.frames.options import FrameOptions
 from edgeship.frames.times import as_utc
@@ -25,28 +21,12 @@ Threads = Annotated[int | None, Option(help="Threads to compute on.  [default: o
 Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 FormatName = Annotated[
     str | None,
-    Option("--format", metavar="FORMAT", help="geojson, csv, kml, html, png, jpeg or table."),
+    Option(
+        "--format",
+        metavar="FORMAT",
+        help="geojson, csv, kml, html, png, jpeg or table; from segment, masks or kaggle too.",
+    ),
 ]
-
-
-def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer sees the fields of each dataclass parameter as flags; the command gets the whole."""
-    own = inspect.signature(command).parameters
-    groups: dict[str, Any] = {
-        name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)
-    }
-    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
-
-    @functools.wraps(command)
-    def spread(**values: Any) -> None:
-        made = {name: groups[name](**{f: values.pop(f) for f in fields[name]}) for name in groups}
-        command(**values, **made)
-
-    flat = [part for name, p in own.items() for part in fields.get(name, {name: p}).values()]
-    flat = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in flat]
-    spread.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
-    spread.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
-    return spread
 
 
 def numbers(text: str | None, kind: type[_Number], flag: str) -> Any:
@@ -73,7 +53,7 @@ class EngineFlags:
 class ModelFlags(EngineFlags):
     model: Annotated[str, Option(help="A shipped model, or the folder of a bundle.")] = "ships"
     exhaustive: Annotated[
-        bool, Option("--exhaustive", help="Score every window with the verifier; use no screener.")
+        bool, Option(help="Score every window with the verifier; use no screener.")
     ] = False
     stride_px: Annotated[
         int | None,

@@ -5,8 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Argument, Exit, Option
-
+from edgeship.cli.commands import Argument, Option
 from edgeship.cli.flags import EngineFlags, Json, PixelFlags, Threads, numbers
 from edgeship.cli.output import print_json, refuse_overwriting, write_stdout
 from edgeship.console import say, track
@@ -18,7 +17,7 @@ Model = Annotated[str, Argument(help="A shipped model, or the folder of a bundle
 
 def evaluate(
     model: Model,
-    data: Annotated[Path, Option(help="Chips (a zip, a folder or JSON), or labelled frames.")],
+    data: Annotated[Path, Option(help="Chips (a zip, a folder or JSON), tiles, or frames.")],
     flags: EngineFlags,
     pixels: PixelFlags,
     as_json: Json = False,
@@ -26,9 +25,9 @@ def evaluate(
     """Measure a model's accuracy against labels."""
     from edgeship.evaluation.accuracy import evaluate_on
     from edgeship.reports.tables import listed
-    from edgeship.scan.detector import Detector
+    from edgeship.scan.segmenter import open_finder
 
-    figures = evaluate_on(Detector(model, **vars(flags)), data, pixels.options())
+    figures = evaluate_on(open_finder(model, **vars(flags)), data, pixels.options())
     if as_json:
         print_json(figures)
     else:
@@ -46,7 +45,7 @@ def verify(
         Option(help="What to compare with; onnxruntime in FP32 suits a target without TensorFlow."),
     ] = "keras",
     as_json: Json = False,
-) -> None:
+) -> int:
     """Measure how far every engine and precision drifts from Keras."""
     from edgeship.bundle import load_bundle
     from edgeship.evaluation.verification import verify_on
@@ -62,17 +61,19 @@ def verify(
     for drift in drifts:
         if drift.fault:
             say(f"Over budget: {drift.title} {drift.fault}.")
-    raise Exit(1 if any(drift.fault for drift in drifts) else 0)
+    return 1 if any(drift.fault for drift in drifts) else 0
 
 
 def bench(
-    frames: Annotated[list[str] | None, Argument(help="[default: a simulated frame]")] = None,
+    frames: Annotated[
+        list[str] | None, Argument(help="Frames to time on.  [default: a simulated one]")
+    ] = None,
     model: Annotated[list[str] | None, Option(help="Repeat for several.  [default: ships]")] = None,
     batches: Annotated[
         str | None, Option(metavar="N,N,…", help="Batch sizes to sweep.  [default: each engine's]")
     ] = None,
     threads: Threads = None,
-    quick: Annotated[bool, Option("--quick", help="A smaller frame and shorter timings.")] = False,
+    quick: Annotated[bool, Option(help="A smaller frame and shorter timings.")] = False,
     json_file: Annotated[Path | None, Option("--json", help="A file for the rows as JSON.")] = None,
     chart: Annotated[Path | None, Option(help="A PNG, SVG or PDF file for a chart.")] = None,
 ) -> None:
@@ -97,7 +98,7 @@ def bench(
 def doctor(
     model: Annotated[str, Option(help="The model whose known answers are checked.")] = "ships",
     as_json: Json = False,
-) -> None:
+) -> int:
     """List the engines, and why each does or does not work here."""
     from edgeship.bench.timing import machine
     from edgeship.bundle import load_bundle
@@ -117,7 +118,7 @@ def doctor(
         print_json({"auto": auto, "engines": rows, "machine": machine()})
     else:
         write_stdout(f"{aligned(rows)}\n{listed({'auto': auto, **machine()})}")
-    raise Exit(0 if auto else 3)
+    return 0 if auto else 3
 
 
 COMMANDS = (evaluate, verify, bench, doctor)

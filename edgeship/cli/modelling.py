@@ -1,11 +1,10 @@
 """train, compare, export and build."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Option
-
+from edgeship.cli.commands import Argument, Option
 from edgeship.cli.flags import PixelFlags
 from edgeship.cli.output import write_stdout
 from edgeship.console import say
@@ -16,7 +15,7 @@ Out = Annotated[Path, Option("--output", "-o", help="The folder to write.")]
 
 @dataclass(frozen=True)
 class DataFlags:
-    data: Annotated[Path, Option(help="Chips (a zip, a folder or JSON), or labelled frames.")]
+    data: Annotated[Path, Option(help="Chips (a zip, a folder or JSON), tiles, or frames.")]
     split: Annotated[
         Literal["random", "scene"] | None,
         Option(help="How to split chips.  [default: the recipe's]"),
@@ -38,10 +37,14 @@ def train(
     dev: Annotated[
         Path | None, Option(help="Labelled frames on which to choose a detector's threshold.")
     ] = None,
+    find_lr: Annotated[
+        bool, Option(help="Plot the loss against the learning rate; keep no model.")
+    ] = False,
 ) -> None:
     """Train a model from a recipe."""
     from edgeship.datasets.scenes import load_scenes
     from edgeship.reports.tables import aligned
+    from edgeship.run import RANGE_TEST
 
     with needs_extra("train,cpu", "Training"):
         from edgeship.training.recipe import load_recipe, with_split
@@ -54,8 +57,13 @@ def train(
         )
 
         from edgeship.training import trainer
+    if find_lr:
+        sweeps = trainer.find_learning_rates(chosen, sources, out, init=init, weights=flags.weights)
+        write_stdout(aligned([{"network": s.name, "suggested_rate": s.suggested} for s in sweeps]))
+        say(f"The plot is {out / RANGE_TEST}.")
+        return
     outcome = trainer.train(chosen, sources, out, init=init, weights=flags.weights)
-    write_stdout(aligned([{"part": name, **asdict(m)} for name, m in outcome.metrics().items()]))
+    write_stdout(aligned(outcome.rows()))
     say(
         f"The run is in {out}, with the threshold {outcome.threshold:g}; see {out / 'report.html'}."
     )
@@ -99,7 +107,7 @@ def build(
         list[str] | None, Option(help="int8, fp16 or fp32; repeat for several.  [default: int8]")
     ] = None,
 ) -> None:
-    """Build TensorRT engines ahead of time, on the machine that will run them."""
+    """Build TensorRT engines ahead of time, where they will run."""
     from edgeship.bundle import load_bundle
     from edgeship.engines import KINDS
     from edgeship.engines.tensorrt_builder import build_ahead

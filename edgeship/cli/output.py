@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
-
+from edgeship.cli.commands import Option
 from edgeship.cli.flags import FormatName
 from edgeship.console import say
 from edgeship.errors import OutputError, UsageError
@@ -42,7 +41,11 @@ class Output:
     """
 
     def __init__(
-        self, flags: OutputFlags, frames: Sequence[str], protected: Iterable[Path | None] = ()
+        self,
+        flags: OutputFlags,
+        frames: Sequence[str],
+        protected: Iterable[Path | None] = (),
+        has_masks: bool = False,
     ) -> None:
         from edgeship.reports.formats import choose_format
 
@@ -60,6 +63,10 @@ class Output:
         self._held: list[Entry] = []
         self.complete = True
 
+        if self._format.needs_masks and not has_masks:
+            raise UsageError(f"The format {name} holds masks, which `edgeship segment` makes.")
+        if has_masks and flags.chips:
+            raise UsageError("--chips goes with `edgeship detect`. Use --format png or masks.")
         if self._format.is_picture and (on_terminal or (len(frames) > 1 and not self._is_folder)):
             raise UsageError("A picture shows one frame. Give -o a file, or a folder such as out/.")
         files = map(self._file_of, frames) if self._is_folder else filter(None, [self._path])
@@ -85,8 +92,12 @@ class Output:
             raw = entry.overview
             jpeg = raw if raw is None or isinstance(raw, bytes) else encoded(raw, "JPEG")
             self._held.append(replace(entry, overview=jpeg))
+        elif self._format.needs_masks:  # a submission may have a great many tiles
+            height = {"height_px": entry.fact("reading", "height_px")}
+            ships = tuple(replace(ship, outline_px=None, outline=None) for ship in entry.detections)
+            self._held.append(replace(entry, facts={"reading": height}, detections=ships))
         else:
-            ships = tuple(replace(ship, portrait=None) for ship in entry.detections)
+            ships = tuple(replace(ship, portrait=None, mask=None) for ship in entry.detections)
             self._held.append(replace(entry, detections=ships, overview=None))
 
     def finish(self) -> None:
@@ -118,7 +129,7 @@ def write_stdout(content: bytes | str) -> None:
         sys.stdout.buffer.write(content.encode() if isinstance(content, str) else content)
         sys.stdout.buffer.flush()
     except BrokenPipeError:
-        raise  # Typer ends quietly, as `| head` expects
+        raise  # Click ends quietly, as `| head` expects
     except OSError as error:
         raise OutputError(f"Standard output cannot be written: {error.strerror}.") from error
 

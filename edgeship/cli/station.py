@@ -8,8 +8,9 @@ from pathlib import Path
 from threading import Event
 from typing import Annotated, Literal
 
-from typer import Argument, Exit, Option
+from click import FloatRange
 
+from edgeship.cli.commands import Argument, Option
 from edgeship.cli.flags import (
     AisFlags,
     DownlinkFlags,
@@ -38,11 +39,12 @@ def watch(
     ais: AisFlags,
     format: FormatName = "geojson",
     chips: Annotated[Path | None, Option(help="A folder for a picture of each ship.")] = None,
-    once: Annotated[bool, Option("--once", help="Do what is there now, and end.")] = False,
+    once: Annotated[bool, Option(help="Do what is there now, and end.")] = False,
     settle: Annotated[
-        float, Option(min=0, max=86400, help="Seconds for which a file must not have changed.")
+        float,
+        Option(kind=FloatRange(0, 86400), help="Seconds for which a file must not have changed."),
     ] = 2.0,
-) -> None:
+) -> int:
     """Report on every frame that arrives in a folder."""
     from edgeship.reports.formats import choose_format
     from edgeship.station import watcher
@@ -54,7 +56,7 @@ def watch(
     job = model.job(reading.options(), form.shows_pictures or bool(chips))
     station = watcher.Station(inbox, outbox, job, form, settle, ais.load(), chips)
     all_well = watcher.watch(station, stop, once)
-    raise Exit(1 if once and not all_well else 0)
+    return 1 if once and not all_well else 0
 
 
 def match(
@@ -80,7 +82,7 @@ class SensorFlags:
     width: Annotated[int, Option(help="Pixels in a line.")]
     band_count: Annotated[int, Option(help="Bands in a line.")] = 3
     bits: Annotated[int, Option(help="Bits in a sample; more than 8 take two bytes.")] = 8
-    big_endian: Annotated[bool, Option("--big-endian", help="The high byte comes first.")] = False
+    big_endian: Annotated[bool, Option(help="The high byte comes first.")] = False
     interleave: Annotated[
         Literal["pixel", "line"], Option(help="RGBRGB…, or a whole line of each band in turn.")
     ] = "pixel"
@@ -104,21 +106,19 @@ def stream(
     source: Annotated[
         Path | None, Argument(help="A FIFO or a file.  [default: standard input]")
     ] = None,
-) -> None:
+) -> int:
     """Find ships in raw sensor lines as they arrive."""
     stop, stopper = os.pipe()
     for number in _STOP_SIGNALS:
         signal.signal(number, lambda *_: os.write(stopper, b"."))
 
     from edgeship.frames.sensor import LineFormat
+    from edgeship.scan.detector import Detector
     from edgeship.station.feed import Feed
     from edgeship.station.onboard import GROUND_SPEED_M_S, DownlinkFile, Pass
 
-    start, rate, budget = (
-        parse_time(sensor.start_time, "--start-time"),
-        sensor.line_rate,
-        link.budget(),
-    )
+    start = parse_time(sensor.start_time, "--start-time")
+    rate, budget = sensor.line_rate, link.budget()
     if start and not rate:
         raise UsageError("--start-time needs --line-rate, to give each ship the time of its line.")
     refuse_overwriting([link.downlink], [source])
@@ -126,10 +126,8 @@ def stream(
     lines = LineFormat(
         sensor.width, sensor.band_count, sensor.bits, sensor.interleave, sensor.big_endian
     )
-    detector, offsets = (
-        model.job(options).detector,
-        numbers(sensor.band_offsets, int, "--band-offsets"),
-    )
+    detector = Detector(**vars(model))
+    offsets = numbers(sensor.band_offsets, int, "--band-offsets")
     try:
         scan = detector.stream(
             lines.width_px, options, band_offsets=offsets, line_rate_hz=rate, pictures=bool(budget)
@@ -155,12 +153,12 @@ def stream(
     real_rate = rate or GROUND_SPEED_M_S / (options.gsd_m or detector.bundle.pixel_size_m)
     overpass = Pass(scan, lines, detector.provenance, real_rate, packets)
     whole = overpass.run(Feed(descriptor, lines.line_bytes, stop), sensor.on_overrun == "drop")
-    raise Exit(0 if whole else 1)
+    return 0 if whole else 1
 
 
 def decode(
     file: Annotated[Path, Argument(help="Downlink packets, in any order.")], out: OutputFlags
-) -> None:
+) -> int:
     """Turn downlink packets back into a report."""
     from edgeship.reports import downlink
 
@@ -180,7 +178,7 @@ def decode(
     output.finish()
     for loss in losses:
         say(f"{file}: {loss}")
-    raise Exit(1 if losses else 0)
+    return 1 if losses else 0
 
 
 COMMANDS = (watch, match, stream, decode)

@@ -1,9 +1,10 @@
-"""Labelled chips, from a zip, a folder or the JSON form of ShipsNet and PlanesNet."""
+"""Labelled chips, from a zip, a folder, the JSON form of ShipsNet and PlanesNet, or tiles."""
 
 import json
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from math import isqrt
 from pathlib import Path, PurePosixPath
@@ -13,16 +14,46 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageMode
 
+from edgeship.datasets.tiles import Selection, Tiles, find_table, load_tiles, read_pixels
 from edgeship.errors import InputError
 from edgeship.frames.locations import is_frame_name
 from edgeship.geometry import Pixels
 
 
 @dataclass(frozen=True)
+class OnDisk:
+    """Tiles as chips. Indexing chooses among them, and `np.asarray` reads and shrinks them."""
+
+    tiles: Tiles
+    size_px: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self), self.size_px, self.size_px, 3)
+
+    def __len__(self) -> int:
+        return len(self.tiles)
+
+    def __getitem__(self, which: Selection) -> "OnDisk":
+        return OnDisk(self.tiles[which], self.size_px)
+
+    def __array__(self, dtype: object = None, copy: object = None) -> Pixels:
+        with ThreadPoolExecutor() as readers:
+            return np.array(list(readers.map(self._read, range(len(self))))).reshape(self.shape)
+
+    def _read(self, number: int) -> Pixels:
+        picture = Image.fromarray(read_pixels(self.tiles.path(number)))
+        return np.asarray(picture.resize((self.size_px,) * 2, Image.Resampling.BOX))
+
+
+Images = Pixels | OnDisk
+
+
+@dataclass(frozen=True)
 class Chips:
     """Square RGB chips, negatives first and then by name, whatever form they were stored in."""
 
-    images: Pixels
+    images: Images
     labels: NDArray[np.bool_]
     names: NDArray[np.str_]
     scene_ids: NDArray[np.str_]
@@ -30,7 +61,7 @@ class Chips:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, which: NDArray[np.integer] | NDArray[np.bool_] | slice) -> "Chips":
+    def __getitem__(self, which: Selection) -> "Chips":
         return Chips(
             self.images[which], self.labels[which], self.names[which], self.scene_ids[which]
         )
@@ -48,10 +79,13 @@ def load_chips(path: Path, size_px: int, label: str = "ship") -> Chips:
     """Read every chip under `path`.
 
     A chip's class is its folder (`ship` or `no-ship`), or else the start of its name, which has the
-    form `1__sceneid__lon_lat.png`.
+    form `1__sceneid__lon_lat.png`. Airbus tiles are chips too, which say whether they hold a ship.
     """
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a zip, a folder or a JSON file of chips.")
+    if find_table(path):
+        tiles = load_tiles(path)
+        return Chips(OnDisk(tiles, size_px), tiles.labels, tiles.names, np.full(len(tiles), ""))
     if path.is_dir():
         found = _from_folder(path, label)
     elif path.suffix.lower() == ".json":

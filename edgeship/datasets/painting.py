@@ -157,6 +157,19 @@ def hull(rng: Generator) -> Image.Image:
     return sprite
 
 
+def airliner(rng: Generator) -> Image.Image:
+    """White, with swept wings as wide as it is long."""
+    colour = pick(rng, WHITE, 0.03)
+    sprite = Image.new("RGBA", (64, 64), (*colour, 0))
+    draw = ImageDraw.Draw(sprite)
+    draw.rounded_rectangle((0, 28, 63, 35), 4, colour)
+    for root, chord, reach, sweep in ((41, 12, 31, 19), (11, 7, 12, 9)):
+        left, right = ((root - sweep, 31.5 + side * reach) for side in (-1, 1))
+        tips = [(x + 4, y) for x, y in (right, left)]
+        draw.polygon([(root - chord, 31.5), right, tips[0], (root, 31.5), tips[1], left], colour)
+    return sprite
+
+
 def containers(rng: Generator, length: int, width: int, bay_px: int) -> Image.Image:
     """Bays of mixed boxes with a dark gap after each."""
     shape = (width // 4 + 1, length // bay_px + 1)

@@ -67,7 +67,7 @@ def load_scenes(folder: Path, options: FrameOptions | None = None) -> list[Scene
                 f"{frame} has no labels. Put {frame.stem}.txt (YOLO) or {frame.stem}.geojson "
                 "beside it; an empty .txt file says that it has no ships."
             )
-        read = _from_yolo if labels.suffix == ".txt" else _from_geojson
+        read = from_yolo if labels.suffix == ".txt" else _from_geojson
         scenes.append(Scene(frame, tuple(read(labels, frame, options)), options=options))
     if not scenes:
         raise InputError(f"{folder} holds no frames. Give a folder of pictures and their labels.")
@@ -117,7 +117,7 @@ def _from_index(path: Path) -> list[Scene]:
         ]
 
 
-def _from_yolo(path: Path, frame_path: Path, options: FrameOptions | None) -> Iterator[Ship]:
+def from_yolo(path: Path, frame_path: Path, options: FrameOptions | None = None) -> Iterator[Ship]:
     expected = "lines of `class x y width height`, as fractions of the frame, in UTF-8"
     with _reading(path, expected):
         lines = path.read_text("utf-8-sig").splitlines()

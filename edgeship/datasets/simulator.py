@@ -16,7 +16,7 @@ from edgeship.geometry import Box, Pixels
 
 PIXEL_SIZE_M = 3.0
 _ANCHORAGE_PX = 170  # each ship swings in a square of its own
-_QUAY_PX = 260
+_QUAY_PX, _LONGEST_PX = 260, 140
 
 
 @dataclass(frozen=True)
@@ -57,22 +57,55 @@ def simulate_harbour(
     return Simulation(np.array(canvas.image), tuple(canvas.ships))
 
 
+def simulate_airfield(
+    width_px: int = 300, height_px: int = 200, planes: int = 12, seed: int = 0
+) -> Simulation:
+    """An apron with parked airliners, which stand where a harbour has its `ships`."""
+    rng = np.random.default_rng(seed)
+    canvas, (columns, rows) = _apron(rng, width_px, height_px), (width_px // 40, height_px // 40)
+    for place in rng.permutation(columns * rows)[:planes]:
+        y, x = (np.array(divmod(int(place), columns)) + rng.uniform(0.4, 0.6, 2)) * 40
+        _lay_plane(rng, canvas, Box(x, y, rng.uniform(13, 19), axis_deg=rng.uniform(0, 360)))
+    return Simulation(np.array(canvas.image), tuple(canvas.ships))
+
+
 def simulate_chips(
-    count: int, size_px: int = 80, seed: int = 0
+    count: int, size_px: int = 80, seed: int = 0, label: str = "ship"
 ) -> tuple[Pixels, NDArray[np.bool_]]:
-    """Chips and their labels. One in three has a centred ship; the rest, part of one, or land."""
+    """Chips and their labels. One in three has a centred ship; the rest, part of one, or land.
+
+    With the label `plane`, they show planes instead.
+    """
     rng, chips = np.random.default_rng(seed), []
+    ground, lay, shortest = (
+        (_apron, _lay_plane, 0.65) if label == "plane" else (_sea, _lay_ship, 0.45)
+    )
     for number in range(count):
-        canvas = _sea(rng, size_px, size_px)
-        length = rng.uniform(0.45, 0.95) * size_px
+        canvas = ground(rng, size_px, size_px)
+        length = rng.uniform(shortest, 0.95) * min(size_px, _LONGEST_PX)
         ship = Box(size_px / 2, size_px / 2, length, axis_deg=rng.uniform(0, 360))
         if number % 3 == 2:
             land = ship.moved(0, rng.uniform(0.2, 0.7) * size_px).resized(2 * size_px, size_px)
             canvas.lay(painting.yard(rng, 2 * size_px, size_px).convert("RGBA"), land)
         else:
-            _lay_ship(rng, canvas, ship.moved(0, number % 3 * rng.uniform(0.3, 0.6) * size_px))
+            lay(rng, canvas, ship.moved(0, number % 3 * rng.uniform(0.3, 0.6) * size_px))
         chips.append(np.asarray(canvas.image))
     return np.stack(chips), np.arange(count) % 3 == 0
+
+
+def simulate_frame(label: str) -> Pixels:
+    return (simulate_airfield() if label == "plane" else simulate_harbour()).pixels
+
+
+def _apron(rng: Generator, width_px: int, height_px: int) -> Canvas:
+    colour = painting.pick(rng, painting.PAVING[:2], 0.05)
+    return Canvas.on_water(painting.water(rng, height_px, width_px, colour))
+
+
+def _lay_plane(rng: Generator, canvas: Canvas, plane: Box) -> None:
+    plane = plane.resized(plane.length_px, 0.92 * plane.length_px)
+    canvas.lay(painting.airliner(rng), plane, shadow=0.3, height=0.7)
+    canvas.ships.append(plane)
 
 
 def _sea(rng: Generator, width_px: int, height_px: int) -> Canvas:

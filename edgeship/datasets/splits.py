@@ -1,23 +1,27 @@
-"""Train, dev and test parts of a chip set."""
+"""Train, dev and test parts of a set of chips or tiles."""
 
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from edgeship.datasets.chips import Chips
+from edgeship.datasets.tiles import Tiles
+
+_Set = TypeVar("_Set", Chips, Tiles)
 
 
 @dataclass(frozen=True)
-class Split:
-    train: Chips
-    dev: Chips
-    test: Chips
+class Split(Generic[_Set]):
+    train: _Set
+    dev: _Set
+    test: _Set
 
-    def parts(self) -> dict[str, Chips]:
+    def parts(self) -> dict[str, _Set]:
         return {"train": self.train, "dev": self.dev, "test": self.test}
 
 
-def split_at_random(chips: Chips, dev: float, test: float, seed: int) -> Split:
+def split_at_random(chips: _Set, dev: float, test: float, seed: int) -> Split[_Set]:
     """Two calls of scikit-learn's splitter, which is how the published ShipsNet split was made."""
     from sklearn.model_selection import train_test_split
 
@@ -29,7 +33,7 @@ def split_at_random(chips: Chips, dev: float, test: float, seed: int) -> Split:
     return Split(chips[train], chips[dev_part], chips[test_part])
 
 
-def split_by_scene(chips: Chips, dev: float, test: float, seed: int) -> Split:
+def split_by_scene(chips: Chips, dev: float, test: float, seed: int) -> Split[Chips]:
     """Keep each acquisition whole, so that no part shares light, water or ships with another."""
     scenes, scene_of_chip, counts = np.unique(
         chips.scene_ids, return_inverse=True, return_counts=True

@@ -6,16 +6,25 @@ from functools import cache
 
 from edgeship.errors import EngineError
 
+_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+
 
 @cache
 def gpu_fault() -> str | None:
     """Why no GPU can be used, or None if one can."""
     try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        status = ctypes.CDLL(_LIBRARY).cuInit(0)
     except OSError:
         return "there is no NVIDIA driver"
-    status = driver.cuInit(0)
     return f"the NVIDIA driver finds none (CUDA error {status})" if status else None
+
+
+def gpu_name() -> str:
+    """Of the first GPU, which is the one that every engine uses."""
+    name = ctypes.create_string_buffer(256)
+    if gpu_fault() or ctypes.CDLL(_LIBRARY).cuDeviceGetName(name, len(name), 0):
+        return "GPU"
+    return name.value.decode()
 
 
 def require_driver(engine: str) -> None:

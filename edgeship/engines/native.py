@@ -64,6 +64,17 @@ def packed_rows(images: Pixels) -> Pixels:
     return images if images.strides[-2:] == (3, 1) else np.ascontiguousarray(images)
 
 
+def features(
+    pixels: Pixels, stage: Stage, cutoffs: Sequence[float], threads: int = 1
+) -> NDArray[np.bool_]:
+    """Which windows have more contrast at their centre than water; see cpp_ext/features.hpp."""
+    cell_px = stage.stride_px or stage.input_px
+    cells = stage.input_px // cell_px
+    marks = np.empty([max(0, side // cell_px - cells + 1) for side in pixels.shape[:2]], bool)
+    _native.mark_features(packed_rows(pixels)[None], cell_px, cells, cutoffs, marks, threads)
+    return marks
+
+
 class NativeEngine:
     name, batch = "native", 64
 
@@ -83,11 +94,12 @@ class NativeEngine:
             raise BundleError(f"{path} is damaged ({error}). Export the model again.") from error
         self._channels = len(layers[-1].bias)
 
-    def run(self, images: Pixels) -> Outputs:
+    def run(self, images: Pixels, marks: NDArray[np.bool_] | None = None) -> Outputs:
+        """With `marks`, shaped (count, rows, columns), only the marked windows are computed."""
         count, height, width, _ = images.shape
         shape = (count, self._stack.windows(height), self._stack.windows(width), self._channels)
         logits: NDArray[np.float32] = np.empty(shape, np.float32)
-        self._stack.run(packed_rows(images), logits, self._threads)
+        self._stack.run(packed_rows(images), logits, self._threads, marks)
         if self._stage.stride_px is None:
             logits = logits.reshape(count, self._channels)
         # The first channel is the score's logit, and any others are the second output.

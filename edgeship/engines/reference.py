@@ -5,16 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 
 import keras
-import tensorflow as tf
 
 from edgeship.bundle import Bundle, Stage
+from edgeship.engines import driver
 from edgeship.engines.protocol import Outputs
 from edgeship.errors import BundleError
 from edgeship.geometry import Pixels
 
-# On a GPU, TF32 would make the reference inexact, and TensorFlow would take all the memory.
-tf.config.experimental.enable_tensor_float_32_execution(False)
-os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or TensorFlow takes all the memory
 
 
 def load_keras(path: Path) -> keras.Model:
@@ -26,23 +24,41 @@ def load_keras(path: Path) -> keras.Model:
         raise BundleError(f"Keras cannot load {path}: {cause}") from error
 
 
+def device() -> str:
+    """What Keras computes on."""
+    kinds = {name.partition(":")[0].lower() for name in keras.distribution.list_devices()}
+    return driver.gpu_name() if kinds & {"gpu", "cuda"} else "CPU"
+
+
+def paired(images: Pixels) -> Pixels:
+    """A lone picture twice over, if oneDNN would give it a kernel that is 100 times slower."""
+    if len(images) > 1 or keras.backend.backend() != "tensorflow":
+        return images
+    from tensorflow.python.util._pywrap_util_port import IsMklEnabled
+
+    return images.repeat(2, axis=0) if IsMklEnabled() else images
+
+
 class ModelEngine:
     """A model in memory, as one traced graph, which is the fastest way to call Keras."""
 
     name, precision, batch = "keras", "fp32", 64
 
     def __init__(self, model: keras.Model) -> None:
-        device = "GPU" if tf.config.list_logical_devices("GPU") else "CPU"
-        self.detail = f"Keras {keras.__version__} on the {device}"
-        signature = [tf.TensorSpec(model.inputs[0].shape, tf.uint8)]
-        self._function = tf.function(lambda x: model(x, training=False), input_signature=signature)
+        self.detail, self._model = f"Keras {keras.__version__} on {device()}", model
 
     def run(self, images: Pixels) -> Outputs:
-        return {name: value.numpy() for name, value in self._function(images).items()}
+        outputs = self._model.predict_on_batch(paired(images))
+        return {name: values[: len(images)] for name, values in outputs.items()}
 
 
 class KerasEngine(ModelEngine):
     def __init__(self, bundle: Bundle, stage: Stage, precision: str, threads: int) -> None:
+        import tensorflow as tf
+
+        tf.config.experimental.enable_tensor_float_32_execution(False)  # a reference must be exact
         with suppress(RuntimeError):  # TensorFlow takes this only before its first operation
             tf.config.threading.set_intra_op_parallelism_threads(threads)
-        super().__init__(load_keras(bundle.file(stage, "keras")))
+        model = load_keras(bundle.file(stage, "keras"))
+        model.jit_compile = False  # XLA would compile it again for every shape
+        super().__init__(model)

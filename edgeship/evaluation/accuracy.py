@@ -1,4 +1,4 @@
-"""A model's accuracy on labelled chips or scenes."""
+"""A model's accuracy on labelled chips, scenes or tiles."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -8,34 +8,51 @@ from typing import Any
 from edgeship.console import track
 from edgeship.datasets.chips import load_chips
 from edgeship.datasets.scenes import Scene, has_scenes, load_scenes
+from edgeship.datasets.tiles import Tile, find_table, load_tiles
 from edgeship.errors import InputError
 from edgeship.evaluation.metrics import chip_metrics, chip_scores
+from edgeship.evaluation.overlap import score_tiles
 from edgeship.evaluation.scoring import score_scenes
 from edgeship.frames.options import FrameOptions
+from edgeship.masks import Mask
 from edgeship.reports.records import Report
-from edgeship.scan.detector import Detector
+from edgeship.scan.segmenter import Finder
 
 
 def evaluate_on(
-    detector: Detector, data: Path, options: FrameOptions | None = None
+    detector: Finder, data: Path, options: FrameOptions | None = None
 ) -> dict[str, Any]:
     """`seen_before` counts the frames that the model was trained or tuned on, by their names."""
     bundle, provenance = detector.bundle, detector.provenance
     setup = {
         name: getattr(provenance, name) for name in ("model", "engine", "precision", "threshold")
     }
-    if has_scenes(data):
+    if bundle.task == "segment":
+        tiles = load_tiles(data)
+        tiles = tiles[tiles.masked]
+        pairs = (
+            _masks(detector, tiles.read(n), options) for n in track(range(len(tiles)), "Tiles")
+        )
+        return {"model": setup, **score_tiles(pairs)}
+    if not find_table(data) and has_scenes(data):
         scenes = load_scenes(data, options)
         seen = sum(scene.path.name in bundle.training.get("seen_frames", ()) for scene in scenes)
         figures = score_scenes(scan_scenes(detector, scenes)).summary()
         return {"model": setup, "frames": len(scenes), "seen_before": seen, **figures}
     chips = load_chips(data, bundle.stage("verifier").input_px, bundle.label)
-    scores = chip_scores(detector.verifier_engine, chips.images)
+    scores = chip_scores(detector.judge, chips.images)
     metrics = chip_metrics(chips.labels, scores, provenance.threshold)
     return {"model": setup, "chips": len(chips), **asdict(metrics)}
 
 
-def scan_scenes(detector: Detector, scenes: Sequence[Scene]) -> list[tuple[Scene, Report]]:
+def _masks(
+    segmenter: Finder, tile: Tile, options: FrameOptions | None
+) -> tuple[list[Mask], list[Mask]]:
+    found = segmenter.detect(tile.pixels, options).detections
+    return tile.masks, [ship.mask for ship in found if ship.mask]
+
+
+def scan_scenes(detector: Finder, scenes: Sequence[Scene]) -> list[tuple[Scene, Report]]:
     results = [
         (scene, detector.detect(scene.path, scene.options)) for scene in track(scenes, "Scanning")
     ]

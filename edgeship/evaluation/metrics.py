@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from edgeship.datasets.chips import Images
 from edgeship.engines.protocol import Engine, Outputs
-from edgeship.geometry import Floats, Pixels
+from edgeship.geometry import Floats
 
 Labels = NDArray[np.bool_]
 
@@ -21,6 +22,7 @@ class ChipMetrics:
     tn: int
     fn: int
     accuracy: float
+    balanced_accuracy: float
     precision: float
     recall: float
     auc: float | None
@@ -37,6 +39,7 @@ def chip_metrics(labels: Labels, scores: Floats, threshold: float) -> ChipMetric
         tn=tn,
         fn=fn,
         accuracy=(tp + tn) / len(labels),
+        balanced_accuracy=(tp / max(1, tp + fn) + tn / max(1, tn + fp)) / 2,
         precision=tp / max(1, tp + fp),
         recall=tp / max(1, tp + fn),
         auc=float(np.trapezoid(*roc_curve(labels, scores)[1::-1])) if tp + fn and tn + fp else None,
@@ -66,14 +69,14 @@ def threshold_for_recall(labels: Labels, scores: Floats, recall: float) -> float
     return float(thresholds[np.argmax(true >= recall)])
 
 
-def chip_outputs(engine: Engine, images: Pixels) -> Outputs:
+def chip_outputs(engine: Engine, images: Images) -> Outputs:
     """A row for each chip. A dense stage finds exactly one window in a chip."""
     batch = max(1, engine.batch * 80 * 80 // (images.shape[1] * images.shape[2]))
-    parts = [engine.run(images[i : i + batch]) for i in range(0, len(images), batch)]
+    parts = [engine.run(np.asarray(images[i : i + batch])) for i in range(0, len(images), batch)]
     return {
         name: np.concatenate([p[name] for p in parts]).reshape(len(images), -1) for name in parts[0]
     }
 
 
-def chip_scores(engine: Engine, images: Pixels) -> Floats:
+def chip_scores(engine: Engine, images: Images) -> Floats:
     return chip_outputs(engine, images)["score"][:, 0]

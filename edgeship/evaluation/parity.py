@@ -1,7 +1,7 @@
 """Drift: how far each engine and precision strays from the Keras reference."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,29 +9,35 @@ import numpy as np
 
 from edgeship.bundle import Bundle, Stage
 from edgeship.console import track
+from edgeship.datasets.chips import Images
 from edgeship.engines import CPU_ENGINES, GPU_ENGINES, KINDS, open_engine
 from edgeship.engines.protocol import Outputs
 from edgeship.errors import BrokenEngineError, EngineError
 from edgeship.evaluation.metrics import Labels, chip_metrics, chip_outputs
 from edgeship.frames.opening import FrameLike
-from edgeship.geometry import Pixels
+from edgeship.geometry import Floats
 from edgeship.reports.records import Detection
 from edgeship.scan.detector import Detector
+from edgeship.scan.segmenter import open_finder
 
 
 @dataclass(frozen=True)
 class Budget:
-    """The largest difference in a score, and the shares of decisions flipped and accuracy lost."""
+    """The largest difference in a score, and the shares of decisions flipped and accuracy lost.
+
+    `mask_flips` is a share of the pixels in either mask, since nearly all others are plain water.
+    """
 
     difference: float = 1.0
     flips: float = 1.0
     accuracy_loss: float = 1.0
+    mask_flips: float = 1.0
 
 
-_INT8 = Budget(flips=0.005, accuracy_loss=0.0025)
+_INT8 = Budget(flips=0.005, accuracy_loss=0.0025, mask_flips=0.05)
 BUDGETS = {
     "fp32": Budget(difference=1e-3),
-    "fp16": Budget(flips=0.001),
+    "fp16": Budget(flips=0.001, mask_flips=0.01),
     "int8": _INT8,
     "int8-trt": _INT8,
 }
@@ -85,7 +91,7 @@ def candidates(engines: Collection[str] | None = None) -> list[tuple[str, str]]:
 
 def chip_drifts(
     bundle: Bundle,
-    images: Pixels,
+    images: Images,
     labels: Labels,
     engines: Collection[str] | None = None,
     reference_engine: str = "keras",
@@ -105,48 +111,60 @@ def chip_drifts(
 
 def compare(blank: Drift, stage: Stage, expected: Outputs, got: Outputs, labels: Labels) -> Drift:
     reference, scores = expected["score"].ravel(), got["score"].ravel()
-    budget, count = BUDGETS[blank.precision], len(labels)
+    budget, wanted = BUDGETS[blank.precision], reference >= stage.threshold
     differences = np.abs(np.nan_to_num(scores - reference, nan=1))
+    largest, mean = float(differences.max()), float(differences.mean())
+    drift = replace(blank, max_difference=largest, mean_difference=mean)
+    if stage.kind == "unet":
+        drift, faults = _in_masks(drift, wanted, scores >= stage.threshold)
+    else:
+        drift, faults = _in_decisions(drift, stage, reference, scores, labels)
+    if largest > budget.difference:
+        faults.append(f"differs by up to {largest:.3g}, over {budget.difference:g}")
+    if mean > _MEAN_DIFFERENCE:
+        faults.append(f"differs by {mean:.3g} on average, over {_MEAN_DIFFERENCE}")
+    if "geometry" in expected and wanted.any():
+        off = np.abs(got["geometry"] - expected["geometry"])[wanted].mean(axis=0).max()
+        if not off <= _GEOMETRY_DIFFERENCE:
+            faults.append(
+                f"is {off:.3g} off in a geometry code on average, over {_GEOMETRY_DIFFERENCE}"
+            )
+    return replace(drift, fault=" and ".join(faults) or None)
+
+
+def _in_decisions(
+    drift: Drift, stage: Stage, reference: Floats, scores: Floats, labels: Labels
+) -> tuple[Drift, list[str]]:
+    budget, faults = BUDGETS[drift.precision], []
     flipped = (scores >= stage.threshold) != (reference >= stage.threshold)
     before, after = (chip_metrics(labels, s, stage.threshold) for s in (reference, scores))
-    # A screener's threshold is set far down, among negatives that the verifier will reject anyway.
+    # A first stage's threshold is set far down, among negatives that the next will reject anyway.
     # What matters there is the positives that it loses.
-    if stage.name == "screener":
-        flips, lost = int(flipped[labels].sum()), before.tp - after.tp
-        count = max(1, int(labels.sum()))
+    if stage.kind in ("screener", "gate"):
+        flips, lost, count = int(flipped[labels].sum()), before.tp - after.tp, int(labels.sum())
     else:
-        flips, lost = int(flipped.sum()), before.tp + before.tn - after.tp - after.tn
-    ships = reference >= stage.threshold
-    geometry = 0.0
-    if "geometry" in expected and ships.any():
-        geometry = np.abs(got["geometry"] - expected["geometry"])[ships].mean(axis=0).max()
-    faults = {
-        f"is {geometry:.3g} off in a geometry code on average, over {_GEOMETRY_DIFFERENCE}": (
-            not geometry <= _GEOMETRY_DIFFERENCE
-        ),
-        f"differs by up to {differences.max():.3g}, over {budget.difference:g}": (
-            differences.max() > budget.difference
-        ),
-        f"differs by {differences.mean():.3g} on average, over {_MEAN_DIFFERENCE}": (
-            differences.mean() > _MEAN_DIFFERENCE
-        ),
-        f"flips {flips / count:.2%} of decisions, over {budget.flips:.2%}": (
-            flips > _allowed(budget.flips, count)
-        ),
-        f"loses {100 * lost / count:.2f} points of accuracy, over {100 * budget.accuracy_loss:g}": (
-            lost > _allowed(budget.accuracy_loss, count)
-        ),
-    }
+        flips, count = int(flipped.sum()), len(labels)
+        lost = before.tp + before.tn - after.tp - after.tn
+    if flips > _allowed(budget.flips, count):
+        faults.append(f"flips {flips / count:.2%} of decisions, over {budget.flips:.2%}")
+    if lost > _allowed(budget.accuracy_loss, count):
+        most = 100 * budget.accuracy_loss
+        faults.append(f"loses {100 * lost / count:.2f} points of accuracy, over {most:g}")
     return replace(
-        blank,
-        max_difference=float(differences.max()),
-        mean_difference=float(differences.mean()),
+        drift,
         flips=flips,
         accuracy_change=after.accuracy - before.accuracy,
         f1_change=after.f1 - before.f1,
         auc_change=None if after.auc is None or before.auc is None else after.auc - before.auc,
-        fault=" and ".join(text for text, over in faults.items() if over) or None,
-    )
+    ), faults
+
+
+def _in_masks(drift: Drift, wanted: Labels, found: Labels) -> tuple[Drift, list[str]]:
+    flips, count = int((wanted != found).sum()), int((wanted | found).sum())
+    share, faults = BUDGETS[drift.precision].mask_flips, []
+    if flips > _allowed(share, count):
+        faults.append(f"flips {flips / count:.1%} of the masks' pixels, over {share:.0%}")
+    return replace(drift, flips=flips), faults
 
 
 def _allowed(share: float, count: int) -> int:
@@ -161,10 +179,10 @@ def frame_drifts(
     reference_engine: str = "keras",
 ) -> list[Drift]:
     """The whole pipeline on each engine. Only ships well clear of the threshold make a fault."""
-    threshold = bundle.stage("verifier").threshold
+    threshold = bundle.judge.threshold
 
     def detections(engine: str, precision: str) -> list[Sequence[Detection]]:
-        detector = Detector(bundle.path, engine, precision)
+        detector = open_finder(bundle.path, engine, precision)
         return [detector.detect(frame).detections for frame in frames]
 
     reference, drifts = detections(reference_engine, "fp32"), []
@@ -185,6 +203,19 @@ def frame_drifts(
         fault = f"gains or loses {clear} ships clear of the threshold" if clear > allowed else None
         drifts.append(replace(blank, ships_gained=len(gained), ships_lost=len(lost), fault=fault))
     return drifts
+
+
+def skipping_drift(bundle: Bundle, name: str, frames: Iterable[FrameLike]) -> Drift:
+    """What the native screener changes by passing over plain water, which must be nothing."""
+    dense, skipping = (Detector(bundle.path, "native", skip_water=skip) for skip in (False, True))
+    pairs = [
+        (dense.detect(frame).detections, skipping.detect(frame).detections) for frame in frames
+    ]
+    lost = sum(len(_missing(before, after)) for before, after in pairs)
+    gained = sum(len(_missing(after, before)) for before, after in pairs)
+    total = sum(len(before) for before, _ in pairs)
+    fault = f"gains {gained} and loses {lost} of {total} ships" if gained or lost else None
+    return Drift(name, "native", "int8", ships_gained=gained, ships_lost=lost, fault=fault)
 
 
 def _missing(ships: Sequence[Detection], others: Sequence[Detection]) -> list[Detection]:

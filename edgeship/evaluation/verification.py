@@ -1,44 +1,68 @@
 """Drift on whatever data the user has: chips, frames, both, or none."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from edgeship.bundle import Bundle
 from edgeship.console import say
 from edgeship.datasets.chips import load_chips
-from edgeship.datasets.simulator import simulate_chips, simulate_harbour
-from edgeship.evaluation.parity import Drift, chip_drifts, frame_drifts
+from edgeship.datasets.fading import faded
+from edgeship.datasets.simulator import simulate_chips, simulate_frame
+from edgeship.datasets.tiles import Square, find_table, load_tiles
+from edgeship.evaluation.parity import Drift, chip_drifts, frame_drifts, skipping_drift
 from edgeship.frames.locations import expand
 from edgeship.frames.opening import FrameLike, open_frame
+from edgeship.geometry import Pixels
 
-_SIMULATED_CHIPS = 300
+_SIMULATED_CHIPS, _FADED_SHIPS = 300, 50
+_HAZES = ((214, 198, 184), (140, 148, 152))
+_MOST_TILES, _MOST_CHIP_PX = 60, 200_000_000  # of more, an even sample is taken
 
 
 def verify_on(bundle: Bundle, data: Sequence[Path], reference_engine: str = "keras") -> list[Drift]:
     """Simulated chips or a simulated frame stand in for whichever is not given."""
-    size_px = bundle.stage("verifier").input_px
-    chip_sets, frames = [], list[FrameLike]()
+    size_px = bundle.judge.input_px
+    chip_sets, frames = list[tuple[Any, Any]](), list[FrameLike]()
     for path in data:
-        if _holds_frames(path, size_px):
+        if find_table(path) and bundle.task == "segment":
+            tiles = load_tiles(path)
+            tiles = tiles[:: len(tiles) // _MOST_TILES + 1]
+            frames += map(tiles.path, range(len(tiles)))
+            quarters = [q for tile in tiles for q in Square.of_tile(tile).quarters(size_px)]
+            chip_sets.append(([q.pixels for q in quarters], [q.kinds.any() for q in quarters]))
+        elif not find_table(path) and _holds_frames(path, size_px):
             frames += expand(path)
         else:
-            chip_sets.append(load_chips(path, size_px, bundle.label))
+            chips = load_chips(path, size_px, bundle.label)
+            chips = chips[:: len(chips) * size_px**2 // _MOST_CHIP_PX + 1]
+            chip_sets.append((chips.images, chips.labels))
     if chip_sets:
-        images = np.concatenate([chips.images for chips in chip_sets])
-        labels = np.concatenate([chips.labels for chips in chip_sets])
+        images, labels = map(np.concatenate, zip(*chip_sets, strict=True))
     else:
-        images, labels = simulate_chips(_SIMULATED_CHIPS, size_px)
+        count = min(_SIMULATED_CHIPS, max(12, _SIMULATED_CHIPS * 80**2 // size_px**2))
+        images, labels = simulate_chips(count, size_px, label=bundle.label)
     of_chips = f"{len(images)} {'chips' if chip_sets else 'simulated chips'}"
     of_frames = f"{len(frames)} frames" if frames else "a simulated frame"
     say(f"Comparing with {reference_engine} on {of_chips} and {of_frames}")
-    return [
-        *chip_drifts(bundle, images, labels, reference_engine=reference_engine),
-        *frame_drifts(
-            bundle, frames or [simulate_harbour().pixels], reference_engine=reference_engine
-        ),
-    ]
+    frames = frames or [simulate_frame(bundle.label)]
+    drifts = chip_drifts(bundle, images, labels, reference_engine=reference_engine)
+    drifts += frame_drifts(bundle, frames, reference_engine=reference_engine)
+    if any(stage.cutoffs for stage in bundle.stages.values()):
+        drifts.append(skipping_drift(bundle, "skipping", frames))
+        if labels.any():
+            drifts.append(skipping_drift(bundle, "skipping in haze", _into_haze(images[labels])))
+    return drifts
+
+
+def _into_haze(ships: Pixels) -> Iterator[Pixels]:
+    """Some of the chips, each in a sea of its own colour, as one frame that fades step by step."""
+    ships, margin = ships[:: len(ships) // _FADED_SHIPS + 1], ships.shape[1] // 2
+    seas = [np.pad(ship, ((margin, margin), (margin, margin), (0, 0)), "median") for ship in ships]
+    for air in _HAZES:
+        yield from faded(np.hstack(seas), air)
 
 
 def _holds_frames(path: Path, chip_px: int) -> bool:

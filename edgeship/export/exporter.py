@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ from edgeship.engines.reference import load_keras
 from edgeship.errors import DriftError
 from edgeship.evaluation.parity import Drift, chip_drifts
 from edgeship.export import graphs, integers
+from edgeship.export.cutoffs import choose_cutoffs
 from edgeship.geometry import Pixels
 from edgeship.run import DevData, Run
 from edgeship.storage import replacing_folder
@@ -27,10 +28,11 @@ def export_run(run: Run, out: Path, log: Callable[[str], None] = lambda _: None)
     """Returns each engine's drift from Keras on the dev chips. Over budget raises `DriftError`."""
     dev = run.dev_data()
     with replacing_folder(out, bundle_entries) as folder:
+        stages = list(run.stages)
 
         def seal(drifts: Sequence[Drift] = ()) -> Bundle:
             training = {**run.training, "dev_drift": [asdict(drift) for drift in drifts]}
-            return seal_bundle(folder, run.task, run.label, run.pixel_size_m, run.stages, training)
+            return seal_bundle(folder, run.task, run.label, run.pixel_size_m, stages, training)
 
         for stage in run.stages:
             log(f"Converting and calibrating the {stage.name}")
@@ -38,6 +40,7 @@ def export_run(run: Run, out: Path, log: Callable[[str], None] = lambda _: None)
         bundle = seal()
         for stage in run.stages:
             _write_answers(bundle, stage)
+        stages[0] = replace(stages[0], cutoffs=choose_cutoffs(seal(), dev))
         log(f"Checking against Keras on {len(dev.images)} dev chips")
         drifts = chip_drifts(seal(), dev.images, dev.labels, CPU_ENGINES)
         if faults := [f"{drift.title} {drift.fault}" for drift in drifts if drift.fault]:
@@ -71,7 +74,7 @@ def _write_stage(run: Run, stage: Stage, pictures: Pixels, folder: Path) -> None
 
 
 def _write_answers(bundle: Bundle, stage: Stage) -> None:
-    pictures, _ = simulate_chips(3, stage.input_px)
+    pictures, _ = simulate_chips(3, stage.input_px, label=bundle.label)
     if stage.stride_px:
         pictures = np.hstack(list(pictures))[None]
     outputs = {

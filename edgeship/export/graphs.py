@@ -17,12 +17,11 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
 
 from edgeship.bundle import Stage
-from edgeship.export.rounding import with_corrected_biases
+from edgeship.export.rounding import in_batches, with_corrected_biases
 from edgeship.geometry import Pixels
 
 OPSET = 17
 _WEIGHTED = ["Conv", "ConvTranspose", "Gemm", "MatMul"]
-_CALIBRATION_BATCH = 16
 # In a network of more layers than this, such as Inception, rounding errors pile up past the budget.
 # Only the stretch after its stem, which is the least sensitive, is quantised,
 # with corrected biases.
@@ -30,7 +29,8 @@ _DEEP, _STRETCH = 30, (0.06, 0.32)
 
 
 def to_fp32(model: keras.Model, stage: Stage) -> onnx.ModelProto:
-    signature = [tf.TensorSpec(model.inputs[0].shape, tf.uint8, name="image")]
+    side = None if stage.stride_px else stage.input_px
+    signature = [tf.TensorSpec((None, side, side, 3), tf.uint8, name="image")]
     function = tf.function(lambda image: model(image, training=False))
     logging.getLogger("tf2onnx").setLevel(logging.ERROR)
     graph: onnx.ModelProto = tf2onnx.convert.from_function(function, signature, opset=OPSET)[0]
@@ -119,8 +119,7 @@ def _simplified(graph: onnx.ModelProto) -> onnx.ModelProto:
 
 class _Pictures(quantization.CalibrationDataReader):  # type: ignore[misc]
     def __init__(self, pictures: Pixels) -> None:
-        starts = range(0, len(pictures), _CALIBRATION_BATCH)
-        self._batches = ({"image": pictures[i : i + _CALIBRATION_BATCH]} for i in starts)
+        self._batches = ({"image": batch} for batch in in_batches(pictures))
 
     def get_next(self) -> dict[str, Pixels] | None:
         return next(self._batches, None)

@@ -11,7 +11,13 @@ from onnx import helper, numpy_helper
 
 from edgeship.geometry import Floats, Pixels
 
-_BATCH = 16
+_BATCH_PX = 16 * 80 * 80
+
+
+def in_batches(pictures: Pixels) -> list[Pixels]:
+    """Small enough that every activation of a batch can be held at once."""
+    step = max(1, _BATCH_PX // pictures[0, ..., 0].size)
+    return [pictures[start : start + step] for start in range(0, len(pictures), step)]
 
 
 def with_corrected_biases(
@@ -48,9 +54,8 @@ def _mean_values(fp32: onnx.ModelProto, names: list[str], pictures: Pixels) -> d
         probed.SerializeToString(), None, ["CPUExecutionProvider"]
     )
     means: dict[str, Floats] = {}
-    for start in range(0, len(pictures), _BATCH):
-        batch = session.run(names, {"image": pictures[start : start + _BATCH]})
-        for name, values in zip(names, batch, strict=True):
+    for batch in in_batches(pictures):
+        for name, values in zip(names, session.run(names, {"image": batch}), strict=True):
             means[name] = means.get(name, 0) + values.sum(axis=0) / len(pictures)
     return means
 

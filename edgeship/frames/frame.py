@@ -161,7 +161,9 @@ class Frame:
         parts = []
         for span in spans:
             values, masked, _ = self._read(*span)
-            valid = values.reshape(-1, 3) if masked is None else values[~masked]
+            valid = values.reshape(-1, 3)
+            if masked is not None and masked.any():
+                valid = valid.compress(~masked.ravel(), axis=0)
             parts.append(valid[:: len(valid) * len(spans) // _SAMPLE_PX + 1].copy())
             parts.append(valid[[valid.argmax() // 3] if len(valid) else []])
         return np.concatenate(parts, dtype=self._header.dtype)

@@ -13,6 +13,8 @@ _FINEST, _COARSEST, _SLACK = 0.1, 2.0, 1.02
 # A model is trained on pixels this much larger and smaller than its own.
 _CLOSE_ENOUGH = 1.12
 _BLOCK_ROWS = 32
+# Fine pixels are first averaged in whole squares, which is quicker, down to this much too large.
+_LAST_STEP = 2.0
 
 
 def zoom_for(name: str, pixel_size_m: tuple[float, float], model_m: float) -> tuple[float, float]:
@@ -63,7 +65,8 @@ class Resampler:
             rows = self._rows[first - self._first : int(bottom) + self._margin - self._first]
             box = (0, top - first, rows.shape[1], bottom - first)
             size = (self.width_px, len(block))
-            block[:] = np.asarray(Image.fromarray(rows).resize(size, Image.Resampling.BICUBIC, box))
+            resized = Image.fromarray(rows).resize(size, Image.Resampling.BICUBIC, box, _LAST_STEP)
+            block[:] = np.asarray(resized)
         self._made += len(made)
         first = max(0, int(self._made / self._zoom[1]) - self._margin)
         self._rows, self._first = self._rows[first - self._first :], first

@@ -33,7 +33,7 @@ class Tone:
         codes = values.view(self.dtype.str.replace("i", "u"))
         pixels = np.empty(values.shape, np.uint8)
         for band, table in enumerate(self._tables):
-            pixels[..., band] = table[codes[..., band]]
+            pixels[..., band] = table.take(codes[..., band])
         return pixels
 
     @cached_property

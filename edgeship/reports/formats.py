@@ -10,18 +10,23 @@ from edgeship.reports.html import to_html
 from edgeship.reports.kml import to_kml
 from edgeship.reports.pictures import annotated, encoded
 from edgeship.reports.records import Entry, Report
+from edgeship.reports.submission import to_mask_picture, to_submission
 from edgeship.reports.tables import to_csv, to_table
 from edgeship.storage import write_file
 
 
 @dataclass(frozen=True)
 class Format:
-    """The first of its `endings` is the one that edgeship gives to files that it names."""
+    """The first of its `endings` is the one that edgeship gives to files that it names.
+
+    A format that `needs_masks` is chosen only by its name.
+    """
 
     endings: tuple[str, ...]
     render: Callable[[Sequence[Entry]], bytes]
     shows_pictures: bool = False
     is_picture: bool = False
+    needs_masks: bool = False
 
 
 def _picture(kind: str, *endings: str) -> Format:
@@ -41,6 +46,8 @@ FORMATS = {
     "png": _picture("PNG", ".png"),
     "jpeg": _picture("JPEG", ".jpg", ".jpeg"),
     "table": Format((".txt",), to_table),
+    "masks": Format((".masks.png",), to_mask_picture, is_picture=True, needs_masks=True),
+    "kaggle": Format((".kaggle.csv",), to_submission, needs_masks=True),
 }
 
 

@@ -18,7 +18,8 @@ FORMAT_VERSION = 1
 def to_geojson(entries: Sequence[Entry]) -> bytes:
     """One line for each frame and for each ship, so that reports can be read and compared."""
     frames = _lines([entry.summary() for entry in entries])
-    features = _lines([_feature(row) for entry in entries for row in entry.rows()])
+    ships = (pair for entry in entries for pair in zip(entry.rows(), entry.detections, strict=True))
+    features = _lines([_feature(*pair) for pair in ships])
     return (
         f'{{"type": "FeatureCollection",\n"features": {features},\n'
         f'"edgeship": {{"format_version": {FORMAT_VERSION}, "frames": {frames}}}}}\n'
@@ -30,15 +31,15 @@ def read_geojson(path: Path) -> list[Entry]:
         document = json.loads(path.read_bytes())
         if (version := document["edgeship"]["format_version"]) != FORMAT_VERSION:
             raise InputError(f"{path} has report format {version}. Upgrade edgeship to read it.")
-        rows = (feature["properties"] for feature in document["features"])
+        features = iter(document["features"])
         entries = []
         for facts in document["edgeship"]["frames"]:
             frame, status, count = (facts.pop(key) for key in ("frame", "status", "ships"))
-            own = list(islice(rows, count))
-            if [row["frame"] for row in own] != [frame] * count:
+            own = list(islice(features, count))
+            if [feature["properties"]["frame"] for feature in own] != [frame] * count:
                 raise ValueError(f"the features of {frame} have been removed or reordered")
             entries.append(Entry(frame, status, facts, tuple(map(_detection, own))))
-        if next(rows, None) is not None:
+        if next(features, None) is not None:
             raise ValueError("features have been added")
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
@@ -50,12 +51,18 @@ def read_geojson(path: Path) -> list[Entry]:
     return entries
 
 
-def _feature(row: dict[str, Any]) -> dict[str, Any]:
-    point = {"type": "Point", "coordinates": [row["lon"], row["lat"]]}
-    return {"type": "Feature", "geometry": None if row["lon"] is None else point, "properties": row}
+def _feature(row: dict[str, Any], ship: Detection) -> dict[str, Any]:
+    geometry: Any = (
+        None if ship.lon is None else {"type": "Point", "coordinates": [ship.lon, ship.lat]}
+    )
+    if ship.outline:
+        geometry = {"type": "MultiPolygon", "coordinates": ship.outline}
+    properties = row | {"outline_px": ship.outline_px} if ship.outline_px else row
+    return {"type": "Feature", "geometry": geometry, "properties": properties}
 
 
-def _detection(row: dict[str, Any]) -> Detection:
+def _detection(feature: dict[str, Any]) -> Detection:
+    row, geometry = feature["properties"], feature.get("geometry") or {}
     ais = {
         name.removeprefix("ais_"): value for name, value in row.items() if name.startswith("ais_")
     }
@@ -66,6 +73,8 @@ def _detection(row: dict[str, Any]) -> Detection:
         time=as_utc(datetime.fromisoformat(row["time"])) if row["time"] else None,
         ais=AisMatch(**ais) if ais else None,
         box=Box(float(row["x_px"]), float(row["y_px"])),
+        outline_px=row.get("outline_px"),
+        outline=geometry.get("coordinates") if geometry.get("type") == "MultiPolygon" else None,
     )
 
 

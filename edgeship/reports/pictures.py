@@ -12,6 +12,7 @@ from edgeship.reports.records import Detection, Entry
 from edgeship.storage import write_file
 
 _COLOURS = {None: "#ffd23f", "not_checked": "#ffd23f", "matched": "#5ee6a8", "unmatched": "#ff6b6b"}
+_MASK_COLOUR = "#ff3fa470"
 _MARGIN_PX = 3
 _UNMEASURED_SIDE_PX = {"plane": 20}
 
@@ -32,9 +33,11 @@ def annotated(entry: Entry) -> Image.Image:
     picture = Image.fromarray(entry.overview)
     across = picture.width / entry.fact("reading", "width_px")
     down = picture.height / entry.fact("reading", "height_px")
-    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(14)
+    draw, font = ImageDraw.Draw(picture, "RGBA"), ImageFont.load_default(14)
     for found in entry.detections:
         colour = _COLOURS[found.ais.state if found.ais else None]
+        for shell, *_holes in found.outline_px or ():
+            draw.polygon([(x * across - 0.5, y * down - 0.5) for x, y in shell], _MASK_COLOUR)
         corners = [(x * across, y * down) for x, y in outline(found, entry)]
         draw.line([*corners, *corners[:2]], colour, 2, "curve")
         label = f"{found.id}" + (f": {found.length_m:.0f} m" if found.length_m else "")

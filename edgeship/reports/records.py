@@ -8,6 +8,7 @@ from typing import Any, Literal
 from edgeship.frames.reading import Reading
 from edgeship.frames.times import format_time
 from edgeship.geometry import Box, Pixels
+from edgeship.masks import Mask, Outline
 
 Status = Literal["ships", "no_ships", "nothing_visible", "partial"]
 MEASURES = ("x_px", "y_px", "score", "lon", "lat", "length_m", "width_m", "axis_deg")
@@ -30,7 +31,8 @@ class Detection:
 
     `axis_deg` is from 0 to 180, clockwise from true north, or from up if there is no georeference.
     `box` is the hull in the frame's own pixels, for drawing. `portrait` is a small picture of the
-    ship at the model's pixel size, if pictures were asked for.
+    ship at the model's pixel size, if pictures were asked for. A segmenter also gives the `mask`,
+    with its polygons in pixels as `outline_px` and, with a georeference, in WGS84 as `outline`.
     """
 
     id: int
@@ -46,6 +48,9 @@ class Detection:
     ais: AisMatch | None = None
     box: Box = field(default=Box(0, 0), repr=False, compare=False)
     portrait: Pixels | None = field(default=None, repr=False, compare=False)
+    mask: Mask | None = field(default=None, repr=False, compare=False)
+    outline_px: Outline | None = field(default=None, repr=False, compare=False)
+    outline: Outline | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True)

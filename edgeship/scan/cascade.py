@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from edgeship.geometry import Box, Floats, Pixels
-from edgeship.scan.chips import Integers, View, cut_chips, cuts_at
+from edgeship.geometry import Box, Floats, Integers, Pixels
+from edgeship.scan.chips import View, cut_chips, cuts_at
 from edgeship.scan.merging import duplicates, merge_reach_px
 from edgeship.scan.screening import Screener, find_peaks
 from edgeship.scan.verifying import NO_SHIPS, SCORE, Verifier, X, Y
@@ -17,6 +17,7 @@ from edgeship.scan.verifying import NO_SHIPS, SCORE, Verifier, X, Y
 _LATENCY_CHIPS = 3
 _PORTRAIT_CHIPS = 1.8
 _SPARE_ROWS = 160
+_DATA_PX = 4  # one black pixel may be a shadow
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,11 @@ class Cascade:
         merge_px = merge_reach_px(self._chip_px)
         settled_px = math.inf if ended else unverified_px - verifier.shift_px - merge_px
         y = self._ships[:, Y]
-        final = (y >= self._settled_px) & (y < settled_px) & ~duplicates(self._ships, self._chip_px)
+        final = (
+            (y >= self._settled_px)
+            & (y < settled_px)
+            & ~duplicates(self._ships, self._chip_px, verifier.apart_px)
+        )
         sightings = self._sightings(self._ships[final])
         self._ships, self._settled_px = self._ships[y >= settled_px - merge_px], settled_px
 
@@ -104,13 +109,15 @@ class Cascade:
         self._scores, self._screened = scores[-2:], self._screened + len(fresh)
 
     def _verify(self, candidates: Integers) -> None:
-        ships = self._verifier.verify(self._view(), candidates)
+        # The screener was never taught what to say of a window that is centred on no data.
+        seen = self._has_data(candidates + _DATA_PX // 2)
+        ships = self._verifier.verify(self._view(), candidates[seen])
         ships[:, :2] = np.clip(ships[:, :2], 0, (self._width_px, self._height_px))
         ships = np.concatenate([self._ships, ships[self._has_data(ships)]])
         self._ships = ships[np.lexsort((ships[:, SCORE], ships[:, X], ships[:, Y]))]
 
-    def _has_data(self, ships: Floats) -> NDArray[np.bool_]:
-        return np.asarray(self._pictures(ships, 4).any(axis=(1, 2, 3)))
+    def _has_data(self, places: Floats | Integers) -> NDArray[np.bool_]:
+        return np.asarray(self._pictures(places, _DATA_PX).any(axis=(1, 2, 3)))
 
     def _sightings(self, ships: Floats) -> list[Sighting]:
         size_px = int(_PORTRAIT_CHIPS * self._chip_px)
@@ -120,7 +127,7 @@ class Cascade:
             for ship, portrait in zip(ships.tolist(), portraits, strict=True)
         ]
 
-    def _pictures(self, ships: Floats, size_px: int) -> Pixels:
+    def _pictures(self, ships: Floats | Integers, size_px: int) -> Pixels:
         view = self._view()
         centres = np.rint(ships[:, :2]).astype(np.int64) - view.origin
         return cut_chips(view.pixels, cuts_at(centres, size_px), size_px)
@@ -142,7 +149,8 @@ class _RowBuffer:
         return self._block[self._start + row - self.first_row : self._end]
 
     def append(self, rows: Pixels, left_px: int) -> None:
-        self._extend(len(rows))[:, left_px : left_px + rows.shape[1]] = rows
+        room, right_px = self._extend(len(rows)), left_px + rows.shape[1]
+        room[:, :left_px], room[:, left_px:right_px], room[:, right_px:] = 0, rows, 0
 
     def append_black(self, count: int) -> None:
         self._extend(count)[:] = 0
@@ -156,7 +164,7 @@ class _RowBuffer:
             kept = self._block[self._start : self._end]
             if len(kept) + count > len(self._block):
                 capacity = max(len(kept), _SPARE_ROWS) + count + _SPARE_ROWS
-                self._block = np.zeros((capacity, self.width_px, 3), np.uint8)
+                self._block = np.empty((capacity, self.width_px, 3), np.uint8)
             # One-dimensional, so that NumPy moves overlapping rows without a temporary copy.
             self._block.reshape(-1)[: kept.size] = kept.reshape(-1)
             self._start, self._end = 0, len(kept)

@@ -4,14 +4,12 @@ from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from edgeship import _native
 from edgeship.ahead import one_ahead
 from edgeship.engines.protocol import Engine, Outputs
-from edgeship.geometry import Pixels
-
-Integers = NDArray[np.int64]
+from edgeship.geometry import Integers, Pixels
 
 MIRROR_X, MIRROR_Y, TRANSPOSE = 1, 2, 4
 
@@ -28,8 +26,10 @@ def cuts_at(
 ) -> Integers:
     """Rows of (top, left, shrink, flips) around (x, y) centres; see cpp_ext/images.hpp."""
     half = np.multiply(shrink, size_px) // 2
-    columns = np.broadcast_arrays(centres[..., 1] - half, centres[..., 0] - half, shrink, flips)
-    return np.stack(columns, axis=-1, dtype=np.int64).reshape(-1, 4)
+    cuts = np.empty((*np.broadcast(centres[..., 0], half, flips).shape, 4), np.int64)
+    cuts[..., 0], cuts[..., 1] = centres[..., 1] - half, centres[..., 0] - half
+    cuts[..., 2], cuts[..., 3] = shrink, flips
+    return cuts.reshape(-1, 4)
 
 
 def cut_chips(pixels: Pixels, cuts: Integers, size_px: int) -> Pixels:

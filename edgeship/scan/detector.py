@@ -7,22 +7,22 @@ from pathlib import Path
 import numpy as np
 
 import edgeship
-from edgeship.bundle import Bundle, load_bundle
+from edgeship.bundle import CUTOFFS_HOLD_FROM, Bundle, load_bundle
 from edgeship.engines import open_engine, thread_count
+from edgeship.engines.native import NativeEngine
 from edgeship.errors import InputError, UsageError
 from edgeship.frames.opening import FrameLike, open_frame
 from edgeship.frames.options import FrameOptions
 from edgeship.geometry import Floats, Pixels
 from edgeship.reports.records import Provenance, Report
 from edgeship.scan.cascade import Cascade
-from edgeship.scan.chips import ChipScorer
 from edgeship.scan.scanner import Progress, scan_frame
-from edgeship.scan.screening import DenseScreener, ExhaustiveScreener, Screener
+from edgeship.scan.screening import DenseScreener, ExhaustiveScreener, Screener, SkippingScreener
 from edgeship.scan.stream import Stream
 from edgeship.scan.verifying import Verifier
 
 # Whose screener a lone chip classifier borrows, by its label and chip size.
-_SHIPPED_SCREENERS = {("ship", 80): "ships"}
+_SHIPPED_SCREENERS = {("ship", 80): "ships", ("plane", 20): "planes"}
 
 
 class Detector:
@@ -32,6 +32,7 @@ class Detector:
     engine, precision: see docs/engines.md. A named engine that cannot run raises `EngineError`.
     threshold: the lowest score to report; by default, the model's.
     exhaustive: score every window, `stride_px` apart, with the verifier, and use no screener.
+    skip_water: let the native screener pass over featureless water and no-data.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class Detector:
         *,
         exhaustive: bool = False,
         stride_px: int | None = None,
+        skip_water: bool = True,
     ) -> None:
         if threshold is not None and not 0 <= threshold <= 1:
             raise UsageError(f"The threshold is {threshold}. Give a score from 0 to 1.")
@@ -53,9 +55,8 @@ class Detector:
         if stride_px is not None and not (exhaustive and 1 <= stride_px <= stage.input_px):
             raise UsageError(f"--stride goes with --exhaustive, and is from 1 to {stage.input_px}.")
         threshold = stage.threshold if threshold is None else threshold
-        judge = self.verifier_engine = open_engine(bundle, stage, engine, precision, threads)
-        scorer = ChipScorer(judge, stage.input_px)
-        self._verifier = Verifier(scorer, threshold, measures="geometry" in stage.outputs)
+        judge = self.judge = open_engine(bundle, stage, engine, precision, threads)
+        self._verifier = Verifier.of_stage(stage, judge, threshold)
 
         self._screener: Screener
         if owner := None if exhaustive else _screener_owner(bundle):
@@ -64,10 +65,17 @@ class Detector:
             choice = (engine, precision) if owner is bundle else ("auto", None)
             dense = open_engine(owner, first, *choice, threads)
             lowest = min(first.threshold, threshold) if owner is bundle else first.threshold
-            self._screener = DenseScreener(first.input_px, first.stride_px or 1, lowest, dense)
+            grid = (first.input_px, first.stride_px or 1, lowest)
+            # The cut-offs hold for what the owner's own screener and verifier can find.
+            usual = owner is bundle and threshold >= CUTOFFS_HOLD_FROM * stage.threshold
+            if skip_water and usual and first.cutoffs and isinstance(dense, NativeEngine):
+                self._screener = SkippingScreener(*grid, dense, first, self._threads)
+            else:
+                self._screener = DenseScreener(*grid, dense)
             screened_by = f"{owner.name} on {dense.name}, {dense.precision}"
         else:
             stride_px = stride_px or max(1, stage.input_px // 8)
+            scorer = self._verifier.scorer
             self._screener = ExhaustiveScreener(stage.input_px, stride_px, threshold / 2, scorer)
             screened_by = f"none: every window, {stride_px} px apart"
         self.provenance = Provenance(
@@ -126,6 +134,7 @@ class Detector:
     def score_map(self, pixels: Pixels) -> Floats:
         """The screener's score, from 0 to 1, for each window that lies wholly inside 8-bit RGB.
 
+        A window that is skipped as featureless scores 0.
         With the `ships` model, entry (i, j) is for `pixels[8 * i :, 8 * j :][:80, :80]`.
         """
         pixels = np.asarray(pixels)

@@ -12,7 +12,7 @@ def merge_reach_px(chip_px: int) -> float:
     return 0.8 * chip_px
 
 
-def duplicates(ships: Floats, chip_px: int) -> NDArray[np.bool_]:
+def duplicates(ships: Floats, chip_px: int, apart_px: float) -> NDArray[np.bool_]:
     """Which sightings have a better one of the same ship. The rows must be sorted by y.
 
     A sighting yields even to one that yields in turn. Unlike the greedy rule, that makes each
@@ -28,17 +28,17 @@ def duplicates(ships: Floats, chip_px: int) -> NDArray[np.bool_]:
             break
         near = upper[np.abs(ships[upper + gap, X] - ships[upper, X]) <= reach]
         first, second = ships[near], ships[near + gap]
-        same = _covers(first, second, chip_px) | _covers(second, first, chip_px)
+        same = _covers(first, second, apart_px) | _covers(second, first, apart_px)
         first_wins = first[:, SCORE] >= second[:, SCORE]
         beaten[near[same] + gap * first_wins[same]] = True
     return beaten
 
 
-def _covers(ships: Floats, others: Floats, chip_px: int) -> NDArray[np.bool_]:
+def _covers(ships: Floats, others: Floats, apart_px: float) -> NDArray[np.bool_]:
     """Whether each other centre lies on the hull, or near the centre if the hull is unmeasured."""
     dx, dy = (others[:, :2] - ships[:, :2]).T
     sin, cos = np.sin(np.radians(ships[:, AXIS])), np.cos(np.radians(ships[:, AXIS]))
     along, across = np.abs(dx * sin - dy * cos), np.abs(dx * cos + dy * sin)
     on_hull = (along < ships[:, LENGTH] / 2 + 1) & (across < ships[:, WIDTH] / 2 + 1.5)
-    close_by = np.hypot(dx, dy) < 0.7 * chip_px
+    close_by = np.hypot(dx, dy) < apart_px
     return np.asarray(np.where(np.isnan(ships[:, LENGTH]), close_by, on_hull))

@@ -1,8 +1,8 @@
 """One frame through the cascade, decoding the next strip while this one is scanned."""
 
 import math
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 
 import numpy as np
 from PIL import Image
@@ -12,7 +12,7 @@ from edgeship.frames.frame import Frame
 from edgeship.frames.validity import Tally
 from edgeship.geometry import Pixels
 from edgeship.reports.records import Coverage, Provenance, Report
-from edgeship.scan.cascade import Cascade
+from edgeship.scan.cascade import Cascade, Sighting
 from edgeship.scan.locating import Locator
 from edgeship.scan.screening import Screener
 from edgeship.scan.verifying import Verifier
@@ -32,34 +32,59 @@ def scan_frame(
     pictures: bool = False,
     progress: Progress | None = None,
 ) -> Report:
-    reading = frame.reading
-    width_px, height_px = reading.scanned_size_px
-    cascade = Cascade(screener, verifier, width_px, pictures)
-    overview = _Overview(width_px, height_px) if pictures else None
-    sightings, done_px = [], 0
-    with closing(one_ahead(frame.strips()) if read_ahead else frame.strips()) as strips:
-        for strip in strips:
-            if overview:
-                overview.add(strip)
-            for top in range(0, len(strip), step := screener.rows_a_pass or len(strip) or 1):
-                rows = strip[top : top + step]
-                done_px += len(rows)
-                sightings += cascade.push(rows, last=done_px == height_px)
-                if progress:
-                    progress(done_px / height_px)
+    scan, (width_px, height_px) = Scan(frame, pictures, progress), frame.reading.scanned_size_px
+    cascade, sightings, done_px = Cascade(screener, verifier, width_px, pictures), [], 0
+    with scan.strips(read_ahead, screener.rows_a_pass) as strips:
+        for rows in strips:
+            done_px += len(rows)
+            sightings += cascade.push(rows, last=done_px == height_px)
+    return scan.report(list(filter(scan.holds, sightings)), provenance)
 
-    size_px = (frame.width_px, frame.height_px)
-    locator = Locator(frame.zoom, size_px, reading.pixel_size_m, frame.georeference, reading.time)
-    if frame.areas:
-        sightings = [ship for ship in sightings if frame.areas.holds(*locator.centre(ship))]
-    return Report(
-        frame.name,
-        tuple(locator.locate(sightings)),
-        coverage_of(frame.tally, reading.pixel_size_m),
-        provenance,
-        reading,
-        overview.finished() if overview else None,
-    )
+
+class Scan:
+    """One pass down a frame, from its rows to the report of what was seen in them."""
+
+    def __init__(self, frame: Frame, pictures: bool, progress: Progress | None) -> None:
+        self._frame, self._progress, reading = frame, progress, frame.reading
+        self._overview = _Overview(*reading.scanned_size_px) if pictures else None
+        size_px = (frame.width_px, frame.height_px)
+        self._locator = Locator(
+            frame.zoom, size_px, reading.pixel_size_m, frame.georeference, reading.time
+        )
+
+    @contextmanager
+    def strips(self, read_ahead: bool, most_rows: int | None = None) -> Iterator[Iterator[Pixels]]:
+        """None is empty. The decoder has stopped by the end of the block, even after a fault."""
+        decoded = self._frame.strips()
+        with closing(one_ahead(decoded) if read_ahead else decoded) as strips:
+            yield self._watched(strips, most_rows)
+
+    def holds(self, sighting: Sighting) -> bool:
+        """Whether it lies in the areas that were asked for."""
+        areas = self._frame.areas
+        return not areas or areas.holds(*self._locator.centre(sighting))
+
+    def report(self, sightings: Sequence[Sighting], provenance: Provenance) -> Report:
+        frame = self._frame
+        return Report(
+            frame.name,
+            tuple(self._locator.locate(sightings)),
+            coverage_of(frame.tally, frame.reading.pixel_size_m),
+            provenance,
+            frame.reading,
+            self._overview.finished() if self._overview else None,
+        )
+
+    def _watched(self, strips: Iterator[Pixels], most_rows: int | None) -> Iterator[Pixels]:
+        done_px, height_px = 0, self._frame.reading.scanned_size_px[1]
+        for strip in strips:
+            if self._overview:
+                self._overview.add(strip)
+            for top in range(0, len(strip), step := most_rows or len(strip) or 1):
+                yield (rows := strip[top : top + step])
+                done_px += len(rows)
+                if self._progress:
+                    self._progress(done_px / height_px)
 
 
 def coverage_of(tally: Tally, pixel_size_m: tuple[float, float]) -> Coverage:

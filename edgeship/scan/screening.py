@@ -6,9 +6,11 @@ from typing import ClassVar
 
 import numpy as np
 
+from edgeship.bundle import Stage
+from edgeship.engines import native
 from edgeship.engines.protocol import Engine
-from edgeship.geometry import Floats, Pixels
-from edgeship.scan.chips import ChipScorer, Integers, cuts_at
+from edgeship.geometry import Floats, Integers, Pixels
+from edgeship.scan.chips import ChipScorer, cuts_at
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,20 @@ class DenseScreener(Screener):
 
     def _score(self, pixels: Pixels, rows: int, columns: int) -> Floats:
         return self.engine.run(pixels[None])["score"][0, :, :, 0]
+
+
+@dataclass(frozen=True)
+class SkippingScreener(Screener):
+    """The same network, run only where there is more than plain water. Other windows score 0."""
+
+    engine: native.NativeEngine
+    stage: Stage
+    threads: int
+
+    def _score(self, pixels: Pixels, rows: int, columns: int) -> Floats:
+        pixels = native.packed_rows(pixels)
+        marks = native.features(pixels, self.stage, self.stage.cutoffs, self.threads)
+        return self.engine.run(pixels[None], marks[None])["score"][0, :, :, 0]
 
 
 @dataclass(frozen=True)

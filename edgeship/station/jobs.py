@@ -1,6 +1,6 @@
 """Work on frames, described so that it can be sent to another process."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from threading import Lock
@@ -12,6 +12,7 @@ from edgeship.frames.options import FrameOptions
 from edgeship.reports.records import Entry, Report
 from edgeship.scan.detector import Detector
 from edgeship.scan.scanner import Progress
+from edgeship.scan.segmenter import Finder
 
 Result = Report | Entry  # an entry is a frame that failed
 
@@ -20,17 +21,18 @@ _loading = Lock()
 
 @dataclass(frozen=True)
 class Job:
-    """`settings` are the keyword arguments of `Detector`, as pairs."""
+    """`settings` are the keyword arguments of the `finder`, as pairs."""
 
     settings: tuple[tuple[str, Any], ...]
     options: FrameOptions
     pictures: bool = False
+    finder: Callable[..., Finder] = Detector
 
     @property
-    def detector(self) -> Detector:
+    def detector(self) -> Finder:
         """Loaded once in each process."""
         with _loading:
-            return _load(self.settings)
+            return _load(self.finder, self.settings)
 
     def run(self, location: Location, progress: Progress | None = None) -> Result:
         try:
@@ -57,8 +59,8 @@ def as_entry(result: Result) -> Entry:
 
 
 @lru_cache(maxsize=1)
-def _load(settings: tuple[tuple[str, Any], ...]) -> Detector:
-    return Detector(**dict(settings))
+def _load(finder: Callable[..., Finder], settings: tuple[tuple[str, Any], ...]) -> Finder:
+    return finder(**dict(settings))
 
 
 def forget_detector() -> None:

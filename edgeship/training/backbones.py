@@ -16,6 +16,7 @@ Tensors = Mapping[str, Floats]
 
 RANDOM = "random"
 _WEIGHTS_FILE = "model.safetensors"
+_XCEPTION_FILE = "xception_weights_tf_dim_ordering_tf_kernels_notop.h5"
 _IMAGENET_MEAN, _IMAGENET_DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
 
 # timm's name for each Inception convolution, in the order in which Keras creates them.
@@ -68,6 +69,21 @@ def inception(size_px: int, weights: str | None) -> keras.Model:
 
     _initialise(body, "timm/inception_v3.tv_in1k", weights, load)
     return _on_pixels(body, 1 / 127.5, -1)
+
+
+def xception(size_px: int, weights: str | None) -> keras.Model:
+    """Its first 50 layers are frozen. `weights` is Keras's file, `random`, or None to fetch it."""
+    source = {None: "imagenet", RANDOM: None}.get(weights, weights)
+    try:
+        body = keras.applications.Xception(False, source, input_shape=(size_px, size_px, 3))
+    except Exception as error:  # Keras raises a bare Exception when a download fails
+        raise InputError(
+            f"Xception's weights cannot be loaded from {weights or 'the internet'} "
+            f"({type(error).__name__}). Give --weights Keras's file {_XCEPTION_FILE}."
+        ) from error
+    for layer in body.layers[: 0 if weights == RANDOM else 50]:
+        layer.trainable = False
+    return body
 
 
 def _as_torch(layer: keras.Layer, *inputs: Any, **options: Any) -> Any:

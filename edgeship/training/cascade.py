@@ -1,116 +1,143 @@
-"""Training a screener and its verifier together, on the same pictures."""
+"""Training the ship screener and verifier together, on composites and real frames."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
-from edgeship.bundle import Stage, load_bundle
-from edgeship.engines.reference import load_keras
-from edgeship.errors import InputError
+from edgeship.datasets.chips import Chips
+from edgeship.datasets.scenes import Scene
+from edgeship.datasets.splits import Split
+from edgeship.engines.reference import ModelEngine
+from edgeship.errors import InputError, UsageError
+from edgeship.evaluation.metrics import chip_scores
 from edgeship.geometry import GEOMETRY_CHANNELS, Box, Floats, Pixels, decode
-from edgeship.run import RECORD, DevData, load_run
+from edgeship.run import DevData
 from edgeship.scan.chips import cut_chips, cuts_at
-from edgeship.training import composites, curriculum
-from edgeship.training.fitting import Fitter
+from edgeship.training import composites, curriculum, thresholds
+from edgeship.training.fitting import Batches, Fitter, Lesson, warm_cosine
 from edgeship.training.materials import Backdrop, Materials
 from edgeship.training.mining import Network, mine
-from edgeship.training.muon import Muon
-from edgeship.training.recipe import CascadeRecipe, Phase
-from edgeship.training.stacks import build_stack, grid_of, with_scores
+from edgeship.training.outcome import Outcome
+from edgeship.training.recipe import CascadeRecipe, Mix, Phase
+from edgeship.training.sources import Sources
+from edgeship.training.stacks import Stacks, grid_of, logits_of
 from edgeship.training.windows import screener_loss, verifier_loss
 
 _DEV_NEGATIVES, _DEV_COMPOSITES = 400, 60
+_HELD_BACK_SHARE = 0.25
 
 
-@dataclass(frozen=True)
-class Stacks:
-    screener: keras.Model
-    verifier: keras.Model
-    past: Mapping[str, Any] = field(default_factory=dict)  # the record of their training so far
+class CascadeCourse:
+    """`init` is a cascade to fine-tune or, with some of the recipe's `phases`, to go on from."""
 
-    @classmethod
-    def new(cls, recipe: CascadeRecipe) -> "Stacks":
-        stacks = cls(
-            build_stack(recipe.screener, "screener"), build_stack(recipe.verifier, "verifier")
-        )
-        grids = {grid_of(stacks.screener), grid_of(stacks.verifier)}
-        grid, outputs = grids.pop(), (recipe.screener[-1][2], recipe.verifier[-1][2])
-        if grids or grid.size_px != recipe.chip_px or grid.size_px % grid.stride_px:
-            raise InputError(
-                f"In {recipe.name}, the screener and the verifier must both see {recipe.chip_px} "
-                "pixels, with the same stride, which divides that. Mend their layers."
+    def __init__(
+        self,
+        recipe: CascadeRecipe,
+        sources: Sources,
+        split: Split[Chips] | None,
+        init: str | Path | None,
+        phases: slice | None,
+    ) -> None:
+        keras.utils.set_random_seed(recipe.seed)
+        self._recipe, self._sources, self._split, self._init = recipe, sources, split, init
+        self._stacks = Stacks.load(init) if init else Stacks.new(recipe, 1 + GEOMETRY_CHANNELS)
+        past = self._stacks.past.get("recipe", {})
+        if init and past.get("method") != recipe.method:
+            raise InputError(f"{init} does not find ships. Give --init a model such as ships.")
+        if split and init and past["split"] != recipe.split.model_dump(mode="json"):
+            raise UsageError(
+                f"{init} was trained on another split, so it may have seen this one's test chips. "
+                "Use its split."
             )
-        if outputs != (1, 1 + GEOMETRY_CHANNELS):
-            raise InputError(f"In {recipe.name}, the last layers must have 1 and 7 channels.")
-        return stacks
-
-    @classmethod
-    def load(cls, model: str | Path) -> "Stacks":
-        """From a run or a bundle."""
-        if (Path(model) / RECORD).is_file():
-            run = load_run(Path(model))
-            files = {stage.name: run.model_file(stage) for stage in run.stages}
-            past, stages = run.training, list(run.stages)
-        else:
-            bundle = load_bundle(model)
-            files = {name: bundle.file(stage, "keras") for name, stage in bundle.stages.items()}
-            past, stages = bundle.training, list(bundle.stages.values())
-        if files.keys() != {"screener", "verifier"}:
-            raise InputError(f"{model} is not a cascade. Give --init a model such as ships.")
-        screener, verifier = (load_keras(file).get_layer(name) for name, file in files.items())
-        return cls(screener, verifier, {**past, "threshold": stages[-1].threshold})
-
-    def stages(self, screener_threshold: float, threshold: float) -> dict[Stage, keras.Model]:
-        grid = grid_of(self.verifier)
-        first = Stage("screener", grid.size_px, ("score",), screener_threshold, grid.stride_px)
-        second = Stage("verifier", grid.size_px, ("score", "geometry"), threshold)
-        return {
-            first: with_scores(self.screener, dense=True),
-            second: with_scores(self.verifier, dense=False),
-        }
-
-
-def fit_cascade(
-    stacks: Stacks,
-    recipe: CascadeRecipe,
-    phases: Sequence[Phase],
-    materials: Materials,
-    fitter: Fitter,
-) -> None:
-    grid = grid_of(stacks.verifier)
-    image = keras.Input((None, None, 3), dtype="uint8")
-    both = keras.Model(image, [stacks.screener(image), stacks.verifier(image)])
-
-    def verifier(images: Pixels) -> Floats:
-        # Not traced: oneDNN would fuse the batch norms into a kernel that is 100 times slower.
-        return np.asarray(stacks.verifier(images))
-
-    for phase in phases:
-        # The seed depends on the phase alone, so a run may stop after one and go on with --init.
-        rng = np.random.default_rng([recipe.seed, phase.rounds, *dict(phase.batch).values()])
-        scenes = materials.scenes if phase.batch.scenes else ()
-        usable = replace(materials, scenes=[_measured(s, verifier, grid.size_px) for s in scenes])
-        steps = phase.rounds * phase.steps_a_round
-        warm_up = steps // 25 + 1
-        rate = keras.optimizers.schedules.CosineDecay(
-            phase.learning_rate / 20,
-            max(1, steps - warm_up),
-            alpha=0.01,
-            warmup_target=phase.learning_rate,
-            warmup_steps=warm_up,
+        self._phases = recipe.phases[phases or slice(None)]
+        if init and not phases:
+            self._phases = (recipe.fine_tuning,)
+        self.epochs = sum(phase.rounds for phase in self._phases)
+        # Without chips, frames are held back to calibrate on and, failing --dev, for the threshold.
+        self._scenes, self._held_back = (
+            (sources.scenes, []) if split else _hold_back(sources.scenes, recipe.seed)
         )
-        optimizer = Muon(rate, recipe.weight_decay)
-        both.compile(optimizer, [screener_loss, verifier_loss], jit_compile=False)
-        for lesson_rng in rng.spawn(phase.rounds):
-            emphasis = mine(verifier, usable, grid)
-            lessons = curriculum.batches(lesson_rng, usable, grid, phase.batch, emphasis)
-            data = ((images, (targets, targets)) for images, targets in lessons)
-            fitter.epoch(both, data, phase.steps_a_round)
+        self._training = self._materials("train", self._scenes, sources.lands)
+
+    def lessons(self) -> list[Lesson]:
+        return [self._lesson(next(self._rounds(self._phases[0])))]
+
+    def run(self, fitter: Fitter) -> Outcome:
+        for phase in self._phases:
+            lesson = self._lesson(iter(()))
+            lesson.compile(warm_cosine(phase))
+            for batches in self._rounds(phase):
+                fitter.epoch(replace(lesson, batches=batches), phase.steps_a_round)
+
+        recipe, stacks, split = self._recipe, self._stacks, self._split
+        dev_scenes = self._sources.dev_scenes or self._held_back
+        seen = {scene.path.name for scene in (*self._sources.scenes, *dev_scenes)}
+        notes: dict[str, Any] = {
+            "started_from": Path(self._init).name if self._init else None,
+            "scenes": [scene.path.name for scene in self._scenes],
+            "seen_frames": sorted(seen | {*stacks.past.get("seen_frames", ())}),
+        }
+        threshold = stacks.past.get("threshold", recipe.threshold)
+        if dev_scenes:
+            models = stacks.stages(recipe.screener_threshold, threshold)
+            threshold, notes["dev_scenes"] = thresholds.choose(models, dev_scenes, recipe)
+        models = stacks.stages(recipe.screener_threshold, threshold)
+        dev = _dev_data(self._materials("dev", self._held_back), recipe)
+        if not split:
+            return Outcome(recipe, "detect", models, fitter.history, dev, notes=notes)
+        verifier = ModelEngine(list(models.values())[-1])
+        scores = {name: chip_scores(verifier, part.images) for name, part in split.parts().items()}
+        outcome = Outcome.of_chips(recipe, "detect", models, fitter.history, dev, split, scores)
+        return replace(outcome, notes=notes)
+
+    def _lesson(self, batches: Batches) -> Lesson:
+        return self._stacks.lesson(self._recipe, [screener_loss, verifier_loss], batches)
+
+    def _rounds(self, phase: Phase[Mix]) -> Iterator[Batches]:
+        """The batches of each round, which follow from what the verifier then gets wrong."""
+        grid = grid_of(self._stacks.verifier)
+        # The seed depends on the phase alone, so a run may stop after one and go on with --init.
+        rng = np.random.default_rng([self._recipe.seed, phase.rounds, *dict(phase.batch).values()])
+        scenes = self._training.scenes if phase.batch.scenes else ()
+        scenes = [_measured(scene, self._verifier, grid.size_px) for scene in scenes]
+        usable = replace(self._training, scenes=scenes)
+        for round_rng in rng.spawn(phase.rounds):
+            emphasis = mine(self._verifier, usable, grid)
+            lessons = curriculum.batches(round_rng, usable, grid, phase.batch, emphasis)
+            yield ((images, (targets, targets)) for images, targets in lessons)
+
+    def _verifier(self, images: Pixels) -> Floats:
+        return logits_of(self._stacks.verifier, images)
+
+    def _materials(
+        self, part: str, scenes: Sequence[Scene], lands: Sequence[Scene] = ()
+    ) -> Materials:
+        real = Materials.of_chips(self._split.parts()[part]) if self._split else Materials()
+        return replace(
+            real,
+            scenes=[Backdrop.of_scene(scene, self._recipe.pixel_size_m) for scene in scenes],
+            lands=[Backdrop.of_scene(land, self._recipe.pixel_size_m) for land in lands],
+        )
+
+
+def _hold_back(scenes: Sequence[Scene], seed: int) -> tuple[list[Scene], list[Scene]]:
+    """A quarter of the frames that have ships, and a quarter of the others."""
+    rng, held = np.random.default_rng(seed), set()
+    with_ships = [scene for scene in scenes if scene.ships]
+    if len(with_ships) < 2:
+        raise InputError(
+            "Fewer than two frames have ships, and one must be held back to choose the threshold "
+            "on. Label more frames, or cut one in two."
+        )
+    for group in (with_ships, [scene for scene in scenes if not scene.ships]):
+        count = max(round(_HELD_BACK_SHARE * len(group)), group is with_ships)
+        held |= {group[i] for i in rng.permutation(len(group))[:count]}
+    return [s for s in scenes if s not in held], [s for s in scenes if s in held]
 
 
 def _measured(scene: Backdrop, verifier: Network, size_px: int) -> Backdrop:
@@ -129,7 +156,7 @@ def _measured(scene: Backdrop, verifier: Network, size_px: int) -> Backdrop:
     return replace(scene, ships=tuple(ships))
 
 
-def dev_data(materials: Materials, recipe: CascadeRecipe) -> DevData:
+def _dev_data(materials: Materials, recipe: CascadeRecipe) -> DevData:
     """Real dev chips, and chips of composites, which bring the haze and quays that those lack."""
     size, rng = recipe.chip_px, np.random.default_rng(recipe.seed)
 

@@ -25,8 +25,8 @@ def compare(
             recipe = with_split(load_recipe(backbone), split_by)
             recipe = recipe.model_copy(update={"name": name, "imbalance": imbalance})
             outcomes[name] = train(recipe, sources, out / name, weights=weights)
-    dev = {name: outcome.metrics()["dev"] for name, outcome in outcomes.items()}
-    winner = max(dev, key=lambda name: (dev[name].f1, dev[name].auc))
+    dev = {name: outcome.results["dev"] for name, outcome in outcomes.items()}
+    winner = max(dev, key=lambda name: (dev[name]["f1"], dev[name]["auc"]))
     rows = comparison_rows(outcomes, "test")
     write_file(out / "comparison.csv", csv_of(list(rows[0]), rows))
     write_file(out / PAGE, comparison_page(outcomes, winner, out / PLOTS).encode())

@@ -7,61 +7,94 @@ autotuner can stall for minutes each time it shuts down.
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
+from tensorboard.summary import Writer
 
 from edgeship.ahead import one_ahead
 from edgeship.console import progress_bar, say
+from edgeship.engines.reference import device
+from edgeship.training.recipe import Phase
 
 Figures = dict[str, float]
 History = list[Figures]
 Batches = Iterator[tuple[Any, ...]]  # inputs, targets and perhaps sample weights
 
 
-def device() -> str:
-    gpus = tf.config.list_physical_devices("GPU")
-    details = tf.config.experimental.get_device_details(gpus[0]) if gpus else {}
-    return str(details.get("device_name", "GPU" if gpus else "CPU"))
+@dataclass(frozen=True)
+class Lesson:
+    """All that it takes to fit a model, but the learning rate. The batches never end.
+
+    `optimizer` is one of Keras's by its name, or a function of the learning rate. A run that fits
+    several models in turn gives each a `name`.
+    """
+
+    name: str
+    model: keras.Model
+    loss: Any
+    optimizer: str | Callable[[Any], keras.optimizers.Optimizer]
+    batches: Batches
+
+    def compile(self, rate: Any) -> None:
+        if callable(self.optimizer):
+            optimizer = self.optimizer(rate)
+        else:
+            settings = {"class_name": self.optimizer, "config": {"learning_rate": rate}}
+            optimizer = keras.optimizers.get(settings)
+        self.model.compile(optimizer, self.loss)
+
+    def steps(self, count: int, title: str) -> Iterator[Figures]:
+        """Learn from so many batches, and give the losses of each."""
+        with progress_bar(title) as show:
+            for step, batch in enumerate(one_ahead(islice(self.batches, count)), 1):
+                yield self.model.train_on_batch(*batch, return_dict=True)
+                show(step / count)
+
+
+def warm_cosine(phase: Phase[Any]) -> Any:
+    steps = phase.rounds * phase.steps_a_round
+    warm_up = steps // 25 + 1
+    return keras.optimizers.schedules.CosineDecay(
+        phase.learning_rate / 20,
+        max(1, steps - warm_up),
+        alpha=0.01,
+        warmup_target=phase.learning_rate,
+        warmup_steps=warm_up,
+    )
 
 
 class Fitter:
     def __init__(self, name: str, logs: Path, total_epochs: int) -> None:
         self.history: History = []
         self._name, self._total_epochs = name, total_epochs
-        self._log = tf.summary.create_file_writer(str(logs))
+        self._log = Writer(str(logs))
+        self.close = self._log.close
 
     def epoch(
-        self,
-        model: keras.Model,
-        batches: Batches,
-        steps: int,
-        measure: Callable[[], Mapping[str, float]] = dict,
+        self, lesson: Lesson, steps: int, measure: Callable[[], Mapping[str, float]] = dict
     ) -> Figures:
-        """Train a compiled model on so many batches, then ask `measure` for more figures."""
+        """Take so many steps of a compiled lesson, then ask `measure` for more figures."""
         started, number = time.perf_counter(), len(self.history) + 1
         title = f"{self._name} {number}/{self._total_epochs}"
         totals: Counter[str] = Counter()
-        with progress_bar(title) as show:
-            for step, batch in enumerate(one_ahead(islice(batches, steps)), 1):
-                totals.update(model.train_on_batch(*batch, return_dict=True))
-                show(step / steps)
-        figures = {name: float(total) / steps for name, total in totals.items()}
+        for losses in lesson.steps(steps, title):
+            totals.update(losses)
+        figures = {f"{lesson.name}_{n}".lstrip("_"): float(t) / steps for n, t in totals.items()}
         figures |= measure()
         figures["seconds"] = time.perf_counter() - started
         self.history.append(figures)
-        with self._log.as_default(step=number):
-            for name, value in figures.items():
-                tf.summary.scalar(name, value)
+        for name, value in figures.items():
+            self._log.add_scalar(name, value, number)
         self._log.flush()
-        losses = ", ".join(
+        shown = ", ".join(
             f"{name} {value:.4f}" for name, value in figures.items() if "loss" in name
         )
-        say(f"{title}: {losses} ({figures['seconds']:.1f} s on {device()})")
+        say(f"{title}: {shown} ({figures['seconds']:.1f} s on {device()})")
         return figures
 
     def until_no_better(

@@ -62,7 +62,8 @@ class Materials:
     def of_chips(cls, chips: Chips) -> "Materials":
         ships: list[Box | None] = []
         hulls, seas, lands = [], [], []
-        for chip, is_ship in zip(chips.images, chips.labels, strict=True):
+        images = list(np.asarray(chips.images))
+        for chip, is_ship in zip(images, chips.labels, strict=True):
             if not is_ship:
                 ships.append(None)
                 if chip.std(axis=(0, 1)).max() < 6:
@@ -74,7 +75,7 @@ class Materials:
                 hulls.append(found[1])
             else:
                 ships.append(Box(len(chip) / 2, len(chip) / 2))
-        return cls(list(chips.images), ships, hulls, seas, lands)
+        return cls(images, ships, hulls, seas, lands)
 
     def hull(self, rng: Generator) -> tuple[Image.Image, float]:
         """A sprite, and the length in pixels at which it is already as blurred as a real ship."""

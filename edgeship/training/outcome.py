@@ -1,44 +1,68 @@
 """What a finished training leaves in memory, and the figures drawn from it."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import keras
+import numpy as np
+from numpy.typing import NDArray
 
 from edgeship.bundle import Stage
+from edgeship.datasets.chips import Chips
 from edgeship.datasets.splits import Split
+from edgeship.engines.reference import device
 from edgeship.evaluation import metrics
-from edgeship.evaluation.metrics import ChipMetrics
 from edgeship.geometry import Floats
 from edgeship.run import DevData
-from edgeship.training.fitting import History, device
+from edgeship.training.fitting import History
 from edgeship.training.recipe import Recipe
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`scores` are the last stage's, for each part of the split. `notes` go into run.json."""
+    """`names`, `results` and `scores` are by part of the split; the scores are the last stage's.
+
+    `notes` go into run.json, and `pictures`, which are PNG files, onto the run's page.
+    """
 
     recipe: Recipe
     task: str
     models: Mapping[Stage, keras.Model]
     history: History
-    split: Split | None
-    scores: Mapping[str, Floats]
     dev: DevData
-    notes: Mapping[str, Any]
+    names: Mapping[str, NDArray[np.str_]] = field(default_factory=dict)
+    results: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    split: Split[Chips] | None = None
+    scores: Mapping[str, Floats] = field(default_factory=dict)
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    pictures: Mapping[str, bytes] = field(default_factory=dict)
+
+    @classmethod
+    def of_chips(
+        cls,
+        recipe: Recipe,
+        task: str,
+        models: Mapping[Stage, keras.Model],
+        history: History,
+        dev: DevData,
+        split: Split[Chips],
+        scores: Mapping[str, Floats],
+    ) -> "Outcome":
+        parts, threshold = split.parts(), list(models)[-1].threshold
+        names = {name: part.names for name, part in parts.items()}
+        results = {
+            name: asdict(metrics.chip_metrics(part.labels, scores[name], threshold))
+            for name, part in parts.items()
+        }
+        return cls(recipe, task, models, history, dev, names, results, split, scores)
 
     @property
     def threshold(self) -> float:
         return list(self.models)[-1].threshold
 
-    def metrics(self) -> dict[str, ChipMetrics]:
-        parts = self.split.parts() if self.split else {}
-        return {
-            name: metrics.chip_metrics(part.labels, self.scores[name], self.threshold)
-            for name, part in parts.items()
-        }
+    def rows(self) -> list[dict[str, Any]]:
+        return [{"part": name, **figures} for name, figures in self.results.items()]
 
     def thresholds(self) -> dict[str, float]:
         """The one in use, and two others that the dev chips suggest."""
@@ -54,7 +78,7 @@ class Outcome:
     def figures(self) -> dict[str, Any]:
         """The content of metrics.json."""
         return {
-            **{name: asdict(part) for name, part in self.metrics().items()},
+            **self.results,
             "thresholds": self.thresholds(),
             "parameters": {
                 stage.name: model.count_params() for stage, model in self.models.items()

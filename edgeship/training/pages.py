@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -55,9 +54,13 @@ class _Page:
 
 def run_page(outcome: Outcome, folder: Path) -> str:
     page = _Page(f"Training run: {outcome.recipe.name}", folder)
-    if outcome.split:
+    if outcome.results:
         page.text("Results", "h2")
-        page.table([{"part": name, **asdict(part)} for name, part in outcome.metrics().items()])
+        page.table(outcome.rows())
+    for name, png in outcome.pictures.items():
+        page.text(name.capitalize(), "h2")
+        page.picture(name, png)
+    if outcome.split:
         page.picture(
             "roc", plots.roc_curves({name: _curve(outcome, name) for name in outcome.scores})
         )
@@ -83,7 +86,7 @@ def comparison_page(outcomes: Mapping[str, Outcome], winner: str, folder: Path) 
 
 
 def comparison_rows(outcomes: Mapping[str, Outcome], part: str) -> list[dict[str, Any]]:
-    return [{"model": name, **asdict(o.metrics()[part])} for name, o in outcomes.items()]
+    return [{"model": name, **o.results[part]} for name, o in outcomes.items()]
 
 
 def _add_data(page: _Page, outcome: Outcome) -> None:
@@ -112,7 +115,7 @@ def _add_details(page: _Page, outcome: Outcome, prefix: str) -> None:
     if not outcome.split:
         return
     page.picture(
-        f"{prefix}confusion", plots.confusion_matrices(outcome.metrics(), outcome.recipe.label)
+        f"{prefix}confusion", plots.confusion_matrices(outcome.results, outcome.recipe.label)
     )
     for name, part in outcome.split.parts().items():
         scores = outcome.scores[name]

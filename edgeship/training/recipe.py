@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Generic, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -56,7 +56,7 @@ class _Recipe(_Table):
 
 
 class Mix(_Table):
-    """How many pictures of each kind a batch holds."""
+    """How many pictures of each kind a batch of the ship cascade holds."""
 
     chip_sheets: NonNegativeInt = 0
     composites: NonNegativeInt = 0
@@ -71,31 +71,92 @@ class Mix(_Table):
         return self
 
 
-class Phase(_Table):
-    """One sweep of the learning rate. Hard examples are mined again before each round."""
+class ChipMix(_Table):
+    chips: PositiveInt
+    mined: NonNegativeInt = 0
+
+
+class TileMix(_Table):
+    """Squares with real ships, without any, and with ships laid on them."""
+
+    ships: NonNegativeInt = 0
+    empty: NonNegativeInt = 0
+    composites: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _has_ships(self) -> Self:
+        if not (self.ships or self.composites):
+            raise ValueError("a batch needs ships or composites")
+        return self
+
+
+_Batch = TypeVar("_Batch")
+
+
+class Phase(_Table, Generic[_Batch]):
+    """One sweep of the learning rate. A cascade mines hard examples again before each round."""
 
     rounds: PositiveInt
     steps_a_round: PositiveInt
     learning_rate: PositiveFloat
-    batch: Mix
+    batch: _Batch
 
 
-class CascadeRecipe(_Recipe):
-    method: Literal["cascade"]
+class StacksRecipe(_Recipe):
     screener: Annotated[tuple[Layer, ...], Field(min_length=1)]
     verifier: Annotated[tuple[Layer, ...], Field(min_length=1)]
     screener_threshold: Share
     threshold: Share
     weight_decay: Annotated[float, Field(ge=0)]
-    phases: Annotated[tuple[Phase, ...], Field(min_length=1)]
-    fine_tuning: Phase
+
+
+class CascadeRecipe(StacksRecipe):
+    method: Literal["cascade"]
+    phases: Annotated[tuple[Phase[Mix], ...], Field(min_length=1)]
+    fine_tuning: Phase[Mix]
+
+
+class ChipCascadeRecipe(StacksRecipe):
+    method: Literal["chip-cascade"]
+    apart_px: PositiveInt
+    phases: Annotated[tuple[Phase[ChipMix], ...], Field(min_length=1)]
+
+
+class _Networks(_Table):
+    """`count` of them are trained from different seeds, and averaged."""
+
+    count: Annotated[int, Field(gt=0, le=16)] = 1
+    phases: Annotated[tuple[Phase[TileMix], ...], Field(min_length=1)]
+
+
+class Gate(_Networks):
+    architecture: Literal["xception", "small"]
+
+
+class UNet(_Networks):
+    width: Annotated[int, Field(gt=0, le=256)]
+    batch_norm: bool = False
+    crop_px: Annotated[int, Field(gt=0, le=1024, multiple_of=16)]
+    dice: Annotated[float, Field(ge=0)] = 0.0
+
+
+class SegmenterRecipe(_Recipe):
+    method: Literal["segmenter"]
+    chip_px: Annotated[int, Field(ge=80, le=1024, multiple_of=16)]
+    smallest_px: PositiveInt
+    jitter: bool = False
+    gate: Gate
+    unet: UNet
 
 
 class ClassifierRecipe(_Recipe):
     method: Literal["classifier"]
     architecture: str
+    batch_norm: bool = False
+    global_pooling: bool = False
     imbalance: Imbalance = "none"
     quarter_turns: bool = False
+    flips: bool = False
     optimizer: Literal["adam", "adamax", "adamw", "rmsprop"]
     learning_rate: PositiveFloat
     learning_rate_decay: Annotated[float, Field(ge=0)] = 0.0
@@ -104,8 +165,14 @@ class ClassifierRecipe(_Recipe):
     stop_on: Literal["dev_auc", "dev_loss", "loss"]
     patience: PositiveInt
 
+    @model_validator(mode="after")
+    def _variants_are_convdense(self) -> Self:
+        if (self.batch_norm or self.global_pooling) and self.architecture != "convdense":
+            raise ValueError("batch_norm and global_pooling are options of convdense")
+        return self
 
-Recipe = CascadeRecipe | ClassifierRecipe
+
+Recipe = CascadeRecipe | ChipCascadeRecipe | ClassifierRecipe | SegmenterRecipe
 _PARSER: TypeAdapter[Recipe] = TypeAdapter(Annotated[Recipe, Field(discriminator="method")])
 
 

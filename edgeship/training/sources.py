@@ -6,25 +6,35 @@ from pathlib import Path
 
 import numpy as np
 
-from edgeship.datasets.chips import load_chips, require_both_classes
+from edgeship.datasets.chips import Chips, load_chips, require_both_classes
 from edgeship.datasets.scenes import Scene, has_scenes, load_scenes
 from edgeship.datasets.splits import Split, split_at_random, split_by_scene
+from edgeship.datasets.tiles import Tiles, find_table, load_tiles
 from edgeship.errors import InputError
 from edgeship.frames.locations import expand
+from edgeship.frames.opening import open_frame
 from edgeship.frames.options import FrameOptions
+from edgeship.geometry import Pixels
+from edgeship.scan.masking import squares_of
 from edgeship.training.recipe import Recipe
 
 _HELD_OUT = {"dev", "val", "valid", "validation", "test"}
+_SHIPSNET_PX = 80
+_LAND_PX = 12 * _SHIPSNET_PX
 
 
 @dataclass(frozen=True)
 class Sources:
-    """`lands` are frames without ships. `dev_scenes` serve only to choose a threshold."""
+    """`chips` may also be tiles. `lands` and `land_chips` hold nothing that is to be found.
+
+    `dev_scenes` serve only to choose a threshold.
+    """
 
     chips: Path | None = None
     scenes: Sequence[Scene] = ()
     lands: Sequence[Scene] = ()
     dev_scenes: Sequence[Scene] = ()
+    land_chips: Path | None = None
 
     def __post_init__(self) -> None:
         trained_on = {scene.path.resolve() for scene in self.scenes}
@@ -35,20 +45,45 @@ class Sources:
 
 
 def find_sources(data: Path, label: str, options: FrameOptions | None = None) -> Sources:
-    """Chips, labelled frames, or a folder with chips, `scenes/` and `airports/` side by side.
+    """Chips, tiles, labelled frames, or a folder with chips, `scenes/` and `airports/` in it.
 
     Nothing else in such a folder is touched, so data for evaluation can safely lie there too.
+    Airports are land to ships, as ShipsNet and its scenes are to planes.
     """
-    names = (f"{label}snet{ending}" for ending in (".zip", ".json", ""))
-    chips = next((data / name for name in names if (data / name).exists()), None)
-    if chips is None:
+    if find_table(data):
+        return Sources(data)
+    if (chips := _chip_set(data, label)) is None:
         return Sources(scenes=_scenes(data, options)) if has_scenes(data) else Sources(data)
-    scenes, land = data / "scenes", data / "airports"
-    return Sources(
-        chips,
-        _scenes(scenes, options) if has_scenes(scenes) else (),
-        [Scene(Path(frame.name), ()) for frame in expand(land)] if land.is_dir() else (),
-    )
+    scenes = data / "scenes"
+    if label != "ship":
+        return Sources(chips, lands=_unlabelled(scenes), land_chips=_chip_set(data, "ship"))
+    labelled = _scenes(scenes, options) if has_scenes(scenes) else ()
+    return Sources(chips, labelled, _unlabelled(data / "airports"))
+
+
+def land_pictures(sources: Sources, recipe: Recipe) -> list[Pixels]:
+    """All the land in squares of one size, with the chips side by side."""
+    pictures = []
+    for land in sources.lands:
+        with open_frame(land.path, land.options, recipe.pixel_size_m) as frame:
+            pictures += list(squares_of(frame.whole(), _LAND_PX))
+    if sources.land_chips:
+        chips, across = (
+            load_chips(sources.land_chips, _SHIPSNET_PX).images,
+            _LAND_PX // _SHIPSNET_PX,
+        )
+        shape = (-(-len(chips) // across**2), across, across, *chips.shape[1:])
+        pictures += list(np.resize(chips, shape).swapaxes(2, 3).reshape(-1, _LAND_PX, _LAND_PX, 3))
+    return pictures
+
+
+def _chip_set(folder: Path, label: str) -> Path | None:
+    paths = (folder / f"{label}snet{ending}" for ending in (".zip", ".json", ""))
+    return next(filter(Path.exists, paths), None)
+
+
+def _unlabelled(folder: Path) -> list[Scene]:
+    return [Scene(Path(frame.name), ()) for frame in expand(folder)] if folder.is_dir() else []
 
 
 def _scenes(folder: Path, options: FrameOptions | None) -> list[Scene]:
@@ -62,7 +97,7 @@ def _scenes(folder: Path, options: FrameOptions | None) -> list[Scene]:
     return scenes
 
 
-def split_chips(path: Path, recipe: Recipe) -> Split:
+def split_chips(path: Path, recipe: Recipe) -> Split[Chips]:
     rule = recipe.split
     chips = load_chips(path, recipe.chip_px, recipe.label)
     chips = chips[~np.isin(chips.scene_ids, rule.exclude_scenes)]
@@ -78,4 +113,18 @@ def split_chips(path: Path, recipe: Recipe) -> Split:
     split = splitter(chips, rule.dev, rule.test, rule.seed)
     for name, part in split.parts().items():
         require_both_classes(part, f"The {name} part of {path}", recipe.label)
+    return split
+
+
+def split_tiles(path: Path, recipe: Recipe) -> Split[Tiles]:
+    """By whole tiles, so that no tile has quarters in two parts."""
+    rule, tiles = recipe.split, load_tiles(path)
+    if rule.by != "random":
+        raise InputError(f"The tiles in {path} have no scene ids. Use --split random.")
+    if len(tiles) * min(rule.dev, rule.test) < 1:
+        raise InputError(f"{path} has only {len(tiles)} tiles, too few to split. Add more.")
+    split = split_at_random(tiles, rule.dev, rule.test, rule.seed)
+    for name, part in split.parts().items():
+        if not (part.labels & part.masked).any():
+            raise InputError(f"The {name} part of {path} has no ship with a mask. Add more.")
     return split

@@ -1,11 +1,80 @@
 """Stacks of unpadded convolutions: the networks that score every window in one pass."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import keras
+import numpy as np
 
-from edgeship.training.recipe import Layer
+from edgeship.bundle import Stage, load_bundle
+from edgeship.engines.reference import load_keras, paired
+from edgeship.errors import InputError
+from edgeship.geometry import Floats, Pixels
+from edgeship.run import RECORD, load_run
+from edgeship.training.fitting import Batches, Lesson
+from edgeship.training.muon import Muon
+from edgeship.training.recipe import Layer, StacksRecipe
 from edgeship.training.windows import Grid
+
+
+@dataclass(frozen=True)
+class Stacks:
+    screener: keras.Model
+    verifier: keras.Model
+    past: Mapping[str, Any] = field(default_factory=dict)  # the record of their training so far
+
+    @classmethod
+    def new(cls, recipe: StacksRecipe, verifier_channels: int) -> "Stacks":
+        stacks = cls(
+            build_stack(recipe.screener, "screener"), build_stack(recipe.verifier, "verifier")
+        )
+        grids = {grid_of(stacks.screener), grid_of(stacks.verifier)}
+        grid, outputs = grids.pop(), (recipe.screener[-1][2], recipe.verifier[-1][2])
+        if grids or grid.size_px != recipe.chip_px or grid.size_px % grid.stride_px:
+            raise InputError(
+                f"In {recipe.name}, the screener and the verifier must both see {recipe.chip_px} "
+                "pixels, with the same stride, which divides that. Mend their layers."
+            )
+        if outputs != (1, verifier_channels):
+            raise InputError(
+                f"In {recipe.name}, the last layers must have 1 and {verifier_channels} channels."
+            )
+        return stacks
+
+    @classmethod
+    def load(cls, model: str | Path) -> "Stacks":
+        """From a run or a bundle."""
+        if (Path(model) / RECORD).is_file():
+            run = load_run(Path(model))
+            files = {stage.name: run.model_file(stage) for stage in run.stages}
+            past, stages = run.training, list(run.stages)
+        else:
+            bundle = load_bundle(model)
+            files = {name: bundle.file(stage, "keras") for name, stage in bundle.stages.items()}
+            past, stages = bundle.training, list(bundle.stages.values())
+        if files.keys() != {"screener", "verifier"}:
+            raise InputError(f"{model} is not a cascade. Give --init a model such as ships.")
+        screener, verifier = (load_keras(file).get_layer(name) for name, file in files.items())
+        return cls(screener, verifier, {**past, "threshold": stages[-1].threshold})
+
+    def stages(self, screener_threshold: float, threshold: float) -> dict[Stage, keras.Model]:
+        grid = grid_of(self.verifier)
+        first = Stage("screener", grid.size_px, ("score",), screener_threshold, grid.stride_px)
+        outputs = ("score", "geometry")[: self.verifier.output_shape[-1]]
+        second = Stage("verifier", grid.size_px, outputs, threshold)
+        return {
+            first: with_scores(self.screener, dense=True),
+            second: with_scores(self.verifier, dense=False),
+        }
+
+    def lesson(self, recipe: StacksRecipe, losses: Sequence[Any], batches: Batches) -> Lesson:
+        """Both learn from the same pictures."""
+        image = keras.Input((None, None, 3), dtype="uint8")
+        both = keras.Model(image, [self.screener(image), self.verifier(image)])
+        return Lesson("", both, losses, partial(Muon, decay_rate=recipe.weight_decay), batches)
 
 
 def build_stack(layers: Sequence[Layer], name: str) -> keras.Model:
@@ -22,6 +91,11 @@ def build_stack(layers: Sequence[Layer], name: str) -> keras.Model:
     logits = head(x)
     head.bias.assign([-4.0] + [0.0] * (channels - 1))  # nearly every window is background
     return keras.Model(image, logits, name=name)
+
+
+def logits_of(stack: keras.Model, images: Pixels) -> Floats:
+    """Not traced, since the pictures come in many shapes."""
+    return np.asarray(stack(paired(images)))[: len(images)]
 
 
 def grid_of(stack: keras.Model) -> Grid:

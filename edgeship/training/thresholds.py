@@ -12,7 +12,6 @@ from edgeship.engines.reference import ModelEngine
 from edgeship.evaluation.scoring import score_scenes
 from edgeship.frames.opening import open_frame
 from edgeship.reports.records import Provenance
-from edgeship.scan.chips import ChipScorer
 from edgeship.scan.scanner import scan_frame
 from edgeship.scan.screening import DenseScreener
 from edgeship.scan.verifying import Verifier
@@ -31,8 +30,7 @@ def choose(
     screener = DenseScreener(
         first.input_px, first.stride_px or 1, first.threshold, ModelEngine(screener_model)
     )
-    scorer = ChipScorer(ModelEngine(verifier_model), second.input_px)
-    verifier = Verifier(scorer, _CHOICES[0], measures=True)
+    verifier = Verifier.of_stage(second, ModelEngine(verifier_model), _CHOICES[0])
     provenance = Provenance("", recipe.name, "", recipe.label, "keras", "fp32", _CHOICES[0], "")
     results = []
     for scene in scenes:

@@ -85,3 +85,10 @@ def _focal_loss(targets: Any, logits: Any, miss_cost: float) -> Any:
     misses = targets[..., POSITIVE] * ops.softplus(-logits)
     alarms = targets[..., NEGATIVE] * ops.softplus(logits) * ops.sigmoid(logits)
     return ops.sum(miss_cost * misses + alarms, axis=(1, 2))
+
+
+def chip_loss(targets: Any, outputs: Any) -> Any:
+    """For a verifier that does not measure. Among chips, easy negatives are too few to discount."""
+    logits = outputs[..., 0]
+    losses = targets[..., POSITIVE] * ops.softplus(-logits)
+    return ops.sum(losses + targets[..., NEGATIVE] * ops.softplus(logits), axis=(1, 2))

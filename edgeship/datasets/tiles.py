@@ -1,0 +1,224 @@
+"""Tiles in the layout of the Airbus Ship Detection Challenge, read from disk as they are needed."""
+
+import csv
+import sqlite3
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePath
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgeship.console import say
+from edgeship.datasets.scenes import Ship, from_yolo
+from edgeship.errors import InputError
+from edgeship.frames.locations import is_frame_name, walk
+from edgeship.frames.opening import open_frame
+from edgeship.geometry import Pixels
+from edgeship.masks import Mask, parse_rle
+from edgeship.reports.submission import COLUMNS
+from edgeship.scan.masking import squares_of
+
+Selection = NDArray[np.integer] | NDArray[np.bool_] | slice
+
+# What each pixel is. Inside a box that has no mask, it may be ship or water.
+BACKGROUND, SHIP, IN_BOX = range(3)
+
+_ANY_SIZE_PX = (2**20, 2**20)
+_JPEG_END = b"\xff\xd9"
+
+
+@dataclass(frozen=True)
+class Tile:
+    """It has a mask for each ship, or else only a box round each."""
+
+    pixels: Pixels
+    masks: list[Mask]
+    boxes: list[Ship]
+
+
+class Square(NamedTuple):
+    """Pixels, and the kind of each."""
+
+    pixels: Pixels
+    kinds: Pixels
+
+    @classmethod
+    def of_tile(cls, tile: Tile) -> "Square":
+        kinds = np.zeros(tile.pixels.shape[:2], np.uint8)
+        for ship in tile.boxes:
+            left, top, right, bottom = (max(0, round(side)) for side in ship.bounds_px)
+            kinds[top:bottom, left:right] = IN_BOX
+        for mask in tile.masks:
+            kinds[mask.place][mask.bitmap] = SHIP
+        return cls(tile.pixels, kinds)
+
+    def quarters(self, size_px: int) -> Iterator["Square"]:
+        """As `segment` cuts them."""
+        kinds = squares_of(self.kinds[..., None], size_px)[..., 0]
+        return map(Square, squares_of(self.pixels, size_px), kinds)
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """`names` are paths from the folder. `labels` say which have ships; `masked`, which have rows.
+
+    The rows wait in a temporary database, so that memory holds a few bytes for each tile.
+    """
+
+    table: Path
+    names: NDArray[np.str_]
+    labels: NDArray[np.bool_]
+    masked: NDArray[np.bool_]
+    rows: sqlite3.Connection
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, which: Selection) -> "Tiles":
+        return replace(
+            self, names=self.names[which], labels=self.labels[which], masked=self.masked[which]
+        )
+
+    def __iter__(self) -> Iterator[Tile]:
+        return map(self.read, range(len(self)))
+
+    def path(self, number: int) -> Path:
+        return self.table.parent / str(self.names[number])
+
+    def read(self, number: int) -> Tile:
+        path = self.path(number)
+        pixels = read_pixels(path)
+        if not self.masked[number]:
+            return Tile(pixels, [], list(from_yolo(path.with_suffix(".txt"), path)))
+        masks = []
+        query = "SELECT line, code FROM ships WHERE name = ? AND code != '' ORDER BY line"
+        for line, code in self.rows.execute(query, [path.name]).fetchall():
+            try:
+                masks.append(Mask.of_rle(code, (pixels.shape[1], len(pixels))))
+            except ValueError as error:
+                raise _bad_row(self.table, line, error) from error
+        return Tile(pixels, masks, [])
+
+
+def read_pixels(path: Path) -> Pixels:
+    with open_frame(path) as frame:
+        return frame.whole()
+
+
+def find_table(path: Path) -> Path | None:
+    """The CSV file itself, or the one in a folder. Kaggle's sample submission holds no labels."""
+    tables = [
+        file
+        for file in (sorted(path.iterdir()) if path.is_dir() else [path])
+        if file.suffix.lower() == ".csv" and not file.name.startswith(".")
+        if file == path or ("submission" not in file.name.lower() and _mentions_runs(file))
+    ]
+    if len(tables) > 1:
+        raise InputError(f"{path} has both {tables[0].name} and {tables[1].name}. Give --data one.")
+    return next(iter(tables), None)
+
+
+def load_tiles(path: Path) -> Tiles:
+    """The pictures that the table names, and those with YOLO boxes, anywhere under its folder.
+
+    A truncated JPEG is named and left out.
+    """
+    if (table := find_table(path)) is None:
+        raise InputError(
+            f"{path} has no CSV file of {' and '.join(COLUMNS)}. Give a folder in the layout of "
+            "the Airbus Ship Detection Challenge."
+        )
+    rows = sqlite3.connect("", check_same_thread=False)
+    rows.executescript(
+        "CREATE TABLE ships (line, name, code, reach, UNIQUE (name, code) ON CONFLICT IGNORE);"
+        "CREATE TABLE pictures (path, name, boxed); CREATE INDEX by_name ON pictures (name);"
+    )
+    rows.executemany("INSERT INTO ships VALUES (?, ?, ?, ?)", _rows(table))
+    rows.executemany("INSERT INTO pictures VALUES (?, ?, ?)", _pictures(table.parent))
+    for line, name, count in rows.execute(
+        "SELECT line, name, (SELECT count(*) FROM pictures WHERE name = ships.name) AS count "
+        "FROM ships WHERE count != 1 ORDER BY line LIMIT 1"
+    ):
+        cause, fix = ("two pictures", "one") if count else ("no picture", "the row, or add it")
+        raise InputError(
+            f"{table}, line {line}: {table.parent} has {cause} called {name}. Remove {fix}."
+        )
+    listing = (
+        "SELECT path, coalesce(max(code != ''), boxed) AS label, count(line) > 0 FROM pictures "
+        "LEFT JOIN ships USING (name) GROUP BY path HAVING label NOT NULL ORDER BY label, path"
+    )
+    (longest,) = rows.execute("SELECT coalesce(max(length(path)), 1) FROM pictures").fetchone()
+    usable = (row for row in rows.execute(listing) if _is_whole(table.parent / row[0]))
+    columns = np.fromiter(usable, f"U{longest},?,?")
+    if not len(columns):
+        raise InputError(f"{table} names no picture that can be read. Add some.")
+    tiles = Tiles(table, columns["f0"], columns["f1"], columns["f2"], rows)
+    # Tiles are all of a size, so a code that is too long shows now, and not hours into training.
+    for (name,) in rows.execute(
+        "SELECT path FROM ships JOIN pictures USING (name) ORDER BY reach DESC LIMIT 1"
+    ).fetchall():
+        list(tiles[tiles.names == name])
+    return tiles
+
+
+def _mentions_runs(table: Path) -> bool:
+    with table.open("rb") as file:
+        return COLUMNS[1].lower().encode() in file.read(400).replace(b"\0", b"").lower()
+
+
+def _rows(table: Path) -> Iterator[tuple[int, str, str, int]]:
+    """Each one's line, picture and code, and the last pixel that the code reaches."""
+    csv.field_size_limit(2**24)
+    try:
+        with table.open(encoding="utf-8-sig", newline="") as file:
+            reader = csv.reader(file, skipinitialspace=True, strict=True)
+            lines = (cells for row in reader if any(cells := [cell.strip() for cell in row]))
+            header = [cell.lower() for cell in next(lines, [])]
+            if not {column.lower() for column in COLUMNS} <= {*header}:
+                raise InputError(
+                    f"{table} does not start with {','.join(COLUMNS)}. Save it in UTF-8, with "
+                    "that header and with commas between the columns."
+                )
+            for cells in lines:
+                row = dict(zip(header, cells, strict=False))
+                name, code = (row.get(column.lower(), "") for column in COLUMNS)
+                if any(cells[len(header) :]):
+                    raise csv.Error("it has more cells than the header")
+                reach = int(np.add(*parse_rle(code, _ANY_SIZE_PX))[-1]) if code else 0
+                yield reader.line_num, name, code, reach
+    except OSError as error:
+        raise InputError(f"{table} cannot be read: {error.strerror}.") from error
+    except UnicodeError as error:
+        raise InputError(f"{table} is not in UTF-8. Save it again as UTF-8.") from error
+    except (csv.Error, ValueError) as error:
+        raise _bad_row(table, reader.line_num, error) from error
+
+
+def _bad_row(table: Path, line: int, error: Exception) -> InputError:
+    return InputError(f"{table}, line {line}, is not a ship's mask: {error}. Mend or remove it.")
+
+
+def _pictures(top: Path) -> Iterator[tuple[str, str, bool | None]]:
+    """Each one's path and name and, if it has a YOLO file, whether that has a box."""
+    for folder, names in walk(top, lambda unlisted: say(f"{unlisted} cannot be listed.")):
+        notes = {name for name in names if name.endswith(".txt")}
+        for name in filter(is_frame_name, map(PurePath, names)):
+            boxed = None
+            if (labels := name.with_suffix(".txt").name) in notes:
+                boxed = bool(list(from_yolo(folder / labels, folder / name)))
+            yield (folder / name).relative_to(top).as_posix(), name.name, boxed
+
+
+def _is_whole(path: Path) -> bool:
+    """Only a file that does not end as a JPEG does is decoded to find out."""
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, path.stat().st_size - len(_JPEG_END)))
+            if file.read() != _JPEG_END:
+                read_pixels(path)
+    except (InputError, OSError) as error:
+        say(f"Left out: {error}")
+        return False
+    return True

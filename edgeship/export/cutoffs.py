@@ -1,0 +1,61 @@
+"""How little contrast a window can have, and still hold a ship that the model would find.
+
+A model learns to see through haze, so it finds far fainter ships on a bright ground than on a dark
+one. Each brightness therefore gets a cut-off of its own.
+"""
+
+import numpy as np
+
+from edgeship.bundle import CUTOFFS_HOLD_FROM, Bundle, Stage
+from edgeship.datasets.fading import faded
+from edgeship.engines import native, open_engine
+from edgeship.evaluation.metrics import chip_scores
+from edgeship.geometry import Pixels
+from edgeship.run import DevData
+
+_BANDS, _MARGIN = 8, 0.75
+_HIGHEST, _STEP = 16.0, 0.25
+_MOST_SHIPS = 150
+_DARKEST_HAZE = 128
+_TINTS = ((1, 1, 1), (1.06, 1, 0.94), (0.85, 1.1, 1.05))  # grey, dust and sea
+
+
+def choose_cutoffs(bundle: Bundle, dev: DevData) -> tuple[float, ...]:
+    """From the faintest ships that are still found as they fade; none if nothing can be skipped.
+
+    All dev ships fade into haze, composites too. Real ones also fade into the dark of the sea.
+    """
+    screener = next(iter(bundle.stages.values()))
+    if not (screener.has_cells and f"{screener.name}.{native.ENDING}" in bundle.files):
+        return ()
+    engines = [
+        (open_engine(bundle, stage, "native"), CUTOFFS_HOLD_FROM * stage.threshold)
+        for stage in bundle.stages.values()
+    ]
+
+    def found(chips: Pixels) -> Pixels:
+        for engine, threshold in engines:
+            chips = chips[chip_scores(engine, chips) >= threshold] if len(chips) else chips
+        return chips
+
+    real, made = (found(chips)[:_MOST_SHIPS] for chips in (dev.images, dev.extras))
+    faintest = np.full(_BANDS, np.inf)
+    for number, level in enumerate(range(8, 256, 16)):
+        ships = np.concatenate([real, made]) if level > _DARKEST_HAZE else real
+        air = tuple(level * np.array(_TINTS[number % len(_TINTS)]))
+        for chips in faded(ships, air):
+            bands = np.median(chips[:, ::4, ::4].mean(axis=-1), axis=(1, 2)) * _BANDS // 256
+            for band in np.unique(bands).astype(int):
+                cutoff = min(faintest[band], _HIGHEST)
+                lost = found(_skipped(chips[bands == band], screener, cutoff))
+                while cutoff > 0 and len(lost := _skipped(lost, screener, cutoff)):
+                    faintest[band] = cutoff = cutoff - _STEP
+    # A dark band that no faint ship fell into takes the lowest; with no such ship, all take 0.
+    cutoffs = np.minimum.accumulate(faintest)
+    cutoffs[np.isinf(cutoffs)] = cutoffs.min() if np.isfinite(cutoffs).any() else 0
+    return tuple((_MARGIN * cutoffs).round(2).tolist())
+
+
+def _skipped(chips: Pixels, stage: Stage, cutoff: float) -> Pixels:
+    column, every = chips.reshape(-1, stage.input_px, 3), stage.input_px // (stage.stride_px or 1)
+    return chips[~native.features(column, stage, [cutoff])[::every, 0]]

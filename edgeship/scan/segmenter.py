@@ -1,0 +1,157 @@
+"""Ships as masks and outlines, from a bundle of gates and U-Nets."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import edgeship
+from edgeship.bundle import load_bundle
+from edgeship.engines import open_engine, thread_count
+from edgeship.errors import UsageError
+from edgeship.frames.frame import Frame
+from edgeship.frames.opening import FrameLike, open_frame
+from edgeship.frames.options import FrameOptions
+from edgeship.geometry import Box, wrap_deg
+from edgeship.masks import Mask, Outline
+from edgeship.reports.records import Provenance, Report
+from edgeship.scan.cascade import Sighting
+from edgeship.scan.detector import Detector
+from edgeship.scan.masking import Ensemble, Masker
+from edgeship.scan.scanner import Progress, Scan
+
+
+class Segmenter:
+    """A model, loaded once, for any number of frames. Threads may share one.
+
+    model: the folder of a bundle from a recipe such as `airbus`.
+    threshold: the lowest score of a pixel in a mask; by default, the model's.
+    """
+
+    def __init__(
+        self,
+        model: str | Path,
+        engine: str = "auto",
+        precision: str | None = None,
+        threshold: float | None = None,
+        threads: int | None = None,
+    ) -> None:
+        if threshold is not None and not 0 < threshold <= 1:
+            raise UsageError(f"The threshold is {threshold}. Give a score above 0, and up to 1.")
+        self.bundle = bundle = load_bundle(model)
+        self._threads = thread_count(threads)
+        unet, gate = bundle.stage("unet"), bundle.stage("gate")
+        gates, unets = (
+            [
+                open_engine(bundle, stage, engine, precision, threads)
+                for stage in bundle.stages.values()
+                if stage.kind == kind
+            ]
+            for kind in ("gate", "unet")
+        )
+        threshold = threshold or unet.threshold
+        self._masker = Masker(
+            Ensemble(gates, gate.threshold),
+            Ensemble(unets, threshold),
+            unet.input_px,
+            unet.smallest_px or 1,
+        )
+        self.judge = unets[0]
+        self.provenance = Provenance(
+            edgeship.__version__,
+            bundle.name,
+            bundle.sha256,
+            bundle.label,
+            self.judge.name,
+            self.judge.precision,
+            threshold,
+            f"{bundle.name}'s gate on {gates[0].name}, {gates[0].precision}",
+        )
+
+    def detect(
+        self,
+        frame: FrameLike,
+        options: FrameOptions | None = None,
+        *,
+        pictures: bool = False,
+        progress: Progress | None = None,
+    ) -> Report:
+        """As `Detector.detect`, and each detection also has its `mask` and its outline."""
+        with open_frame(frame, options, self.bundle.pixel_size_m, self._threads) as opened:
+            scan = Scan(opened, pictures, progress)
+            with scan.strips(read_ahead=self._threads > 1) as strips:
+                found = self._masker.ships(strips)
+            sightings, masks = [], []
+            for mask, score in found:
+                sighting = Sighting(_box_of(mask), score, None)
+                if scan.holds(sighting) and (fitted := _in_frame(mask, opened)):
+                    sightings.append(sighting)
+                    masks.append(fitted)
+            report = scan.report(sightings, self.provenance)
+            ships = []
+            for ship, mask in zip(report.detections, masks, strict=True):
+                outline_px = _traced(mask)
+                outline = _on_earth(outline_px, opened, ship.lon)
+                ships.append(replace(ship, mask=mask, outline_px=outline_px, outline=outline))
+            return replace(report, detections=tuple(ships))
+
+
+Finder = Detector | Segmenter
+
+
+def open_finder(model: str | Path, *settings: Any, **named: Any) -> Finder:
+    """Whichever of the two runs the model."""
+    kind = Segmenter if load_bundle(model).task == "segment" else Detector
+    return kind(model, *settings, **named)
+
+
+def _box_of(mask: Mask) -> Box:
+    """The rectangle that has the mask's second moments."""
+    points = np.stack(mask.pixels()) + 0.5
+    variances, axes = np.linalg.eigh(np.cov(points, bias=True))
+    (x, y), (width, length) = points.mean(axis=1).tolist(), np.sqrt(12 * variances + 1).tolist()
+    return Box(x, y, length, width, math.degrees(math.atan2(axes[0, 1], -axes[1, 1])))
+
+
+def _in_frame(mask: Mask, frame: Frame) -> Mask | None:
+    """The frame's own pixels whose centres lie in a mask of scanned pixels."""
+    spans = []
+    for span, zoom, extent in zip(
+        mask.place[::-1], frame.zoom, (frame.width_px, frame.height_px), strict=True
+    ):
+        own = np.arange(int(span.start / zoom), min(extent, int(span.stop / zoom) + 1))
+        scanned = ((own + 0.5) * zoom).astype(int)
+        inside = (scanned >= span.start) & (scanned < span.stop)
+        spans.append((own[inside], scanned[inside] - span.start))
+    (xs, columns), (ys, rows) = spans
+    y, x = np.nonzero(mask.bitmap[np.ix_(rows, columns)])
+    return Mask.of_pixels(xs[x], ys[y]) if len(x) else None
+
+
+def _traced(mask: Mask) -> Outline:
+    from rasterio import Affine, features
+
+    corner = Affine.translation(mask.left_px + 0.5, mask.top_px + 0.5)  # GDAL warns of an identity
+    shapes = features.shapes(mask.bitmap.view(np.uint8), mask.bitmap, transform=corner)
+    return [
+        [[[int(x), int(y)] for x, y in ring] for ring in shape["coordinates"]]
+        for shape, _ in shapes
+    ]
+
+
+def _on_earth(outline_px: Outline, frame: Frame, near_lon: float | None) -> Outline | None:
+    """Outer rings run anticlockwise, as RFC 7946 asks, and none jumps at the antimeridian."""
+    if frame.georeference is None or near_lon is None:
+        return None
+    outline: Outline = []
+    for polygon in outline_px:
+        outline.append([])
+        for number, ring in enumerate(polygon):
+            lon, lat = frame.georeference.to_lonlat(*np.transpose(ring))
+            east = wrap_deg(lon - near_lon)
+            anticlockwise = (east[:-1] + east[1:]) @ np.diff(lat) > 0
+            points = np.column_stack([near_lon + east, lat]).round(7).tolist()
+            outline[-1].append(points if anticlockwise == (number == 0) else points[::-1])
+    return outline

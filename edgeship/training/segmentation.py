@@ -1,0 +1,163 @@
+"""Training gates and U-Nets on tiles, and choosing their thresholds."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from itertools import islice
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from edgeship.bundle import Stage
+from edgeship.console import track
+from edgeship.datasets.splits import Split
+from edgeship.datasets.tiles import IN_BOX, SHIP, Square, Tiles
+from edgeship.engines.reference import ModelEngine
+from edgeship.evaluation.metrics import Labels, chip_metrics, threshold_for_recall
+from edgeship.evaluation.overlap import score_tiles
+from edgeship.geometry import Floats
+from edgeship.run import DevData
+from edgeship.scan.masking import Ensemble, Masker
+from edgeship.training import plots
+from edgeship.training.architectures import build_gate, build_unet
+from edgeship.training.fitting import Batches, Fitter, Lesson, warm_cosine
+from edgeship.training.outcome import Outcome
+from edgeship.training.quarters import Quarry
+from edgeship.training.recipe import Phase, SegmenterRecipe, TileMix
+
+_THRESHOLDS = np.arange(0.1, 0.91, 0.05).round(2)
+_GATE_MARGIN = 0.8  # of the score of the last dev ship that must pass
+_DEV_QUARTERS, _SHOWN_TILES = 24, 8
+
+
+class SegmenterCourse:
+    def __init__(self, recipe: SegmenterRecipe, split: Split[Tiles], weights: str | None) -> None:
+        self._recipe, self._split, self._quarry = recipe, split, Quarry(split.train)
+        keras.utils.set_random_seed(recipe.seed)
+        gate, unet = recipe.gate, recipe.unet
+        self._gates = {name: build_gate(recipe, weights) for name in _names("gate", gate.count)}
+        self._unets = {name: build_unet(unet) for name in _names("unet", unet.count)}
+        self._phases = dict.fromkeys(self._gates, gate.phases)
+        self._phases |= dict.fromkeys(self._unets, unet.phases)
+        self.epochs = sum(phase.rounds for phases in self._phases.values() for phase in phases)
+
+    def lessons(self) -> list[Lesson]:
+        return [self._lesson(name, self._phases[name][0]) for name in ("gate", "unet")]
+
+    def run(self, fitter: Fitter) -> Outcome:
+        for name, phases in self._phases.items():
+            for phase in phases:
+                lesson = self._lesson(name, phase)
+                lesson.compile(warm_cosine(phase))
+                for _ in range(phase.rounds):
+                    fitter.epoch(lesson, phase.steps_a_round)
+        masker, ious = self._with_thresholds()
+        models = {}
+        for networks, ensemble in ((self._gates, masker.gates), (self._unets, masker.unets)):
+            smallest_px = masker.smallest_px if networks is self._unets else None
+            for name, network in networks.items():
+                stage = Stage(name, masker.size_px, ("score",), ensemble.threshold)
+                models[replace(stage, smallest_px=smallest_px)] = _as_stage(network)
+        parts = self._split.parts()
+        return Outcome(
+            self._recipe,
+            "segment",
+            models,
+            fitter.history,
+            self._dev_data(),
+            names={name: part.names for name, part in parts.items()},
+            results={name: self._results(masker, parts[name]) for name in ("dev", "test")},
+            pictures={
+                "threshold search": plots.threshold_search(_THRESHOLDS, ious),
+                "dev masks": self._gallery(masker),
+            },
+        )
+
+    def _lesson(self, name: str, phase: Phase[TileMix]) -> Lesson:
+        recipe, is_gate = self._recipe, name in self._gates
+        rng = np.random.default_rng([recipe.seed, *name.encode(), *dict(phase.batch).values()])
+        size_px = recipe.chip_px if is_gate else recipe.unet.crop_px
+        squares = self._quarry.batches(rng, phase.batch, size_px, recipe.jitter, boxes=is_gate)
+        batches: Batches
+        if is_gate:
+            batches = ((x, kinds.any(axis=(1, 2)).astype(np.float32)) for x, kinds in squares)
+            return Lesson(name, self._gates[name], "binary_crossentropy", "adam", batches)
+        batches = ((x, kinds[..., None]) for x, kinds in squares)
+        return Lesson(name, self._unets[name], self._pixel_loss, "adam", batches)
+
+    def _pixel_loss(self, kinds: Any, scores: Any) -> Any:
+        ships, known = (ops.cast(which, "float32") for which in (kinds == SHIP, kinds != IN_BOX))
+        entropy = ops.mean(known * ops.binary_crossentropy(ships, scores))
+        overlap = (2 * ops.sum(ships * scores, axis=(1, 2, 3)) + 20) / (
+            ops.sum(ships + known * scores, axis=(1, 2, 3)) + 20
+        )
+        return entropy + self._recipe.unet.dice * ops.mean(1 - overlap)
+
+    def _with_thresholds(self) -> tuple[Masker, Floats]:
+        """The U-Nets' is the one with the best dev IoU. The gates' passes the required recall."""
+        recipe, dev = self._recipe, self._split.dev
+        gates, unets = (
+            Ensemble([ModelEngine(_as_stage(network)) for network in networks.values()], 0.5)
+            for networks in (self._gates, self._unets)
+        )
+        overlaps = []
+        for quarter in self._quarters(dev[dev.masked & dev.labels]):
+            if (ship := quarter.kinds == SHIP).any():
+                found = unets.scores(quarter.pixels[None]) >= _THRESHOLDS[:, None, None]
+                overlaps.append((found & ship).sum(axis=(1, 2)) / (found | ship).sum(axis=(1, 2)))
+        ious = np.mean(overlaps, axis=0)
+        passing = threshold_for_recall(*self._gate_scores(gates, dev), recipe.required_recall)
+        gates = replace(gates, threshold=round(min(0.5, _GATE_MARGIN * passing), 4))
+        unets = replace(unets, threshold=float(_THRESHOLDS[ious.argmax()]))
+        return Masker(gates, unets, recipe.chip_px, recipe.smallest_px), ious
+
+    def _gate_scores(self, gates: Ensemble, tiles: Tiles) -> tuple[Labels, Floats]:
+        labels, scores = list[Any](), list[Any]()
+        for number in track(range(len(tiles)), "Scoring tiles"):
+            quarters = list(Square.of_tile(tiles.read(number)).quarters(self._recipe.chip_px))
+            labels.extend(quarter.kinds.any() for quarter in quarters)
+            scores.extend(gates.scores(np.stack([quarter.pixels for quarter in quarters])))
+        return np.array(labels), np.array(scores)
+
+    def _results(self, masker: Masker, tiles: Tiles) -> dict[str, Any]:
+        masks = score_tiles(
+            (tile.masks, [mask for mask, _ in masker.ships([tile.pixels])])
+            for tile in tiles[tiles.masked]
+        )
+        gate = asdict(chip_metrics(*self._gate_scores(masker.gates, tiles), masker.gates.threshold))
+        return masks | {f"gate_{name}": gate[name] for name in ("accuracy", "recall", "f1", "auc")}
+
+    def _quarters(self, tiles: Tiles) -> Iterator[Square]:
+        for number in track(range(len(tiles)), "Reading tiles"):
+            yield from Square.of_tile(tiles.read(number)).quarters(self._recipe.chip_px)
+
+    def _dev_data(self) -> DevData:
+        """Some quarters with ships, and as many without."""
+        dev = self._split.dev
+        shuffled = dev[np.random.default_rng(self._recipe.seed).permutation(len(dev))]
+        chosen = [
+            quarter
+            for wanted in (bool, np.logical_not)
+            for quarter in islice(
+                (q for q in self._quarters(shuffled) if wanted(q.kinds.any())), _DEV_QUARTERS
+            )
+        ]
+        images = np.stack([quarter.pixels for quarter in chosen])
+        return DevData(images, np.array([quarter.kinds.any() for quarter in chosen]), images[:0])
+
+    def _gallery(self, masker: Masker) -> bytes:
+        dev = self._split.dev
+        return plots.mask_sheet(
+            (tile.pixels, tile.masks, [mask for mask, _ in masker.ships([tile.pixels])])
+            for tile in dev[dev.masked & dev.labels][:_SHOWN_TILES]
+        )
+
+
+def _names(kind: str, count: int) -> list[str]:
+    return [kind, *(f"{kind}{number}" for number in range(2, count + 1))]
+
+
+def _as_stage(network: keras.Model) -> keras.Model:
+    """Without the optimiser's state."""
+    return keras.Model(network.inputs[0], {"score": network.outputs[0]})
