@@ -25,7 +25,7 @@ screened = Detector(model, "onnxruntime")
 
 
 def bare(detector: Detector) -> list[object]:
-    engine = detector.judge
+    engine = detector.engine
     return [engine.run(chips[i : i + engine.batch]) for i in range(0, len(chips), engine.batch)]
 
 

@@ -76,7 +76,7 @@ def vgg16_against_pytorch(model: str) -> None:
         return [network(batch.cuda().permute(0, 3, 1, 2).half() / 255).cpu() for batch in batches]
 
     detectors = working(model, "fp16")
-    contenders = {name: (partial(d.judge.run, chips), len(chips)) for name, d in detectors.items()}
+    contenders = {name: (partial(d.engine.run, chips), len(chips)) for name, d in detectors.items()}
     rates = race({"PyTorch": (in_pytorch, len(chips)), **contenders}, 7, "chips/s")
     for name in detectors:
         print_ratio(rates, name, "PyTorch")

@@ -49,6 +49,8 @@ void construct(Stack* self, const std::vector<LayerArrays>& arrays, const std::s
 void run(const Stack& stack, const Pictures& images, const Dense<float, 4>& logits, int threads,
          const std::optional<Dense<const bool, 3>>& marks) {
   nb::gil_scoped_release unlocked;
+  for (int axis = 0; marks && axis < 3; ++axis)
+    require(marks->shape(axis) == logits.shape(axis), "the marks are not shaped as the logits");
   const auto* bytes = marks ? reinterpret_cast<const std::uint8_t*>(marks->data()) : nullptr;
   stack.run(images_of(images), span_of(logits), threads, {bytes, marks ? marks->size() : 0});
 }
@@ -56,6 +58,10 @@ void run(const Stack& stack, const Pictures& images, const Dense<float, 4>& logi
 void mark(const Pictures& frame, std::ptrdiff_t cell_px, std::ptrdiff_t cells,
           const std::vector<float>& cutoffs, const Dense<bool, 2>& marks, int threads) {
   nb::gil_scoped_release unlocked;
+  require(
+      !marks.size() || marks.shape_ptr()[0] ==
+                           frame.shape_ptr()[1] / std::max<std::ptrdiff_t>(cell_px, 1) - cells + 1,
+      "the marks are not shaped as the windows");
   const std::span bytes(reinterpret_cast<std::uint8_t*>(marks.data()), marks.size());
   mark_features(images_of(frame), {cell_px, cells}, cutoffs, bytes, threads);
 }

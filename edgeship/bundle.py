@@ -40,6 +40,11 @@ class Stage:
         return self.name.rstrip("0123456789")
 
     @property
+    def step_px(self) -> int:
+        """From one window to the next. A stage that is not dense takes them side by side."""
+        return self.stride_px or self.input_px
+
+    @property
     def has_cells(self) -> bool:
         """Whether its windows can be tested for contrast."""
         stride = self.stride_px
@@ -91,8 +96,8 @@ class Bundle:
         return self.stages[name]
 
     @property
-    def judge(self) -> Stage:
-        """The stage that has the last word."""
+    def last_stage(self) -> Stage:
+        """The verifier, or the first U-Net."""
         return self.stage("unet" if self.task == "segment" else "verifier")
 
     def file(self, stage: Stage, ending: str) -> Path:

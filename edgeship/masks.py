@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from edgeship.geometry import Integers
 
+COLUMNS = ("ImageId", "EncodedPixels")  # of a table of codes
+
 Bitmap = NDArray[np.bool_]
 Size = tuple[int, int]  # width and height
 Outline = list[list[list[list[float]]]]  # polygons, as the coordinates of a GeoJSON MultiPolygon

@@ -73,11 +73,11 @@ def load_run(path: Path) -> Run:
 def run_entries(folder: Path) -> set[str]:
     """The names that belong to the run in the folder; none if there is no run.
 
-    A range test marks the folder as that of a run to come, and is kept beside it.
+    A folder with nothing but a range test is that of a run to come, which keeps the plot.
     """
     try:
         run = load_run(folder)
     except InputError:
-        return {RECORD} if (folder / RANGE_TEST).is_file() else set()
+        return {RECORD} if list(folder.glob("*")) == [folder / RANGE_TEST] else set()
     models = {run.model_file(stage).name for stage in run.stages}
     return {RECORD, METRICS, PAGE, DEV_DATA, LOGS, PLOTS, *models}

@@ -46,7 +46,7 @@ def main(data: Path, work: Path, folds: bool) -> None:
         finish("all", replace(sources, dev_scenes=dev_scenes), SHIPPED / "ships"), "native"
     )
     threshold, test = ships.provenance.threshold, split_chips(sources.chips, recipe).test
-    scores = chip_scores(ships.judge, test.images)
+    scores = chip_scores(ships.engine, test.images)
     figures = {
         "threshold": threshold,
         "test chips": asdict(chip_metrics(test.labels, scores, threshold)),

@@ -49,7 +49,7 @@ def test_native_and_onnx_runtime_run_the_same_integers(detector):
 def test_every_instruction_set_gives_the_same_report(clean, monkeypatch, name):
     monkeypatch.setenv("EDGESHIP_ISA", name)
     detector = Detector(engine="native")
-    assert detector.judge.detail == name
+    assert detector.engine.detail == name
     assert detector.detect(HARBOUR.pixels).detections == clean.detections
 
 

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.data
 
 def test_chips_of_unseen_scenes(detector, data):
     test = split_chips(data / "shipsnet.zip", load_recipe("ships")).test
-    scores = chip_scores(detector.judge, test.images)
+    scores = chip_scores(detector.engine, test.images)
     assert len(test) >= 600
     assert chip_metrics(test.labels, scores, detector.provenance.threshold).accuracy >= 0.995
 
@@ -45,5 +45,5 @@ def test_comparison_reaches_the_published_accuracy(cli, data, tmp_path):
 
 def test_planes_of_unseen_scenes(data):
     test = split_chips(data / "planesnet.zip", load_recipe("planes")).test
-    scores = chip_scores(Detector("planes", "native").judge, test.images)
+    scores = chip_scores(Detector("planes", "native").engine, test.images)
     assert chip_metrics(test.labels, scores, 0.5).accuracy >= 0.99

@@ -11,8 +11,9 @@ from PIL import Image
 
 from edgeship import Detector, Segmenter
 from edgeship.bundle import Stage, load_bundle
+from edgeship.datasets.scenes import Ship
 from edgeship.datasets.simulator import simulate_airfield, simulate_sea
-from edgeship.datasets.tiles import SHIP, load_tiles
+from edgeship.datasets.tiles import Tile, load_tiles
 from edgeship.engines import PRECISIONS, tensorrt_builder
 from edgeship.evaluation.overlap import tile_f2
 from edgeship.evaluation.parity import Drift, compare
@@ -20,9 +21,10 @@ from edgeship.export.exporter import export_run
 from edgeship.geometry import Box
 from edgeship.masks import Mask
 from edgeship.reports.geojson import read_geojson, to_geojson
-from edgeship.run import load_run
+from edgeship.run import load_run, run_entries
 from edgeship.training import architectures, recipe
 from edgeship.training.quarters import Quarry
+from edgeship.training.rectangles import covered, with_masks
 from edgeship.training.sources import Sources, find_sources
 from edgeship.training.trainer import train
 from support import (
@@ -41,8 +43,8 @@ BRIEF = {
     "cnn4": {"epochs": 2, "chip_px": 32, "dev": 0.2, "learning_rate": 1e-3},
     "planes-cnn": {"epochs": 12, "dev": 0.2},
     "planes": {"rounds": 2, "steps_a_round": 60, "batch": "{ chips = 24, mined = 8 }", "dev": 0.2},
-    "convdense": {"epochs": 3, "chip_px": 64},
-    "convdense-gap": {"epochs": 12, "chip_px": 64, "batch": 8},
+    "convdense": {"epochs": 3, "chip_px": 96},
+    "convdense-gap": {"epochs": 12, "chip_px": 96, "batch": 8},
     "airbus-narrow": {"rounds": 1, "steps_a_round": 60, "chip_px": 80, "crop_px": 48, "width": 4},
 }
 ACROSS = Box(84, 45, 48, 10, 90)  # the squares of the brief segmenter meet at 80
@@ -65,7 +67,7 @@ def made(tmp_path_factory, tiles):
             data = tiles
             if "cnn" in name or "planes" in name:
                 write_chips(folder / f"{brief.label}snet", 90, brief.chip_px, brief.label)
-                write_picture(folder / "scenes" / "port.png")
+                write_picture(folder / "scenes" / "port.png").with_suffix(".txt").touch()
                 data = folder
             train(brief, find_sources(data, brief.label), folder / "run")
             export_run(load_run(folder / "run"), folder / "bundle")
@@ -112,6 +114,8 @@ def test_shipped_planes_are_small_and_found_on_the_native_engine(cli, tmp_path):
 def test_planes_never_learn_from_the_airports(tmp_path):
     for name in ("planesnet", "shipsnet", "airports", "scenes"):
         write_picture(tmp_path / name / "a.png")
+    assert not find_sources(tmp_path, "plane").lands  # PlanesNet's own scenes have no labels
+    (tmp_path / "scenes" / "a.txt").touch()
     sources = find_sources(tmp_path, "plane")
     assert [land.path.parent.name for land in sources.lands] == ["scenes"]
     assert (sources.chips.name, sources.land_chips.name) == ("planesnet", "shipsnet")
@@ -139,11 +143,25 @@ def test_range_test_plots_and_keeps_no_model(cli, tmp_path, tiles, monkeypatch, 
         assert Image.open(tmp_path / "run" / "learning-rates.png").width > 400
 
 
+def test_range_test_does_not_make_a_users_folder_a_run(tmp_path):
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "learning-rates.png").touch()
+    assert not run_entries(tmp_path)
+
+
 def test_composites_masks_lie_on_their_ships(tiles):
     mix, rng = recipe.TileMix(composites=16), np.random.default_rng(0)
-    pixels, kinds = next(Quarry(load_tiles(tiles)).batches(rng, mix, 96, False, False))
+    pixels, ships = next(Quarry(load_tiles(tiles)).batches(rng, mix, 96, False))
     contrast = np.abs(pixels - np.median(pixels, axis=(1, 2), keepdims=True)).max(axis=-1)
-    assert np.median(contrast[kinds == SHIP]) > 8 * np.median(contrast[kinds != SHIP])
+    assert np.median(contrast[ships > 0]) > 8 * np.median(contrast[ships == 0])
+
+
+@pytest.mark.parametrize("axis_deg", [0, 25, 45, 110, 135])
+def test_mask_guessed_from_a_box_is_the_turned_ship(axis_deg):
+    ship = Box(60, 50, 70, 14, axis_deg)
+    bounds = (*np.min(ship.corners(), axis=0), *np.max(ship.corners(), axis=0))
+    tile = with_masks(Tile(simulate_sea(120, 100, [ship]).pixels, [], [Ship(bounds)]))
+    assert tile_f2([Mask.of_pixels(*covered(ship, (100, 120))[::-1])], tile.masks) >= 0.6
 
 
 def test_ensemble_has_a_stage_for_each_member(tiles, tmp_path):

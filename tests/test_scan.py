@@ -195,3 +195,9 @@ def test_sighting_on_a_better_ones_hull_is_a_duplicate():
 def test_geometry_codes_round_trip():
     boxes = np.array([[3, -5, 120, 18, 0.5], [0, 0, 20, 4, 179]])
     np.testing.assert_allclose(decode(encode(boxes)), boxes, atol=1e-9)
+
+
+@pytest.mark.parametrize("turns", range(4))
+def test_peak_beyond_the_edge_does_not_hide_the_ship_inside_it(detector, turns):
+    pixels = simulate_sea(200, 120, [Box(93, 60, 40, 8, 0)], seed=1).pixels[:, 2:98]
+    assert len(detector.detect(np.rot90(pixels, turns)).detections) == 1

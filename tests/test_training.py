@@ -55,7 +55,7 @@ def test_backbone_round_trip(transferred):
     test = outcome.split.test
     exact = Detector(folder / "bundle", "onnxruntime", "fp32")
     np.testing.assert_allclose(
-        exact.judge.run(test.images)["score"][:, 0], outcome.scores["test"], atol=1e-4
+        exact.engine.run(test.images)["score"][:, 0], outcome.scores["test"], atol=1e-4
     )
     assert np.ptp(outcome.scores["test"]) > 0.005
 
@@ -68,7 +68,7 @@ def test_backbone_round_trip(transferred):
 def test_exhaustive_scan_scores_each_window_as_a_chip(transferred):
     detector = Detector(transferred[2] / "bundle", "onnxruntime", exhaustive=True, stride_px=30)
     scores = detector.score_map(HARBOUR.pixels[:140, :170])
-    alone = detector.judge.run(HARBOUR.pixels[None, 60:140, 30:110])["score"].item()
+    alone = detector.engine.run(HARBOUR.pixels[None, 60:140, 30:110])["score"].item()
     assert (scores.shape, scores[2, 1]) == ((3, 4), pytest.approx(alone, abs=1e-5))
 
 

@@ -29,7 +29,7 @@ class Trial:
 
 def measure(trial: Trial) -> dict[str, Any]:
     from edgeship.scan.detector import Detector
-    from edgeship.scan.segmenter import open_finder
+    from edgeship.scan.finders import open_finder
 
     detector = open_finder(trial.model, trial.engine, trial.precision, threads=trial.threads)
     startup_s = time.time() - trial.started
@@ -45,16 +45,20 @@ def measure(trial: Trial) -> dict[str, Any]:
     def median_s(work: Any) -> float:
         return float(np.median(times_s(work, trial.budget_s, at_least=2)))
 
-    engine, stage = detector.judge, detector.bundle.judge
+    engine, stage = detector.engine, detector.bundle.last_stage
     reports = list(map(detector.detect, trial.frames))
     mpx = sum(report.reading.width_px * report.reading.height_px for report in reports) / 1e6
     scanned_mpx = sum(math.prod(report.reading.scanned_size_px) for report in reports) / 1e6
     whole_s = median_s(lambda: to_geojson([detector.detect(path).entry() for path in trial.frames]))
-    memory_mb, dense_mpx_per_s = peak_memory_mb(), None
+    memory_mb, screener_mpx_per_s = peak_memory_mb(), None
     if isinstance(detector, Detector) and "screener" in detector.bundle.stages:
         with open_frame(trial.frames[0], model_m=detector.bundle.pixel_size_m) as frame:
             strip = next(frame.strips())
-        dense_mpx_per_s = strip.size / 3e6 / median_s(partial(detector.score_map, strip))
+        screener_mpx_per_s = strip.size / 3e6 / median_s(partial(detector.score_map, strip))
+        if trial.engine == "keras":  # it may have had to score the strip twice
+            from edgeship.engines.reference import paired
+
+            screener_mpx_per_s *= len(paired(strip[None]))
 
     fewer = max(1, stage.input_px**2 // 80**2)  # large chips go in smaller numbers
     count, label = max(3, trial.drift_chips // fewer), detector.bundle.label
@@ -71,7 +75,7 @@ def measure(trial: Trial) -> dict[str, Any]:
             {
                 "batch": batch,
                 "chips_per_s": batch / p50,
-                "mpx_per_s": dense_mpx_per_s or window_mpx * batch / p50,
+                "mpx_per_s": screener_mpx_per_s or window_mpx * batch / p50,
                 "file_chips_per_s": scanned_mpx / window_mpx / whole_s,
                 "file_mpx_per_s": mpx / whole_s,
                 "p50_ms": 1e3 * p50,

@@ -11,21 +11,12 @@ from edgeship.cli.commands import command_of
 from edgeship.console import say
 from edgeship.errors import EdgeshipError
 
-_COMMANDS = {
-    function.__name__: function
-    for module in (finding, station, modelling, measuring)
-    for function in module.COMMANDS
-}
-
 
 class _InOrder(click.Group):
-    """Commands are listed from the first that a user needs, and built only when asked for."""
+    """Commands are listed from the first that a user needs."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return command_of(_COMMANDS[cmd_name]) if cmd_name in _COMMANDS else None
+        return list(self.commands)
 
 
 @click.group(
@@ -36,10 +27,15 @@ def app() -> None:
     """Finds ships in satellite frames. Start with `edgeship demo`."""
 
 
+for _module in (finding, station, modelling, measuring):
+    for _function in _module.COMMANDS:
+        app.add_command(command_of(_function))
+
+
 def main() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    # NumPy's matrices here are tiny, and its idle threads would spin on the cores that scan.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if "export" not in sys.argv[1:2]:  # nothing else needs BLAS, whose idle threads spin
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         app(prog_name="edgeship")
     except EdgeshipError as error:

@@ -49,7 +49,11 @@ def command_of(function: Callable[..., int | None]) -> click.Command:
 
     def run(**values: Any) -> None:
         made = {name: groups[name](**{f: values.pop(f) for f in fields[name]}) for name in groups}
-        click.get_current_context().exit(function(**values, **made) or 0)
+        try:
+            code = function(**values, **made) or 0
+        except KeyboardInterrupt:
+            code = 130  # as a shell has it; Click's 1 would say that the other inputs were done
+        click.get_current_context().exit(code)
 
     flat = [part for name, p in own.items() for part in fields.get(name, {name: p}).values()]
     parameters = list(map(_parameter, flat))

@@ -119,13 +119,18 @@ def segment(
     return 0 if output.complete else 1
 
 
-def inspect(frames: Frames, reading: FrameFlags, as_json: Json = False) -> int:
+def inspect(
+    frames: Frames,
+    reading: FrameFlags,
+    model: Annotated[str, Option(help="The model whose pixel size to assume.")] = "ships",
+    as_json: Json = False,
+) -> int:
     """Show how frames would be read, without running a model."""
     from edgeship.bundle import load_bundle
     from edgeship.frames.opening import open_frame
     from edgeship.reports.tables import listed
 
-    options, model_m = reading.options(), load_bundle("ships").pixel_size_m
+    options, model_m = reading.options(), load_bundle(model).pixel_size_m
     locations, faults = _locate(frames)
     errors, readings = [fault.headline() for fault in faults], []
     for location in locations:

@@ -57,7 +57,7 @@ class ModelFlags(EngineFlags):
     ] = False
     stride_px: Annotated[
         int | None,
-        Option("--stride", help="Pixels between windows, with --exhaustive.  [default: 10]"),
+        Option("--stride", help="With --exhaustive, in pixels.  [default: 1/8 of a chip]"),
     ] = None
 
     def job(self, options: FrameOptions, pictures: bool = False) -> "Job":

@@ -25,7 +25,7 @@ def evaluate(
     """Measure a model's accuracy against labels."""
     from edgeship.evaluation.accuracy import evaluate_on
     from edgeship.reports.tables import listed
-    from edgeship.scan.segmenter import open_finder
+    from edgeship.scan.finders import open_finder
 
     figures = evaluate_on(open_finder(model, **vars(flags)), data, pixels.options())
     if as_json:

@@ -48,6 +48,7 @@ class Output:
         has_masks: bool = False,
     ) -> None:
         from edgeship.reports.formats import choose_format
+        from edgeship.reports.submission import refuse_twins
 
         self._path = None if flags.output in (None, "-") else Path(str(flags.output))
         self._is_folder = bool(
@@ -57,14 +58,16 @@ class Output:
         on_terminal = self._path is None and sys.stdout.isatty()
         named_by_file = self._path and not self._is_folder
         name = flags.format or (None if named_by_file else "table" if on_terminal else "geojson")
-        self._format = choose_format(name, self._path)
+        self._format = choose_format(name, self._path, has_masks)
         self._is_table = self._path is None and self._format.endings == (".txt",)
         self.wants_pictures = self._format.shows_pictures or bool(flags.chips)
         self._held: list[Entry] = []
         self.complete = True
 
-        if self._format.needs_masks and not has_masks:
-            raise UsageError(f"The format {name} holds masks, which `edgeship segment` makes.")
+        self._is_submission = self._format.needs_masks and not self._format.is_picture
+        self._rows: list[bytes] = []
+        if self._is_submission and not self._is_folder:
+            refuse_twins(frames)
         if has_masks and flags.chips:
             raise UsageError("--chips goes with `edgeship detect`. Use --format png or masks.")
         if self._format.is_picture and (on_terminal or (len(frames) > 1 and not self._is_folder)):
@@ -92,18 +95,17 @@ class Output:
             raw = entry.overview
             jpeg = raw if raw is None or isinstance(raw, bytes) else encoded(raw, "JPEG")
             self._held.append(replace(entry, overview=jpeg))
-        elif self._format.needs_masks:  # a submission may have a great many tiles
-            height = {"height_px": entry.fact("reading", "height_px")}
-            ships = tuple(replace(ship, outline_px=None, outline=None) for ship in entry.detections)
-            self._held.append(replace(entry, facts={"reading": height}, detections=ships))
+        elif self._is_submission:  # it may have a great many tiles, so only its text is held
+            header, _, rows = self._format.render([entry]).partition(b"\n")
+            self._rows += [rows if self._rows else header + b"\n" + rows] if rows else []
         else:
             ships = tuple(replace(ship, portrait=None, mask=None) for ship in entry.detections)
             self._held.append(replace(entry, detections=ships, overview=None))
 
     def finish(self) -> None:
         """If every frame failed there is no report, and an earlier one is left as it is."""
-        if any(entry.status != "failed" for entry in self._held):
-            content = self._format.render(self._held)
+        if self._rows or any(entry.status != "failed" for entry in self._held):
+            content = b"".join(self._rows) or self._format.render(self._held)
             if self._path:
                 write_file(self._path, content)
             else:

@@ -19,6 +19,8 @@ from edgeship.errors import InputError
 from edgeship.frames.locations import is_frame_name
 from edgeship.geometry import Pixels
 
+_SMALLEST_TILE_PX = 96  # smaller models look for one centred thing, at a scale of their own
+
 
 @dataclass(frozen=True)
 class OnDisk:
@@ -84,6 +86,11 @@ def load_chips(path: Path, size_px: int, label: str = "ship") -> Chips:
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a zip, a folder or a JSON file of chips.")
     if find_table(path):
+        if size_px < _SMALLEST_TILE_PX:
+            raise InputError(
+                f"{path} holds whole tiles, and this model takes chips of {size_px} pixels. "
+                "Give it chips, or use a recipe such as convdense."
+            )
         tiles = load_tiles(path)
         return Chips(OnDisk(tiles, size_px), tiles.labels, tiles.names, np.full(len(tiles), ""))
     if path.is_dir():

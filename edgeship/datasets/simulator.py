@@ -14,7 +14,6 @@ from edgeship.datasets import painting
 from edgeship.datasets.painting import Canvas
 from edgeship.geometry import Box, Pixels
 
-PIXEL_SIZE_M = 3.0
 _ANCHORAGE_PX = 170  # each ship swings in a square of its own
 _QUAY_PX, _LONGEST_PX = 260, 140
 

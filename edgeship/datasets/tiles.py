@@ -1,6 +1,7 @@
 """Tiles in the layout of the Airbus Ship Detection Challenge, read from disk as they are needed."""
 
 import csv
+import os
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -16,14 +17,10 @@ from edgeship.errors import InputError
 from edgeship.frames.locations import is_frame_name, walk
 from edgeship.frames.opening import open_frame
 from edgeship.geometry import Pixels
-from edgeship.masks import Mask, parse_rle
-from edgeship.reports.submission import COLUMNS
+from edgeship.masks import COLUMNS, Mask, parse_rle
 from edgeship.scan.masking import squares_of
 
 Selection = NDArray[np.integer] | NDArray[np.bool_] | slice
-
-# What each pixel is. Inside a box that has no mask, it may be ship or water.
-BACKGROUND, SHIP, IN_BOX = range(3)
 
 _ANY_SIZE_PX = (2**20, 2**20)
 _JPEG_END = b"\xff\xd9"
@@ -39,25 +36,25 @@ class Tile:
 
 
 class Square(NamedTuple):
-    """Pixels, and the kind of each."""
+    """Pixels, and 1 for each that lies in a ship's mask or box."""
 
     pixels: Pixels
-    kinds: Pixels
+    ships: Pixels
 
     @classmethod
     def of_tile(cls, tile: Tile) -> "Square":
-        kinds = np.zeros(tile.pixels.shape[:2], np.uint8)
+        ships = np.zeros(tile.pixels.shape[:2], np.uint8)
         for ship in tile.boxes:
             left, top, right, bottom = (max(0, round(side)) for side in ship.bounds_px)
-            kinds[top:bottom, left:right] = IN_BOX
+            ships[top:bottom, left:right] = 1
         for mask in tile.masks:
-            kinds[mask.place][mask.bitmap] = SHIP
-        return cls(tile.pixels, kinds)
+            ships[mask.place] |= mask.bitmap
+        return cls(tile.pixels, ships)
 
     def quarters(self, size_px: int) -> Iterator["Square"]:
         """As `segment` cuts them."""
-        kinds = squares_of(self.kinds[..., None], size_px)[..., 0]
-        return map(Square, squares_of(self.pixels, size_px), kinds)
+        ships = squares_of(self.ships[..., None], size_px)[..., 0]
+        return map(Square, squares_of(self.pixels, size_px), ships)
 
 
 @dataclass(frozen=True)
@@ -212,12 +209,12 @@ def _pictures(top: Path) -> Iterator[tuple[str, str, bool | None]]:
 
 
 def _is_whole(path: Path) -> bool:
-    """Only a file that does not end as a JPEG does is decoded to find out."""
+    """Decoding every tile would take an hour, so one with a sound header and end is trusted."""
     try:
-        with path.open("rb") as file:
-            file.seek(max(0, path.stat().st_size - len(_JPEG_END)))
+        with open_frame(path) as frame, path.open("rb") as file:
+            file.seek(-len(_JPEG_END), os.SEEK_END)
             if file.read() != _JPEG_END:
-                read_pixels(path)
+                frame.whole()
     except (InputError, OSError) as error:
         say(f"Left out: {error}")
         return False

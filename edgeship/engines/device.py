@@ -22,7 +22,8 @@ def call(name: str, *arguments: Any) -> Any:
     return values[0] if values else None
 
 
-def gpu_name() -> str:
+def gpu_model() -> str:
+    """Exact enough to tell whether a TensorRT engine was built for it."""
     gpu = call("cudaGetDeviceProperties", call("cudaGetDevice"))
     return (
         f"{gpu.name.partition(bytes(1))[0].decode()} (compute capability {gpu.major}.{gpu.minor})"

@@ -68,8 +68,7 @@ def features(
     pixels: Pixels, stage: Stage, cutoffs: Sequence[float], threads: int = 1
 ) -> NDArray[np.bool_]:
     """Which windows have more contrast at their centre than water; see cpp_ext/features.hpp."""
-    cell_px = stage.stride_px or stage.input_px
-    cells = stage.input_px // cell_px
+    cell_px, cells = stage.step_px, stage.input_px // stage.step_px
     marks = np.empty([max(0, side // cell_px - cells + 1) for side in pixels.shape[:2]], bool)
     _native.mark_features(packed_rows(pixels)[None], cell_px, cells, cutoffs, marks, threads)
     return marks
@@ -85,7 +84,7 @@ class NativeEngine:
                 f"{bundle.name} is not one. Use the onnxruntime engine."
             )
         self.precision, self.detail = precision, instruction_set()
-        self._stage, self._threads = stage, threads
+        self.stage, self.threads = stage, threads
         path = bundle.file(stage, ENDING)
         try:
             layers = load_layers(path)
@@ -99,9 +98,9 @@ class NativeEngine:
         count, height, width, _ = images.shape
         shape = (count, self._stack.windows(height), self._stack.windows(width), self._channels)
         logits: NDArray[np.float32] = np.empty(shape, np.float32)
-        self._stack.run(packed_rows(images), logits, self._threads, marks)
-        if self._stage.stride_px is None:
+        self._stack.run(packed_rows(images), logits, self.threads, marks)
+        if self.stage.stride_px is None:
             logits = logits.reshape(count, self._channels)
         # The first channel is the score's logit, and any others are the second output.
         outputs = (sigmoid(logits[..., :1]), logits[..., 1:])
-        return dict(zip(self._stage.outputs, outputs, strict=False))
+        return dict(zip(self.stage.outputs, outputs, strict=False))

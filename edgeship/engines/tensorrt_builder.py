@@ -65,9 +65,9 @@ def plan_file(bundle: Bundle, stage: Stage, precision: str) -> Path:
     """Where the engine for this graph, TensorRT version, GPU and range of shapes is kept."""
     graph, gpu = bundle.file(stage, f"{precision}.onnx"), None
     if not driver.gpu_fault():  # TensorRT-RTX builds without one
-        from edgeship.engines.device import gpu_name
+        from edgeship.engines.device import gpu_model
 
-        gpu = gpu_name()
+        gpu = gpu_model()
     parts = [bundle.files[graph.name], load_tensorrt().version, gpu, shape_range(stage)]
     key = hashlib.sha256(json.dumps([*parts, platform.machine()]).encode()).hexdigest()
     return cache_folder("tensorrt") / f"{stage.name}.{precision}.{key[:24]}.plan"

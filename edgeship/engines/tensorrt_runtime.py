@@ -23,7 +23,7 @@ class TensorRtEngine:
     def __init__(self, bundle: Bundle, stage: Stage, precision: str, threads: int) -> None:
         trt = builder.load_tensorrt()
         require_driver(self.name)
-        self.precision, self.detail = precision, f"{trt.version} on {device.gpu_name()}"
+        self.precision, self.detail = precision, f"{trt.version} on {device.gpu_model()}"
         self._stage, self._lock = stage, Lock()
         self._runtime = trt.api.Runtime(trt.logger)  # it must outlive its engine
         path = builder.plan_file(bundle, stage, precision)

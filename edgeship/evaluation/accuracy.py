@@ -16,7 +16,7 @@ from edgeship.evaluation.scoring import score_scenes
 from edgeship.frames.options import FrameOptions
 from edgeship.masks import Mask
 from edgeship.reports.records import Report
-from edgeship.scan.segmenter import Finder
+from edgeship.scan.finders import Finder
 
 
 def evaluate_on(
@@ -40,7 +40,7 @@ def evaluate_on(
         figures = score_scenes(scan_scenes(detector, scenes)).summary()
         return {"model": setup, "frames": len(scenes), "seen_before": seen, **figures}
     chips = load_chips(data, bundle.stage("verifier").input_px, bundle.label)
-    scores = chip_scores(detector.judge, chips.images)
+    scores = chip_scores(detector.engine, chips.images)
     metrics = chip_metrics(chips.labels, scores, provenance.threshold)
     return {"model": setup, "chips": len(chips), **asdict(metrics)}
 

@@ -18,7 +18,7 @@ from edgeship.frames.opening import FrameLike
 from edgeship.geometry import Floats
 from edgeship.reports.records import Detection
 from edgeship.scan.detector import Detector
-from edgeship.scan.segmenter import open_finder
+from edgeship.scan.finders import open_finder
 
 
 @dataclass(frozen=True)
@@ -179,7 +179,7 @@ def frame_drifts(
     reference_engine: str = "keras",
 ) -> list[Drift]:
     """The whole pipeline on each engine. Only ships well clear of the threshold make a fault."""
-    threshold = bundle.judge.threshold
+    threshold = bundle.last_stage.threshold
 
     def detections(engine: str, precision: str) -> list[Sequence[Detection]]:
         detector = open_finder(bundle.path, engine, precision)
@@ -219,12 +219,15 @@ def skipping_drift(bundle: Bundle, name: str, frames: Iterable[FrameLike]) -> Dr
 
 
 def _missing(ships: Sequence[Detection], others: Sequence[Detection]) -> list[Detection]:
-    places = np.array([(other.x_px, other.y_px) for other in others]).reshape(-1, 2)
-    return [
-        ship
-        for ship in ships
-        if not (np.hypot(*(places - (ship.x_px, ship.y_px)).T) <= _SAME_SHIP_PX).any()
-    ]
+    """Those left over when the closest are paired off, so that one hull cannot stand for two."""
+    first, second = (np.reshape([(d.x_px, d.y_px) for d in ds], (-1, 2)) for ds in (ships, others))
+    gaps = np.linalg.norm(first[:, None] - second, axis=-1)
+    left, free = dict(enumerate(ships)), set(range(len(others)))
+    for one, other in sorted(np.argwhere(gaps <= _SAME_SHIP_PX).tolist(), key=lambda at: gaps[*at]):
+        if one in left and other in free:
+            del left[one]
+            free.remove(other)
+    return list(left.values())
 
 
 def _unmeasured(blank: Drift, error: EngineError) -> Drift:

@@ -18,13 +18,13 @@ from edgeship.frames.opening import FrameLike, open_frame
 from edgeship.geometry import Pixels
 
 _SIMULATED_CHIPS, _FADED_SHIPS = 300, 50
-_HAZES = ((214, 198, 184), (140, 148, 152))
-_MOST_TILES, _MOST_CHIP_PX = 60, 200_000_000  # of more, an even sample is taken
+_HAZES = ((214, 198, 184), (140, 148, 152), (62, 84, 76))  # dust, mist and the sea itself
+_MOST_TILES, _MOST_CHIP_PX = 60, 50_000_000  # of more, an even sample is taken
 
 
 def verify_on(bundle: Bundle, data: Sequence[Path], reference_engine: str = "keras") -> list[Drift]:
     """Simulated chips or a simulated frame stand in for whichever is not given."""
-    size_px = bundle.judge.input_px
+    size_px = bundle.last_stage.input_px
     chip_sets, frames = list[tuple[Any, Any]](), list[FrameLike]()
     for path in data:
         if find_table(path) and bundle.task == "segment":
@@ -32,8 +32,8 @@ def verify_on(bundle: Bundle, data: Sequence[Path], reference_engine: str = "ker
             tiles = tiles[:: len(tiles) // _MOST_TILES + 1]
             frames += map(tiles.path, range(len(tiles)))
             quarters = [q for tile in tiles for q in Square.of_tile(tile).quarters(size_px)]
-            chip_sets.append(([q.pixels for q in quarters], [q.kinds.any() for q in quarters]))
-        elif not find_table(path) and _holds_frames(path, size_px):
+            chip_sets.append(([q.pixels for q in quarters], [q.ships.any() for q in quarters]))
+        elif bundle.task == "segment" or (not find_table(path) and _holds_frames(path, size_px)):
             frames += expand(path)
         else:
             chips = load_chips(path, size_px, bundle.label)

@@ -43,7 +43,7 @@ def choose_cutoffs(bundle: Bundle, dev: DevData) -> tuple[float, ...]:
     for number, level in enumerate(range(8, 256, 16)):
         ships = np.concatenate([real, made]) if level > _DARKEST_HAZE else real
         air = tuple(level * np.array(_TINTS[number % len(_TINTS)]))
-        for chips in faded(ships, air):
+        for chips in faded(ships, air) if len(ships) else ():
             bands = np.median(chips[:, ::4, ::4].mean(axis=-1), axis=(1, 2)) * _BANDS // 256
             for band in np.unique(bands).astype(int):
                 cutoff = min(faintest[band], _HIGHEST)
@@ -57,5 +57,5 @@ def choose_cutoffs(bundle: Bundle, dev: DevData) -> tuple[float, ...]:
 
 
 def _skipped(chips: Pixels, stage: Stage, cutoff: float) -> Pixels:
-    column, every = chips.reshape(-1, stage.input_px, 3), stage.input_px // (stage.stride_px or 1)
+    column, every = chips.reshape(-1, stage.input_px, 3), stage.input_px // stage.step_px
     return chips[~native.features(column, stage, [cutoff])[::every, 0]]

@@ -17,10 +17,7 @@ from edgeship.storage import write_file
 
 @dataclass(frozen=True)
 class Format:
-    """The first of its `endings` is the one that edgeship gives to files that it names.
-
-    A format that `needs_masks` is chosen only by its name.
-    """
+    """The first of its `endings` is the one that edgeship gives to files that it names."""
 
     endings: tuple[str, ...]
     render: Callable[[Sequence[Entry]], bytes]
@@ -51,17 +48,22 @@ FORMATS = {
 }
 
 
-def choose_format(name: str | None, path: Path | None = None) -> Format:
+def choose_format(name: str | None, path: Path | None = None, has_masks: bool = False) -> Format:
     """By its name if there is one, or else by the file's ending."""
-    ending = f".{name}" if name else path.suffix if path else ""
-    for key, found in FORMATS.items():
-        if ending.lower() in (*found.endings, f".{key}"):
-            return found
-    subject = f"{name} is not a format" if name else f"The ending of {path} names no format"
-    raise UsageError(f"{subject}. Choose {', '.join(FORMATS)} with --format.")
+    usable = {key: form for key, form in FORMATS.items() if has_masks or not form.needs_masks}
+    for key, form in reversed(usable.items()):  # `.masks.png` comes before `.png`
+        if name and f".{name.lower()}" in (*form.endings, f".{key}"):
+            return form
+        if not name and path and path.name.lower().endswith(form.endings):
+            return form
+    subject = f"{name} is not a format here" if name else f"The ending of {path} names no format"
+    raise UsageError(f"{subject}. Choose {', '.join(usable)} with --format.")
 
 
 def write_report(path: str | Path, *reports: Report, format: str | None = None) -> None:
     """Save reports in one file, atomically. The format follows its ending unless it is named."""
     path = Path(path)
-    write_file(path, choose_format(format, path).render([report.entry() for report in reports]))
+    has_masks = all(ship.mask for report in reports for ship in report.detections)
+    write_file(
+        path, choose_format(format, path, has_masks).render([report.entry() for report in reports])
+    )

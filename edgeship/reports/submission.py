@@ -1,32 +1,36 @@
 """Ships' masks as files: a Kaggle submission, and a picture of numbered masks."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 
 import numpy as np
 from PIL import Image
 
 from edgeship.errors import OutputError, UsageError
-from edgeship.masks import Mask
+from edgeship.masks import COLUMNS, Mask
 from edgeship.reports.pictures import encoded
 from edgeship.reports.records import Entry
 from edgeship.reports.tables import csv_of
 
-COLUMNS = ("ImageId", "EncodedPixels")
 _MOST_MASK_MPX = 1000
 
 
 def to_submission(entries: Sequence[Entry]) -> bytes:
     """A row for each ship, an empty one for a tile without any, and none for one that failed."""
-    rows, counts = [], Counter(PurePath(entry.frame).name for entry in entries)
-    if twins := [name for name, count in counts.items() if count > 1]:
-        raise UsageError(f"Two tiles are called {twins[0]}, and a submission has no folders.")
+    refuse_twins(entry.frame for entry in entries)
+    rows = []
     for entry in (entry for entry in entries if entry.is_complete):
         codes = [mask.rle(entry.fact("reading", "height_px")) for mask in _masks(entry)]
         name = PurePath(entry.frame).name
         rows += [dict(zip(COLUMNS, (name, code), strict=True)) for code in codes or [""]]
     return csv_of(COLUMNS, rows)
+
+
+def refuse_twins(frames: Iterable[str]) -> None:
+    counts = Counter(PurePath(frame).name for frame in frames)
+    if twins := [name for name, count in counts.items() if count > 1]:
+        raise UsageError(f"Two tiles are called {twins[0]}, and a submission has no folders.")
 
 
 def to_mask_picture(entries: Sequence[Entry]) -> bytes:

@@ -102,6 +102,10 @@ class Cascade:
         fresh = self._screener.score_map(
             self._rows.below(self._screened * stride - self._border_px)
         )
+        # The screener was never taught what to say of a window that is centred on no data.
+        likely = np.argwhere(fresh >= self._screener.threshold)
+        centres = (likely[:, ::-1] + (0, self._screened)) * stride + _DATA_PX // 2
+        fresh[tuple(likely[~self._has_data(centres)].T)] = 0
         first_row = self._screened - len(self._scores)
         scores = np.concatenate([self._scores, fresh, *[self._edge] * ended])
         peaks = find_peaks(scores, self._screener.threshold) + np.array([0, first_row])
@@ -109,9 +113,7 @@ class Cascade:
         self._scores, self._screened = scores[-2:], self._screened + len(fresh)
 
     def _verify(self, candidates: Integers) -> None:
-        # The screener was never taught what to say of a window that is centred on no data.
-        seen = self._has_data(candidates + _DATA_PX // 2)
-        ships = self._verifier.verify(self._view(), candidates[seen])
+        ships = self._verifier.verify(self._view(), candidates)
         ships[:, :2] = np.clip(ships[:, :2], 0, (self._width_px, self._height_px))
         ships = np.concatenate([self._ships, ships[self._has_data(ships)]])
         self._ships = ships[np.lexsort((ships[:, SCORE], ships[:, X], ships[:, Y]))]

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-import edgeship
 from edgeship.bundle import CUTOFFS_HOLD_FROM, Bundle, load_bundle
 from edgeship.engines import open_engine, thread_count
 from edgeship.engines.native import NativeEngine
@@ -14,9 +13,9 @@ from edgeship.errors import InputError, UsageError
 from edgeship.frames.opening import FrameLike, open_frame
 from edgeship.frames.options import FrameOptions
 from edgeship.geometry import Floats, Pixels
-from edgeship.reports.records import Provenance, Report
+from edgeship.reports.records import Report
 from edgeship.scan.cascade import Cascade
-from edgeship.scan.scanner import Progress, scan_frame
+from edgeship.scan.scanner import Progress, provenance_of, scan_frame
 from edgeship.scan.screening import DenseScreener, ExhaustiveScreener, Screener, SkippingScreener
 from edgeship.scan.stream import Stream
 from edgeship.scan.verifying import Verifier
@@ -55,7 +54,7 @@ class Detector:
         if stride_px is not None and not (exhaustive and 1 <= stride_px <= stage.input_px):
             raise UsageError(f"--stride goes with --exhaustive, and is from 1 to {stage.input_px}.")
         threshold = stage.threshold if threshold is None else threshold
-        judge = self.judge = open_engine(bundle, stage, engine, precision, threads)
+        judge = self.engine = open_engine(bundle, stage, engine, precision, threads)
         self._verifier = Verifier.of_stage(stage, judge, threshold)
 
         self._screener: Screener
@@ -65,11 +64,11 @@ class Detector:
             choice = (engine, precision) if owner is bundle else ("auto", None)
             dense = open_engine(owner, first, *choice, threads)
             lowest = min(first.threshold, threshold) if owner is bundle else first.threshold
-            grid = (first.input_px, first.stride_px or 1, lowest)
+            grid = (first.input_px, first.step_px, lowest)
             # The cut-offs hold for what the owner's own screener and verifier can find.
             usual = owner is bundle and threshold >= CUTOFFS_HOLD_FROM * stage.threshold
             if skip_water and usual and first.cutoffs and isinstance(dense, NativeEngine):
-                self._screener = SkippingScreener(*grid, dense, first, self._threads)
+                self._screener = SkippingScreener(*grid, dense)
             else:
                 self._screener = DenseScreener(*grid, dense)
             screened_by = f"{owner.name} on {dense.name}, {dense.precision}"
@@ -78,16 +77,7 @@ class Detector:
             scorer = self._verifier.scorer
             self._screener = ExhaustiveScreener(stage.input_px, stride_px, threshold / 2, scorer)
             screened_by = f"none: every window, {stride_px} px apart"
-        self.provenance = Provenance(
-            edgeship.__version__,
-            bundle.name,
-            bundle.sha256,
-            bundle.label,
-            judge.name,
-            judge.precision,
-            threshold,
-            screened_by,
-        )
+        self.provenance = provenance_of(bundle, judge, threshold, screened_by)
 
     def detect(
         self,

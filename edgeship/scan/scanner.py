@@ -7,7 +7,10 @@ from contextlib import closing, contextmanager
 import numpy as np
 from PIL import Image
 
+from edgeship import __version__
 from edgeship.ahead import one_ahead
+from edgeship.bundle import Bundle
+from edgeship.engines.protocol import Engine
 from edgeship.frames.frame import Frame
 from edgeship.frames.validity import Tally
 from edgeship.geometry import Pixels
@@ -32,12 +35,11 @@ def scan_frame(
     pictures: bool = False,
     progress: Progress | None = None,
 ) -> Report:
-    scan, (width_px, height_px) = Scan(frame, pictures, progress), frame.reading.scanned_size_px
-    cascade, sightings, done_px = Cascade(screener, verifier, width_px, pictures), [], 0
+    scan, sightings = Scan(frame, pictures, progress), []
+    cascade = Cascade(screener, verifier, frame.reading.scanned_size_px[0], pictures)
     with scan.strips(read_ahead, screener.rows_a_pass) as strips:
         for rows in strips:
-            done_px += len(rows)
-            sightings += cascade.push(rows, last=done_px == height_px)
+            sightings += cascade.push(rows, last=scan.share_given == 1)
     return scan.report(list(filter(scan.holds, sightings)), provenance)
 
 
@@ -46,6 +48,7 @@ class Scan:
 
     def __init__(self, frame: Frame, pictures: bool, progress: Progress | None) -> None:
         self._frame, self._progress, reading = frame, progress, frame.reading
+        self.share_given = 0.0
         self._overview = _Overview(*reading.scanned_size_px) if pictures else None
         size_px = (frame.width_px, frame.height_px)
         self._locator = Locator(
@@ -81,10 +84,16 @@ class Scan:
             if self._overview:
                 self._overview.add(strip)
             for top in range(0, len(strip), step := most_rows or len(strip) or 1):
-                yield (rows := strip[top : top + step])
-                done_px += len(rows)
+                done_px += len(rows := strip[top : top + step])
+                self.share_given = done_px / height_px
+                yield rows
                 if self._progress:
-                    self._progress(done_px / height_px)
+                    self._progress(self.share_given)
+
+
+def provenance_of(bundle: Bundle, judge: Engine, threshold: float, screened_by: str) -> Provenance:
+    model = (bundle.name, bundle.sha256, bundle.label)
+    return Provenance(__version__, *model, judge.name, judge.precision, threshold, screened_by)
 
 
 def coverage_of(tally: Tally, pixel_size_m: tuple[float, float]) -> Coverage:

@@ -6,7 +6,6 @@ from typing import ClassVar
 
 import numpy as np
 
-from edgeship.bundle import Stage
 from edgeship.engines import native
 from edgeship.engines.protocol import Engine
 from edgeship.geometry import Floats, Integers, Pixels
@@ -52,12 +51,10 @@ class SkippingScreener(Screener):
     """The same network, run only where there is more than plain water. Other windows score 0."""
 
     engine: native.NativeEngine
-    stage: Stage
-    threads: int
 
     def _score(self, pixels: Pixels, rows: int, columns: int) -> Floats:
-        pixels = native.packed_rows(pixels)
-        marks = native.features(pixels, self.stage, self.stage.cutoffs, self.threads)
+        pixels, stage = native.packed_rows(pixels), self.engine.stage
+        marks = native.features(pixels, stage, stage.cutoffs, self.engine.threads)
         return self.engine.run(pixels[None], marks[None])["score"][0, :, :, 0]
 
 

@@ -3,11 +3,9 @@
 import math
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-import edgeship
 from edgeship.bundle import load_bundle
 from edgeship.engines import open_engine, thread_count
 from edgeship.errors import UsageError
@@ -16,11 +14,10 @@ from edgeship.frames.opening import FrameLike, open_frame
 from edgeship.frames.options import FrameOptions
 from edgeship.geometry import Box, wrap_deg
 from edgeship.masks import Mask, Outline
-from edgeship.reports.records import Provenance, Report
+from edgeship.reports.records import Report
 from edgeship.scan.cascade import Sighting
-from edgeship.scan.detector import Detector
 from edgeship.scan.masking import Ensemble, Masker
-from edgeship.scan.scanner import Progress, Scan
+from edgeship.scan.scanner import Progress, Scan, provenance_of
 
 
 class Segmenter:
@@ -58,17 +55,9 @@ class Segmenter:
             unet.input_px,
             unet.smallest_px or 1,
         )
-        self.judge = unets[0]
-        self.provenance = Provenance(
-            edgeship.__version__,
-            bundle.name,
-            bundle.sha256,
-            bundle.label,
-            self.judge.name,
-            self.judge.precision,
-            threshold,
-            f"{bundle.name}'s gate on {gates[0].name}, {gates[0].precision}",
-        )
+        self.engine = unets[0]
+        gated_by = f"{bundle.name}'s gate on {gates[0].name}, {gates[0].precision}"
+        self.provenance = provenance_of(bundle, unets[0], threshold, gated_by)
 
     def detect(
         self,
@@ -96,15 +85,6 @@ class Segmenter:
                 outline = _on_earth(outline_px, opened, ship.lon)
                 ships.append(replace(ship, mask=mask, outline_px=outline_px, outline=outline))
             return replace(report, detections=tuple(ships))
-
-
-Finder = Detector | Segmenter
-
-
-def open_finder(model: str | Path, *settings: Any, **named: Any) -> Finder:
-    """Whichever of the two runs the model."""
-    kind = Segmenter if load_bundle(model).task == "segment" else Detector
-    return kind(model, *settings, **named)
 
 
 def _box_of(mask: Mask) -> Box:

@@ -16,7 +16,7 @@ from edgeship.engines import thread_count
 from edgeship.errors import BundleError, EngineError
 from edgeship.frames.locations import Location
 from edgeship.reports.records import Entry
-from edgeship.station.jobs import Job, Result, forget_detector
+from edgeship.station.jobs import Job, Result, forget_finder
 
 _CONNECT_S, _WORKERS_S = 15, 120
 _RETRIES = 2
@@ -84,11 +84,11 @@ def run_on(
 
 
 def _work(job: Job, model_sha256: str, location: Location) -> Result:
-    if job.detector.bundle.sha256 != model_sha256:
-        forget_detector()  # the bundle may have been replaced since this worker loaded it
-    if job.detector.bundle.sha256 != model_sha256:
+    if job.finder.bundle.sha256 != model_sha256:
+        forget_finder()  # the bundle may have been replaced since this worker loaded it
+    if job.finder.bundle.sha256 != model_sha256:
         raise BundleError(
-            f"A worker has another version of {job.detector.bundle.name}. Install the same "
+            f"A worker has another version of {job.finder.bundle.name}. Install the same "
             "edgeship and model on every machine."
         )
     return job.run(location)

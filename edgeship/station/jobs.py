@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from threading import Lock
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from edgeship.errors import EdgeshipError, InputError
 from edgeship.frames.locations import Location
@@ -12,7 +12,9 @@ from edgeship.frames.options import FrameOptions
 from edgeship.reports.records import Entry, Report
 from edgeship.scan.detector import Detector
 from edgeship.scan.scanner import Progress
-from edgeship.scan.segmenter import Finder
+
+if TYPE_CHECKING:
+    from edgeship.scan.finders import Finder
 
 Result = Report | Entry  # an entry is a frame that failed
 
@@ -21,22 +23,22 @@ _loading = Lock()
 
 @dataclass(frozen=True)
 class Job:
-    """`settings` are the keyword arguments of the `finder`, as pairs."""
+    """`settings` are the keyword arguments of `kind`, as pairs."""
 
     settings: tuple[tuple[str, Any], ...]
     options: FrameOptions
     pictures: bool = False
-    finder: Callable[..., Finder] = Detector
+    kind: Callable[..., "Finder"] = Detector
 
     @property
-    def detector(self) -> Finder:
+    def finder(self) -> "Finder":
         """Loaded once in each process."""
         with _loading:
-            return _load(self.finder, self.settings)
+            return _load(self.kind, self.settings)
 
     def run(self, location: Location, progress: Progress | None = None) -> Result:
         try:
-            return self.detector.detect(
+            return self.finder.detect(
                 location, self.options, pictures=self.pictures, progress=progress
             )
         except InputError as error:
@@ -59,10 +61,10 @@ def as_entry(result: Result) -> Entry:
 
 
 @lru_cache(maxsize=1)
-def _load(finder: Callable[..., Finder], settings: tuple[tuple[str, Any], ...]) -> Finder:
-    return finder(**dict(settings))
+def _load(kind: Callable[..., "Finder"], settings: tuple[tuple[str, Any], ...]) -> "Finder":
+    return kind(**dict(settings))
 
 
-def forget_detector() -> None:
+def forget_finder() -> None:
     with _loading:
         _load.cache_clear()

@@ -62,7 +62,7 @@ class Station:
 
     def setup(self) -> str:
         """A hash of all that decides a report, other than the frame."""
-        options, provenance = asdict(self.job.options), asdict(self.job.detector.provenance)
+        options, provenance = asdict(self.job.options), asdict(self.job.finder.provenance)
         options |= {
             name: file_sha256(Path(options[name])) for name in ("aoi", "exclude") if options[name]
         }
@@ -98,7 +98,7 @@ class _Watcher:
 
     def run(self) -> bool:
         station = self._station
-        log_event("started", inbox=str(station.inbox), **asdict(station.job.detector.provenance))
+        log_event("started", inbox=str(station.inbox), **asdict(station.job.finder.provenance))
         ready, present = self._look(), set(self._waiting)
         deadline = time.monotonic() + _ONCE_PATIENCE_S
         with suppress(_Stopped):

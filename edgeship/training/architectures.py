@@ -14,7 +14,7 @@ from edgeship.training import backbones
 from edgeship.training.recipe import (
     CascadeRecipe,
     ClassifierRecipe,
-    SegmenterRecipe,
+    Gate,
     UNet,
     load_recipe,
 )
@@ -65,11 +65,11 @@ def activation_maps(classifier: keras.Model, images: Pixels) -> Floats:
     return np.asarray(np.asarray(features) @ dense.get_weights()[0][:, 0])
 
 
-def build_gate(recipe: SegmenterRecipe, weights: str | None) -> keras.Model:
+def build_gate(settings: Gate, weights: str | None) -> keras.Model:
     """Whether a square has a ship anywhere in it."""
-    image = _image(recipe.chip_px)
-    if recipe.gate.architecture == "xception":
-        x = backbones.xception(recipe.chip_px, weights)(layers.Rescaling(1 / 127.5, -1)(image))
+    image = _image(None)
+    if settings.architecture == "xception":
+        x = backbones.xception(weights)(layers.Rescaling(1 / 127.5, -1)(image))
     else:
         x = _centred(image)
         for channels, stride in ((16, 2), (24, 2), (32, 1), (48, 2), (48, 1), (64, 2), (64, 1)):

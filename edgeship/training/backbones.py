@@ -71,11 +71,11 @@ def inception(size_px: int, weights: str | None) -> keras.Model:
     return _on_pixels(body, 1 / 127.5, -1)
 
 
-def xception(size_px: int, weights: str | None) -> keras.Model:
+def xception(weights: str | None) -> keras.Model:
     """Its first 50 layers are frozen. `weights` is Keras's file, `random`, or None to fetch it."""
     source = {None: "imagenet", RANDOM: None}.get(weights, weights)
     try:
-        body = keras.applications.Xception(False, source, input_shape=(size_px, size_px, 3))
+        body = keras.applications.Xception(False, source)
     except Exception as error:  # Keras raises a bare Exception when a download fails
         raise InputError(
             f"Xception's weights cannot be loaded from {weights or 'the internet'} "

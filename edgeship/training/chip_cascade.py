@@ -66,7 +66,7 @@ class ChipCascadeCourse:
             "detect",
             {first: screener, replace(second, apart_px=recipe.apart_px): verifier},
             fitter.history,
-            DevData(dev, split.dev.labels, extras=_varied(self._rng, dev, first.stride_px or 1)),
+            DevData(dev, split.dev.labels, extras=_varied(self._rng, dev, first.step_px)),
             split,
             {name: chip_scores(engine, part.images) for name, part in split.parts().items()},
         )

@@ -52,6 +52,7 @@ class Lesson:
         """Learn from so many batches, and give the losses of each."""
         with progress_bar(title) as show:
             for step, batch in enumerate(one_ahead(islice(self.batches, count)), 1):
+                self.model.reset_metrics()  # older Keras would give the mean of all batches so far
                 yield self.model.train_on_batch(*batch, return_dict=True)
                 show(step / count)
 

@@ -126,6 +126,7 @@ class _Networks(_Table):
     """`count` of them are trained from different seeds, and averaged."""
 
     count: Annotated[int, Field(gt=0, le=16)] = 1
+    crop_px: Annotated[int, Field(gt=0, le=1024, multiple_of=16)]
     phases: Annotated[tuple[Phase[TileMix], ...], Field(min_length=1)]
 
 
@@ -136,7 +137,6 @@ class Gate(_Networks):
 class UNet(_Networks):
     width: Annotated[int, Field(gt=0, le=256)]
     batch_norm: bool = False
-    crop_px: Annotated[int, Field(gt=0, le=1024, multiple_of=16)]
     dice: Annotated[float, Field(ge=0)] = 0.0
 
 

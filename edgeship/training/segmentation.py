@@ -12,7 +12,7 @@ from keras import ops
 from edgeship.bundle import Stage
 from edgeship.console import track
 from edgeship.datasets.splits import Split
-from edgeship.datasets.tiles import IN_BOX, SHIP, Square, Tiles
+from edgeship.datasets.tiles import Square, Tiles
 from edgeship.engines.reference import ModelEngine
 from edgeship.evaluation.metrics import Labels, chip_metrics, threshold_for_recall
 from edgeship.evaluation.overlap import score_tiles
@@ -28,6 +28,7 @@ from edgeship.training.recipe import Phase, SegmenterRecipe, TileMix
 
 _THRESHOLDS = np.arange(0.1, 0.91, 0.05).round(2)
 _GATE_MARGIN = 0.8  # of the score of the last dev ship that must pass
+_DICE_SLACK_PX = 20
 _DEV_QUARTERS, _SHOWN_TILES = 24, 8
 
 
@@ -36,7 +37,7 @@ class SegmenterCourse:
         self._recipe, self._split, self._quarry = recipe, split, Quarry(split.train)
         keras.utils.set_random_seed(recipe.seed)
         gate, unet = recipe.gate, recipe.unet
-        self._gates = {name: build_gate(recipe, weights) for name in _names("gate", gate.count)}
+        self._gates = {name: build_gate(gate, weights) for name in _names("gate", gate.count)}
         self._unets = {name: build_unet(unet) for name in _names("unet", unet.count)}
         self._phases = dict.fromkeys(self._gates, gate.phases)
         self._phases |= dict.fromkeys(self._unets, unet.phases)
@@ -77,22 +78,21 @@ class SegmenterCourse:
     def _lesson(self, name: str, phase: Phase[TileMix]) -> Lesson:
         recipe, is_gate = self._recipe, name in self._gates
         rng = np.random.default_rng([recipe.seed, *name.encode(), *dict(phase.batch).values()])
-        size_px = recipe.chip_px if is_gate else recipe.unet.crop_px
-        squares = self._quarry.batches(rng, phase.batch, size_px, recipe.jitter, boxes=is_gate)
+        size_px = (recipe.gate if is_gate else recipe.unet).crop_px
+        squares = self._quarry.batches(rng, phase.batch, size_px, recipe.jitter)
         batches: Batches
         if is_gate:
-            batches = ((x, kinds.any(axis=(1, 2)).astype(np.float32)) for x, kinds in squares)
+            batches = ((x, ships.any(axis=(1, 2)).astype(np.float32)) for x, ships in squares)
             return Lesson(name, self._gates[name], "binary_crossentropy", "adam", batches)
-        batches = ((x, kinds[..., None]) for x, kinds in squares)
+        batches = ((x, ships[..., None]) for x, ships in squares)
         return Lesson(name, self._unets[name], self._pixel_loss, "adam", batches)
 
-    def _pixel_loss(self, kinds: Any, scores: Any) -> Any:
-        ships, known = (ops.cast(which, "float32") for which in (kinds == SHIP, kinds != IN_BOX))
-        entropy = ops.mean(known * ops.binary_crossentropy(ships, scores))
-        overlap = (2 * ops.sum(ships * scores, axis=(1, 2, 3)) + 20) / (
-            ops.sum(ships + known * scores, axis=(1, 2, 3)) + 20
-        )
-        return entropy + self._recipe.unet.dice * ops.mean(1 - overlap)
+    def _pixel_loss(self, ships: Any, scores: Any) -> Any:
+        ships, each = ops.cast(ships, "float32"), (1, 2, 3)
+        shared, both = ops.sum(ships * scores, each), ops.sum(ships + scores, each)
+        dice = ops.mean((2 * shared + _DICE_SLACK_PX) / (both + _DICE_SLACK_PX))
+        entropy = ops.mean(ops.binary_crossentropy(ships, scores))
+        return entropy + self._recipe.unet.dice * (1 - dice)
 
     def _with_thresholds(self) -> tuple[Masker, Floats]:
         """The U-Nets' is the one with the best dev IoU. The gates' passes the required recall."""
@@ -103,7 +103,7 @@ class SegmenterCourse:
         )
         overlaps = []
         for quarter in self._quarters(dev[dev.masked & dev.labels]):
-            if (ship := quarter.kinds == SHIP).any():
+            if (ship := quarter.ships > 0).any():
                 found = unets.scores(quarter.pixels[None]) >= _THRESHOLDS[:, None, None]
                 overlaps.append((found & ship).sum(axis=(1, 2)) / (found | ship).sum(axis=(1, 2)))
         ious = np.mean(overlaps, axis=0)
@@ -116,7 +116,7 @@ class SegmenterCourse:
         labels, scores = list[Any](), list[Any]()
         for number in track(range(len(tiles)), "Scoring tiles"):
             quarters = list(Square.of_tile(tiles.read(number)).quarters(self._recipe.chip_px))
-            labels.extend(quarter.kinds.any() for quarter in quarters)
+            labels.extend(quarter.ships.any() for quarter in quarters)
             scores.extend(gates.scores(np.stack([quarter.pixels for quarter in quarters])))
         return np.array(labels), np.array(scores)
 
@@ -140,11 +140,11 @@ class SegmenterCourse:
             quarter
             for wanted in (bool, np.logical_not)
             for quarter in islice(
-                (q for q in self._quarters(shuffled) if wanted(q.kinds.any())), _DEV_QUARTERS
+                (q for q in self._quarters(shuffled) if wanted(q.ships.any())), _DEV_QUARTERS
             )
         ]
         images = np.stack([quarter.pixels for quarter in chosen])
-        return DevData(images, np.array([quarter.kinds.any() for quarter in chosen]), images[:0])
+        return DevData(images, np.array([quarter.ships.any() for quarter in chosen]), images[:0])
 
     def _gallery(self, masker: Masker) -> bytes:
         dev = self._split.dev

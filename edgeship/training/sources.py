@@ -48,7 +48,7 @@ def find_sources(data: Path, label: str, options: FrameOptions | None = None) ->
     """Chips, tiles, labelled frames, or a folder with chips, `scenes/` and `airports/` in it.
 
     Nothing else in such a folder is touched, so data for evaluation can safely lie there too.
-    Airports are land to ships, as ShipsNet and its scenes are to planes.
+    Airports are land to ships, as ShipsNet and scenes with labelled ships are to planes.
     """
     if find_table(data):
         return Sources(data)
@@ -56,7 +56,11 @@ def find_sources(data: Path, label: str, options: FrameOptions | None = None) ->
         return Sources(scenes=_scenes(data, options)) if has_scenes(data) else Sources(data)
     scenes = data / "scenes"
     if label != "ship":
-        return Sources(chips, lands=_unlabelled(scenes), land_chips=_chip_set(data, "ship"))
+        # PlanesNet comes with scenes of its own, which are full of planes.
+        ships = _chip_set(data, "ship")
+        return Sources(
+            chips, lands=_unlabelled(scenes) if has_scenes(scenes) else (), land_chips=ships
+        )
     labelled = _scenes(scenes, options) if has_scenes(scenes) else ()
     return Sources(chips, labelled, _unlabelled(data / "airports"))
 
@@ -89,12 +93,16 @@ def _unlabelled(folder: Path) -> list[Scene]:
 def _scenes(folder: Path, options: FrameOptions | None) -> list[Scene]:
     scenes = load_scenes(folder, options)
     for scene in scenes:
-        if _HELD_OUT & {part.lower() for part in scene.path.parent.relative_to(folder).parts}:
-            raise InputError(
-                f"{scene.path.parent} looks held out, and would be trained on. Give --data the "
-                "training folder alone, and --dev the folder to choose the threshold on."
-            )
+        _refuse_held_out(folder, scene.path.parent.relative_to(folder))
     return scenes
+
+
+def _refuse_held_out(top: Path, subfolder: Path) -> None:
+    if _HELD_OUT & {part.lower() for part in subfolder.parts}:
+        raise InputError(
+            f"{top / subfolder} looks held out, and would be trained on. Give --data the "
+            "training folder alone, and --dev the folder to choose the threshold on."
+        )
 
 
 def split_chips(path: Path, recipe: Recipe) -> Split[Chips]:
@@ -119,6 +127,8 @@ def split_chips(path: Path, recipe: Recipe) -> Split[Chips]:
 def split_tiles(path: Path, recipe: Recipe) -> Split[Tiles]:
     """By whole tiles, so that no tile has quarters in two parts."""
     rule, tiles = recipe.split, load_tiles(path)
+    for name in tiles.names[~tiles.masked].tolist():
+        _refuse_held_out(tiles.table.parent, Path(name).parent)
     if rule.by != "random":
         raise InputError(f"The tiles in {path} have no scene ids. Use --split random.")
     if len(tiles) * min(rule.dev, rule.test) < 1:

@@ -28,7 +28,7 @@ def choose(
     """The highest threshold whose F1 is close to the best, and the frames' figures at it."""
     (first, screener_model), (second, verifier_model) = models.items()
     screener = DenseScreener(
-        first.input_px, first.stride_px or 1, first.threshold, ModelEngine(screener_model)
+        first.input_px, first.step_px, first.threshold, ModelEngine(screener_model)
     )
     verifier = Verifier.of_stage(second, ModelEngine(verifier_model), _CHOICES[0])
     provenance = Provenance("", recipe.name, "", recipe.label, "keras", "fp32", _CHOICES[0], "")

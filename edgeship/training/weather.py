@@ -27,11 +27,13 @@ def degrade(rng: Generator, pixels: Pixels) -> Pixels:
             0.4, 2
         )
         pixels = painting.to_pixels(pixels + grain[..., None])
-    if rng.random() < 0.3:
-        quality = (cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(55, 96)))
-        bgr = cv2.imdecode(cv2.imencode(".jpg", pixels[..., ::-1], quality)[1], cv2.IMREAD_COLOR)
-        pixels = np.ascontiguousarray(np.asarray(bgr)[..., ::-1])
-    return pixels
+    return compress(rng, pixels) if rng.random() < 0.3 else pixels
+
+
+def compress(rng: Generator, pixels: Pixels) -> Pixels:
+    quality = (cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(55, 96)))
+    bgr = cv2.imdecode(cv2.imencode(".jpg", pixels[..., ::-1], quality)[1], cv2.IMREAD_COLOR)
+    return np.ascontiguousarray(np.asarray(bgr)[..., ::-1])
 
 
 def recolour(rng: Generator, pixels: Pixels) -> Pixels:
