@@ -17,6 +17,7 @@ from edgeship.datasets.tiles import Tile, load_tiles
 from edgeship.engines import PRECISIONS, tensorrt_builder
 from edgeship.evaluation.overlap import tile_f2
 from edgeship.evaluation.parity import Drift, compare
+from edgeship.export import graphs
 from edgeship.export.exporter import export_run
 from edgeship.geometry import Box
 from edgeship.masks import Mask
@@ -90,6 +91,13 @@ def test_planes_cnn_has_the_published_parameters_and_borrows_the_planes_screener
     figures = json.loads((made("planes-cnn") / "run" / "metrics.json").read_text())
     assert figures["parameters"] == {"verifier": 489_597}
     assert Detector(made("planes-cnn") / "bundle").provenance.screener.startswith("planes on")
+
+
+def test_int8_graph_over_budget_is_made_again_with_fewer_layers(made, tmp_path, monkeypatch):
+    run, quantise = load_run(made("planes-cnn") / "run"), graphs.to_int8_trt
+    monkeypatch.setattr(graphs, "to_int8_trt", lambda fp32, chips: quantise(fp32, chips * 0 + 128))
+    assert not any(drift.fault for drift in export_run(run, tmp_path / "bundle"))
+    assert load_bundle(tmp_path / "bundle").training["spared"] == {"verifier.int8-trt.onnx": 1}
 
 
 def test_each_epoch_reports_its_time_and_device(cli, tmp_path):

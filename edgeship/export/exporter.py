@@ -22,34 +22,61 @@ from edgeship.run import DevData, Run
 from edgeship.storage import replacing_folder
 
 _MOST_CALIBRATION_PX = 800 * 80 * 80
+_QUANTISERS = {"int8": graphs.to_int8, "int8-trt": graphs.to_int8_trt}
+# The first and last layers of a network suffer most from rounding.
+_SPARED = (1, 2, 4)
 
 
 def export_run(run: Run, out: Path, log: Callable[[str], None] = lambda _: None) -> list[Drift]:
     """Returns each engine's drift from Keras on the dev chips. Over budget raises `DriftError`."""
-    dev = run.dev_data()
+    dev, stages, spared = run.dev_data(), list(run.stages), dict[str, int]()
+    pictures = _calibration_pictures(dev)
     with replacing_folder(out, bundle_entries) as folder:
-        stages = list(run.stages)
 
         def seal(drifts: Sequence[Drift] = ()) -> Bundle:
-            training = {**run.training, "dev_drift": [asdict(drift) for drift in drifts]}
+            notes = {"dev_drift": list(map(asdict, drifts))} | (
+                {"spared": spared} if spared else {}
+            )
+            training = {**run.training, **notes}
             return seal_bundle(folder, run.task, run.label, run.pixel_size_m, stages, training)
 
-        for stage in run.stages:
+        def check() -> list[Drift]:
+            for stage in stages:
+                _write_answers(seal(), stage)
+            log(f"Checking against Keras on {len(dev.images)} dev chips")
+            return chip_drifts(seal(), dev.images, dev.labels, CPU_ENGINES)
+
+        for stage in stages:
             log(f"Converting and calibrating the {stage.name}")
-            _write_stage(run, stage, _calibration_pictures(dev), folder)
-        bundle = seal()
-        for stage in run.stages:
-            _write_answers(bundle, stage)
-        stages[0] = replace(stages[0], cutoffs=choose_cutoffs(seal(), dev))
-        log(f"Checking against Keras on {len(dev.images)} dev chips")
-        drifts = chip_drifts(seal(), dev.images, dev.labels, CPU_ENGINES)
+            _write_stage(run, stage, pictures, folder)
+        drifts = check()
+        for count in _SPARED:
+            if not (over := _can_be_spared(drifts, folder)):
+                break
+            for name, precision in over:
+                log(f"Leaving {count} more layers at each end of the {name} out of {precision}")
+                fp32, file = onnx.load(folder / f"{name}.fp32.onnx"), f"{name}.{precision}.onnx"
+                onnx.save(_QUANTISERS[precision](fp32, pictures, count), folder / file)
+                spared[file] = count
+            drifts = check()
         if faults := [f"{drift.title} {drift.fault}" for drift in drifts if drift.fault]:
             raise DriftError(
                 f"{out} was not written, as it drifts too far from Keras: {'; '.join(faults)}. "
                 "Train for longer, or on more data, so that fewer scores lie near the threshold."
             )
+        stages[0] = replace(stages[0], cutoffs=choose_cutoffs(seal(), dev))
         seal(drifts)
     return drifts
+
+
+def _can_be_spared(drifts: Sequence[Drift], folder: Path) -> list[tuple[str, str]]:
+    """The graphs over budget, if all are INT8 and none shares the native engine's integers."""
+    over = [(drift.stage, drift.precision) for drift in drifts if drift.fault]
+    return over * all(
+        precision == "int8-trt"
+        or (precision == "int8" and not (folder / f"{name}.{native.ENDING}").exists())
+        for name, precision in over
+    )
 
 
 def _calibration_pictures(dev: DevData) -> Pixels:

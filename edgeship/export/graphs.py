@@ -53,22 +53,24 @@ def to_fp16(fp32: onnx.ModelProto) -> onnx.ModelProto:
     return half.model  # type: ignore[no-any-return]
 
 
-def to_int8(fp32: onnx.ModelProto, pictures: Pixels) -> onnx.ModelProto:
+def to_int8(fp32: onnx.ModelProto, pictures: Pixels, spared: int = 0) -> onnx.ModelProto:
     """For CPUs. Weights keep to 7 bits, so that processors without VNNI do not saturate."""
     return _quantised(
         fp32,
         pictures,
+        spared,
         op_types_to_quantize=[*_WEIGHTED, "Relu", "MaxPool", "AveragePool", "Concat", "Pad"],
         activation_type=quantization.QuantType.QUInt8,
         reduce_range=True,
     )
 
 
-def to_int8_trt(fp32: onnx.ModelProto, pictures: Pixels) -> onnx.ModelProto:
+def to_int8_trt(fp32: onnx.ModelProto, pictures: Pixels, spared: int = 0) -> onnx.ModelProto:
     """TensorRT wants symmetric int8 on the inputs of weighted layers, and all else in float."""
     return _quantised(
         fp32,
         pictures,
+        spared,
         op_types_to_quantize=_WEIGHTED,
         activation_type=quantization.QuantType.QInt8,
         extra_options={
@@ -79,14 +81,20 @@ def to_int8_trt(fp32: onnx.ModelProto, pictures: Pixels) -> onnx.ModelProto:
     )
 
 
-def _quantised(fp32: onnx.ModelProto, pictures: Pixels, **options: Any) -> onnx.ModelProto:
-    # The last layer is cheap, and its rounding would go straight into the score.
+def _quantised(
+    fp32: onnx.ModelProto, pictures: Pixels, spared: int, **options: Any
+) -> onnx.ModelProto:
+    """So many more layers are `spared` at each end and left in float, but never all of them."""
     names = [node.name for node in fp32.graph.node]
     weighted = [node.name for node in fp32.graph.node if node.op_type in _WEIGHTED]
-    in_float = weighted[-1:]
+    # The last layer is cheap, and its rounding would go straight into the score.
+    first, end, in_float = 0, len(weighted) - 1, weighted[-1:]
     if len(weighted) > _DEEP:
-        first, end = (names.index(weighted[int(share * len(weighted))]) for share in _STRETCH)
-        in_float = names[:first] + names[end:]
+        first, end = (int(share * len(weighted)) for share in _STRETCH)
+    if spared or len(weighted) > _DEEP:
+        first = min(first + spared, end - 1)
+        end = max(end - spared, first + 1)
+        in_float = names[: names.index(weighted[first])] + names[names.index(weighted[end]) :]
         levels = 64 if options.get("reduce_range") else 127
         fp32 = with_corrected_biases(fp32, pictures, levels, in_float)
     with tempfile.TemporaryDirectory() as folder, _quiet():
