@@ -140,6 +140,8 @@ def summary(folder):
         lambda text: "\ufeff" + text,
         lambda text: text.replace("\n", "\r\n"),
         lambda text: text.replace("\n", "\r"),
+        lambda text: text.replace(",", ";"),
+        lambda text: text.replace(",", "\t"),
         lambda text: "\n" + text.replace("\n", ",\n\n"),
         lambda text: text.lower().replace(",", " , ").rstrip("\n"),
         lambda text: '"' + text.replace(",", '","').replace("\n", '"\n"')[:-1],

@@ -170,13 +170,15 @@ def _rows(table: Path) -> Iterator[tuple[int, str, str, int]]:
     csv.field_size_limit(2**24)
     try:
         with table.open(encoding="utf-8-sig", newline="") as file:
-            reader = csv.reader(file, skipinitialspace=True, strict=True)
+            separator = max(",;\t", key=file.read(400).lstrip().partition("\n")[0].count)
+            file.seek(0)
+            reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True)
             lines = (cells for row in reader if any(cells := [cell.strip() for cell in row]))
             header = [cell.lower() for cell in next(lines, [])]
             if not {column.lower() for column in COLUMNS} <= {*header}:
                 raise InputError(
                     f"{table} does not start with {','.join(COLUMNS)}. Save it in UTF-8, with "
-                    "that header and with commas between the columns."
+                    "that header as its first line."
                 )
             for cells in lines:
                 row = dict(zip(header, cells, strict=False))
