@@ -138,13 +138,17 @@ def _planes_cnn(image: Any, _: ClassifierRecipe) -> Any:
 
 
 def _convdense(image: Any, recipe: ClassifierRecipe) -> Any:
-    x = _centred(image)
+    """The first dense layer has 65,536 inputs. Unless those are small, or its sums are normalised,
+    Adam's first steps switch off all of its units for good."""
+    x = _centred(image) if recipe.batch_norm else layers.Rescaling(1 / 1024, -0.08)(image)
     for channels in (16, 32, 64):
         x = layers.MaxPooling2D()(_convolution(x, channels, recipe.batch_norm))
     if recipe.global_pooling:
         x = layers.Dropout(0.1)(layers.GlobalAveragePooling2D()(x))
     else:
-        x = layers.Dense(32, "relu")(layers.Dropout(0.5)(_flat(x)))
+        x = layers.Dense(32, use_bias=not recipe.batch_norm)(layers.Dropout(0.5)(_flat(x)))
+        x = layers.BatchNormalization(momentum=0.9)(x) if recipe.batch_norm else x
+        x = layers.LeakyReLU(0.1)(x)
     return layers.Dense(1, "sigmoid")(x)
 
 
