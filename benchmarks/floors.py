@@ -126,7 +126,7 @@ def time_case(name: str, detector: Detector) -> None:
             "import": process("-c", f"import {libraries}"),
             "command": process("-m", "edgeship", "detect", str(path), *["--bands=3,2,1"] * bands),
         }
-        s = seconds(works, 1 if len(files) > 1 else 5)
+        s = seconds(works, 1 if len(files) > 1 else 3)
     print(
         f"| {name} | {s['one core']:.3g} | {s['floor']:.3g} | {s['python']:.3g} | "
         f"{s['python'] / s['floor']:.1f}× | {s['command']:.3g} | "
