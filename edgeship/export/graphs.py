@@ -41,14 +41,20 @@ def to_fp32(model: keras.Model, stage: Stage) -> onnx.ModelProto:
 
 
 def to_fp16(fp32: onnx.ModelProto) -> onnx.ModelProto:
-    """The sigmoid stays in FP32, where scores near 1 can still be told apart."""
+    """From the sigmoid on it stays in FP32, where scores near 1 can still be told apart."""
+    whole = OnnxModel(copy.deepcopy(fp32))
+    tail = whole.get_nodes_by_op_type("Sigmoid")
+    for node in tail:  # it grows as it is read
+        tail += whole.get_children(node)
     half = OnnxModel(
         convert_float_to_float16(
-            copy.deepcopy(fp32),
+            whole.model,
             keep_io_types=True,
-            op_block_list=["Sigmoid", "Resize"],
+            op_block_list=["Resize"],
+            node_block_list=[node.name for node in tail],
         )
     )
+    half.remove_cascaded_cast_nodes()  # the converter goes through FP16 between any two nodes
     half.topological_sort()
     return half.model  # type: ignore[no-any-return]
 
