@@ -91,6 +91,13 @@ def test_no_ships_and_nothing_visible_differ(detector):
     assert (black.coverage.scanned_km2, black.coverage.masked_km2) == (0, sea.coverage.scanned_km2)
 
 
+def test_resampling_does_not_depend_on_threads():
+    fine, options = BUSY.pixels.repeat(2, 0).repeat(2, 1), FrameOptions(gsd_m=1.4)
+    one, five = (Detector(threads=n).detect(fine, options).detections for n in (1, 5))
+    assert len(one) > 10
+    assert one == five
+
+
 def test_results_do_not_depend_on_threads(detector):
     expected = detector.detect(BUSY.pixels).detections
     assert len(expected) > 10

@@ -34,8 +34,9 @@ class Frame:
         file_name: str,
         options: FrameOptions,
         model_m: float | None,
+        threads: int,
     ) -> None:
-        self.name, self._source, self.tally = name, source, Tally()
+        self.name, self._source, self._threads, self.tally = name, source, threads, Tally()
         header = self._header = source.header
         self.width_px, self.height_px = header.width_px, header.height_px
         self._refuse_the_unreadable()
@@ -68,9 +69,14 @@ class Frame:
             time_from,
         )
 
+    @property
+    def is_worth_reading_ahead(self) -> bool:
+        """Whether there is a later strip to decode, and a thread to do it on."""
+        return self._threads > 1 and self._header.format != "array" and len(self._spans()) > 1
+
     def strips(self) -> Generator[Pixels, None, None]:
         """The frame from the top down, at the model's pixel size. This fills in `tally`."""
-        resampler = Resampler(self.width_px, self.zoom)
+        resampler = Resampler(self.width_px, self.zoom, self._threads)
         for top, count in self._spans():
             yield resampler.push(self._strip(top, count))
         if self.tally.unreadable and not (self.tally.scanned or self.tally.masked):

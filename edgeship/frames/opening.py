@@ -38,7 +38,7 @@ def open_frame(
         name, file_name = "array", ""
         source = ArraySource(np.asanyarray(frame), "The array")
     with closing(source):
-        yield Frame(source, name, file_name, options, model_m)
+        yield Frame(source, name, file_name, options, model_m, threads)
 
 
 def _only_frame(text: str | Path) -> Location:

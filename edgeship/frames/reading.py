@@ -1,6 +1,6 @@
 """The record of how a frame was read."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -31,4 +31,4 @@ class Reading:
     time_from: str | None
 
     def as_json(self) -> dict[str, Any]:
-        return asdict(self) | {"time": format_time(self.time)}
+        return vars(self) | {"time": format_time(self.time)}

@@ -1,10 +1,12 @@
 """Frames brought to the model's pixel size, a few rows at a time."""
 
 import math
+from functools import partial
 
 import numpy as np
 from PIL import Image
 
+from edgeship.ahead import side_by_side
 from edgeship.errors import InputError
 from edgeship.geometry import Pixels
 
@@ -38,9 +40,9 @@ def zoom_for(name: str, pixel_size_m: tuple[float, float], model_m: float) -> tu
 class Resampler:
     """Output is made in fixed blocks, so it does not depend on how the input is cut up."""
 
-    def __init__(self, width_px: int, zoom: tuple[float, float]) -> None:
+    def __init__(self, width_px: int, zoom: tuple[float, float], threads: int = 1) -> None:
         self.width_px = scaled(width_px, zoom[0])
-        self._zoom = zoom
+        self._zoom, self._threads = zoom, threads
         self._margin = math.ceil(2 * max(1, 1 / zoom[1])) + 1  # the bicubic filter's support
         self._rows = np.empty((0, width_px, 3), np.uint8)
         self._first = self._seen = self._made = 0
@@ -56,21 +58,22 @@ class Resampler:
         return self._make(scaled(self._seen, self._zoom[1]) if self._seen else 0)
 
     def _make(self, end: int) -> Pixels:
-        made = np.empty((max(0, end - self._made), self.width_px, 3), np.uint8)
-        for start in range(0, len(made), _BLOCK_ROWS):
-            block = made[start : start + _BLOCK_ROWS]
-            top = (self._made + start) / self._zoom[1]
-            bottom = min(top + len(block) / self._zoom[1], self._seen)
-            first = max(0, int(top) - self._margin)
-            rows = self._rows[first - self._first : int(bottom) + self._margin - self._first]
-            box = (0, top - first, rows.shape[1], bottom - first)
-            size = (self.width_px, len(block))
-            resized = Image.fromarray(rows).resize(size, Image.Resampling.BICUBIC, box, _LAST_STEP)
-            block[:] = np.asarray(resized)
+        starts = range(self._made, end, _BLOCK_ROWS)
+        blocks = side_by_side(partial(self._block, end), starts, self._threads)
+        made = np.concatenate([np.empty((0, self.width_px, 3), np.uint8), *blocks])
         self._made += len(made)
         first = max(0, int(self._made / self._zoom[1]) - self._margin)
         self._rows, self._first = self._rows[first - self._first :], first
         return made
+
+    def _block(self, end: int, start: int) -> Pixels:
+        count, top = min(_BLOCK_ROWS, end - start), start / self._zoom[1]
+        bottom = min(top + count / self._zoom[1], self._seen)
+        first = max(0, int(top) - self._margin)
+        rows = self._rows[first - self._first : int(bottom) + self._margin - self._first]
+        size, box = (self.width_px, count), (0, top - first, rows.shape[1], bottom - first)
+        resized = Image.fromarray(rows).resize(size, Image.Resampling.BICUBIC, box, _LAST_STEP)
+        return np.asarray(resized)
 
 
 def scaled(extent_px: int, zoom: float) -> int:

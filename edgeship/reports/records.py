@@ -1,7 +1,7 @@
 """What a scan finds. Whatever is unknown is None."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
@@ -103,8 +103,8 @@ class Report:
     def entry(self) -> "Entry":
         facts = {
             "time": format_time(self.time),
-            "coverage": asdict(self.coverage),
-            "provenance": asdict(self.provenance),
+            "coverage": {**vars(self.coverage)},
+            "provenance": {**vars(self.provenance)},
             "reading": self.reading.as_json(),
         }
         return Entry(self.frame, self.status, facts, self.detections, self.overview)

@@ -49,7 +49,7 @@ class Detector:
         if threshold is not None and not 0 <= threshold <= 1:
             raise UsageError(f"The threshold is {threshold}. Give a score from 0 to 1.")
         self.bundle = bundle = load_bundle(model)
-        self._threads = thread_count(threads)
+        self.threads = thread_count(threads)
         stage = bundle.stage("verifier")
         if stride_px is not None and not (exhaustive and 1 <= stride_px <= stage.input_px):
             raise UsageError(f"--stride goes with --exhaustive, and is from 1 to {stage.input_px}.")
@@ -92,13 +92,12 @@ class Detector:
         With `pictures`, the report also holds an overview and a portrait of each ship.
         `progress` is called with the share of the frame that is done.
         """
-        with open_frame(frame, options, self.bundle.pixel_size_m, self._threads) as opened:
+        with open_frame(frame, options, self.bundle.pixel_size_m, self.threads) as opened:
             return scan_frame(
                 opened,
                 self._screener,
                 self._verifier,
                 self.provenance,
-                read_ahead=self._threads > 1 and not isinstance(frame, np.ndarray),
                 pictures=pictures,
                 progress=progress,
             )

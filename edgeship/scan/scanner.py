@@ -31,13 +31,12 @@ def scan_frame(
     verifier: Verifier,
     provenance: Provenance,
     *,
-    read_ahead: bool = False,
     pictures: bool = False,
     progress: Progress | None = None,
 ) -> Report:
     scan, sightings = Scan(frame, pictures, progress), []
     cascade = Cascade(screener, verifier, frame.reading.scanned_size_px[0], pictures)
-    with scan.strips(read_ahead, screener.rows_a_pass) as strips:
+    with scan.strips(screener.rows_a_pass) as strips:
         for rows in strips:
             sightings += cascade.push(rows, last=scan.share_given == 1)
     return scan.report(list(filter(scan.holds, sightings)), provenance)
@@ -56,10 +55,11 @@ class Scan:
         )
 
     @contextmanager
-    def strips(self, read_ahead: bool, most_rows: int | None = None) -> Iterator[Iterator[Pixels]]:
+    def strips(self, most_rows: int | None = None) -> Iterator[Iterator[Pixels]]:
         """None is empty. The decoder has stopped by the end of the block, even after a fault."""
         decoded = self._frame.strips()
-        with closing(one_ahead(decoded) if read_ahead else decoded) as strips:
+        ahead = self._frame.is_worth_reading_ahead
+        with closing(one_ahead(decoded) if ahead else decoded) as strips:
             yield self._watched(strips, most_rows)
 
     def holds(self, sighting: Sighting) -> bool:

@@ -38,7 +38,7 @@ class Segmenter:
         if threshold is not None and not 0 < threshold <= 1:
             raise UsageError(f"The threshold is {threshold}. Give a score above 0, and up to 1.")
         self.bundle = bundle = load_bundle(model)
-        self._threads = thread_count(threads)
+        self.threads = thread_count(threads)
         unet, gate = bundle.stage("unet"), bundle.stage("gate")
         gates, unets = (
             [
@@ -68,9 +68,9 @@ class Segmenter:
         progress: Progress | None = None,
     ) -> Report:
         """As `Detector.detect`, and each detection also has its `mask` and its outline."""
-        with open_frame(frame, options, self.bundle.pixel_size_m, self._threads) as opened:
+        with open_frame(frame, options, self.bundle.pixel_size_m, self.threads) as opened:
             scan = Scan(opened, pictures, progress)
-            with scan.strips(read_ahead=self._threads > 1) as strips:
+            with scan.strips() as strips:
                 found = self._masker.ships(strips)
             sightings, masks = [], []
             for mask, score in found:

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from threading import Lock
+from functools import lru_cache, partial
+from threading import Event, Lock
 from typing import TYPE_CHECKING, Any
 
+from edgeship.ahead import side_by_side
 from edgeship.errors import EdgeshipError, InputError
 from edgeship.frames.locations import Location
 from edgeship.frames.options import FrameOptions
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
     from edgeship.scan.finders import Finder
 
 Result = Report | Entry  # an entry is a frame that failed
+
+# While one frame is opened and decoded, another is scanned. More would only wait for Python's lock.
+_FRAMES_AT_ONCE = 2
 
 _loading = Lock()
 
@@ -51,9 +55,25 @@ class Job:
     def run_all(
         self, locations: Sequence[Location], progress: Progress
     ) -> Generator[Result, None, None]:
-        """Results in the order of the frames."""
-        for done, location in enumerate(locations):
-            yield self.run(location, lambda share: progress((done + share) / len(locations)))  # noqa: B023
+        """Results in the order of the frames. Closing it stops those that are under way."""
+        closed, done = Event(), 0
+
+        def advance(number: int, share: float) -> None:
+            if closed.is_set():
+                raise InterruptedError
+            if number == done:
+                progress((done + share) / len(locations))
+
+        def run(number: int) -> Result:
+            return self.run(locations[number], partial(advance, number))
+
+        at_once = min(_FRAMES_AT_ONCE, self.finder.threads)
+        try:
+            for result in side_by_side(run, range(len(locations)), at_once):
+                done += 1
+                yield result
+        finally:
+            closed.set()
 
 
 def as_entry(result: Result) -> Entry:
