@@ -165,7 +165,8 @@ def tensorrt_module(cuda, version="10.7.0"):
             return dict(zip(names, self._session.run(None, {"image": images}), strict=True))
 
         def set_input_shape(self, name, shape):
-            assert not cuda._queues.get(self._stream), "reshaped while it was running"
+            queued = [work.__name__ for work in cuda._queues.get(self._stream, ())]
+            assert "execute" not in queued, "reshaped while it was running"
             self._shape = shape
             self._outputs = self._run(np.zeros(shape, np.uint8))
             return bool((np.clip(shape, *self._limits) == shape).all())

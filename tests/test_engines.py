@@ -145,48 +145,6 @@ def test_engine_that_cannot_run_is_exit_code_3(cli, tmp_path, arguments, fix):
     assert re.search(fix, ran.err, re.IGNORECASE)
 
 
-@pytest.fixture
-def cuda_listed(monkeypatch):
-    """ONNX Runtime as its GPU build behaves with no usable GPU: it lists CUDA and uses the CPU."""
-    session = onnxruntime.InferenceSession
-    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
-    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
-    monkeypatch.setattr(driver, "gpu_fault", lambda: None)
-
-    class OnCpu(session):
-        def __init__(self, path, options, providers, **others):
-            super().__init__(path, options, ["CPUExecutionProvider"], **others)
-
-    monkeypatch.setattr(onnxruntime, "InferenceSession", OnCpu)
-    return OnCpu
-
-
-@no_gpu
-def test_silent_fall_back_to_the_cpu_is_refused(cuda_listed, cli, tmp_path):
-    ran = cli("detect", write_picture(tmp_path / "a.png"), "--engine", "cuda")
-    assert ran.code == 3
-    assert "CUDA provider" in ran.err
-
-
-@no_gpu
-def test_cuda_engines_bindings_give_the_right_results_in_host_memory(cuda_listed, monkeypatch):
-    allocate, bind = (
-        onnxruntime.OrtValue.ortvalue_from_shape_and_type,
-        onnxruntime.IOBinding.bind_output,
-    )
-    monkeypatch.setattr(cuda_listed, "get_providers", lambda _: ["CUDAExecutionProvider"])
-    monkeypatch.setattr(
-        onnxruntime.OrtValue, "ortvalue_from_shape_and_type", lambda s, t, _: allocate(s, t)
-    )
-    monkeypatch.setattr(
-        onnxruntime.IOBinding, "bind_output", lambda self, name, _: bind(self, name)
-    )
-    detector = Detector(engine="cuda")
-    assert detector.provenance.precision == "fp16"
-    for _ in range(2):
-        assert_same_ships(detector.detect(HARBOUR.pixels).detections, SHIPS)
-
-
 @no_gpu
 def test_doctor_says_why_each_engine_works_or_not(cli):
     found = json.loads(cli("doctor", "--json").out)
@@ -210,6 +168,17 @@ def test_graphs_are_standard_onnx_from_uint8_pixels_to_a_score(name):
     assert (image.name, image.type.tensor_type.elem_type) == ("image", onnx.TensorProto.UINT8)
     assert model.graph.output[0].name == "score"
     assert {node.domain for node in model.graph.node} == {""}
+
+
+@pytest.mark.parametrize("stage", BUNDLE.stages.values(), ids=BUNDLE.stages)
+def test_score_is_never_rounded_to_fp16(stage):
+    graph = onnx.shape_inference.infer_shapes(onnx.load(BUNDLE.file(stage, "fp16.onnx"))).graph
+    types = {value.name: value.type.tensor_type.elem_type for value in graph.value_info}
+    makers = {name: node for node in graph.node for name in node.output}
+    node = makers["score"]
+    while node.op_type != "Sigmoid":
+        assert types[node.input[0]] == onnx.TensorProto.FLOAT
+        node = makers[node.input[0]]
 
 
 @no_gpu

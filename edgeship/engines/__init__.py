@@ -31,7 +31,7 @@ KINDS = {
     "tensorrt": Kind(
         "tensorrt_runtime", "TensorRtEngine", "tensorrt", ("int8-trt", "fp16", "fp32")
     ),
-    "cuda": Kind("onnx_runtime", "CudaEngine", "gpu", ("fp16", "fp32")),
+    "cuda": Kind("onnx_cuda", "CudaEngine", "gpu", ("fp16", "fp32")),
     "native": Kind("native", "NativeEngine", "", ("int8",)),
     "onnxruntime": Kind("onnx_runtime", "CpuEngine", "cpu", ("int8", "fp16", "fp32", "int8-trt")),
     "keras": Kind("reference", "KerasEngine", "train,cpu", ("fp32",)),

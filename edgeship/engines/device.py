@@ -1,7 +1,9 @@
 """CUDA's runtime, with every status checked, and its memory and streams freed with their owners."""
 
 import ctypes
+import math
 import weakref
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -31,12 +33,22 @@ def gpu_model() -> str:
 
 
 class Stream:
+    """At the end of a `with` block nothing is in flight, even after a fault."""
+
     def __init__(self) -> None:
         self.handle = call("cudaStreamCreateWithFlags", runtime.cudaStreamNonBlocking)
         _release(self, "cudaStreamDestroy", self.handle)
 
     def wait(self) -> None:
         call("cudaStreamSynchronize", self.handle)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, fault: object, *_: object) -> None:
+        # The first fault is the one to report.
+        with suppress(BrokenEngineError) if fault else nullcontext():
+            self.wait()
 
 
 class Mirror:
@@ -55,9 +67,11 @@ class Mirror:
         size, kind = count * self.host.itemsize, runtime.cudaMemcpyKind.cudaMemcpyHostToDevice
         call("cudaMemcpyAsync", self.address, self._pinned, size, kind, stream.handle)
 
-    def download(self, count: int, stream: Stream) -> None:
-        size, kind = count * self.host.itemsize, runtime.cudaMemcpyKind.cudaMemcpyDeviceToHost
-        call("cudaMemcpyAsync", self._pinned, self.address, size, kind, stream.handle)
+    def download(self, shape: tuple[int, ...], stream: Stream) -> NDArray[Any]:
+        """The array holds the values once the stream has been waited for."""
+        values, kind = self.host[: math.prod(shape)], runtime.cudaMemcpyKind.cudaMemcpyDeviceToHost
+        call("cudaMemcpyAsync", self._pinned, self.address, values.nbytes, kind, stream.handle)
+        return values.reshape(shape)
 
 
 def _release(owner: object, name: str, handle: Any) -> None:

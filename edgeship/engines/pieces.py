@@ -4,6 +4,7 @@ Each new input shape costs a GPU library a fresh choice of kernels, and sometime
 pieces are padded up to a power of two. The padding's results are thrown away.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
@@ -19,7 +20,7 @@ from edgeship.geometry import Pixels
 Shape = tuple[int, ...]
 
 _BATCH_PX = 256 * 80 * 80
-_STRIP_WINDOWS = (64, 256)
+_STRIP_WINDOWS = (256, 256)
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Piece:
 
     def copy_into(self, buffer: NDArray[Any]) -> Pixels:
         """Lay it at the start of a flat buffer, whose old contents serve as padding."""
-        padded: Pixels = buffer[: np.prod(self.shape)].reshape(self.shape)
+        padded: Pixels = buffer[: math.prod(self.shape)].reshape(self.shape)
         padded[tuple(map(slice, self.pixels.shape))] = self.pixels
         return padded
 
@@ -46,9 +47,9 @@ class Results:
 
     def add(self, piece: Piece, padded: Outputs) -> None:
         for name, values in padded.items():
-            if name not in self.outputs:
+            if name not in self.outputs:  # of two threads that get here, the first one wins
                 shape = self._leading + values.shape[len(self._leading) :]
-                self.outputs[name] = np.empty(shape, np.float32)
+                self.outputs.setdefault(name, np.empty(shape, np.float32))
             target = self.outputs[name][piece.place]
             target[:] = values[tuple(map(slice, target.shape))]
 

@@ -1,8 +1,7 @@
-"""TensorRT at run time: uint8 up from pinned memory, on two streams that take turns."""
+"""TensorRT at run time: an engine from the cache, and a context for each lane."""
 
 import math
-from contextlib import suppress
-from threading import Lock
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,9 @@ from edgeship.console import say
 from edgeship.engines import device, pieces
 from edgeship.engines import tensorrt_builder as builder
 from edgeship.engines.driver import require_driver
+from edgeship.engines.lanes import Lanes
 from edgeship.engines.protocol import Outputs
-from edgeship.errors import BrokenEngineError, OutputError
+from edgeship.errors import OutputError
 from edgeship.geometry import Pixels
 
 
@@ -24,7 +24,6 @@ class TensorRtEngine:
         trt = builder.load_tensorrt()
         require_driver(self.name)
         self.precision, self.detail = precision, f"{trt.version} on {device.gpu_model()}"
-        self._stage, self._lock = stage, Lock()
         self._runtime = trt.api.Runtime(trt.logger)  # it must outlive its engine
         path = builder.plan_file(bundle, stage, precision)
         plan = builder.cached_plan(path)
@@ -37,69 +36,37 @@ class TensorRtEngine:
             except OutputError as error:
                 say(f"{error} It will be built again next time, unless EDGESHIP_CACHE is set.")
             engine = trt.check(self._runtime.deserialize_cuda_engine(plan), "load its own engine")
-        self._lanes = [_Lane(trt, engine, stage) for _ in range(2)]
+        self._lanes = Lanes(stage, partial(_Context, trt, engine, stage), threads)
 
     def run(self, images: Pixels) -> Outputs:
-        """While one lane computes, the other copies, and this thread fills the next buffer."""
-        whole = pieces.Results(images, self._stage)
-        with self._lock:
-            try:
-                for number, piece in enumerate(pieces.cut_up(images, self._stage)):
-                    lane = self._lanes[number % 2]
-                    lane.finish(whole)
-                    lane.start(piece)
-                for lane in self._lanes:
-                    lane.finish(whole)
-            except BaseException:
-                for lane in self._lanes:
-                    lane.abandon()
-                raise
-        return whole.outputs
+        return self._lanes.run(images)
 
 
-class _Lane:
-    """A stream with a context and buffers of its own, which holds at most one piece."""
+class _Context:
+    """The network as one lane runs it."""
 
-    def __init__(self, trt: builder.TensorRt, engine: Any, stage: Stage) -> None:
-        self._trt, self._engine, self._names = trt, engine, stage.outputs
+    def __init__(
+        self, trt: builder.TensorRt, engine: Any, stage: Stage, image: int, stream: device.Stream
+    ) -> None:
+        self._trt, self._engine, self._names, self._stream = trt, engine, stage.outputs, stream
         self._context = trt.check(engine.create_execution_context(), "create a context")
-        self._stream = device.Stream()
-        self._piece: pieces.Piece | None = None
-        largest = pieces.shape_range(stage)[1]
-        self._reshape(largest)
-        self._input = device.Mirror(math.prod(largest), np.uint8)
-        self._input.host[:] = 0
+        self._reshape(pieces.shape_range(stage)[1])
         self._outputs = {
-            n: device.Mirror(math.prod(s), np.float32) for n, s in self._shapes.items()
-        }
-        for name, mirror in {"image": self._input, **self._outputs}.items():
-            trt.check(self._context.set_tensor_address(name, mirror.address), f"bind {name}")
-
-    def start(self, piece: pieces.Piece) -> None:
-        if piece.shape != self._shape:
-            self._reshape(piece.shape)
-        self._input.upload(piece.copy_into(self._input.host).size, self._stream)
-        self._trt.check(self._context.execute_async_v3(int(self._stream.handle)), "run")
-        for name, mirror in self._outputs.items():
-            mirror.download(math.prod(self._shapes[name]), self._stream)
-        self._piece = piece
-
-    def finish(self, whole: pieces.Results) -> None:
-        if self._piece is None:
-            return
-        self._stream.wait()
-        padded = {
-            name: self._outputs[name].host[: math.prod(shape)].reshape(shape)
+            name: device.Mirror(math.prod(shape), np.float32)
             for name, shape in self._shapes.items()
         }
-        whole.add(self._piece, padded)
-        self._piece = None
+        addresses = {name: mirror.address for name, mirror in self._outputs.items()}
+        for name, address in {"image": image, **addresses}.items():
+            trt.check(self._context.set_tensor_address(name, address), f"bind {name}")
 
-    def abandon(self) -> None:
-        """After a fault, nothing may be in flight when the buffers are next used or freed."""
-        self._piece = None
-        with suppress(BrokenEngineError):  # the first fault is the one to report
-            self._stream.wait()
+    def __call__(self, shape: pieces.Shape) -> Outputs:
+        if shape != self._shape:
+            self._reshape(shape)
+        self._trt.check(self._context.execute_async_v3(int(self._stream.handle)), "run")
+        return {
+            name: mirror.download(self._shapes[name], self._stream)
+            for name, mirror in self._outputs.items()
+        }
 
     def _reshape(self, shape: pieces.Shape) -> None:
         self._trt.check(self._context.set_input_shape("image", shape), f"take the shape {shape}")
