@@ -4,6 +4,8 @@ import json
 import os
 import re
 import shutil
+import signal
+import socket
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -282,3 +284,18 @@ def test_missing_extra_gives_one_line_that_says_what_to_install(tmp_path, module
     )
     assert (ran.returncode, len(ran.stderr.splitlines())) == (3, 1)
     assert f'pip install "{extra}"' in ran.stderr
+
+
+def test_interrupt_ends_the_command_even_while_frames_are_stuck_in_a_read(tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        urls = [f"http://127.0.0.1:{silent.getsockname()[1]}/{name}.tif" for name in "ab"]
+        process = subprocess.Popen(
+            [*EDGESHIP, "detect", *urls, "--threads", "2", "-o", tmp_path / "a.geojson"],
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+        silent.settimeout(60)
+        with silent.accept()[0]:
+            process.send_signal(signal.SIGINT)
+            assert process.wait(20) == 130
+    assert not any(tmp_path.iterdir())

@@ -1,6 +1,7 @@
 """Click commands from annotated functions, whose dataclass parameters are groups of flags."""
 
 import inspect
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
 from pathlib import Path
@@ -52,7 +53,9 @@ def command_of(function: Callable[..., int | None]) -> click.Command:
         try:
             code = function(**values, **made) or 0
         except KeyboardInterrupt:
-            code = 130  # as a shell has it; Click's 1 would say that the other inputs were done
+            # As a shell has it; Click's 1 would say that the other inputs were done. All is
+            # cleaned up by now, but a usual exit would wait for threads that are stuck in a read.
+            os._exit(130)
         click.get_current_context().exit(code)
 
     flat = [part for name, p in own.items() for part in fields.get(name, {name: p}).values()]

@@ -10,6 +10,7 @@ from rasterio.features import rasterize
 from edgeship.errors import InputError
 from edgeship.frames.georeference import Georeference
 from edgeship.frames.options import FrameOptions
+from edgeship.frames.rasters import opening_lock
 from edgeship.frames.shapes import Shape, load_shapes
 from edgeship.frames.validity import CELL_PX, Mask
 from edgeship.geometry import Floats, wrap_deg
@@ -86,7 +87,8 @@ class Areas:
             if not polygons:
                 return np.zeros(lon.shape, bool)
             transform = Affine(cell, 0, west, 0, cell, south)
-            burnt = rasterize(polygons, size, transform=transform, dtype="uint8")
+            with opening_lock:
+                burnt = rasterize(polygons, size, transform=transform, dtype="uint8")
             return np.asarray(burnt[rows, columns] > 0)
 
         wanted = ~covered(self._outside)

@@ -6,10 +6,9 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
+from PIL import ExifTags, ImageOps, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
 
 from edgeship.errors import InputError
 from edgeship.frames.arrays import ArraySource, choose_bands
@@ -74,7 +73,7 @@ def _refuse_too_large(name: str, width_px: int, height_px: int) -> None:
 
 class PictureSource:
     def __init__(self, location: Location, crs: str | None, has_sidecars: bool) -> None:
-        self._name = location.name
+        self._name, self._is_decoded = location.name, False
         with ExitStack() as files, self._decoding():
             file = files.enter_context(location.open())
             is_png = file.read(4) == _PNG
@@ -111,15 +110,13 @@ class PictureSource:
             )
         return header
 
-    @cached_property
-    def _picture(self) -> Image.Image:
-        with self._decoding():
-            self._file.load()
-            ImageOps.exif_transpose(self._file, in_place=True)
-        return self._file
-
     def read(self, bands: Sequence[int], top: int, count: int) -> Rows:
-        strip = self._picture.crop((0, top, self.header.width_px, top + count))
+        if not self._is_decoded:
+            with self._decoding():
+                self._file.load()
+                ImageOps.exif_transpose(self._file, in_place=True)
+            self._is_decoded = True
+        strip = self._file.crop((0, top, self.header.width_px, top + count))
         mode = "RGBA" if len(self.header.colours) == 4 else "RGB"
         values = np.asarray(strip if strip.mode == mode else strip.convert(mode))
         return Rows(choose_bands(values, bands))

@@ -32,7 +32,8 @@ _SETTINGS = {
 }
 _URL_FAILURES = 2
 _DRIVERS = ["GTiff", "JP2OpenJPEG", "NITF", "PNG", "JPEG", "WEBP", "BMP", "GIF"]
-_opening = Lock()  # warning filters are global
+# Opening any dataset, even one in memory, swaps the warning filters, which are global.
+opening_lock = Lock()
 
 
 class RasterSource:
@@ -102,7 +103,7 @@ def _open(location: Location, threads: int = 1, upright: bool = True) -> Any:
     # With an @, a driver that lacks the option passes over it in silence.
     options = {"@NUM_THREADS": threads, "@APPLY_ORIENTATION": "YES" if upright else "NO"}
     fresh = {"CPL_VSIL_CURL_NON_CACHED": location.gdal_path} if location.url else {}
-    with _opening, warnings.catch_warnings(), rasterio.Env(**_SETTINGS, **fresh):
+    with opening_lock, warnings.catch_warnings(), rasterio.Env(**_SETTINGS, **fresh):
         warnings.simplefilter("ignore", NotGeoreferencedWarning)
         try:
             path = rasterio._path._UnparsedPath(location.gdal_path)

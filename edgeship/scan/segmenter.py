@@ -113,8 +113,11 @@ def _in_frame(mask: Mask, frame: Frame) -> Mask | None:
 def _traced(mask: Mask) -> Outline:
     from rasterio import Affine, features
 
+    from edgeship.frames.rasters import opening_lock
+
     corner = Affine.translation(mask.left_px + 0.5, mask.top_px + 0.5)  # GDAL warns of an identity
-    shapes = features.shapes(mask.bitmap.view(np.uint8), mask.bitmap, transform=corner)
+    with opening_lock:
+        shapes = list(features.shapes(mask.bitmap.view(np.uint8), mask.bitmap, transform=corner))
     return [
         [[[int(x), int(y)] for x, y in ring] for ring in shape["coordinates"]]
         for shape, _ in shapes
