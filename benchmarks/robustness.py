@@ -1,7 +1,8 @@
-"""What the screener costs in recall, and what raw-sensor faults cost, on labelled real frames.
+"""What the screener, raw-sensor faults and a small size cost in recall.
 
 python benchmarks/robustness.py screener DATA/ports/test
 python benchmarks/robustness.py faults DATA/ports/test
+python benchmarks/robustness.py sizes DATA/shipsnet.zip
 """
 
 import math
@@ -12,17 +13,21 @@ from pathlib import Path
 import numpy as np
 
 from edgeship import Detector
-from edgeship.datasets.painting import to_pixels
-from edgeship.datasets.scenes import Scene, load_scenes
+from edgeship.datasets.painting import Canvas, to_pixels
+from edgeship.datasets.scenes import load_scenes
 from edgeship.evaluation.accuracy import scan_scenes
 from edgeship.evaluation.scoring import score_scenes
 from edgeship.frames.opening import open_frame
-from edgeship.geometry import Pixels
+from edgeship.geometry import Box, Pixels
+from edgeship.training.materials import Materials
+from edgeship.training.recipe import load_recipe
+from edgeship.training.sources import split_chips
 
 Fault = Callable[[np.random.Generator, Pixels], Pixels]
 
 
-def screener(scenes: list[Scene]) -> None:
+def screener(folder: Path) -> None:
+    scenes = load_scenes(folder)
     screened, exhaustive = (
         scan_scenes(d, scenes) for d in (Detector(), Detector(exhaustive=True, stride_px=8))
     )
@@ -70,8 +75,8 @@ FAULTS: dict[str, Fault] = {
 }
 
 
-def faults(scenes: list[Scene]) -> None:
-    detector, frames = Detector(), []
+def faults(folder: Path) -> None:
+    detector, scenes, frames = Detector(), load_scenes(folder), []
     for scene in scenes:
         with open_frame(scene.path) as frame:
             frames.append(frame.whole())
@@ -83,5 +88,19 @@ def faults(scenes: list[Scene]) -> None:
         print(f"| {name} | {score.recall:.2f} | {len(score.false_alarms)} |")
 
 
+def sizes(chips: Path) -> None:
+    """Hulls from the test chips, shrunk and laid on plain water from those chips."""
+    detector, real = Detector(), Materials.of_chips(split_chips(chips, load_recipe("ships")).test)
+    for length_m in (45, 60, 90):
+        rng, found = np.random.default_rng(0), 0
+        for hull in real.hulls:
+            sea = real.seas[rng.integers(len(real.seas))]
+            canvas = Canvas.on_water(np.pad(sea, [(40, 40), (40, 40), (0, 0)], "symmetric"))
+            size_px = np.array([1, hull.height / hull.width]) * length_m / 3
+            canvas.lay(hull, Box(*rng.uniform(76, 84, 2), *size_px, rng.uniform(0, 360)))
+            found += bool(detector.detect(np.asarray(canvas.image)).detections)
+        print(f"At {length_m} m, {found} of {len(real.hulls)} are found.")
+
+
 if __name__ == "__main__":
-    {"screener": screener, "faults": faults}[sys.argv[1]](load_scenes(Path(sys.argv[2])))
+    {"screener": screener, "faults": faults, "sizes": sizes}[sys.argv[1]](Path(sys.argv[2]))

@@ -45,7 +45,6 @@ def test_ship_along_an_edge_is_reported_once(detector, x, y, axis):
     assert_same_ships(detector.detect(frame.pixels).detections, frame.ships)
 
 
-@pytest.mark.xfail(strict=True, reason="a known miss of the screener; see the model card")
 def test_dark_hull_hard_against_the_edge(detector):
     frame = simulate_sea(303, 251, [Box(150, 7, 60, 11, 90)], seed=3)
     assert_same_ships(detector.detect(frame.pixels).detections, frame.ships)

@@ -19,7 +19,7 @@ from edgeship.training.recipe import CascadeRecipe
 
 _CHOICES = np.arange(0.2, 0.91, 0.05).round(2).tolist()
 # F1 is flat over a wide range, and false alarms are what users notice, so the top of it is taken.
-_F1_SLACK = 0.02
+_F1_SLACK = 0.04  # about one standard error, on a hundred ships
 
 
 def choose(
