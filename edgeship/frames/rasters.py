@@ -1,5 +1,6 @@
 """GeoTIFF, JPEG 2000, VRT and 16-bit PNG, which GDAL reads by windows."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from threading import Lock
@@ -31,6 +32,8 @@ _SETTINGS = {
     "GDAL_HTTP_RETRY_DELAY": "1",
 }
 _URL_FAILURES = 2
+# GDAL hands each block to a thread, which for a thin strip costs more than decoding it.
+_BLOCK_WORTH_A_THREAD_PX, _FRAME_WORTH_THREADS_PX = 8000, 250_000
 _DRIVERS = ["GTiff", "JP2OpenJPEG", "NITF", "PNG", "JPEG", "WEBP", "BMP", "GIF"]
 # Opening any dataset, even one in memory, swaps the warning filters, which are global.
 opening_lock = Lock()
@@ -39,7 +42,10 @@ opening_lock = Lock()
 class RasterSource:
     def __init__(self, location: Location, crs: str | None, threads: int = 1) -> None:
         self._location = location
-        self._dataset = _open(location, threads)
+        self._dataset = _open(location, threads if location.url else 1)
+        if threads > 1 and not location.url and _gains_from_threads(self._dataset):
+            self._dataset.close()  # the number of threads is fixed on opening
+            self._dataset = _open(location, threads)
         self.close = self._dataset.close
         try:
             self._palette = _palette(self._dataset)
@@ -110,6 +116,12 @@ def _open(location: Location, threads: int = 1, upright: bool = True) -> Any:
             return rasterio.DatasetReader(path, driver=drivers, **options)
         except (RasterioError, UnicodeError) as error:
             raise _refusal(error, location) from error
+
+
+def _gains_from_threads(dataset: Any) -> bool:
+    block_px = max(map(math.prod, dataset.block_shapes), default=0)
+    frame_px: int = dataset.width * dataset.height
+    return block_px >= _BLOCK_WORTH_A_THREAD_PX and frame_px >= _FRAME_WORTH_THREADS_PX
 
 
 def _refusal(error: Exception, location: Location) -> InputError:
