@@ -5,12 +5,17 @@ import shutil
 import signal
 import sqlite3
 import subprocess
+import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 
 import pytest
 
 from edgeship.reports.geojson import read_geojson
+from edgeship.station.jobs import Job
+from edgeship.station.ledger import Ledger
+from edgeship.station.watcher import LEDGER
 from support import EDGESHIP, HARBOUR, wait_until, write_picture, write_raster
 
 
@@ -177,3 +182,30 @@ def test_burst_ends_as_one_whole_report_a_frame_however_often_it_is_killed(tmp_p
         if "ships" in event
     ]
     assert len(done) == len(set(done)) >= frames - kills
+
+
+@pytest.mark.parametrize(("crashed", "at_once"), [(False, 2), (True, 1)])
+def test_files_are_scanned_in_pairs_unless_they_were_under_way_in_a_crash(
+    once, tmp_path, monkeypatch, crashed, at_once
+):
+    (tmp_path / "out").mkdir()
+    with closing(Ledger(tmp_path / "out" / LEDGER, "")) as ledger:
+        for name in ("a.tif", "b.tif"):
+            write_raster(tmp_path / "in" / name)
+            if crashed:
+                ledger.begin(Path(name))
+    time.sleep(0.2)  # so that both have settled at the first look
+    run, under_way, counts, company = Job.run, set(), [], threading.Barrier(2)
+
+    def counted(job, location, progress):
+        under_way.add(location)
+        with suppress(threading.BrokenBarrierError):
+            company.wait(0.5 if crashed else 30)
+        counts.append(len(under_way))
+        result = run(job, location, progress)
+        under_way.remove(location)
+        return result
+
+    monkeypatch.setattr(Job, "run", counted)
+    assert once("--threads", "2") == (0, {"a.tif": "done", "b.tif": "done"})
+    assert max(counts) == at_once

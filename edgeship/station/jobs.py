@@ -40,6 +40,10 @@ class Job:
         with _loading:
             return _load(self.kind, self.settings)
 
+    @property
+    def frames_at_once(self) -> int:
+        return min(_FRAMES_AT_ONCE, self.finder.threads)
+
     def run(self, location: Location, progress: Progress | None = None) -> Result:
         try:
             return self.finder.detect(
@@ -67,9 +71,8 @@ class Job:
         def run(number: int) -> Result:
             return self.run(locations[number], partial(advance, number))
 
-        at_once = min(_FRAMES_AT_ONCE, self.finder.threads)
         try:
-            for result in side_by_side(run, range(len(locations)), at_once):
+            for result in side_by_side(run, range(len(locations)), self.frames_at_once):
                 done += 1
                 yield result
         finally:

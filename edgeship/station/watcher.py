@@ -5,7 +5,9 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -15,7 +17,7 @@ from typing import TYPE_CHECKING
 from edgeship.bundle import file_sha256
 from edgeship.console import log_event, utc_now
 from edgeship.errors import InputError, OutputError, UsageError
-from edgeship.frames.locations import Location, expand
+from edgeship.frames.locations import expand
 from edgeship.reports.formats import Format
 from edgeship.reports.pictures import save_portraits
 from edgeship.reports.records import Entry
@@ -82,14 +84,28 @@ def watch(station: Station, stop: Event, once: bool = False) -> bool:
     Returns whether every frame that it took up was read whole and reported.
     """
     setup = station.setup()
-    with _sole_use(station.outbox), closing(Ledger(station.outbox / LEDGER, setup)) as ledger:
+    with (
+        _sole_use(station.outbox),
+        closing(Ledger(station.outbox / LEDGER, setup)) as ledger,
+        ThreadPoolExecutor(station.job.frames_at_once) as scanners,
+    ):
         remove_drafts(station.outbox)
-        return _Watcher(station, ledger, stop, once).run()
+        return _Watcher(station, ledger, scanners, stop, once).run()
 
 
 class _Watcher:
-    def __init__(self, station: Station, ledger: Ledger, stop: Event, once: bool) -> None:
-        self._station, self._ledger, self._stop, self._once = station, ledger, stop, once
+    """Only `_scan` runs on the `scanners`' threads."""
+
+    def __init__(
+        self,
+        station: Station,
+        ledger: Ledger,
+        scanners: ThreadPoolExecutor,
+        stop: Event,
+        once: bool,
+    ) -> None:
+        self._station, self._ledger, self._scanners = station, ledger, scanners
+        self._stop, self._once = stop, once
         self._waiting: dict[Path, tuple[str, float]] = {}  # a stamp, and when it may be taken up
         self._stalled: dict[Path, str] = {}
         self._blocked: set[Path] = set()  # by the disk, which `once` does not wait for
@@ -103,9 +119,8 @@ class _Watcher:
         deadline = time.monotonic() + _ONCE_PATIENCE_S
         with suppress(_Stopped):
             while True:
-                for arrival in ready:
-                    self._beat()
-                    self._take(arrival)
+                if ready:
+                    self._take_all(ready)
                     deadline = time.monotonic() + _ONCE_PATIENCE_S
                 self._beat()
                 left = (present & self._waiting.keys()) - self._blocked
@@ -150,10 +165,31 @@ class _Watcher:
         self._blocked.add(folder)
         self._all_well = False
 
-    def _take(self, arrival: Arrival) -> None:
+    def _take_all(self, ready: list[Arrival]) -> None:
+        """A file that was under way in a crash is scanned alone, so that the next is its own."""
+        under_way = deque[Generator[None, None, None]]()
+
+        def finish_all_but(count: int) -> None:
+            while len(under_way) > count:
+                next(under_way.popleft(), None)
+
+        try:
+            for arrival in ready:
+                is_suspect = self._ledger.attempts(arrival.path) > 0
+                finish_all_but(0 if is_suspect else self._station.job.frames_at_once - 1)
+                self._beat()
+                under_way.append(self._take(arrival))
+                next(under_way[-1], None)
+            finish_all_but(0)
+        finally:
+            for taking in under_way:
+                taking.close()
+
+    def _take(self, arrival: Arrival) -> Generator[None, None, None]:
+        """It pauses once, when its scan has been started."""
         path, (stamp, _) = arrival.path, self._waiting[arrival.path]
         try:
-            if self._do(arrival, stamp):
+            if (yield from self._do(arrival, stamp)):
                 del self._waiting[path]
         except FileNotFoundError:
             pass  # the next look will not find it
@@ -166,7 +202,7 @@ class _Watcher:
                 if path in self._waiting:
                     self._ledger.put_off(path)
 
-    def _do(self, arrival: Arrival, stamp: str) -> bool:
+    def _do(self, arrival: Arrival, stamp: str) -> Generator[None, None, bool]:
         """Whether the file is finished with. The report is written before the ledger says so."""
         path, started, content = arrival.path, time.perf_counter(), None
         if arrival.stamp() != stamp:
@@ -177,7 +213,11 @@ class _Watcher:
                 return True
             if self._ledger.begin(path) > _MOST_CRASHES:
                 raise InputError(f"{path} has brought the watcher down {_MOST_CRASHES} times.")
-            entries = [self._scan(location) for location in expand(arrival.files[0])]
+            scan = self._scanners.submit(self._scan, arrival.files[0])
+            yield
+            while wait([scan], _NAP_S).not_done:
+                self._beat()
+            entries = list(map(self._matched, scan.result()))
         except (PermissionError, InputError) as error:
             entries = [Entry.failed(str(path), str(error))]
         if arrival.stamp() != stamp:
@@ -199,16 +239,19 @@ class _Watcher:
         log_event(status, frame=str(path), ships=ships, seconds=seconds, reason=reason)
         return True
 
-    def _scan(self, location: Location) -> Entry:
+    def _scan(self, file: Path) -> list[Entry]:
+        run = self._station.job.run
+        return [as_entry(run(location, lambda _: self._heed_stop())) for location in expand(file)]
+
+    def _matched(self, entry: Entry) -> Entry:
         station = self._station
-        entry = as_entry(station.job.run(location, lambda _: self._beat()))
         if station.ais and entry.detections:
             try:
                 station.ais.refresh(station.settle_s)
             except InputError as error:
                 log_event("ais_unreadable", reason=str(error))
             entry = station.ais.match(entry)
-        return replace(entry, frame=os.path.relpath(location.name, station.inbox))
+        return replace(entry, frame=os.path.relpath(entry.frame, station.inbox))
 
     def _report(self, path: Path, entries: list[Entry]) -> None:
         form, outbox = self._station.format, self._station.outbox
@@ -222,9 +265,12 @@ class _Watcher:
         for name, group in files.items():
             write_file(outbox / f"{name}{form.endings[0]}", form.render(group))
 
-    def _beat(self) -> None:
+    def _heed_stop(self) -> None:
         if self._stop.is_set():
             raise _Stopped
+
+    def _beat(self) -> None:
+        self._heed_stop()
         if time.monotonic() >= self._next_beat:
             self._next_beat = time.monotonic() + _HEARTBEAT_S
             self._write_status("running")
