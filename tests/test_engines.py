@@ -92,7 +92,10 @@ def test_verify_fails_on_a_damaged_scale(cli, tmp_path, wrong_native):
         for model in ("ships", wrong_native)
     )
     faults = [(row["stage"], row["engine"]) for row in json.loads(bad.out)["rows"] if row["fault"]]
-    assert (good.code, bad.code, faults) == (0, 1, [("verifier", "native"), ("pipeline", "native")])
+    assert (good.code, bad.code) == (0, 1)
+    assert faults == [
+        (s, "native") for s in ("verifier", "pipeline", "skipping", "skipping in haze")
+    ]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -43,6 +44,12 @@ def test_ship_in_a_corner_is_reported_once(detector, x, y, axis):
 def test_ship_along_an_edge_is_reported_once(detector, x, y, axis):
     frame = simulate_sea(303, 251, [Box(x, y, 60, 11, axis)], seed=1)
     assert_same_ships(detector.detect(frame.pixels).detections, frame.ships)
+
+
+@pytest.mark.parametrize("shift_px", range(8))
+def test_plain_hull_longer_than_a_chip_is_found_wherever_the_windows_fall(detector, shift_px):
+    moved = [replace(ship, y_px=ship.y_px - shift_px) for ship in SHIPS]
+    assert_same_ships(detector.detect(HARBOUR.pixels[shift_px:]).detections, moved, within_px=6)
 
 
 def test_dark_hull_hard_against_the_edge(detector):

@@ -207,7 +207,10 @@ def frame_drifts(
 
 def skipping_drift(bundle: Bundle, name: str, frames: Iterable[FrameLike]) -> Drift:
     """What the native screener changes by passing over plain water, which must be nothing."""
-    dense, skipping = (Detector(bundle.path, "native", skip_water=skip) for skip in (False, True))
+    try:
+        dense, skipping = (Detector(bundle.path, "native", skip_water=on) for on in (False, True))
+    except EngineError as error:
+        return _unmeasured(Drift(name, "native", "int8"), error)
     pairs = [
         (dense.detect(frame).detections, skipping.detect(frame).detections) for frame in frames
     ]

@@ -24,7 +24,7 @@ _SURE_LOGIT = 1.0
 # A look that scores under this and under the threshold is not worth another.
 _SECOND_LOOK = 0.15
 # From this share of the chip's side, a ship's ends may be out of view.
-_LONG, _VERY_LONG = 0.8, 1.4
+_LONG, _ENDLESS, _VERY_LONG = 0.8, 1.1, 1.4
 _WIDE_WEIGHT = 0.25
 _PLAIN = 0.1  # of a hull's contrast with the sea
 _APART = 0.7  # of the chip's side, at most
@@ -64,17 +64,22 @@ class Verifier:
             return ships[ships[:, SCORE] >= self.threshold]
         glances = self._look(view, candidates)
         promising = self._is_promising(glances)
-        ships, origins = self._study(view, glances[promising], candidates[promising])
+        glances, origins = glances[promising], candidates[promising]
+        ships, origins = self._study(view, glances, origins, glances[:, SCORE] >= self.threshold)
         if not len(ships):
             return ships
         neighbours = self._moored_alongside(view, ships, origins)
         return np.concatenate([ships, neighbours])
 
-    def _study(self, view: View, glances: Floats, origins: Integers) -> tuple[Floats, Integers]:
+    def _study(
+        self, view: View, glances: Floats, origins: Integers, seen: NDArray[np.bool_] | bool = False
+    ) -> tuple[Floats, Integers]:
         """Look again from the ship's centre, flipped as well; at long ones, at half scale too."""
         ships = self._look(view, self._near(glances, origins), _UP_TO_FOUR_TIMES)
         size_px = self.scorer.size_px
         long = (ships[:, LENGTH] > _LONG * size_px) & self._is_promising(ships)
+        # A hull that was `seen` from near one end may show neither end from its middle.
+        long |= (ships[:, LENGTH] > _ENDLESS * size_px) & seen
         close = ships[long]
         wide = self._look(view, self._near(close, origins[long]), _FLIPPED, shrink=2)
         # From near one end of a hull, even the wide view falls short of the middle. And the very
