@@ -40,6 +40,8 @@ from support import (
     write_tiles,
 )
 
+pytestmark = pytest.mark.recipes
+
 BRIEF = {
     "cnn4": {"epochs": 2, "chip_px": 32, "dev": 0.2, "learning_rate": 1e-3},
     "planes-cnn": {"epochs": 12, "dev": 0.2},
