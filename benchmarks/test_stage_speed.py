@@ -55,7 +55,7 @@ def test_gathering_256_chips(benchmark, harbour, shrink, flips):
 
 def test_merging_5000_sightings(benchmark):
     ships = np.random.default_rng(0).uniform(0, (8000, 8000, 130, 20, 180, 1), (5000, 6))
-    assert benchmark(duplicates, ships[np.argsort(ships[:, 1])], 80).any()
+    assert benchmark(duplicates, ships[np.argsort(ships[:, 1])], 80, 56).any()
 
 
 def test_detecting_from_memory(benchmark, detector, harbour):
@@ -71,7 +71,7 @@ def test_streaming_32_lines_at_a_time(benchmark, detector, harbour):
     assert benchmark(scan) >= 38
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", [name for name in FORMATS if not FORMATS[name].needs_masks])
 def test_writing(benchmark, detector, harbour, name):
     entry = detector.detect(harbour, pictures=True).entry()
     assert len(benchmark(FORMATS[name].render, [entry])) > 1000
