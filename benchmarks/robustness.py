@@ -33,7 +33,7 @@ def screener(folder: Path) -> None:
     )
     passed = {(scene, ship) for scene, ship, _ in score_scenes(screened).hits}
     accepted = {(scene, ship) for scene, ship, _ in score_scenes(exhaustive).hits}
-    print(f"The screener passes {len(accepted & passed)} of the {len(accepted)} labelled ships")
+    print(f"`detect` finds {len(accepted & passed)} of the {len(accepted)} labelled ships")
     print("that the verifier finds when it sees every window.")
 
 
