@@ -32,7 +32,7 @@ from edgeship import Detector
 from edgeship.bench.timing import machine, times_s
 from edgeship.engines import open_engine
 from edgeship.engines.native import IntegerLayer, load_layers
-from edgeship.frames.locations import expand
+from edgeship.frames.deliveries.listing import expand
 from edgeship.frames.opening import open_frame
 from edgeship.geometry import Pixels
 from racing import Work, print_ratio, race

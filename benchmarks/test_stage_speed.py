@@ -26,7 +26,7 @@ def detector():
 
 def rows_read(frame, options=None):
     with open_frame(frame, options, model_m=3.0) as opened:
-        return sum(map(len, opened.strips()))
+        return sum(len(strip.pixels) for strip in opened.strips())
 
 
 @pytest.mark.parametrize("name", FILES)

@@ -2,11 +2,14 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from threading import Event, Thread
 from typing import TypeVar
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+
+_NAP_S = 0.1
 
 
 def one_ahead(items: Iterator[_Item]) -> Generator[_Item, None, None]:
@@ -42,3 +45,25 @@ def side_by_side(
             yield pending.popleft().result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def in_background(work: Callable[[], _Result]) -> Future[_Result]:
+    """Starts work on a thread of its own, which the program does not wait for when it ends."""
+    future = Future[_Result]()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return future
+
+
+def awaited(future: Future[_Result], cancelled: Event | None = None) -> _Result:
+    """The result of work that may be stuck in C. Ctrl-C ends the wait, and so does `cancelled`."""
+    while wait([future], _NAP_S).not_done:
+        if cancelled and cancelled.is_set():
+            raise InterruptedError
+    return future.result()

@@ -86,6 +86,11 @@ class Bundle:
     def is_shipped(self) -> bool:
         return self.path.parent == SHIPPED
 
+    @property
+    def address(self) -> str | Path:
+        """What another process, in any folder, can load it by."""
+        return self.path.name if self.is_shipped else self.path.resolve()
+
     def stage(self, name: str) -> Stage:
         if name not in self.stages:
             command = "segment" if self.task == "segment" else "detect"

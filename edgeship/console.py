@@ -1,11 +1,15 @@
-"""Messages and progress bars, all on standard error."""
+"""Data on standard output; messages and progress bars on standard error."""
 
+import errno
 import json
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TypeVar
+
+from edgeship.errors import OutputError
 
 _Item = TypeVar("_Item")
 
@@ -16,7 +20,25 @@ def printable(text: str) -> str:
 
 
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+    with suppress(OSError):  # a report must not be lost for want of a place to say so
+        print(printable(message), file=sys.stderr, flush=True)
+
+
+def write_stdout(content: bytes | str) -> None:
+    try:
+        sys.stdout.buffer.write(content.encode() if isinstance(content, str) else content)
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        raise  # Click ends quietly, as `| head` expects
+    except OSError as error:
+        raise stdout_error(error) from error
+
+
+def stdout_error(error: OSError) -> OutputError:
+    """Also discards what is still buffered, which Python would fail on again as it ends."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    cause = "it is closed" if error.errno == errno.EBADF else error.strerror
+    return OutputError(f"Standard output cannot be written: {cause}.")
 
 
 def log_event(event: str, **facts: object) -> None:

@@ -1,6 +1,7 @@
 """Writes that a crash cannot leave half done."""
 
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -8,9 +9,34 @@ from pathlib import Path
 
 from edgeship.errors import OutputError
 
+# `Path` turns s3://bucket into s3:/bucket.
+_REMOTE = re.compile(r"[a-z][a-z0-9+.-]+:(/|$)|/vsi[a-z0-9_]+/", re.IGNORECASE)
+_scratch_folders: set[Path] = set()
+
+
+def require_writable(path: Path, is_folder: bool = False) -> None:
+    """Refuses an output that could not be written where it was asked for. Nothing is created."""
+    if _REMOTE.match(str(path)):
+        name = str(path).replace(":/", "://", 1)
+        raise OutputError(
+            f"{name} cannot be written: outputs go to local files. Write one, and upload that."
+        )
+    with _writing(path):
+        if path.exists() and not (path.is_file() or path.is_dir() or is_folder):
+            return  # a pipe or a device
+        if path.is_dir() and not is_folder:
+            raise OutputError(f"{path} cannot be written: it is a folder.")
+        target = path.resolve()
+        nearest = next(filter(Path.exists, [target] * is_folder + list(target.parents)))
+        if not nearest.is_dir():
+            raise OutputError(f"{path} cannot be written: {nearest} is not a folder.")
+        if not os.access(nearest, os.W_OK):
+            raise OutputError(f"{path} cannot be written: {nearest} is read-only.")
+
 
 def write_file(path: Path, content: bytes) -> None:
     """After this, or a crash in it, the file is either as it was or whole."""
+    require_writable(path)
     with _writing(path):
         if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
             path.write_bytes(content)
@@ -41,6 +67,7 @@ def replacing_folder(path: Path, owned: Callable[[Path], set[str]]) -> Iterator[
     target = path.resolve()
     if target.exists() and not (target.is_dir() and (owned(target) or not any(target.iterdir()))):
         raise OutputError(f"{path} exists and holds something else. Choose another folder.")
+    require_writable(path, is_folder=True)
     draft, old = _draft_of(target), _draft_of(target)
     with _writing(path):
         draft.mkdir(parents=True)
@@ -58,6 +85,26 @@ def replacing_folder(path: Path, owned: Callable[[Path], set[str]]) -> Iterator[
             old.rename(target)
         for leftover in (draft, old):
             shutil.rmtree(leftover, ignore_errors=True)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """An empty temporary folder, which is removed after the block."""
+    from tempfile import mkdtemp
+
+    folder = Path(mkdtemp(prefix="edgeship-"))
+    _scratch_folders.add(folder)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+        _scratch_folders.discard(folder)
+
+
+def remove_scratch_folders() -> None:
+    """For a process that is about to end without waiting for its threads."""
+    for folder in list(_scratch_folders):
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def cache_folder(purpose: str) -> Path:

@@ -2,7 +2,7 @@ import threading
 import time
 
 from edgeship import FrameOptions
-from edgeship.frames.locations import Location
+from edgeship.frames.deliveries.locations import Location
 from edgeship.station.jobs import Job
 
 

@@ -181,7 +181,7 @@ def test_area_outside_counts_as_masked_and_is_not_read(detector, tmp_path, monke
     coverage = detector.detect(path, FrameOptions(aoi=area)).coverage
     assert coverage.masked_km2 == pytest.approx(coverage.scanned_km2, rel=0.05)
     area.write_text(json.dumps(polygon(9000, 0, 9100, 100)))
-    monkeypatch.delattr("edgeship.frames.rasters.RasterSource.read")
+    monkeypatch.delattr("edgeship.frames.sources.rasters.RasterSource.read")
     assert detector.detect(path, FrameOptions(aoi=area)).status == "nothing_visible"
 
 

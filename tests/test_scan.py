@@ -69,7 +69,7 @@ def test_tiny_frame_has_no_ships(detector, shape):
 
 
 def test_ship_on_a_strip_seam_is_reported_once(detector, monkeypatch):
-    monkeypatch.setattr("edgeship.frames.frame._STRIP_PX", 1)  # strips of 256 rows
+    monkeypatch.setattr("edgeship.frames.rows._STRIP_PX", 1)  # strips of 32 rows
     ships = [Box(100 + 150 * n, 256 * (n % 2 + 1) + n - 2, 90, 15, 20 * n) for n in range(5)]
     frame = simulate_sea(900, 800, ships, seed=4)
     assert_same_ships(detector.detect(frame.pixels).detections, frame.ships, within_px=6)

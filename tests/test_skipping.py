@@ -10,7 +10,7 @@ from edgeship import Detector
 from edgeship.bundle import SHIPPED
 from edgeship.datasets.fading import faded
 from edgeship.evaluation.parity import skipping_drift
-from edgeship.frames.locations import expand
+from edgeship.frames.deliveries.listing import expand
 from support import HARBOUR, SHIPS
 
 DENSE = Detector(engine="native", skip_water=False)

@@ -1,5 +1,6 @@
 """The command line. It parses and prints; each command imports what it needs only when it runs."""
 
+import errno
 import os
 import sys
 
@@ -8,7 +9,7 @@ import click
 from edgeship import __version__
 from edgeship.cli import finding, measuring, modelling, station
 from edgeship.cli.commands import command_of
-from edgeship.console import say
+from edgeship.console import say, stdout_error
 from edgeship.errors import EdgeshipError
 
 
@@ -32,12 +33,27 @@ for _module in (finding, station, modelling, measuring):
         app.add_command(command_of(_function))
 
 
+def _run() -> None:
+    try:
+        app(prog_name="edgeship")
+    except OSError as error:
+        # Click prints --help and --version by itself.
+        if error.errno in (errno.ENOSPC, errno.EBADF) and {"-h", "--help", "--version"} & {
+            *sys.argv
+        }:
+            raise stdout_error(error) from error
+        raise
+
+
 def main() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     if "export" not in sys.argv[1:2]:  # nothing else needs BLAS, whose idle threads spin
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Python has no stream for a closed descriptor. Writing to this one fails in the same way.
+    sys.stdout = sys.stdout or os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+    sys.stderr = sys.stderr or os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
     try:
-        app(prog_name="edgeship")
+        _run()
     except EdgeshipError as error:
         say(str(error))
         sys.exit(error.exit_code)

@@ -10,6 +10,9 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 import click
 
+from edgeship.errors import UsageError
+from edgeship.storage import remove_scratch_folders
+
 
 class Option:
     """Without `names`, the flag is called after its parameter. `kind` may narrow its type."""
@@ -55,6 +58,7 @@ def command_of(function: Callable[..., int | None]) -> click.Command:
         except KeyboardInterrupt:
             # As a shell has it; Click's 1 would say that the other inputs were done. All is
             # cleaned up by now, but a usual exit would wait for threads that are stuck in a read.
+            remove_scratch_folders()
             os._exit(130)
         click.get_current_context().exit(code)
 
@@ -83,9 +87,20 @@ def _parameter(declared: inspect.Parameter) -> click.Parameter:
         return click.Argument([declared.name], nargs=-1 if repeats else 1, **settings)
     names = about.names or [f"--{declared.name.replace('_', '-')}"]
     settings |= {"type": about.kind or settings["type"], "is_flag": kind is bool or None}
+    if not repeats and (kind is Path or about.metavar == "PATH"):
+        repeats, settings["callback"] = True, _only_one
+        if "default" in settings:
+            settings["default"] = [settings["default"]]
     return click.Option(
         [*names, declared.name], help=about.help, multiple=repeats, show_default=True, **settings
     )
+
+
+def _only_one(_: click.Context, parameter: click.Parameter, values: tuple[Any, ...]) -> Any:
+    """Click would keep the last of several files, and drop the others without a word."""
+    if len(values) > 1:
+        raise UsageError(f"{parameter.opts[0]} is given {len(values)} times. Give it once.")
+    return values[0] if values else None
 
 
 def _type(kind: Any) -> Any:

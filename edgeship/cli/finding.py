@@ -12,13 +12,13 @@ from click import IntRange
 
 from edgeship.cli.commands import Argument, Option
 from edgeship.cli.flags import AisFlags, DownlinkFlags, EngineFlags, FrameFlags, Json, ModelFlags
-from edgeship.cli.output import Output, OutputFlags, print_json, refuse_overwriting, write_stdout
-from edgeship.console import progress_bar, say
+from edgeship.cli.output import Output, OutputFlags, print_json
+from edgeship.console import progress_bar, say, write_stdout
 from edgeship.errors import InputError, UsageError, needs_extra
-from edgeship.storage import write_file
+from edgeship.storage import require_writable, write_file
 
 if TYPE_CHECKING:
-    from edgeship.frames.locations import Location
+    from edgeship.frames.deliveries.locations import Location
     from edgeship.reports.records import Entry
     from edgeship.station.jobs import Job, Result
 
@@ -38,6 +38,7 @@ def demo(
     from edgeship.scan.detector import Detector
 
     choose_format(None, output)
+    require_writable(output)
     harbour, detector = simulate_harbour(seed=seed), Detector()
     started = time.perf_counter()
     report = replace(detector.detect(harbour.pixels, pictures=True), frame="simulated harbour")
@@ -74,13 +75,12 @@ def detect(
     from edgeship.station.jobs import as_entry
 
     locations, faults = _locate(frames)
-    inputs = [*(location.path for location in locations), reading.aoi, reading.exclude, ais.ais]
-    output = Output(out, [location.name for location in locations], inputs)
+    inputs = chain(_files_of(locations), reading.area_files, ais.ais or ())
+    output = Output(out, [location.name for location in locations], inputs, downlink=link.downlink)
     if budget := link.budget():
         from edgeship.reports import downlink
 
         budget.require_room(len(locations))
-        refuse_overwriting([link.downlink], inputs)
     job = model.job(reading.options(), output.wants_pictures or bool(budget))
     tracks, messages = ais.load(), []
     for fault in faults:
@@ -109,7 +109,7 @@ def segment(
     from edgeship.station.jobs import Job, as_entry
 
     locations, faults = _locate(frames)
-    inputs = [*(location.path for location in locations), reading.aoi, reading.exclude]
+    inputs = chain(_files_of(locations), reading.area_files)
     output = Output(out, [location.name for location in locations], inputs, has_masks=True)
     settings = (("model", model), *vars(flags).items())
     job = Job(settings, reading.options(), output.wants_pictures, Segmenter)
@@ -136,8 +136,8 @@ def inspect(
     for location in locations:
         try:
             with open_frame(location, options, model_m) as frame:
-                areas = {"share_in_areas": frame.areas.share()} if frame.areas else {}
-                readings.append({"frame": frame.name, **frame.reading.as_json(), **areas})
+                share = {"share_in_areas": areas.share()} if (areas := frame.plan.areas) else {}
+                readings.append({"frame": frame.name, **frame.reading.as_json(), **share})
         except InputError as error:
             errors.append(str(error))
     if as_json:
@@ -150,17 +150,24 @@ def inspect(
 
 
 def _locate(frames: Sequence[str]) -> tuple[list["Location"], list["Entry"]]:
-    """Each frame once, and an entry for each folder or zip that holds none."""
-    from edgeship.frames.locations import distinct, expand
+    """Each frame once, and an entry for each folder or zip that holds none. Names what is left."""
+    from edgeship.frames.deliveries.listing import list_frames
     from edgeship.reports.records import Entry
 
-    locations, faults = [], []
-    for text in frames:
-        try:
-            locations += expand(text)
-        except InputError as error:
-            faults.append(Entry.failed(text, str(error)))
-    return distinct(locations), faults
+    listing = list_frames(frames)
+    for file in listing.passed_over:
+        say(f"{file.name} is passed over: {file.reason}.")
+    return listing.frames, [Entry.failed(*empty) for empty in listing.empty.items()]
+
+
+def _files_of(locations: Sequence["Location"]) -> Iterator[Path | None]:
+    """With their tiles, sources and sidecars."""
+    from edgeship.frames.deliveries.indexes import parts_of
+
+    for location in locations:
+        yield location.path
+        if location.path and not location.member:
+            yield from (part.path for part in parts_of(location))
 
 
 def _results(

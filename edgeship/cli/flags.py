@@ -85,15 +85,24 @@ class PixelFlags:
 
 @dataclass(frozen=True)
 class FrameFlags(PixelFlags):
-    aoi: Annotated[Path | None, Option(help="GeoJSON of the only areas to scan.")] = None
-    exclude: Annotated[Path | None, Option(help="GeoJSON of areas and points to leave out.")] = None
+    aoi: Annotated[
+        list[Path] | None, Option(help="A GIS file of the only areas to scan; repeat for several.")
+    ] = None
+    exclude: Annotated[
+        list[Path] | None,
+        Option(help="A GIS file of areas and points to leave out; repeat for several."),
+    ] = None
     crs: Annotated[str | None, Option(help="The coordinate system, if the file names none.")] = None
     time: Annotated[
         str | None, Option(help="When the frame was taken, in ISO 8601; UTC by default.")
     ] = None
 
+    @property
+    def area_files(self) -> list[Path]:
+        return [*(self.aoi or ()), *(self.exclude or ())]
+
     def options(self) -> FrameOptions:
-        for areas in filter(None, (self.aoi, self.exclude)):
+        for areas in self.area_files:
             from edgeship.frames.areas import load_areas
 
             load_areas(areas)  # a bad file is one error, not one for every frame
@@ -105,15 +114,16 @@ class FrameFlags(PixelFlags):
 
 @dataclass(frozen=True)
 class AisFlags:
-    ais: Annotated[Path | None, Option(help="A CSV file of AIS positions to match ships with.")] = (
-        None
-    )
+    ais: Annotated[
+        list[Path] | None,
+        Option(help="A CSV file of AIS positions to match ships with; repeat for several."),
+    ] = None
     ais_dates: Annotated[
         Literal["dmy", "mdy"] | None, Option(help="How to read AIS dates such as 01/02/2024.")
     ] = None
 
     def load(self) -> "Ais | None":
-        if self.ais is None:
+        if not self.ais:
             return None
         with needs_extra("ais", "AIS matching"):
             from edgeship.reports.ais import Ais

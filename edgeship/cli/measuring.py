@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal
 
 from edgeship.cli.commands import Argument, Option
 from edgeship.cli.flags import EngineFlags, Json, PixelFlags, Threads, numbers
-from edgeship.cli.output import print_json, refuse_overwriting, write_stdout
-from edgeship.console import say, track
+from edgeship.cli.output import print_json, refuse_overwriting
+from edgeship.console import say, track, write_stdout
 from edgeship.errors import BundleError, EngineError, UsageError, needs_extra
-from edgeship.storage import write_file
+from edgeship.storage import require_writable, write_file
 
 Model = Annotated[str, Argument(help="A shipped model, or the folder of a bundle.")]
 
@@ -81,6 +81,8 @@ def bench(
     from edgeship.bench.table import Plan, as_text, run_bench
 
     refuse_overwriting([json_file, chart], map(Path, frames or ()))
+    for output in filter(None, (json_file, chart)):
+        require_writable(output)
     if chart:
         with needs_extra("charts", "The chart"):
             from edgeship.bench.chart import ENDINGS, draw_chart

@@ -6,8 +6,7 @@ from typing import Annotated, Literal
 
 from edgeship.cli.commands import Argument, Option
 from edgeship.cli.flags import PixelFlags
-from edgeship.cli.output import write_stdout
-from edgeship.console import say
+from edgeship.console import say, write_stdout
 from edgeship.errors import UsageError, needs_extra
 
 Out = Annotated[Path, Option("--output", "-o", help="The folder to write.")]

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from edgeship.cli.commands import Option
 from edgeship.cli.flags import FormatName
-from edgeship.console import say
+from edgeship.console import say, write_stdout
 from edgeship.errors import OutputError, UsageError
-from edgeship.storage import write_file
+from edgeship.storage import require_writable, write_file
 
 if TYPE_CHECKING:
     from edgeship.reports.records import Entry
@@ -46,6 +46,7 @@ class Output:
         frames: Sequence[str],
         protected: Iterable[Path | None] = (),
         has_masks: bool = False,
+        downlink: Path | None = None,
     ) -> None:
         from edgeship.reports.formats import choose_format
         from edgeship.reports.submission import refuse_twins
@@ -72,8 +73,17 @@ class Output:
             raise UsageError("--chips goes with `edgeship detect`. Use --format png or masks.")
         if self._format.is_picture and (on_terminal or (len(frames) > 1 and not self._is_folder)):
             raise UsageError("A picture shows one frame. Give -o a file, or a folder such as out/.")
-        files = map(self._file_of, frames) if self._is_folder else filter(None, [self._path])
-        refuse_overwriting(files, protected)
+        if self._path:
+            require_writable(self._path, self._is_folder)
+        if flags.chips:
+            require_writable(flags.chips, is_folder=True)
+        files = list(map(self._file_of, frames) if self._is_folder else filter(None, [self._path]))
+        refuse_overwriting([*files, downlink], protected)
+        if downlink:
+            require_writable(downlink)
+            taken = {path.resolve() for path in (*files, self._path, flags.chips) if path}
+            if downlink.resolve() in taken and not downlink.is_char_device():
+                raise OutputError(f"{downlink} cannot hold both the report and the downlink.")
 
     def add(self, entry: "Entry") -> None:
         from edgeship.reports.pictures import encoded, save_portraits
@@ -81,6 +91,8 @@ class Output:
         self.complete &= entry.is_complete
         if not (self._is_table and entry.is_complete):
             say(entry.headline())
+        for line in (entry.traceback or "").splitlines():
+            say(line)
         if self._chips and entry.detections:
             save_portraits(entry, self._chips / self._stems[entry.frame])
         if entry.status == "failed" and (self._is_table or self._is_folder):
@@ -124,16 +136,6 @@ def refuse_overwriting(outputs: Iterable[Path | None], inputs: Iterable[Path | N
     for path in inputs if existing else ():
         if path and os.access(path, os.F_OK) and identity(path) in existing:
             raise UsageError(f"{path} is an input, and would be written over. Choose another name.")
-
-
-def write_stdout(content: bytes | str) -> None:
-    try:
-        sys.stdout.buffer.write(content.encode() if isinstance(content, str) else content)
-        sys.stdout.buffer.flush()
-    except BrokenPipeError:
-        raise  # Click ends quietly, as `| head` expects
-    except OSError as error:
-        raise OutputError(f"Standard output cannot be written: {error.strerror}.") from error
 
 
 def print_json(content: Any) -> None:

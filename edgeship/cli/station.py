@@ -24,6 +24,7 @@ from edgeship.cli.flags import (
 from edgeship.cli.output import Output, OutputFlags, refuse_overwriting
 from edgeship.console import say
 from edgeship.errors import InputError, UsageError
+from edgeship.storage import require_writable
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _MAX_DOWNLINK_MB = 100
@@ -67,10 +68,10 @@ def match(
     """Add AIS identities to a report."""
     from edgeship.reports.geojson import read_geojson
 
-    if ais.ais is None:
+    if not ais.ais:
         raise UsageError("There is nothing to match with. Give --ais FILE.")
     entries = read_geojson(report)
-    output = Output(out, [entry.frame for entry in entries], [ais.ais])
+    output = Output(out, [entry.frame for entry in entries], ais.ais)
     if tracks := ais.load():
         for entry in entries:
             output.add(tracks.match(entry))
@@ -122,6 +123,8 @@ def stream(
     if start and not rate:
         raise UsageError("--start-time needs --line-rate, to give each ship the time of its line.")
     refuse_overwriting([link.downlink], [source])
+    if link.downlink:
+        require_writable(link.downlink)
     options = replace(pixels.options(), time=start)
     lines = LineFormat(
         sensor.width, sensor.band_count, sensor.bits, sensor.interleave, sensor.big_endian

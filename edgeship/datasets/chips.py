@@ -16,7 +16,7 @@ from PIL import Image, ImageMode
 
 from edgeship.datasets.tiles import Selection, Tiles, find_table, load_tiles, read_pixels
 from edgeship.errors import InputError
-from edgeship.frames.locations import is_frame_name
+from edgeship.frames.deliveries.names import is_image
 from edgeship.geometry import Pixels
 
 _SMALLEST_TILE_PX = 96  # smaller models look for one centred thing, at a scale of their own
@@ -125,7 +125,7 @@ def require_both_classes(chips: Chips, source: object, label: str = "ship") -> N
 
 def _from_folder(folder: Path, label: str) -> Iterator[_Chip]:
     for file in sorted(folder.rglob("*")):
-        if is_frame_name(file.relative_to(folder)):
+        if is_image(file.relative_to(folder)):
             yield _read(file, PurePosixPath(file.as_posix()), label)
 
 
@@ -133,7 +133,7 @@ def _from_zip(path: Path, label: str) -> Iterator[_Chip]:
     try:
         with zipfile.ZipFile(path) as archive:
             for name in archive.namelist():
-                if is_frame_name(PurePosixPath(name)):
+                if is_image(PurePosixPath(name)):
                     with archive.open(name) as file:
                         yield _read(file, PurePosixPath(path.as_posix(), name), label)
     except (zipfile.BadZipFile, OSError) as error:

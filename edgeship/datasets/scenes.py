@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from edgeship.errors import InputError
-from edgeship.frames.locations import Location, is_frame_name
+from edgeship.frames.deliveries import names
 from edgeship.frames.opening import open_frame
 from edgeship.frames.options import FrameOptions
 from edgeship.geometry import Box
@@ -75,8 +75,12 @@ def load_scenes(folder: Path, options: FrameOptions | None = None) -> list[Scene
 
 
 def _frames(folder: Path) -> list[Path]:
-    files = (file for file in folder.rglob("*") if is_frame_name(file.relative_to(folder)))
-    return sorted(file for file in files if not Location(file).is_accessory)
+    files = (file for file in folder.rglob("*") if names.is_image(file.relative_to(folder)))
+    return sorted(
+        file
+        for file in files
+        if not (names.is_companion(file.name) or names.is_likely_preview(file.name))
+    )
 
 
 def _label_file(frame: Path) -> Path | None:
@@ -143,11 +147,12 @@ def _from_geojson(path: Path, frame_path: Path, options: FrameOptions | None) ->
             f"{frame_path} has no georeference, so {path.name} cannot be placed on it. "
             "Label it with a YOLO text file."
         )
-    for number, (ring, *_holes) in enumerate(load_shapes(path), 1):
-        if len(ring) == 1:
+    for number, shape in enumerate(load_shapes(path), 1):
+        if not shape.area:
             raise InputError(
                 f"Shape {number} of {path} is a point. Draw a polygon round each ship."
             )
+        ring = np.array(shape.exterior.coords)
         corners = georeference.to_pixels(ring[:, 0], ring[:, 1], near=tuple(size / 2))
         low, high = corners.min(axis=0), corners.max(axis=0)
         if not ((high > 0).all() and (low < size).all()):

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from edgeship.console import say
 from edgeship.datasets.scenes import Ship, from_yolo
 from edgeship.errors import InputError
-from edgeship.frames.locations import is_frame_name, walk
+from edgeship.frames.deliveries.grouping import walk
+from edgeship.frames.deliveries.names import is_image
 from edgeship.frames.opening import open_frame
 from edgeship.geometry import Pixels
 from edgeship.masks import COLUMNS, Mask, parse_rle
@@ -203,7 +204,7 @@ def _pictures(top: Path) -> Iterator[tuple[str, str, bool | None]]:
     """Each one's path and name and, if it has a YOLO file, whether that has a box."""
     for folder, names in walk(top, lambda unlisted: say(f"{unlisted} cannot be listed.")):
         notes = {name for name in names if name.endswith(".txt")}
-        for name in filter(is_frame_name, map(PurePath, names)):
+        for name in filter(is_image, map(PurePath, names)):
             boxed = None
             if (labels := name.with_suffix(".txt").name) in notes:
                 boxed = bool(list(from_yolo(folder / labels, folder / name)))

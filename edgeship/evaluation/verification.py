@@ -13,7 +13,7 @@ from edgeship.datasets.fading import faded
 from edgeship.datasets.simulator import simulate_chips, simulate_frame
 from edgeship.datasets.tiles import Square, find_table, load_tiles
 from edgeship.evaluation.parity import Drift, chip_drifts, frame_drifts, skipping_drift
-from edgeship.frames.locations import expand
+from edgeship.frames.deliveries.listing import expand
 from edgeship.frames.opening import FrameLike, open_frame
 from edgeship.geometry import Pixels
 

@@ -1,1 +1,2 @@
-"""Pixels in: any file or array becomes strips of 8-bit RGB, in which black means no data."""
+"""Pixels in. Opening a frame gives a header, a header and a model give a plan, and a source and a
+plan give strips of 8-bit RGB."""

@@ -1,36 +1,52 @@
 """Which bands are red, green and blue, and which one, if any, is alpha."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from edgeship.errors import InputError
-from edgeship.frames.source import Header, Values
+from edgeship.frames.rows import RowReader
+from edgeship.frames.sources.decoders import mask_error
+from edgeship.frames.sources.source import Rows, either
+from edgeship.geometry import Floats
 
+_Rgb = tuple[int, int, int]
 _RGB = ("red", "green", "blue")
 _PLANET_PRODUCT = re.compile(r"analytic|bgrn", re.IGNORECASE)
 # By band count: PlanetScope's 4-band and 8-band products, and RapidEye's five.
 _PLANET_BANDS = {4: (3, 2, 1), 5: (3, 2, 1), 8: (6, 4, 2)}
 _MASK_BANDS = {"clear", "snow", "shadow", "cloud"}
+_AIRBUS_PRODUCT = re.compile(r"^IMG_(PHR|SPOT|PNEO)")
+# Blue first is the usual case, so it needs less evidence.
+_SURELY_RED_FIRST, _SURELY_BLUE_FIRST = -0.3, 0.05
 
 
 @dataclass(frozen=True)
 class Bands:
-    rgb: tuple[int, int, int]
+    """`may_be_reversed` if the tags say red, green and blue, in a kind of file in which they often
+    lie: Planet and Maxar both deliver blue, green, red and infrared under them."""
+
+    rgb: _Rgb
     source: str
     alpha: int | None = None
+    may_be_reversed: bool = False
+
+    @property
+    def to_read(self) -> list[int]:
+        return [*self.rgb, self.alpha] if self.alpha else [*self.rgb]
+
+    def colours(self, rows: Rows) -> Rows:
+        """From rows of the bands `to_read`: red, green and blue, with the alpha band as a mask."""
+        if not self.alpha:
+            return rows
+        masked = either(rows.masked, rows.values[..., 3] == 0)
+        return Rows(rows.values[..., :3], masked, rows.unreadable)
 
 
-def choose(
-    header: Header,
-    name: str,
-    file_name: str,
-    given: tuple[int, int, int] | None,
-    sample: Callable[[int], Values],
-) -> Bands:
-    """`sample` reads some of a band's values that are not zero."""
+def choose_rgb(reader: RowReader, name: str, file_name: str, given: _Rgb | None) -> Bands:
+    header = reader.header
     count = len(header.colours)
     words = [re.findall("[a-z]+", (text or "").lower()) for text in header.descriptions]
     if {word for text in words for word in text} >= _MASK_BANDS:
@@ -40,7 +56,7 @@ def choose(
 
     alpha = next((n for n, colour in enumerate(header.colours, 1) if "alpha" in colour), None)
     # GDAL tags the fourth band of an 8-bit TIFF as alpha unless told not to, infrared included.
-    doubtful = alpha and header.format not in ("PNG", "WEBP", "GIF") and not _is_mask(sample(alpha))
+    doubtful = alpha and header.format not in ("PNG", "WEBP", "GIF") and not _is_mask(reader, alpha)
     if doubtful or (given and alpha in given):
         alpha = None
 
@@ -51,7 +67,10 @@ def choose(
     if _PLANET_PRODUCT.search(file_name) and count - bool(alpha) in _PLANET_BANDS:
         return Bands(_PLANET_BANDS[count - bool(alpha)], "Planet's product name", alpha)
     if (tagged := _find(header.colours)) and not (doubtful and header.format == "array"):
-        return Bands(tagged, "colour interpretation", alpha)
+        is_analytic = count - bool(alpha) == 4 and header.dtype != np.uint8
+        is_airbus = header.format == "DIMAP" or _AIRBUS_PRODUCT.search(file_name)
+        in_doubt = tagged == (1, 2, 3) and is_analytic and not is_airbus
+        return Bands(tagged, "colour interpretation", alpha, bool(in_doubt))
     if count - bool(alpha) == 1:
         return Bands((1, 1, 1), "the only band", alpha)
     if count - bool(alpha) == 3 and not any(map(_colour_named, words)):
@@ -62,8 +81,27 @@ def choose(
     )
 
 
-def mask_error(name: str) -> InputError:
-    return InputError(f"{name} is a usable-data mask, not a scene. Give the image beside it.")
+def is_blue_first(patches: Floats, name: str) -> bool:
+    """Whether the first of three bands is the blue one, and not the red.
+
+    Water is blue, and from water to land, red gains more than blue. Either sign fails in some
+    frames, such as those of a muddy river or of cloud, and then the other outweighs it.
+    """
+    pixels = np.nan_to_num(patches.reshape(-1, 3))
+    ranked = pixels[np.argsort(pixels.sum(axis=1))]
+    water = ranked[: len(ranked) * 3 // 10 + 1].mean(axis=0)
+    gain = ranked[len(ranked) * 9 // 10 :].mean(axis=0) - water
+    water = np.maximum(water, 0.02 * gain.mean())  # corrected reflectance can fall below zero
+    with np.errstate(all="ignore"):
+        leaning = np.log(water[0] / water[2]) + np.nan_to_num(np.log(gain[2] / gain[0])).clip(
+            -0.5, 0.5
+        )
+    if not (leaning < _SURELY_RED_FIRST or leaning > _SURELY_BLUE_FIRST):
+        raise InputError(
+            f"{name} has four bands tagged red, green, blue, which are often blue, green, red, and "
+            "its pixels do not tell. Give --bands 3,2,1 or --bands 1,2,3."
+        )
+    return bool(leaning > 0)
 
 
 def _colour_named(words: list[str]) -> str | None:
@@ -73,12 +111,21 @@ def _colour_named(words: list[str]) -> str | None:
     return next((colour for colour in _RGB if colour in words or words == [colour[0]]), None)
 
 
-def _find(colours: Sequence[str | None]) -> tuple[int, int, int] | None:
+def _find(colours: Sequence[str | None]) -> _Rgb | None:
     if any(colours.count(colour) != 1 for colour in _RGB):
         return None
     return colours.index("red") + 1, colours.index("green") + 1, colours.index("blue") + 1
 
 
-def _is_mask(lit: Values) -> bool:
+def _is_mask(reader: RowReader, band: int) -> bool:
     """Wherever an alpha band is not clear, nearly all of it is opaque."""
-    return not len(lit) or bool(np.mean(lit == lit.max()) > 0.8)
+    # With the colours, the same rows serve again later.
+    bands = range(1, band + 1) if band <= 4 else [band]
+    for read in (reader.sample, reader.all_rows):
+        probes = (rows.values[::2, ::8, -1] for rows in read(bands))
+        lit = np.concatenate(
+            [probe[probe != 0][:: probe.size // 20_000 + 1].copy() for probe in probes]
+        )
+        if len(lit):
+            return bool(np.mean(lit == lit.max()) > 0.8)
+    return True

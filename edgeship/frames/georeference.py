@@ -1,25 +1,30 @@
 """From pixels to the Earth and back, by a transform, ground control points or RPCs."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import rasterio
 from affine import Affine
 from numpy.typing import ArrayLike
-from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
-from rasterio.errors import RasterioError
 from rasterio.transform import get_transformer
 from rasterio.warp import transform as reproject
 
 from edgeship.errors import InputError, UsageError
-from edgeship.frames.locations import Location
+from edgeship.frames import gdal
+from edgeship.frames.deliveries import names
+from edgeship.frames.deliveries.locations import Location
 from edgeship.geometry import Floats, east_north_m, wrap_deg
 
 WGS84 = CRS.from_epsg(4326)
+
+# GDAL reads the world files of these formats by itself, whatever it is told.
+_WORLD_FILE_FORMATS = ("PNG", "JPEG", "GIF", "BMP", "WEBP")
+_LARGEST_SIDECAR_BYTES = 100_000
+_MOST_STEPS, _CLOSE_ENOUGH_PX = 12, 0.05
 
 # For each EXIF orientation, from displayed to stored pixels, on a picture of unit size.
 _TURNS = {
@@ -39,23 +44,46 @@ class Georeference:
     to_stored: Any = Affine.identity()  # noqa: RUF009
 
     @classmethod
-    def of_dataset(cls, dataset: Any, location: Location, crs: str | None) -> "Georeference | None":
-        points, points_crs = dataset.gcps
-        if not dataset.transform.is_identity:
+    def of_dataset(
+        cls, dataset: Any, location: Location, name: str, crs: str | None
+    ) -> "Georeference | None":
+        transform = dataset.transform
+        if transform.is_identity or dataset.driver in _WORLD_FILE_FORMATS:
+            transform = _world_file(location, name) or transform
+        if not transform.is_identity:
             system = _choose_crs(crs, dataset.crs, location)
-            if system is None and _looks_like_degrees(dataset):
-                return cls(location.name, "transform, taken as WGS84", dataset.transform, WGS84)
-            return cls(location.name, "transform", dataset.transform, system)
+            if system is None and _looks_like_degrees(transform):
+                return cls(name, "transform, taken as WGS84", transform, WGS84)
+            return cls(name, "transform", transform, system)
         if dataset.rpcs:
-            return cls(location.name, "RPCs, on the ellipsoid", dataset.rpcs, WGS84)
+            return cls(name, "RPCs, on the ellipsoid", dataset.rpcs, WGS84)
+        points, points_crs = dataset.gcps
         if points:
             system = _choose_crs(crs, points_crs, location)
             if system is not None and system.is_geographic:
                 first = points[0].x
                 for point in points:  # a frame on the antimeridian has longitudes of both signs
                     point.x = first + wrap_deg(point.x - first)
-            return cls(location.name, "ground control points", points, system)
+            return cls(name, "ground control points", points, system)
         return None
+
+    @property
+    def is_transform(self) -> bool:
+        return isinstance(self.model, Affine)
+
+    def shifted(self, left_px: int, top_px: int) -> "Georeference":
+        """For a larger frame, in which this one's top left corner lies at the given pixel."""
+        a, b, c, d, e, f = self.to_stored[:6]
+        c, f = c - a * left_px - b * top_px, f - d * left_px - e * top_px
+        return replace(self, to_stored=Affine(a, b, c, d, e, f))
+
+    def pixels_of(self, other: "Georeference", size_px: Floats) -> Floats | None:
+        """Where another frame's first and last corners lie among this one's pixels, if both have a
+        transform into the same coordinate system."""
+        if not (self.is_transform and other.is_transform and self.crs == other.crs):
+            return None
+        corners = _apply(other.model, *np.transpose([(0, 0), size_px]))
+        return np.transpose(_apply(~self.model, *corners))
 
     def turned(self, orientation: int, stored_size: tuple[int, int]) -> "Georeference":
         """For the picture as displayed: a world file describes it as stored."""
@@ -67,7 +95,7 @@ class Georeference:
     def to_lonlat(self, x_px: ArrayLike, y_px: ArrayLike) -> tuple[Floats, Floats]:
         columns, rows = _apply(self.to_stored, np.ravel(x_px), np.ravel(y_px))
         with self._locating():
-            if isinstance(self.model, Affine):
+            if self.is_transform:
                 xs, ys = _apply(self.model, columns, rows)
             else:
                 with get_transformer(self.model)() as transformer:
@@ -80,9 +108,12 @@ class Georeference:
     def to_pixels(self, lon: Floats, lat: Floats, near: tuple[float, float]) -> Floats:
         """(x, y) rows for places close to the pixel `near`, by Newton's method on `to_lonlat`."""
         points = np.tile(np.array(near, float), (len(lon), 1))
-        to_step = np.linalg.inv(self.ground_steps(points[:1])[0])
-        for _ in range(8):
-            points += east_north_m(*self.to_lonlat(*points.T), lon, lat) @ to_step.T
+        to_step = np.linalg.inv(self.ground_steps(np.array([near], float))[0])
+        for _ in range(_MOST_STEPS if len(points) else 0):
+            steps = east_north_m(*self.to_lonlat(*points.T), lon, lat) @ to_step.T
+            points += steps
+            if np.abs(steps).max() < _CLOSE_ENOUGH_PX:
+                break
         return points
 
     def ground_steps(self, points: Floats) -> Floats:
@@ -95,9 +126,9 @@ class Georeference:
     @contextmanager
     def _locating(self) -> Iterator[None]:
         try:
-            with rasterio.Env():
+            with gdal.calling():
                 yield
-        except (RasterioError, CPLE_BaseError, ValueError) as error:
+        except (*gdal.GDAL_ERRORS, ValueError) as error:
             raise InputError(
                 f"{self.frame} cannot be placed by its {self.method} ({error}). "
                 "Give its true coordinate system with --crs."
@@ -106,7 +137,7 @@ class Georeference:
 
 def parse_crs(text: str) -> Any:
     try:
-        with rasterio.Env():
+        with gdal.calling():
             return CRS.from_user_input(text)
     except ValueError as error:
         raise UsageError(f"--crs {text} is not known. Give a code such as EPSG:32610.") from error
@@ -115,19 +146,43 @@ def parse_crs(text: str) -> Any:
 def _choose_crs(given: str | None, stored: Any, location: Location) -> Any:
     if given:
         return parse_crs(given)
-    if not stored and (prj := location.siblings().get(".prj")):
+    for prj in [] if stored else location.neighbours(names.prj_names(location.file_name))[:1]:
         try:
-            with prj.open() as file:
-                stored = CRS.from_wkt(file.read().decode("utf-8-sig"))
+            stored = CRS.from_wkt(_text(prj))
         except (OSError, ValueError) as error:
-            raise InputError(f"{prj.name} is not a coordinate system. Use --crs.") from error
+            raise InputError(f"{prj.file_name} is not a coordinate system. Use --crs.") from error
     return stored if stored and (stored.is_projected or stored.is_geographic) else None
 
 
-def _looks_like_degrees(dataset: Any) -> bool:
+def _world_file(location: Location, name: str) -> Any:
+    """The transform in the frame's world file, or None if it has none."""
+    for file in location.neighbours(names.world_file_names(location.file_name)):
+        try:
+            words = re.sub(r"(#|//|;).*", "", _text(file)).replace(",", ".").split()
+            if len(words) != 6:
+                raise ValueError(f"it has {len(words)} values")
+            a, d, b, e, x, y = numbers = list(map(float, words))
+            if not (np.isfinite(numbers).all() and a * e - b * d):
+                raise ValueError("its pixels have no size")
+        except (OSError, ValueError) as error:
+            cause = "it is not UTF-8 text" if isinstance(error, UnicodeError) else error
+            raise InputError(
+                f"{name} has the world file {file.file_name}, which cannot be read ({cause}). "
+                "Save it as six numbers, one on each line."
+            ) from error
+        return Affine(a, b, x - (a + b) / 2, d, e, y - (d + e) / 2)  # it places a pixel's centre
+    return None
+
+
+def _text(sidecar: Location) -> str:
+    with sidecar.open() as file:
+        return file.read(_LARGEST_SIDECAR_BYTES).decode("utf-8-sig")
+
+
+def _looks_like_degrees(transform: Any) -> bool:
     """No projected frame has pixels of a millimetre at the origin of its grid."""
-    transform = dataset.transform
-    return bool(max(dataset.res) < 1e-3 and abs(transform.c) <= 360 and abs(transform.f) <= 90)
+    a, b, x, d, e, y = transform[:6]
+    return bool(max(np.hypot(a, d), np.hypot(b, e)) < 1e-3 and abs(x) <= 360 and abs(y) <= 90)
 
 
 def _apply(transform: Any, x: Floats, y: Floats) -> tuple[Floats, Floats]:

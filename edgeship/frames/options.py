@@ -1,11 +1,22 @@
 """What the user says about a frame, where its file is silent or wrong."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from os import PathLike
 from pathlib import Path
 
 from edgeship.errors import UsageError
+
+Files = Path | str | Sequence[Path | str]
+
+
+def as_paths(files: Files | None) -> list[Path]:
+    """One file, several or none, as a list."""
+    if not files:
+        return []
+    return [Path(files)] if isinstance(files, str | PathLike) else list(map(Path, files))
 
 
 @dataclass(frozen=True)
@@ -15,7 +26,7 @@ class FrameOptions:
     gsd_m: the size of a pixel on the ground.
     bands: the numbers of the red, green and blue bands, counted from 1.
     scale: the values that become black and white.
-    aoi, exclude: GeoJSON files of the only areas to scan, and of areas to leave out.
+    aoi, exclude: a GIS file, or several, of the only areas to scan, and of areas to leave out.
     crs: the coordinate system of a file that has coordinates but does not name theirs.
     time: when the frame was taken; UTC unless it has a time zone.
     """
@@ -23,8 +34,8 @@ class FrameOptions:
     gsd_m: float | None = None
     bands: tuple[int, int, int] | None = None
     scale: tuple[float, float] | None = None
-    aoi: Path | str | None = None
-    exclude: Path | str | None = None
+    aoi: Files | None = None
+    exclude: Files | None = None
     crs: str | None = None
     time: datetime | None = None
 

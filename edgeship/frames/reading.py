@@ -6,12 +6,20 @@ from typing import Any
 
 from edgeship.frames.times import format_time
 
+ASSUMED_SIZE = "assumed: the model's, as there is no georeference"
+UNSTATED_SIZE = "unknown: the downlink does not say whether it was assumed"
+
 
 @dataclass(frozen=True)
 class Reading:
     """Every decision taken about a frame. Each `…_from` field says what it rests on.
 
-    `pixel_size_m` is along a row and down a column. `footprint` has the (lon, lat) of the corners.
+    pixel_size_m: along a row and down a column.
+    footprint: the (lon, lat) of the corners.
+    tiles: the files of a scene that was put together from its tiles.
+    hidden_by: `darkness` or `overexposure`, if that leaves nothing to be seen.
+    repaired_px: the pixels of dead columns and lost lines that were filled in.
+    damage: why the first pixels that were unreadable were so.
     """
 
     format: str
@@ -29,6 +37,15 @@ class Reading:
     footprint: tuple[tuple[float, float], ...] | None
     time: datetime | None
     time_from: str | None
+    tiles: tuple[str, ...] | None = None
+    hidden_by: str | None = None
+    repaired_px: int | None = None
+    damage: str | None = None
 
     def as_json(self) -> dict[str, Any]:
-        return vars(self) | {"time": format_time(self.time)}
+        """The last four are left out where they do not apply."""
+        optional = ("tiles", "hidden_by", "repaired_px", "damage")
+        fields = {
+            name: value for name, value in vars(self).items() if value or name not in optional
+        }
+        return fields | {"time": format_time(self.time)}

@@ -11,7 +11,7 @@ from edgeship.errors import InputError
 from edgeship.geometry import Pixels
 
 # As multiples of the model's pixel size. Pixels are measured, so the limits leave a little slack.
-_FINEST, _COARSEST, _SLACK = 0.1, 2.0, 1.02
+_FINEST, _COARSEST, _SLACK = 1 / 30, 2.5, 1.02
 # A model is trained on pixels this much larger and smaller than its own.
 _CLOSE_ENOUGH = 1.12
 _BLOCK_ROWS = 32
@@ -42,39 +42,63 @@ class Resampler:
 
     def __init__(self, width_px: int, zoom: tuple[float, float], threads: int = 1) -> None:
         self.width_px = scaled(width_px, zoom[0])
-        self._zoom, self._threads = zoom, threads
-        self._margin = math.ceil(2 * max(1, 1 / zoom[1])) + 1  # the bicubic filter's support
-        self._rows = np.empty((0, width_px, 3), np.uint8)
-        self._first = self._seen = self._made = 0
+        self._is_needed, self._threads = zoom != (1, 1), threads
+        across, down = (max(1, int(1 / (_LAST_STEP * each) + 1e-6)) for each in zoom)
+        self._square = (across, down)
+        self._zoom = zoom[1] * self._square[1]  # from here on, rows are those of averaged squares
+        self._right = width_px / self._square[0]
+        self._margin = math.ceil(2 * max(1, 1 / self._zoom)) + 1  # the bicubic filter's support
+        self._unaveraged = np.empty((0, width_px, 3), np.uint8)
+        self._rows = np.empty((0, math.ceil(self._right), 3), np.uint8)
+        self._first = self._made = 0
+        self._seen = 0.0
 
     def push(self, rows: Pixels) -> Pixels:
-        if self._zoom == (1, 1):
+        if not self._is_needed:
             return rows
-        self._rows, self._seen = np.concatenate([self._rows, rows]), self._seen + len(rows)
-        ready = max(0, int((self._seen - self._margin) * self._zoom[1]))
+        if len(self._unaveraged):
+            rows = np.concatenate([self._unaveraged, rows])
+        whole = len(rows) - len(rows) % self._square[1]
+        self._unaveraged = rows[whole:].copy()
+        self._average(rows[:whole])
+        ready = max(0, int((self._seen - self._margin) * self._zoom))
         return self._make(ready - ready % _BLOCK_ROWS)
 
     def flush(self) -> Pixels:
-        return self._make(scaled(self._seen, self._zoom[1]) if self._seen else 0)
+        self._average(self._unaveraged)
+        self._unaveraged = self._unaveraged[:0]
+        return self._make(scaled(self._seen, self._zoom) if self._seen else 0)
+
+    def _average(self, rows: Pixels) -> None:
+        self._seen += len(rows) / self._square[1]
+        parts = [rows]
+        if self._square != (1, 1):
+            step = _BLOCK_ROWS * self._square[1]
+            parts = [rows[top : top + step] for top in range(0, len(rows), step)]
+            parts = list(side_by_side(self._averaged, parts, self._threads))
+        self._rows = np.concatenate([self._rows, *parts])
+
+    def _averaged(self, rows: Pixels) -> Pixels:
+        return np.asarray(Image.fromarray(rows).reduce(self._square))
 
     def _make(self, end: int) -> Pixels:
         starts = range(self._made, end, _BLOCK_ROWS)
         blocks = side_by_side(partial(self._block, end), starts, self._threads)
         made = np.concatenate([np.empty((0, self.width_px, 3), np.uint8), *blocks])
         self._made += len(made)
-        first = max(0, int(self._made / self._zoom[1]) - self._margin)
+        first = max(0, int(self._made / self._zoom) - self._margin)
         self._rows, self._first = self._rows[first - self._first :], first
         return made
 
     def _block(self, end: int, start: int) -> Pixels:
-        count, top = min(_BLOCK_ROWS, end - start), start / self._zoom[1]
-        bottom = min(top + count / self._zoom[1], self._seen)
+        count, top = min(_BLOCK_ROWS, end - start), start / self._zoom
+        bottom = min(top + count / self._zoom, self._seen)
         first = max(0, int(top) - self._margin)
         rows = self._rows[first - self._first : int(bottom) + self._margin - self._first]
-        size, box = (self.width_px, count), (0, top - first, rows.shape[1], bottom - first)
-        resized = Image.fromarray(rows).resize(size, Image.Resampling.BICUBIC, box, _LAST_STEP)
+        size, box = (self.width_px, count), (0, top - first, self._right, bottom - first)
+        resized = Image.fromarray(rows).resize(size, Image.Resampling.BICUBIC, box)
         return np.asarray(resized)
 
 
-def scaled(extent_px: int, zoom: float) -> int:
+def scaled(extent_px: float, zoom: float) -> int:
     return max(1, round(extent_px * zoom))

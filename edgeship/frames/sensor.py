@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from edgeship.errors import InputError, UsageError
-from edgeship.frames.source import Values
-from edgeship.frames.tone import Tone, fixed_tone
+from edgeship.frames.sources.source import Values
 
 MAX_BANDS, MAX_OFFSET_LINES = 16, 4096
 
@@ -89,12 +88,3 @@ def sensor_bands(count: int, given: tuple[int, int, int] | None) -> tuple[int, i
             "for example --bands 3,2,1."
         )
     return bands
-
-
-def sensor_tone(dtype: np.dtype[Any], scale: tuple[float, float] | None) -> Tone:
-    if tone := fixed_tone(dtype, scale):
-        return tone
-    raise UsageError(
-        "Lines of over 8 bits need --scale, since there is no whole frame to take a tone curve "
-        "from. Give the values of black and white, for example --scale 0,4095."
-    )

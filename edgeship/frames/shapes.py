@@ -1,75 +1,140 @@
-"""GeoJSON files, as lists of shapes in longitude and latitude."""
+"""The shapes in a GIS file, in longitude and latitude."""
 
+import glob
 import json
+import re
+import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import rasterio
-from rasterio._err import CPLE_BaseError
+import pyogrio
+import pyogrio.raw
+import shapely
+from numpy.typing import NDArray
+from pyogrio.errors import DataLayerError, DataSourceError
+from rasterio.crs import CRS
 from rasterio.warp import transform as reproject
+from shapely import GeometryType
 
 from edgeship.errors import InputError
+from edgeship.frames import gdal
 from edgeship.frames.georeference import WGS84
 from edgeship.geometry import Floats
+from edgeship.storage import scratch_folder
 
-MAX_GEOJSON_MB = 500
+MAX_FILE_MB = 500
 
-# A polygon's rings, the outer one first, as rows of (lon, lat). A point is one ring of one row.
-Shape = list[Floats]
+Shapes = NDArray[np.object_]  # of Shapely's geometries
+
+_FORMATS = "GeoJSON, KML, KMZ, a Shapefile or a GeoPackage"
+_LEFT_OUT = re.compile("invalid|unsupported|unrecogni[sz]ed|corrupt|missing", re.IGNORECASE)
+# An edge that is straight in a projection is a curve in longitude and latitude.
+_EDGE_PARTS = 200
+# A shape that was drawn across the antimeridian has an edge from one side of the map to the other.
+# One that stops well short of the sides, or is as tall as an ocean, means what it says.
+_WIDEST_CROSSING_DEG, _TALLEST_CROSSING_DEG = 10, 60
 
 
-def load_shapes(path: Path) -> list[Shape]:
-    """Every polygon, closed line and point in a FeatureCollection, a Feature or a bare geometry."""
+def load_shapes(path: Path) -> Shapes:
+    """The polygons and points of every layer. A closed line counts as a polygon."""
     try:
-        if path.stat().st_size > MAX_GEOJSON_MB * 1e6:
-            raise ValueError(f"it is over the limit of {MAX_GEOJSON_MB} MB")
-        document = json.loads(path.read_bytes())
-        # QGIS saves a projected layer with the `crs` member that RFC 7946 dropped.
-        crs = (document.get("crs") or {}).get("properties", {}).get("name")
-        with rasterio.Env():
-            return [[_ring(ring, crs) for ring in shape] for shape in _shapes(document) if shape]
+        if path.is_file() and path.stat().st_size > MAX_FILE_MB * 1e6:
+            raise ValueError(f"it is over the limit of {MAX_FILE_MB} MB")
+        with gdal.calling():
+            layers = [_in_degrees(_simple(shapes), crs) for shapes, crs in _layers(path)]
+        return np.concatenate([np.empty(0, object), *layers])
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise InputError(f"{path} cannot be used as GeoJSON: {cause}.") from error
-    except CPLE_BaseError as error:
-        raise InputError(f"{path} has coordinates outside its `crs`: {error}.") from error
+    except (DataSourceError, DataLayerError) as error:
+        cause = re.sub(r"'?/\S*/(?=area)", "", str(error).split(";")[0]).strip(". ")
+        cause = "it is in no known format" if "not recognized as" in cause else cause
+        raise InputError(f"{path} cannot be read ({cause}). Give {_FORMATS}.") from error
+    except (ValueError, RecursionError, shapely.errors.ShapelyError) as error:
+        raise InputError(f"{path} cannot be used: {error}.") from error
+    except gdal.GDAL_ERRORS as error:
+        raise InputError(f"{path} has coordinates outside its own system: {error}.") from error
 
 
-def _shapes(node: Any) -> Iterator[Any]:
-    match node and node["type"].lower():
-        case None:
-            pass  # a feature without a geometry
-        case "featurecollection" | "geometrycollection" as kind:
-            for member in node["features" if kind == "featurecollection" else "geometries"]:
-                yield from _shapes(member)
-        case "feature":
-            yield from _shapes(node["geometry"])
-        case "multipolygon" | "multilinestring" | "multipoint" as kind:
-            for part in node["coordinates"]:
-                yield from _shapes({"type": kind.removeprefix("multi"), "coordinates": part})
-        case "polygon":
-            yield node["coordinates"]
-        case "point":
-            yield [[node["coordinates"]]]
-        case "linestring" if node["coordinates"][0] == node["coordinates"][-1]:
-            yield [node["coordinates"]]
-        case "linestring":
+def _layers(path: Path) -> Iterator[tuple[Shapes, str | None]]:
+    pyogrio.set_gdal_config_options({"OGR_GEOJSON_MAX_OBJ_SIZE": MAX_FILE_MB * 20})
+    with _plainly_named(path) as file, warnings.catch_warnings(record=True) as remarks:
+        warnings.simplefilter("always")
+        layers = [
+            pyogrio.raw.read(file, layer=number, columns=[], force_2d=True)
+            for number, (_, kind) in enumerate(pyogrio.list_layers(file))
+            if kind
+        ]
+    # GDAL leaves out a shape that it cannot parse, which would change the area without a word.
+    for remark in remarks:
+        if remark.category is RuntimeWarning and _LEFT_OUT.search(str(remark.message)):
+            raise ValueError(str(remark.message).rstrip("."))
+    for facts, _, geometries, _ in layers:
+        yield shapely.from_wkb(geometries, on_invalid="fix"), facts["crs"]
+
+
+@contextmanager
+def _plainly_named(path: Path) -> Iterator[Path]:
+    """The file and its siblings under a plain name, since pyogrio takes `!` as an instruction."""
+    ending = path.suffix.lower()
+    with scratch_folder() as folder:
+        plain = folder / f"area{ending}"
+        if ending in (".geojson", ".json", "") and not path.is_dir():
+            plain.write_text(json.dumps(json.loads(path.read_bytes())))
+        else:
+            plain.symlink_to(path.resolve(strict=True))
+            for sibling in path.parent.glob(f"{glob.escape(path.stem)}.*"):
+                if not (link := plain.with_suffix(sibling.suffix.lower())).exists():
+                    link.symlink_to(sibling.resolve())
+        yield plain
+
+
+def _simple(shapes: Shapes) -> Shapes:
+    """Single polygons and points, none of them empty."""
+    shapes = shapely.get_parts(shapes)
+    while (shapely.get_type_id(shapes) >= GeometryType.MULTIPOINT).any():
+        shapes = shapely.get_parts(shapes)
+    shapes = shapes[~shapely.is_empty(shapes)]
+    for number in np.flatnonzero(shapely.get_dimensions(shapes) == 1):
+        if not shapes[number].is_closed:
             raise ValueError("it has an open line, which has no inside. Make it a polygon")
-        case kind:
-            raise ValueError(f"it has the unknown type {kind!r}")
+        shapes[number] = shapely.Polygon(shapes[number].coords)
+    return np.asarray(shapes)
 
 
-def _ring(positions: Any, crs: str | None) -> Floats:
-    ring = np.array([position[:2] for position in positions], float).reshape(len(positions), 2)
-    if crs and not crs.endswith(("CRS84", ":4326")):
-        ring = np.transpose(reproject(crs, WGS84, *ring.T))
-    if not (np.abs(ring) <= (360, 90)).all() or len(ring) in (0, 2):
-        raise ValueError(
-            f"{positions[:1]} does not start a shape in longitude and latitude. "
-            "Save it in EPSG:4326, with longitude first"
+def _in_degrees(shapes: Shapes, crs: str | None) -> Shapes:
+    system: Any = CRS.from_user_input(crs) if crs else WGS84
+    if len(shapes) and system != WGS84 and (system.is_projected or system.is_geographic):
+        longest = np.maximum(shapely.length(shapes) / _EDGE_PARTS, 1e-9)
+        shapes = shapely.transform(
+            shapely.segmentize(shapes, longest),
+            lambda points: np.transpose(reproject(system, WGS84, *points.T)),
         )
-    return ring
+    points = shapely.get_coordinates(shapes)
+    if len(off := points[~(np.abs(points) <= (360, 90)).all(axis=1)]):
+        raise ValueError(
+            f"{off[0].tolist()} is not a longitude and a latitude. Save it in EPSG:4326, with "
+            "longitude first, or with the name of its coordinate system"
+        )
+    west, south, east, north = shapely.bounds(shapes).T
+    is_wide = (east - west >= 360 - _WIDEST_CROSSING_DEG) & (north - south < _TALLEST_CROSSING_DEG)
+    for number in np.flatnonzero(is_wide):
+        shapes[number] = _unwrapped(shapes[number])
+    invalid = ~shapely.is_valid(shapes)
+    shapes[invalid] = shapely.make_valid(shapes[invalid], method="structure", keep_collapsed=False)
+    return _simple(shapes)
+
+
+def _unwrapped(polygon: Any) -> Any:
+    """A polygon that was drawn across the antimeridian gets longitudes of 0 to 360."""
+    jumps = np.abs(np.diff(shapely.get_coordinates(polygon.exterior)[:, 0]))
+    crossings = np.count_nonzero((jumps >= 360 - _WIDEST_CROSSING_DEG) & (jumps < 360))
+    if not crossings or crossings % 2:  # one crossing alone goes round a pole
+        return polygon
+
+    def eastwards(points: Floats) -> Floats:
+        return np.column_stack([points[:, 0] % 360, points[:, 1]])
+
+    return shapely.transform(polygon, eastwards)

@@ -1,4 +1,4 @@
-"""When a frame was taken. The file system's dates say only when it was copied."""
+"""When a frame was taken. The dates of its file say only when it was processed or copied."""
 
 import json
 import re
@@ -8,13 +8,30 @@ from datetime import UTC, datetime
 
 _ACQUISITION_TAGS = (
     "acquisitiondatetime", "acquisitiontime", "acquisitiondate", "acquired", "sensingtime",
-    "productstarttime", "datetime",
+    "productstarttime", "imdfirstlinetime", "nitfidatim", "datetime",
 )  # fmt: skip
-# 20170719_180901_101d_3B_Visual.tif, and 2017-03-08T185512_RE3_1B_band1.tif
-_PLANET_NAME = re.compile(
-    r"(?<!\d)(20\d{6}_\d{6})_(?:\d\d?_)?(?:[0-9a-f]{4}(?![0-9a-z])|ssc?\d)"
-    r"|(20\d\d-\d\d-\d\dT\d{6})_RE"
-)
+# What GDAL writes into a NITF that is given no time, and what it reads from metadata with none.
+_PLACEHOLDERS = (datetime(2002, 12, 16, 15, 16, 29, tzinfo=UTC), datetime(1970, 1, 1, tzinfo=UTC))
+_MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
+_MONTH = "|".join(_MONTHS)
+
+_NAMES = {
+    # 20170719_180901_101d_3B_Visual.tif, and 2017-03-08T185512_RE3_1B_band1.tif
+    "Planet's file name": re.compile(
+        r"(?<!\d)(20\d{6}_\d{6})_(?:\d\d?_)?(?:[0-9a-f]{4}(?![0-9a-z])|ssc?\d)"
+        r"|(20\d\d-\d\d-\d\dT\d{6})_RE"
+    ),
+    # 16SEP08185530-M2AS_R1C1-055590629010_01_P001.TIF
+    "Maxar's file name": re.compile(rf"(?<![0-9A-Z])(\d\d(?:{_MONTH})\d{{8}})-[A-Z]\d[A-Z]{{2}}"),
+    # IMG_PHR1A_PMS_202403011809012_ORT_…, in which the last digit is tenths of a second
+    "Airbus's file name": re.compile(r"(?:PHR|SPOT|PNEO)\w\w?_(?:[A-Z-]+_)?(20\d{12})\d_"),
+    # S2A_MSIL1C_20210908T042701_…, and T46RER_20210908T042701_TCI.jp2
+    "Sentinel-2's file name": re.compile(r"^(?:S2[A-D]_MSIL\w\w|T\d\d[A-Z]{3})_(20\d{6}T\d{6})_"),
+}
+_UTC_TIME = re.compile(r"(?<!\d)20\d\d-?\d\d-?\d\dT\d\d[:-]?\d\d[:-]?\d\d(?:\.\d+)?Z")
+_PROCESSING = re.compile(r"(proc|export|creat|generat|download|order|render)[a-z]*[\W_]*$", re.I)
+# 1056417_2017-03-08_RE3_3A_Visual.tif
+_PLANET_TILE = re.compile(r"\d+_(20\d\d-\d\d-\d\d)_(?:RE\d|[0-9a-f]{4})_")
 
 
 def as_utc(time: datetime) -> datetime:
@@ -25,30 +42,57 @@ def format_time(time: datetime | None) -> str | None:
     return time.isoformat().replace("+00:00", "Z") if time else None
 
 
-def find_time(
-    tags: Mapping[str, str], file_name: str, is_product: bool
-) -> tuple[datetime, str] | tuple[None, None]:
-    """The time in UTC, and where it was found. A product is a frame with a georeference."""
-    for text, source in _claims(tags, file_name, is_product):
-        text = re.sub(r"^(\d{4}):(\d\d):", r"\1-\2-", text.strip().removesuffix("UTC").strip())
-        if len(text) > len("2017-03-08"):  # a date alone is not a time
-            with suppress(ValueError, OverflowError):
-                return as_utc(datetime.fromisoformat(text)), source
+def find_time(tags: Mapping[str, str], file_name: str) -> tuple[datetime, str] | tuple[None, None]:
+    """The time of acquisition in UTC, and where it was found."""
+    for text, source in _claims(tags, file_name):
+        if (time := _parsed(text)) and time not in _PLACEHOLDERS:
+            return time, source
     return None, None
 
 
-def _claims(tags: Mapping[str, str], file_name: str, is_product: bool) -> Iterator[tuple[str, str]]:
-    """The most trustworthy first."""
+def _claims(tags: Mapping[str, str], file_name: str) -> Iterator[tuple[str, str]]:
+    """Texts that may give the time, the most trustworthy first."""
     by_letters = {re.sub("[^a-z]", "", key.lower()): key for key in tags}
     for key in filter(None, map(by_letters.get, _ACQUISITION_TAGS)):
         yield tags[key], f"the {key} tag"
+    if "IMAGING_DATE" in tags and "IMAGING_TIME" in tags:
+        yield f"{tags['IMAGING_DATE']}T{tags['IMAGING_TIME']}", "the DIMAP metadata"
     with suppress(ValueError, LookupError, TypeError, AttributeError):
         described = json.loads(tags["TIFFTAG_IMAGEDESCRIPTION"])
         yield str(described.get("properties", described)["acquired"]), "the image description"
-    if named := _PLANET_NAME.search(file_name):
-        yield named[1] or named[2].replace("-", ""), "Planet's file name"
+    for source, pattern in _NAMES.items():
+        if found := pattern.search(file_name):
+            yield found[found.lastindex or 0], source
+    named = [
+        re.sub("[:-]", "", found[0])
+        for found in _UTC_TIME.finditer(file_name)
+        if not _PROCESSING.search(file_name, 0, found.start())
+    ]
+    if named:  # any later ones are the end of the pass, or its processing
+        yield min(named), "the file name"
     if "EXIF_DateTimeOriginal" in tags and "EXIF_OffsetTimeOriginal" in tags:
         yield tags["EXIF_DateTimeOriginal"] + tags["EXIF_OffsetTimeOriginal"], "EXIF"
-    # Planet puts the acquisition here, but a program that signs a file stamps the time it saved it.
-    if is_product and "TIFFTAG_DATETIME" in tags and "TIFFTAG_SOFTWARE" not in tags:
-        yield tags["TIFFTAG_DATETIME"], "the TIFFTAG_DATETIME tag"
+    # This tag is the time of saving, except in Planet's tiles, whose names have only the day.
+    saved, tile = tags.get("TIFFTAG_DATETIME", ""), _PLANET_TILE.match(file_name)
+    if tile and saved[:10].replace(":", "-") == tile[1] and "TIFFTAG_SOFTWARE" not in tags:
+        yield saved, "the TIFFTAG_DATETIME tag of a Planet tile"
+
+
+def _parsed(text: str) -> datetime | None:
+    text = text.strip().removesuffix("UTC").strip()
+    text = re.sub(r"^(\d{4}):(\d\d):", r"\1-\2-", text)
+    text = re.sub(r"^(\d{4})-?(\d\d)-?(\d\d)T?(\d{6})", r"\1\2\3T\4", text)
+    if maxar := re.fullmatch(rf"(\d\d)({_MONTH})(\d\d)(\d{{6}})", text):
+        text = _compact(*maxar.groups())
+    elif old_nitf := re.fullmatch(rf"(\d\d)(\d{{6}})Z({_MONTH})(\d\d)", text):
+        day, clock, month, year = old_nitf.groups()
+        text = _compact(year, month, day, clock)
+    if len(text) > len("2017-03-08+00") or re.search(r"[T ]\d", text):  # a date alone is no time
+        with suppress(ValueError, OverflowError):
+            return as_utc(datetime.fromisoformat(text))
+    return None
+
+
+def _compact(year: str, month: str, day: str, clock: str) -> str:
+    century = 19 if int(year) > 80 else 20
+    return f"{century}{year}{_MONTHS.index(month) + 1:02}{day}T{clock}"

@@ -1,20 +1,28 @@
-"""One curve for each frame, from its values to the 8-bit picture that the model knows."""
+"""The curve from a frame's values to the 8-bit picture that the model knows."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from edgeship.frames.source import Values
+from edgeship.frames.sources.source import Mask, Values
 from edgeship.geometry import Floats, Pixels
 
 # How water and the brightest land look in Planet's visual product.
-_WATER = np.array([56, 74, 72], np.float32)
+WATER = np.array([56, 74, 72], np.float32)
 _HEADROOM = 180.0
 # 8-bit pictures are stored in wider types multiplied by one of these.
 _STRETCHES = (1 / 255, 1, 257, 256, 16, 4095 / 255, 4, 10000 / 255)
+# The model knows no water that is darker than this, in the mean of its bands.
+DARKEST_WATER = 30
+# A picture with so few levels shows no ships.
+_DARKEST_DAY, BRIGHTEST_DAY = 8, 249
+# The gain that suits land, as a multiple of a straight line's from the water to the brightest land.
+_LAND_SLOPE = 1.5
+# It holds as far as it raises the water's own gain by a factor in this range, and past the first of
+# them only while the water's noise stays under so many levels.
+_LEAST_LIFT, _MOST_LIFT, _NOISIEST_WATER = 1.4, 4.0, 2.0
 
 
 @dataclass(frozen=True)
@@ -22,24 +30,30 @@ class Tone:
     """`curve` maps (…, 3) values to levels from 0 to 255; None leaves 8-bit values as they are."""
 
     description: str
-    dtype: np.dtype[Any]
     curve: Callable[[Floats], Floats] | None = None
+    is_fitted: bool = False
+    _tables: dict[np.dtype[Any], Pixels] = field(default_factory=dict, compare=False, repr=False)
 
-    def apply(self, values: Values) -> Pixels:
+    def apply(self, values: Values, missing: Mask | None = None) -> Pixels:
+        """A band that is `missing` from a pixel is made as bright as the pixel's other bands."""
         if self.curve is None:
             return values
-        if self.dtype.kind == "f" or self.dtype.itemsize > 2:
-            return self._levels(values)
-        codes = values.view(self.dtype.str.replace("i", "u"))
-        pixels = np.empty(values.shape, np.uint8)
-        for band, table in enumerate(self._tables):
-            pixels[..., band] = table.take(codes[..., band])
+        if values.dtype.kind == "f" or values.dtype.itemsize > 2:
+            pixels = self._levels(values)
+        else:
+            codes = values.view(values.dtype.str.replace("i", "u"))
+            pixels = np.empty(values.shape, np.uint8)
+            for band, table in enumerate(self._table(values.dtype)):
+                pixels[..., band] = table.take(codes[..., band])
+        if missing is not None:
+            _estimate_missing(pixels, missing)
         return pixels
 
-    @cached_property
-    def _tables(self) -> Pixels:
-        codes = np.arange(256**self.dtype.itemsize).astype(self.dtype)
-        return np.ascontiguousarray(self._levels(np.repeat(codes[:, None], 3, axis=1)).T)
+    def _table(self, dtype: np.dtype[Any]) -> Pixels:
+        if dtype not in self._tables:
+            codes = np.arange(256**dtype.itemsize).astype(dtype)
+            self._tables[dtype] = self._levels(np.repeat(codes[:, None], 3, axis=1)).T.copy()
+        return self._tables[dtype]
 
     def _levels(self, values: Values) -> Pixels:
         assert self.curve is not None
@@ -49,56 +63,114 @@ class Tone:
             return levels.astype(np.uint8)
 
 
-def fixed_tone(dtype: np.dtype[Any], scale: tuple[float, float] | None) -> Tone | None:
-    """The curve, wherever it can be known without looking at the pixels."""
+UNCHANGED = Tone("8-bit, unchanged")
+FOR_NO_DATA = Tone("linear from 0 to 255, as there is no data", lambda values: values)
+
+
+@dataclass(frozen=True)
+class Units:
+    """What a file declares about its red, green and blue: each means `scale × value + offset`."""
+
+    scales: Sequence[float] = (1, 1, 1)
+    offsets: Sequence[float] = (0, 0, 0)
+
+    @property
+    def are_plain(self) -> bool:
+        """Whether stored values are in proportion to what they mean, alike in all bands."""
+        return len(set(self.scales)) == 1 and self.scales[0] > 0 and not any(self.offsets)
+
+    def of(self, values: Floats) -> Floats:
+        if self.are_plain:
+            return values
+        return values * np.array(self.scales, np.float32) + np.array(self.offsets, np.float32)
+
+
+def given_tone(dtype: np.dtype[Any], scale: tuple[float, float] | None) -> Tone | None:
+    """The curve that holds without a look at the pixels, if there is one."""
     if scale:
-        return _linear(dtype, *scale, "from --scale")
-    return Tone("8-bit, unchanged", dtype) if dtype == np.uint8 else None
+        return _linear(*scale, "from --scale")
+    return UNCHANGED if dtype == np.uint8 else None
 
 
-def _linear(dtype: np.dtype[Any], black: float, white: float, reason: str) -> Tone:
+def picture_stretch(patches: Floats) -> float | None:
+    """The constant by which these values are an 8-bit picture's, if they are."""
+    values = patches[np.isfinite(patches)].astype(np.float64)
+    values, highest = values[:: len(values) // 60_000 + 1], values.max()
+    for stretch in _STRETCHES if values.min() >= 0 else ():
+        if 16 * stretch < highest < 255.01 * stretch:
+            rounded_to_whole = stretch > 1 and stretch % 1 > 0
+            error = np.abs(values - np.rint(values / stretch) * stretch).max()
+            if error < (1 if rounded_to_whole else 2e-3 * min(stretch, 1)):
+                return stretch
+    return None
+
+
+def hidden_by(levels: Floats) -> str | None:
+    """What leaves nothing to be seen in patches of an 8-bit picture, if anything does."""
+    if np.nanpercentile(levels.max(axis=-1), 95) <= _DARKEST_DAY:
+        return "darkness"
+    return "overexposure" if np.nanpercentile(levels.min(axis=-1), 1) >= BRIGHTEST_DAY else None
+
+
+def dark_level(patches: Floats, percent: float = 3) -> Floats:
+    """The red, green and blue of the darkest thing in a frame, which is taken to be water."""
+    values = patches.reshape(-1, 3)
+    lacking = np.isnan(values)
+    if not lacking.any():
+        return np.asarray(np.percentile(values, percent, axis=0))
+    # A band goes missing where it falls below zero, so those pixels were its darkest.
+    lowest = np.fmin.reduce(values, axis=0)
+    lowest = np.where(np.isnan(lowest), np.nanmin(values), lowest)
+    return np.asarray(np.percentile(np.where(lacking, lowest, values), percent, axis=0))
+
+
+def choose_tone(patches: Floats, units: Units, stretch: float | None, is_8_bit: bool) -> Tone:
+    """A curve for a frame with these patches. An 8-bit picture, however it is stored, gets one
+    only if its water is darker than any that the model knows."""
+    if stretch and dark_level(patches).mean() / stretch >= DARKEST_WATER:
+        reason = "as the values are those of an 8-bit picture"
+        return UNCHANGED if is_8_bit else _linear(0, 255 * stretch, reason)
+    # Reflectance needs the bend that an 8-bit picture has been given already.
+    return _fitted(units.of(patches), units, 1 if stretch else _LAND_SLOPE)
+
+
+def _linear(black: float, white: float, reason: str) -> Tone:
     gain = 255 / (white - black)
-    return Tone(
-        f"linear from {black:g} to {white:g}, {reason}", dtype, lambda v: (v - black) * gain
-    )
+    return Tone(f"linear from {black:g} to {white:g}, {reason}", lambda v: (v - black) * gain)
 
 
-def fit_tone(sample: Values) -> Tone:
-    """A curve for a frame with these valid pixels, shaped (count, 3), in reading order.
-
-    A percentile stretch would turn open sea into full-scale noise. Here the gain follows the
-    brightness of the water, which is the darkest thing in the frame, and land only bends the top.
-    """
-    dtype, values = sample.dtype, sample.astype(np.float64)
-    if not len(values):
-        return _linear(dtype, 0, 255, "as there is no data")
-    for stretch in _STRETCHES:
-        if _is_stretched_8_bit(sample, stretch):
-            return _linear(dtype, 0, 255 * stretch, "as the values are those of an 8-bit picture")
-
-    dark = np.percentile(values, 3, axis=0)
-    above = (values - dark).mean(axis=1)
-    steps = np.abs(np.diff(above))[above[1:] <= np.percentile(above, 15)]
+def _fitted(patches: Floats, units: Units, slope: float) -> Tone:
+    """A percentile stretch would turn open sea into full-scale noise. Here the gain follows the
+    brightness of the water, and land only bends the top."""
+    dark = dark_level(patches)
+    above = np.nanmean(patches - dark, axis=-1)
+    steps = np.abs(np.diff(above))[above[:, 1:] <= np.percentile(above, 15)]
     noise = np.median(steps) if len(steps) else 0.0
     bright = max(np.percentile(above, 99), 1e-30)
     # Corrected reflectance can put water at zero or below, where its noise has to stand in.
-    gain = _WATER.mean() / max(dark.mean(), 25 * noise, bright / 40)
-    gain = np.clip(_HEADROOM / bright, gain, 1.4 * gain)
+    gain = WATER.mean() / max(dark.mean(), 25 * noise, bright / 40)
+    # Haze brightens the water and adds no contrast, which the land and the noise then tell.
+    quiet = _NOISIEST_WATER / max(noise, 1e-30)
+    gain = np.clip(
+        slope * _HEADROOM / bright,
+        gain,
+        np.clip(quiet, _LEAST_LIFT * gain, _MOST_LIFT * gain),
+    )
     bend = max(0.0, gain / _HEADROOM - 1 / bright)
     water, gain, bend = dark.astype(np.float32), np.float32(gain), np.float32(bend)
 
     def curve(values: Floats) -> Floats:
-        lit = values - water
-        return np.asarray(_WATER + gain * lit / (1 + bend * np.maximum(lit, 0)))
+        lit = units.of(values) - water
+        return np.asarray(WATER + gain * lit / (1 + bend * np.maximum(lit, 0)))
 
     levels = ", ".join(f"{level:.6g}" for level in dark)
-    return Tone(f"fitted: water at {levels}; gain {gain:.6g}; bend {bend:.6g}", dtype, curve)
+    declared = "" if units.are_plain else ", after the declared scale and offset"
+    description = f"fitted{declared}: water at {levels}; gain {gain:.6g}; bend {bend:.6g}"
+    return Tone(description, curve, is_fitted=True)
 
 
-def _is_stretched_8_bit(sample: Values, stretch: float) -> bool:
-    if sample.min() < 0 or not 16 * stretch < sample.max() < 255.01 * stretch:
-        return False
-    values = sample[:: len(sample) // 20_000 + 1].astype(np.float64)
-    rounded_to_whole = stretch > 1 and stretch % 1 > 0
-    error = np.abs(values - np.rint(values / stretch) * stretch).max()
-    return bool(error < (1 if rounded_to_whole else 2e-3 * min(stretch, 1)))
+def _estimate_missing(pixels: Pixels, missing: Mask) -> None:
+    some = missing[..., 0] | missing[..., 1] | missing[..., 2]
+    levels, present = pixels[some], ~missing[some]
+    above = ((levels - WATER) * present).sum(axis=1) / np.maximum(present.sum(axis=1), 1)
+    pixels[some] = np.where(present, levels, np.clip(WATER + above[:, None], 1, 255))

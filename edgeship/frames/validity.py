@@ -1,69 +1,132 @@
-"""Which pixels hold data, and how many of a frame's do."""
+"""Which pixels hold no data, whether or not the file says so."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from edgeship.frames.source import Values
-from edgeship.geometry import Pixels
+from edgeship.frames.runs import Runs
+from edgeship.frames.sources.source import Mask, Rows, Values, either
 
-Mask = NDArray[np.bool_]
+LONGEST_HULL_M = 420
 
-# Coverage is counted, and areas are laid out, in cells of this many of the frame's pixels.
-CELL_PX = 8
-_LONGEST_HULL_PX = 140
-
-
-@dataclass
-class Tally:
-    """The frame's pixels so far, by what became of them."""
-
-    scanned: float = 0.0
-    masked: float = 0.0
-    unreadable: float = 0.0
-
-    def add(self, pixels: Pixels, wanted: Mask | None = None, unreadable: int = 0) -> None:
-        """Count rows in which black is no-data, from one pixel of each cell."""
-        # From the cells' middles, or as near as keeps the last, partial cell in the count.
-        top, left = (min(CELL_PX // 2, (side - 1) % CELL_PX) for side in pixels.shape[:2])
-        cells = pixels[top::CELL_PX, left::CELL_PX]
-        seen = (cells[..., 0] | cells[..., 1] | cells[..., 2]) > 0
-        total = pixels.shape[0] * pixels.shape[1]
-        share = np.count_nonzero(seen if wanted is None else seen & wanted) / max(1, seen.size)
-        scanned = min(share * total, total - unreadable)
-        self.scanned += scanned
-        self.masked += total - unreadable - scanned
-        self.unreadable += unreadable
+# No brightness is as low, or as high, as the fills that programs use by habit.
+_LOWEST, _HIGHEST = -9998.5, 1e30
+_SHORTEST_FILL_PX, _PROBE_STEP_PX = 32, 16
+_PAST_RINGING_PX = 12
+_MOST_FILLS = 4
 
 
-def no_data(values: Values, nodata: float | None = None, toned: bool = True) -> Mask | None:
-    """Where RGB values are black, not finite or the no-data value.
+@dataclass(frozen=True)
+class NoData:
+    """What marks a pixel as empty, beside being black, NaN or far out of range.
 
-    Black needs no mask where the values are not `toned`, since it then stays black.
+    declared: the file's no-data value.
+    fills: values that no tag declares, but that lie in flat patches with sharp edges.
+    hull_px: the longest ship. Bright decks saturate, and may take the value of a fill. So a run of
+    such a value along a row counts only if it is longer than this, or reaches the frame's edge.
+    is_clipped: whether dark water may be black too, and so falls under the same rule.
     """
-    red, green, blue = np.moveaxis(values, -1, 0)
-    masked = (red == 0) & (green == 0) & (blue == 0) if toned else None
-    if nodata and values.dtype == np.uint8:
-        masked = either(masked, _not_hulls((red == nodata) & (green == nodata) & (blue == nodata)))
-    elif nodata:
-        masked = either(masked, (red == nodata) | (green == nodata) | (blue == nodata))
-    if values.dtype.kind == "f":
-        masked = either(masked, ~(np.isfinite(red) & np.isfinite(green) & np.isfinite(blue)))
-    return masked
+
+    declared: float | None = None
+    fills: tuple[float, ...] = ()
+    hull_px: int = 140
+    is_clipped: bool = False
+
+    def describe(self, is_float: bool) -> list[str]:
+        marks = ["black", *(["NaN"] if is_float else [])]
+        if self.declared and np.isfinite(self.declared):
+            marks.append(f"the value {self.declared:g}")
+        return marks + [f"the undeclared fill {fill:g}" for fill in self.fills]
+
+    def is_dead(self, samples: Values) -> Mask:
+        """Whether each value is one that a detector without a signal gives."""
+        missing = self._missing(samples)
+        return np.asarray(samples == 0 if missing is None else missing | (samples == 0))
+
+    def find(self, rows: Rows, black_too: bool = True) -> tuple[Mask | None, Mask | None]:
+        """The pixels of RGB rows that are blank for any reason, and the bands that others lack.
+
+        Black needs no mask where the tone curve leaves it black.
+        """
+        values = rows.values
+        masked = missing = self._missing(values)
+        if missing is not None:
+            masked = in_all_bands(missing)
+            missing = missing if np.count_nonzero(missing) > 3 * np.count_nonzero(masked) else None
+        if black_too and not values.all():
+            black = in_all_bands(values == 0)
+            masked = either(masked, self._beyond_hulls(black) if self.is_clipped else black)
+        is_8_bit = values.dtype == np.uint8
+        for fill in (*self.fills, *([self.declared] if self.declared and is_8_bit else [])):
+            masked = either(masked, self._beyond_hulls(in_all_bands(values == fill)))
+        return either(masked, either(rows.masked, rows.unreadable)), missing
+
+    def _missing(self, values: Values) -> Mask | None:
+        """Where a band has no value. An 8-bit picture has no value to spare for saying so."""
+        if values.dtype == np.uint8 or not values.size:
+            return None
+        missing = None
+        if values.dtype.kind != "u" and not _LOWEST < values.min() <= values.max() < _HIGHEST:
+            missing = ~((values > _LOWEST) & (values < _HIGHEST))  # NaN as well
+        if self.declared and (is_declared := values == self.declared).any():
+            missing = either(missing, is_declared)
+        return missing
+
+    def _beyond_hulls(self, marked: Mask) -> Mask:
+        runs = Runs.of(marked)
+        at_edge = (runs.starts == 0) | (runs.ends == marked.shape[1])
+        return runs.where(at_edge | (runs.lengths > self.hull_px)).mask(marked.shape)
 
 
-def _not_hulls(marked: Mask) -> Mask:
-    """Bright decks saturate to 255, a common no-data value. So a run of it along a row counts only
-    if it reaches the frame's edge, or is longer than any ship."""
-    width = marked.shape[1]
-    rows, edges = np.nonzero(np.diff(marked, axis=1, prepend=False, append=False))
-    rows, starts, ends = rows[::2], edges[::2], edges[1::2]
-    kept = (starts == 0) | (ends == width) | (ends - starts > _LONGEST_HULL_PX)
-    toggles = np.zeros((len(marked), width + 1), bool)
-    toggles[rows[kept], starts[kept]] = toggles[rows[kept], ends[kept]] = True
-    return np.logical_xor.accumulate(toggles[:, :width], axis=1)
+def find_fills(sample: Sequence[Values]) -> tuple[float, ...]:
+    """The values that fill flat patches of some RGB rows, the same in all bands.
+
+    Compression flattens calm water too, but that fades into its surroundings, where a fill ends in
+    a step.
+    """
+    steps: dict[float, list[Values]] = {}
+    for values in sample:
+        for fill in _flat_values(values):
+            runs = Runs.of(in_all_bands(values == fill))
+            runs = runs.where(runs.lengths >= min(_SHORTEST_FILL_PX, values.shape[1]))
+            if len(runs.rows):
+                steps.setdefault(fill, []).append(_steps(values, runs, fill))
+    sharp, dtype = [], sample[0].dtype
+    for fill, parts in steps.items():
+        sizes = np.concatenate(parts)
+        least = max(0.02 * abs(fill), 3 if dtype.kind != "f" else 0)
+        if len(sizes):
+            is_sharp = np.median(sizes) > least
+        else:  # it fills whole rows, which in a picture of one colour may be calm sea
+            is_sharp = dtype != np.uint8 or any(abs(float(v.mean()) - fill) > least for v in sample)
+        if is_sharp:
+            sharp.append(fill)
+    return tuple(sharp[:_MOST_FILLS])
 
 
-def either(first: Mask | None, second: Mask | None) -> Mask | None:
-    return second if first is None else first if second is None else first | second
+def _flat_values(values: Values) -> list[float]:
+    """The commonest values, other than black and those out of range, that repeat at a distance."""
+    probes = values[:, :: min(_PROBE_STEP_PX, max(1, values.shape[1] // 3))]
+    red, green, blue = probes[..., 0], probes[..., 1], probes[..., 2]
+    is_grey = (red == green) & (green == blue)
+    if not is_grey.any():
+        return []
+    middle = green[:, 1:-1]
+    flat = middle[is_grey[:, 1:-1] & (middle == green[:, :-2]) & (middle == green[:, 2:])]
+    found, counts = np.unique(
+        flat[(flat != 0) & (flat > _LOWEST) & (flat < _HIGHEST)], return_counts=True
+    )
+    return list(found[np.argsort(-counts)[: 2 * _MOST_FILLS]].tolist())
+
+
+def _steps(values: Values, runs: Runs, fill: float) -> Values:
+    """How far from the fill the values are, a little beyond each end of each run."""
+    columns = np.concatenate([runs.starts - _PAST_RINGING_PX, runs.ends + _PAST_RINGING_PX])
+    inside = (columns >= 0) & (columns < values.shape[1])
+    beyond = values[np.tile(runs.rows, 2)[inside], columns[inside]].astype(float)
+    return np.asarray(np.abs(np.nan_to_num(beyond, nan=np.inf) - fill).max(axis=1))
+
+
+def in_all_bands(marked: Mask) -> Mask:
+    return marked[..., 0] & marked[..., 1] & marked[..., 2]

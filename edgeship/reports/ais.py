@@ -5,7 +5,6 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
@@ -14,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
+from edgeship.frames.options import Files, as_paths
 from edgeship.geometry import Floats, east_north_m, wrap_deg
 from edgeship.reports.ais_table import DateOrder, load_positions
 from edgeship.reports.records import AisMatch, Detection, Entry, Report
@@ -64,18 +64,18 @@ class _Tracks:
 
 
 class Ais:
-    """An AIS file, read once, for any number of reports.
+    """An AIS file or several, read once, for any number of reports.
 
     `dates` settles dates such as 01/02/2024 where the file itself does not.
     """
 
-    def __init__(self, path: str | Path, dates: DateOrder | None = None) -> None:
-        self.path, self._dates = Path(path), dates
+    def __init__(self, path: Files, dates: DateOrder | None = None) -> None:
+        self.paths, self._dates = as_paths(path), dates
         self._stale_since = 0.0
         self._load()
 
     def refresh(self, settle_s: float) -> None:
-        """Read the file again if it has changed. After an error, the old positions stay.
+        """Read the files again if one has changed. After an error, the old positions stay.
 
         Half a file would make ships look dark, so it must have been left alone for `settle_s`. A
         live feed never is, and is read again every few minutes.
@@ -88,8 +88,8 @@ class Ais:
 
     def _stamp(self) -> tuple[int, float] | None:
         with suppress(OSError):
-            status = self.path.stat()
-            return status.st_size, status.st_ctime
+            stats = [path.stat() for path in self.paths]
+            return sum(stat.st_size for stat in stats), max(stat.st_ctime for stat in stats)
         return None
 
     def _load(self) -> None:
@@ -102,7 +102,7 @@ class Ais:
         }
         database = duckdb.connect(config=settings)
         database.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
-        load_positions(database, self.path, self._dates)
+        load_positions(database, self.paths, self._dates)
         self._database, self._spill = database, spill
         self._extent = database.execute(_EXTENT).fetchone()
 

@@ -4,7 +4,7 @@ import csv
 import re
 import shutil
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,12 +66,22 @@ class _Layout:
 
 
 def load_positions(
-    database: duckdb.DuckDBPyConnection, path: Path, dates: DateOrder | None
+    database: duckdb.DuckDBPyConnection, paths: Sequence[Path], dates: DateOrder | None
 ) -> None:
     """Make the table `positions`, whose `time` is in seconds since 1970. Times are UTC unless they
     say otherwise. A value that cannot be read is an error: a row left out is a ship gone dark."""
+    database.execute(_MACROS)
+    for number, path in enumerate(paths):
+        _load_file(database, path, dates)
+        if number:
+            database.execute("INSERT INTO positions FROM loaded; DROP TABLE loaded")
+        else:
+            database.execute("ALTER TABLE loaded RENAME TO positions")
+
+
+def _load_file(database: duckdb.DuckDBPyConnection, path: Path, dates: DateOrder | None) -> None:
+    """Make the table `loaded`."""
     try:
-        database.execute(_MACROS)
         with _plain_file(path) as file:
             layout = _layout(file, path)
             _open_rows(database, file, layout)
@@ -86,7 +96,7 @@ def load_positions(
             f"Line {line[1]} of {path} {cause}" if line else f"{path}: {str(error).splitlines()[0]}"
         )
         raise InputError(f"{subject}. Save the table as CSV in UTF-8.") from error
-    if fault := database.execute("SELECT fault FROM positions WHERE fault NOT NULL").fetchone():
+    if fault := database.execute("SELECT fault FROM loaded WHERE fault NOT NULL").fetchone():
         raise InputError(
             f"{path} has {fault[0]}, which cannot be read. Use nine digits for an MMSI, decimal "
             "degrees, and times such as 2024-03-01T18:09:01."
@@ -199,7 +209,7 @@ def _convert(database: duckdb.DuckDBPyConnection, order: DateOrder | None) -> No
     usual = formats[:2] if day_first else ["%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S"]
     database.execute(
         r"""
-        CREATE TABLE positions AS
+        CREATE TABLE loaded AS
         SELECT * EXCLUDE (raw), CASE
             WHEN mmsi NOT NULL AND raw.spare <> '' AND tidy(raw.spare) NOT NULL
                 THEN 'more cells than headings in a row of MMSI ' || mmsi

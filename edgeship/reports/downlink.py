@@ -10,10 +10,11 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from edgeship.errors import UsageError
+from edgeship.frames.reading import ASSUMED_SIZE, UNSTATED_SIZE
 from edgeship.frames.times import format_time
 from edgeship.geometry import Box
 from edgeship.reports import packets
-from edgeship.reports.packets import CLOCK, OVERHEAD, RANK, SHIP_BYTES, SUMMARY, Packet
+from edgeship.reports.packets import CLOCK, OVERHEAD, PIXEL_SIZE, RANK, SHIP_BYTES, SUMMARY, Packet
 from edgeship.reports.records import Coverage, Detection, Entry, Provenance, Report
 
 SMALLEST_BYTES = OVERHEAD + CLOCK.size + SUMMARY.size
@@ -58,15 +59,19 @@ class Message:
     time: datetime | None = None
     line_period_s: float = 0.0
     part: tuple[int, int] = (1, 1)  # its number among the frames of one run, and their count
+    pixel_size: tuple[float, str] | None = None  # metres and their source, if no georeference
 
     @classmethod
     def of(cls, report: Report) -> "Message":
         ships = report.detections
-        return cls(ships, len(ships), report.coverage, report.provenance, report.time)
+        context = (report.coverage, report.provenance, report.time)
+        reading = report.reading
+        size = None if reading.position_from else (reading.pixel_size_m[0], reading.pixel_size_from)
+        return cls(ships, len(ships), *context, pixel_size=size)
 
 
 def encode(messages: Sequence[Message], budget: Budget) -> bytes:
-    """Every summary, then the most confident ships, then chips with whatever is left."""
+    """Every summary, then the most confident ships, then pixel sizes and chips, as room allows."""
     budget.require_room(len(messages))
     ranked = [(n, ship) for n, message in enumerate(messages) for ship in message.ships]
     ranked.sort(key=lambda pair: -pair[1].score)
@@ -82,6 +87,12 @@ def encode(messages: Sequence[Message], budget: Budget) -> bytes:
 
     count = bisect_right(range(len(ranked) + 1), budget.total_bytes, key=size) - 1
     parts, left, ranks = bodies(count), budget.total_bytes - size(count), [0] * len(messages)
+    for message, part in zip(messages, parts, strict=True):
+        if message.pixel_size and left >= OVERHEAD + PIXEL_SIZE.size:
+            size_m, source = message.pixel_size
+            body = PIXEL_SIZE.pack(_time_ms(message), size_m, source == ASSUMED_SIZE)
+            part.append((packets.SIZE, body))
+            left -= OVERHEAD + len(body)
     for n, ship in ranked[: count if count == len(ranked) else 0]:
         ranks[n] += 1
         room = min(left, budget.packet_bytes) - OVERHEAD - RANK.size
@@ -90,17 +101,19 @@ def encode(messages: Sequence[Message], budget: Budget) -> bytes:
             left -= OVERHEAD + RANK.size + len(jpeg)
 
     data = []
-    for n, message in enumerate(parts):
+    for n, part in enumerate(parts):
         # The id follows from the content, so packets of two different messages never mix.
-        identity = zlib.crc32(b"".join(body for _, body in message), n)
-        data += [
-            Packet(identity, i, len(message), *part).to_bytes() for i, part in enumerate(message)
-        ]
+        identity = zlib.crc32(b"".join(body for _, body in part), n)
+        data += [Packet(identity, i, len(part), *each).to_bytes() for i, each in enumerate(part)]
     return b"".join(data)
 
 
+def _time_ms(message: Message) -> int:
+    return max(0, round(message.time.timestamp() * 1000)) if message.time else 0
+
+
 def _bodies(message: Message, ships: list[Detection], packet_bytes: int) -> list[tuple[int, bytes]]:
-    time_ms = max(0, round(message.time.timestamp() * 1000)) if message.time else 0
+    time_ms = _time_ms(message)
     model, threshold = message.provenance.model_sha256, round(200 * message.provenance.threshold)
     areas = vars(message.coverage).values()
     lead = SUMMARY.pack(
@@ -160,6 +173,13 @@ def _entry(name: str, received: list[Packet], lost: list[int]) -> Entry:
                 portrait = packets.unpack_chip(packet.body[RANK.size :])
                 ships[rank] = replace(ships[rank], portrait=portrait)
             continue
+        if packet.kind == packets.SIZE:
+            _, size_m, is_assumed = PIXEL_SIZE.unpack(packet.body)
+            facts["reading"] = {
+                "pixel_size_m": [float(f"{size_m:.7g}")] * 2,
+                "pixel_size_from": ASSUMED_SIZE if is_assumed else "--gsd",
+            }
+            continue
         time_ms, period_s, rank = CLOCK.unpack_from(packet.body)
         start = _EPOCH + timedelta(milliseconds=time_ms) if time_ms else None
         facts["time"], records = format_time(start), packet.body[CLOCK.size :]
@@ -175,6 +195,8 @@ def _entry(name: str, received: list[Packet], lost: list[int]) -> Entry:
             time = start and start + timedelta(milliseconds=round(1e3 * period_s * values["y_px"]))
             box = Box(float(values["x_px"]), values["y_px"])
             ships[place] = Detection(place, **values, time=time, box=box)
+    if any(ship.lon is None and ship.length_m for ship in ships.values()):
+        facts.setdefault("reading", {"pixel_size_from": UNSTATED_SIZE})
     coverage = Coverage(**facts["coverage"]) if "coverage" in facts else None
     whole = len(ships) == link.get("ships_sent")
     status = coverage.status(link["ships_found"]) if coverage and whole else "partial"

@@ -40,7 +40,8 @@ def _frame(entry: Entry) -> dict[str, Any]:
         for row, found in zip(entry.rows(), entry.detections, strict=True)
     ]
     overview = _data_url(entry.overview)
-    return {**entry.summary(), "headline": entry.headline(), "ships": ships, "overview": overview}
+    texts = {"headline": entry.headline(), "size_caveat": entry.size_caveat}
+    return {**entry.summary(), **texts, "ships": ships, "overview": overview}
 
 
 def _data_url(pixels: Pixels | bytes | None) -> str | None:

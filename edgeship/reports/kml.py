@@ -13,6 +13,7 @@ from edgeship.reports.records import Entry
 _BALLOONS = {
     "frame": "$[status], $[ships] found",
     "ship": "Score $[score], $[length_m] m by $[width_m] m, axis $[axis_deg]°",
+    "guessed-ship": "Score $[score], about $[length_m] m by $[width_m] m: pixel size assumed",
 }
 
 
@@ -34,7 +35,9 @@ def to_kml(entries: Sequence[Entry]) -> bytes:
             SubElement(placemark, "name").text = str(row["id"])
             if row["time"]:
                 SubElement(SubElement(placemark, "TimeStamp"), "when").text = row["time"]
-            SubElement(placemark, "styleUrl").text = "#ship"
+            SubElement(placemark, "styleUrl").text = (
+                "#guessed-ship" if entry.size_caveat else "#ship"
+            )
             _add_data(placemark, row)
             if row["lon"] is not None:
                 point = SubElement(placemark, "Point")

@@ -17,7 +17,8 @@ from edgeship.reports.records import Detection
 
 FORMAT_VERSION = 1
 MAGIC = b"\xe5\x41"
-FIRST, SHIPS, CHIP = range(3)  # the kinds of packet; the first has the summary, then ships
+# The kinds of packet. The first has the summary, and then ships.
+FIRST, SHIPS, CHIP, SIZE = range(4)
 
 # magic, version and kind, length, message id, sequence number, packets in the message
 _HEADER, _CRC = struct.Struct(">2sBHIHH"), struct.Struct(">I")
@@ -27,6 +28,8 @@ CLOCK = struct.Struct(">QfH")
 # frame number, frames in all, ships found, ships sent, km² scanned, masked and unreadable,
 # model hash, threshold in 1/200
 SUMMARY = struct.Struct(">HHIHfff4sB")
+# time as in the clock, metres a pixel, 1 if that is assumed or 0 if it was given
+PIXEL_SIZE = CLOCK  # so that a decoder without this kind takes it for a packet of no ships
 RANK = struct.Struct(">H")
 SHIP_BYTES = 16
 _JPEG_QUALITY = 50

@@ -34,17 +34,21 @@ def annotated(entry: Entry) -> Image.Image:
     across = picture.width / entry.fact("reading", "width_px")
     down = picture.height / entry.fact("reading", "height_px")
     draw, font = ImageDraw.Draw(picture, "RGBA"), ImageFont.load_default(14)
+    about = "~" if entry.size_caveat else ""
     for found in entry.detections:
         colour = _COLOURS[found.ais.state if found.ais else None]
         for shell, *_holes in found.outline_px or ():
             draw.polygon([(x * across - 0.5, y * down - 0.5) for x, y in shell], _MASK_COLOUR)
         corners = [(x * across, y * down) for x, y in outline(found, entry)]
         draw.line([*corners, *corners[:2]], colour, 2, "curve")
-        label = f"{found.id}" + (f": {found.length_m:.0f} m" if found.length_m else "")
+        label = f"{found.id}" + (f": {about}{found.length_m:.0f} m" if found.length_m else "")
         x, y = min(corners, key=lambda corner: corner[1])
         half = font.getlength(label) / 2 + 2
         place = (min(max(x, half), picture.width - half), max(y - 4, 16))
         draw.text(place, label, colour, font, "mb", stroke_width=2, stroke_fill="#10181d")
+    if entry.size_caveat:
+        caption, corner = entry.size_caveat, (6, picture.height - 6)
+        draw.text(corner, caption, "white", font, "ld", stroke_width=2, stroke_fill="#10181d")
     return picture
 
 

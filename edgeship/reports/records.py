@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from edgeship.frames.reading import Reading
+from edgeship.frames.reading import ASSUMED_SIZE, UNSTATED_SIZE, Reading
 from edgeship.frames.times import format_time
 from edgeship.geometry import Box, Pixels
 from edgeship.masks import Mask, Outline
@@ -114,7 +114,8 @@ class Report:
 class Entry:
     """One frame as the writers see it, whether it was scanned, failed, or came from a file.
 
-    `facts` is whatever else is known of it, as JSON. An `overview` in bytes is a JPEG.
+    `facts` is whatever else is known of it, as JSON. An `overview` in bytes is a JPEG. A frame that
+    met a bug has its `traceback`, for the log.
     """
 
     frame: str
@@ -122,6 +123,7 @@ class Entry:
     facts: Mapping[str, Any]
     detections: tuple[Detection, ...] = ()
     overview: Pixels | bytes | None = field(default=None, repr=False, compare=False)
+    traceback: str | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def failed(cls, frame: str, error: str) -> "Entry":
@@ -131,6 +133,14 @@ class Entry:
     @property
     def is_complete(self) -> bool:
         return self.status not in ("failed", "partial")
+
+    @property
+    def size_caveat(self) -> str | None:
+        """What every format says if the pixel size is a guess, as each length and area then is."""
+        source = self.fact("reading", "pixel_size_from")
+        if source == ASSUMED_SIZE:
+            return f"pixel size assumed to be {self.fact('reading', 'pixel_size_m')[0]:g} m"
+        return "pixel size may be assumed" if source == UNSTATED_SIZE else None
 
     def fact(self, group: str, name: str) -> Any:
         return self.facts.get(group, {}).get(name)
@@ -165,6 +175,8 @@ class Entry:
         if self.status == "failed":
             return str(self.facts["error"])
         if self.status == "nothing_visible":
+            if cause := self.fact("reading", "hidden_by"):
+                return f"{self.frame}: nothing visible, because of {cause}"
             return f"{self.frame}: nothing visible, as all of it is no-data or outside the areas"
         count, label = len(self.detections), self.fact("provenance", "label") or "ship"
         line = f"{self.frame}: {count or 'no'} {label}{'s' * (count != 1)}"
@@ -172,11 +184,13 @@ class Entry:
             line += f" in {_area(scanned_km2)}"
         if unreadable_km2 := self.fact("coverage", "unreadable_km2"):
             line += f"; partial, as {_area(unreadable_km2)} of it is truncated, damaged or lost"
+            if damage := self.fact("reading", "damage"):
+                line += f" ({damage})"
         elif self.status == "partial":
             line += "; partial, as packets were lost"
         if left_out := self.fact("downlink", "ships_left_out"):
             line += f"; {left_out} more did not fit the downlink"
-        return line
+        return f"{line}; {self.size_caveat}" if self.size_caveat else line
 
 
 def _area(km2: float) -> str:

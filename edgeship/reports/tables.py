@@ -12,20 +12,24 @@ from edgeship.reports.records import MEASURES, Entry
 _CONTEXT = {
     "coverage": ("scanned_km2", "masked_km2", "unreadable_km2"),
     "provenance": ("model_sha256", "engine", "precision", "threshold"),
+    "reading": ("pixel_size_from",),
 }
 _DECIMALS = {"score": 3, "lon": 5, "lat": 5}
 
 
 def to_csv(entries: Sequence[Entry]) -> bytes:
-    """A CSV file has no header for a frame, so each row repeats what is known of its own."""
+    """A CSV file has no header for a frame, so each row repeats what is known of its own. A frame
+    without ships gets one row, with no id."""
     columns = dict.fromkeys(["id", "frame", "time", *MEASURES])
     rows = []
     for entry in entries:
         context = {name: entry.fact(group, name) for group in _CONTEXT for name in _CONTEXT[group]}
-        for row in entry.rows():
+        context["error"] = None if entry.is_complete else entry.headline()
+        for row in entry.rows() or [{"frame": entry.frame, "time": entry.facts.get("time")}]:
             columns |= dict.fromkeys(row)
             rows.append(row | {"status": entry.status} | context)
-    return csv_of([*columns, "status", *(n for names in _CONTEXT.values() for n in names)], rows)
+    context_names = [name for names in _CONTEXT.values() for name in names]
+    return csv_of([*columns, "status", *context_names, "error"], rows)
 
 
 def csv_of(columns: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> bytes:

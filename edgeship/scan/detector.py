@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -50,6 +51,13 @@ class Detector:
             raise UsageError(f"The threshold is {threshold}. Give a score from 0 to 1.")
         self.bundle = bundle = load_bundle(model)
         self.threads = thread_count(threads)
+        self._load_again = partial(
+            type(self),
+            *(bundle.address, engine, precision, threshold, threads),
+            exhaustive=exhaustive,
+            stride_px=stride_px,
+            skip_water=skip_water,
+        )
         stage = bundle.stage("verifier")
         if stride_px is not None and not (exhaustive and 1 <= stride_px <= stage.input_px):
             raise UsageError(f"--stride goes with --exhaustive, and is from 1 to {stage.input_px}.")
@@ -78,6 +86,10 @@ class Detector:
             self._screener = ExhaustiveScreener(stage.input_px, stride_px, threshold / 2, scorer)
             screened_by = f"none: every window, {stride_px} px apart"
         self.provenance = provenance_of(bundle, judge, threshold, screened_by)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process loads the model again, with the same settings."""
+        return self._load_again, ()
 
     def detect(
         self,

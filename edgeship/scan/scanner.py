@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from itertools import compress
 
 import numpy as np
 from PIL import Image
@@ -11,11 +12,13 @@ from edgeship import __version__
 from edgeship.ahead import one_ahead
 from edgeship.bundle import Bundle
 from edgeship.engines.protocol import Engine
+from edgeship.frames.cells import Cell
 from edgeship.frames.frame import Frame
-from edgeship.frames.validity import Tally
-from edgeship.geometry import Pixels
+from edgeship.frames.strips import Strip
+from edgeship.geometry import Floats, Pixels
 from edgeship.reports.records import Coverage, Provenance, Report
 from edgeship.scan.cascade import Cascade, Sighting
+from edgeship.scan.damage import Damage
 from edgeship.scan.locating import Locator
 from edgeship.scan.screening import Screener
 from edgeship.scan.verifying import Verifier
@@ -39,7 +42,8 @@ def scan_frame(
     with scan.strips(screener.rows_a_pass) as strips:
         for rows in strips:
             sightings += cascade.push(rows, last=scan.share_given == 1)
-    return scan.report(list(filter(scan.holds, sightings)), provenance)
+    kept = scan.keeps(sightings, verifier.scorer.size_px)
+    return scan.report(list(compress(sightings, kept)), provenance)
 
 
 class Scan:
@@ -51,40 +55,52 @@ class Scan:
         self._overview = _Overview(*reading.scanned_size_px) if pictures else None
         size_px = (frame.width_px, frame.height_px)
         self._locator = Locator(
-            frame.zoom, size_px, reading.pixel_size_m, frame.georeference, reading.time
+            frame.plan.zoom, size_px, reading.pixel_size_m, frame.georeference, reading.time
         )
+        self._counts_px, self._damage = np.zeros(len(Cell)), Damage(frame.plan.zoom)
 
     @contextmanager
     def strips(self, most_rows: int | None = None) -> Iterator[Iterator[Pixels]]:
-        """None is empty. The decoder has stopped by the end of the block, even after a fault."""
+        """Yields the frame's rows in strips, none of them empty. The decoder has stopped by the end
+        of the block, even after a fault."""
         decoded = self._frame.strips()
         ahead = self._frame.is_worth_reading_ahead
         with closing(one_ahead(decoded) if ahead else decoded) as strips:
-            yield self._watched(strips, most_rows)
+            try:
+                yield self._watched(strips, most_rows)
+            finally:
+                self._frame.source.cancel()
 
-    def holds(self, sighting: Sighting) -> bool:
-        """Whether it lies in the areas that were asked for."""
-        areas = self._frame.areas
-        return not areas or areas.holds(*self._locator.centre(sighting))
+    def keeps(self, sightings: Sequence[Sighting], view_px: int) -> list[bool]:
+        """Whether each lies in the areas that were asked for, and was judged on pixels that were
+        read. `view_px` is the side of the square around a sighting that the model looked at."""
+        kept = [not self._damage.touches(sighting.box, view_px) for sighting in sightings]
+        if sightings and (areas := self._frame.plan.areas):
+            centres = np.array([self._locator.centre(sighting) for sighting in sightings])
+            kept = list(areas.hold(centres) & kept)
+        return kept
 
     def report(self, sightings: Sequence[Sighting], provenance: Provenance) -> Report:
         frame = self._frame
         return Report(
             frame.name,
             tuple(self._locator.locate(sightings)),
-            coverage_of(frame.tally, frame.reading.pixel_size_m),
+            coverage_of(self._counts_px, frame.reading.pixel_size_m),
             provenance,
             frame.reading,
             self._overview.finished() if self._overview else None,
         )
 
-    def _watched(self, strips: Iterator[Pixels], most_rows: int | None) -> Iterator[Pixels]:
+    def _watched(self, strips: Iterator[Strip], most_rows: int | None) -> Iterator[Pixels]:
         done_px, height_px = 0, self._frame.reading.scanned_size_px[1]
         for strip in strips:
+            self._counts_px += strip.counts_px
+            self._damage.note(strip)
+            pixels = strip.pixels
             if self._overview:
-                self._overview.add(strip)
-            for top in range(0, len(strip), step := most_rows or len(strip) or 1):
-                done_px += len(rows := strip[top : top + step])
+                self._overview.add(pixels)
+            for top in range(0, len(pixels), step := most_rows or len(pixels) or 1):
+                done_px += len(rows := pixels[top : top + step])
                 self.share_given = done_px / height_px
                 yield rows
                 if self._progress:
@@ -96,9 +112,11 @@ def provenance_of(bundle: Bundle, judge: Engine, threshold: float, screened_by: 
     return Provenance(__version__, *model, judge.name, judge.precision, threshold, screened_by)
 
 
-def coverage_of(tally: Tally, pixel_size_m: tuple[float, float]) -> Coverage:
-    counts = (tally.scanned, tally.masked, tally.unreadable)
-    return Coverage(*(round(count * math.prod(pixel_size_m) / 1e6, 8) for count in counts))
+def coverage_of(counts_px: Floats, pixel_size_m: tuple[float, float]) -> Coverage:
+    """From the number of pixels of each kind of `Cell`."""
+    km2 = (counts_px * math.prod(pixel_size_m) / 1e6).tolist()
+    areas = km2[Cell.SCANNED], km2[Cell.NO_DATA] + km2[Cell.OUTSIDE], km2[Cell.UNREADABLE]
+    return Coverage(*(round(area, 8) for area in areas))
 
 
 class _Overview:

@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 from pathlib import Path
+from threading import Lock
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +20,8 @@ from edgeship.reports.records import Report
 from edgeship.scan.cascade import Sighting
 from edgeship.scan.masking import Ensemble, Masker
 from edgeship.scan.scanner import Progress, Scan, provenance_of
+
+_tracing = Lock()  # rasterio swaps the warning filters for it, and those are global
 
 
 class Segmenter:
@@ -58,6 +62,11 @@ class Segmenter:
         self.engine = unets[0]
         gated_by = f"{bundle.name}'s gate on {gates[0].name}, {gates[0].precision}"
         self.provenance = provenance_of(bundle, unets[0], threshold, gated_by)
+        self._settings = (bundle.address, engine, precision, threshold, threads)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process loads the model again, with the same settings."""
+        return type(self), self._settings
 
     def detect(
         self,
@@ -72,10 +81,10 @@ class Segmenter:
             scan = Scan(opened, pictures, progress)
             with scan.strips() as strips:
                 found = self._masker.ships(strips)
+            seen = [Sighting(_box_of(mask), score, None) for mask, score in found]
             sightings, masks = [], []
-            for mask, score in found:
-                sighting = Sighting(_box_of(mask), score, None)
-                if scan.holds(sighting) and (fitted := _in_frame(mask, opened)):
+            for (mask, _), sighting, is_kept in zip(found, seen, scan.keeps(seen, 0), strict=True):
+                if is_kept and (fitted := _in_frame(mask, opened)):
                     sightings.append(sighting)
                     masks.append(fitted)
             report = scan.report(sightings, self.provenance)
@@ -99,7 +108,7 @@ def _in_frame(mask: Mask, frame: Frame) -> Mask | None:
     """The frame's own pixels whose centres lie in a mask of scanned pixels."""
     spans = []
     for span, zoom, extent in zip(
-        mask.place[::-1], frame.zoom, (frame.width_px, frame.height_px), strict=True
+        mask.place[::-1], frame.plan.zoom, (frame.width_px, frame.height_px), strict=True
     ):
         own = np.arange(int(span.start / zoom), min(extent, int(span.stop / zoom) + 1))
         scanned = ((own + 0.5) * zoom).astype(int)
@@ -113,10 +122,10 @@ def _in_frame(mask: Mask, frame: Frame) -> Mask | None:
 def _traced(mask: Mask) -> Outline:
     from rasterio import Affine, features
 
-    from edgeship.frames.rasters import opening_lock
+    from edgeship.frames import gdal
 
     corner = Affine.translation(mask.left_px + 0.5, mask.top_px + 0.5)  # GDAL warns of an identity
-    with opening_lock:
+    with gdal.calling(), _tracing:
         shapes = list(features.shapes(mask.bitmap.view(np.uint8), mask.bitmap, transform=corner))
     return [
         [[[int(x), int(y)] for x, y in ring] for ring in shape["coordinates"]]

@@ -1,23 +1,21 @@
 """Live lines through the same cascade as files."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
 
 from edgeship.errors import InputError, UsageError
-from edgeship.frames.arrays import choose_bands
-from edgeship.frames.frame import MAX_WIDTH_PX
+from edgeship.frames.cells import Cell
 from edgeship.frames.options import FrameOptions
-from edgeship.frames.resampling import Resampler, zoom_for
-from edgeship.frames.sensor import BandAligner, sensor_bands, sensor_tone
-from edgeship.frames.source import Values
+from edgeship.frames.plan import plan_lines
+from edgeship.frames.resampling import scaled
+from edgeship.frames.sensor import BandAligner, sensor_bands
+from edgeship.frames.sources.source import MAX_WIDTH_PX, Rows, Values, choose_bands
+from edgeship.frames.strips import Strip, StripMaker
 from edgeship.frames.times import as_utc
-from edgeship.frames.tone import Tone
-from edgeship.frames.validity import Tally, no_data
-from edgeship.geometry import Pixels
 from edgeship.reports.records import Coverage, Detection
 from edgeship.scan.cascade import Cascade
 from edgeship.scan.locating import Locator
@@ -46,19 +44,16 @@ class Stream:
             raise UsageError(f"The line rate is {line_rate_hz}. Give the lines a second.")
         self._new_cascade, self._width_px, self._options = new_cascade, width_px, options
         self._band_offsets, self._line_rate_hz = band_offsets, line_rate_hz
-        size_m = (options.gsd_m or model_m, options.gsd_m or model_m)
-        self._locator = Locator(
-            zoom_for("The stream", size_m, model_m), (width_px, math.inf), size_m
-        )
-        self._tone: Tone | None = None
-        self._tally = Tally()
+        self.plan = plan = plan_lines("The stream", width_px, options, model_m)
+        self._locator = Locator(plan.zoom, (width_px, math.inf), plan.pixel_size_m)
+        self._counts_px = np.zeros(len(Cell))
         self.lines = self.found = 0
         self._begin()
 
     @property
     def coverage(self) -> Coverage:
         """So far. Lines that were skipped count as unreadable."""
-        return coverage_of(self._tally, self._locator.pixel_size_m)
+        return coverage_of(self._counts_px, self._locator.pixel_size_m)
 
     def push(self, rows: Values) -> list[Detection]:
         """Take (lines, width, bands) or one line, and return the ships that are now final."""
@@ -67,39 +62,37 @@ class Stream:
         for top in range(0, len(rows), _PUSH_ROWS):
             part = rows[top : top + _PUSH_ROWS]
             self.lines += len(part)
-            pixels = self._pixels(self._aligner.push(part))
-            self._tally.add(pixels)
-            ships += self._scan(self._resampler.push(pixels))
+            ships += self._scan(self._maker.push(Rows(self._aligner.push(part))))
         return ships
 
     def skip(self, lines: int) -> list[Detection]:
         """Account for lines that were lost, so that later ones keep their numbers."""
-        self._tally.unreadable += lines * self._width_px
         if lines > _PUSH_ROWS:  # no ship spans this, and an overloaded scan must not work on it
+            self._counts_px[Cell.UNREADABLE] += lines * self._width_px
             ships = self.flush()
             self.lines = self._first_line = self.lines + lines
             return ships
-        blank = np.zeros((lines + self._realign(), self._width_px, 3), np.uint8)
         self.lines += lines
-        return self._scan(self._resampler.push(blank))
+        unaligned = self._maker.skip(self._realign(), Cell.NO_DATA)
+        return self._scan([*unaligned, *self._maker.skip(lines, Cell.UNREADABLE)])
 
     def flush(self) -> list[Detection]:
         """Return the remaining ships. Any later lines are taken as a new strip of ground."""
-        self._realign()
-        ships = self._scan(self._resampler.flush(), last=True)
+        self._counts_px[Cell.NO_DATA] += self._realign() * self._width_px
+        ships = self._scan(self._maker.flush(), last=True)
         self._begin()
         return ships
 
     def _begin(self) -> None:
         self._aligner = BandAligner(self._band_offsets)
-        self._resampler = Resampler(self._width_px, self._locator.zoom)
-        self._cascade = self._new_cascade(self._resampler.width_px)
+        self._maker = StripMaker(self.plan)
+        self._scanned_width_px = scaled(self._width_px, self.plan.zoom[0])
+        self._cascade = self._new_cascade(self._scanned_width_px)
         self._first_line = self.lines
 
     def _realign(self) -> int:
         """Give up the lines that still lack a band, and say how many they were."""
         waiting, self._aligner = self._aligner.waiting, BandAligner(self._band_offsets)
-        self._tally.masked += waiting * self._width_px
         return waiting
 
     def _colours(self, rows: Values) -> Values:
@@ -112,19 +105,23 @@ class Stream:
                 f"The rows are {rows.dtype} of shape {rows.shape}. "
                 f"Give numbers of shape (lines, {self._width_px}, bands)."
             )
-        if self._tone is None or self._tone.dtype != rows.dtype:
-            self._tone = sensor_tone(rows.dtype, self._options.scale)
+        if rows.dtype != np.uint8 and not self._options.scale:
+            raise UsageError(
+                "Lines of over 8 bits need --scale, since there is no whole frame to take a tone "
+                "curve from. Give the values of black and white, for example --scale 0,4095."
+            )
         return choose_bands(rows, sensor_bands(rows.shape[2], self._options.bands))
 
-    def _pixels(self, values: Values) -> Pixels:
-        assert self._tone is not None
-        pixels = self._tone.apply(values)
-        if (masked := no_data(values, toned=self._tone.curve is not None)) is not None:
-            pixels[masked] = 0
-        return pixels
-
-    def _scan(self, pixels: Pixels, last: bool = False) -> list[Detection]:
-        ships = self._locator.locate(self._cascade.push(pixels, last), self.found + 1)
+    def _scan(self, strips: Iterable[Strip], last: bool = False) -> list[Detection]:
+        sightings = []
+        for strip in strips:
+            self._counts_px += strip.counts_px
+            sightings += self._cascade.push(strip.pixels)
+        if last:
+            sightings += self._cascade.push(
+                np.empty((0, self._scanned_width_px, 3), np.uint8), last
+            )
+        ships = self._locator.locate(sightings, self.found + 1)
         self.found += len(ships)
         return [self._placed(ship) for ship in ships]
 

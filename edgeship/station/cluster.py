@@ -6,7 +6,6 @@ from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from distributed import Client, KilledWorker, LocalCluster, wait
@@ -14,7 +13,8 @@ from distributed import Client, KilledWorker, LocalCluster, wait
 from edgeship.bundle import load_bundle
 from edgeship.engines import thread_count
 from edgeship.errors import BundleError, EngineError
-from edgeship.frames.locations import Location
+from edgeship.frames.deliveries.locations import Location
+from edgeship.frames.options import as_paths
 from edgeship.reports.records import Entry
 from edgeship.station.jobs import Job, Result, forget_finder
 
@@ -60,21 +60,22 @@ def run_on(
     """Results in the order of the frames, which the workers must see under the same paths."""
     settings = dict(job.settings)
     bundle = load_bundle(settings["model"])
-    model = settings["model"] if bundle.is_shipped else bundle.path.resolve()
     if processes and not settings["threads"]:
         settings["threads"] = max(1, thread_count(None) // processes)
-    areas = {n: Path(p).resolve() for n in ("aoi", "exclude") if (p := getattr(job.options, n))}
+    aoi, exclude = (
+        tuple(path.resolve() for path in as_paths(files))
+        for files in (job.options.aoi, job.options.exclude)
+    )
     job = replace(
         job,
-        settings=tuple({**settings, "model": model}.items()),
-        options=replace(job.options, **areas),  # type: ignore[arg-type]
+        settings=tuple({**settings, "model": bundle.address}.items()),
+        options=replace(job.options, aoi=aoi, exclude=exclude),
     )
     running: deque[tuple[Location, Any]] = deque()
     with _connect(address, processes) as client:
         for location in locations:
-            anchored = replace(location, path=location.path and location.path.absolute())
             future = client.submit(
-                _work, job, bundle.sha256, anchored, pure=False, retries=_RETRIES
+                _work, job, bundle.sha256, location.anchored(), pure=False, retries=_RETRIES
             )
             running.append((location, future))
             if len(running) > _AHEAD:
@@ -106,5 +107,5 @@ def _result(location: Location, future: Any) -> Result:
         return Entry.failed(location.name, f"{location.name} killed every worker that took it.")
     if isinstance(result, Entry) and location.path:
         error = result.headline().replace(str(location.path.absolute()), str(location.path))
-        return Entry.failed(location.name, error)
+        return replace(result, frame=location.name, facts={"error": error})
     return replace(result, frame=location.name)

@@ -1,21 +1,29 @@
 """The frames in a watched folder, and whether they have stopped changing."""
 
 import hashlib
+import os
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from edgeship.bundle import file_sha256
 from edgeship.errors import InputError
-from edgeship.frames.locations import Location, is_frame_name, is_zip, sidecar_names, walk
+from edgeship.frames.deliveries import names
+from edgeship.frames.deliveries.grouping import PassedOver, group, sort_out, walk
+from edgeship.frames.deliveries.indexes import parts_of
+from edgeship.frames.deliveries.locations import Location
 
 
 @dataclass(frozen=True)
 class Arrival:
-    """A frame or a zip, first in `files`, and its sidecars. `path` is from the inbox."""
+    """A frame or a zip, with its tiles, sidecars and sources in `files`.
+
+    `path` is from the inbox.
+    """
 
     path: Path
+    location: Location
     files: tuple[Path, ...]
 
     def stamp(self) -> str:
@@ -35,12 +43,24 @@ class Arrival:
 
 def arrivals(
     inbox: Path, outputs: Collection[Path], unlisted: Callable[[Path], None]
-) -> Iterator[Arrival]:
-    """Hidden files, such as those that rsync is writing, masks and previews are no frames."""
-    for folder, names in walk(inbox, unlisted, outputs):
-        within, present = folder.relative_to(inbox), set(names)
-        for name in names:
-            path, file = within / name, folder / name
-            if (is_frame_name(path) or is_zip(path)) and not Location(file).is_accessory:
-                sidecars = sorted(present.intersection(sidecar_names(name).values()))
-                yield Arrival(path, (file, *(folder / sidecar for sidecar in sidecars)))
+) -> tuple[list[Arrival], list[PassedOver]]:
+    """Hidden files, such as those that rsync is writing, and a frame's companions are no frames."""
+    folders = dict(walk(inbox, unlisted, outputs))
+    found = (Location(folder / name) for folder, files in folders.items() for name in files)
+    files, unknown = sort_out(found)
+    frames, covered = group(files)
+    present = {folder: set(files) for folder, files in folders.items()}
+    return [_arrival(frame, inbox, present) for frame in frames], unknown + covered
+
+
+def _arrival(frame: Location, inbox: Path, present: dict[Path, set[str]]) -> Arrival:
+    """A file that an index lists is taken in when it comes, which makes the frame a new one."""
+    assert frame.path is not None
+    if frame.tiles or names.is_index(frame.file_name):
+        parts = (part.path for part in parts_of(frame))
+        files = [path for path in parts if path and os.access(path, os.F_OK)]
+    else:  # the usual case, which must not ask the disk about every sidecar at every look
+        folder = frame.path.parent
+        sidecars = present[folder].intersection(names.sidecar_names(frame.file_name))
+        files = [frame.path, *(folder / sidecar for sidecar in sorted(sidecars))]
+    return Arrival(Path(os.path.relpath(frame.path, inbox)), frame, tuple(files or [frame.path]))

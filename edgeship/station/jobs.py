@@ -1,14 +1,15 @@
 """Work on frames, described so that it can be sent to another process."""
 
+import traceback
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from threading import Event, Lock
 from typing import TYPE_CHECKING, Any
 
 from edgeship.ahead import side_by_side
 from edgeship.errors import EdgeshipError, InputError
-from edgeship.frames.locations import Location
+from edgeship.frames.deliveries.locations import Location
 from edgeship.frames.options import FrameOptions
 from edgeship.reports.records import Entry, Report
 from edgeship.scan.detector import Detector
@@ -51,10 +52,14 @@ class Job:
             )
         except InputError as error:
             return Entry.failed(location.name, str(error))
-        except EdgeshipError:
+        except (EdgeshipError, InterruptedError):
             raise
-        except Exception as error:  # whatever one file does to a decoder, the others are still done
-            return Entry.failed(location.name, f"{location.name} cannot be read: {error!r}")
+        except MemoryError:
+            message = f"{location.name} needs more memory than there is. Cut it into parts."
+            return Entry.failed(location.name, message)
+        except Exception as error:  # the other frames are still done
+            message = f"{location.name} met a bug in edgeship ({error!r}). Please report it."
+            return replace(Entry.failed(location.name, message), traceback=traceback.format_exc())
 
     def run_all(
         self, locations: Sequence[Location], progress: Progress

@@ -2,14 +2,13 @@
 
 import heapq
 import json
-import sys
 import time
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from itertools import count
 from pathlib import Path
 
-from edgeship.console import log_event
+from edgeship.console import log_event, write_stdout
 from edgeship.errors import OutputError
 from edgeship.frames.sensor import LineFormat
 from edgeship.reports import downlink
@@ -52,6 +51,8 @@ class DownlinkFile:
     def _save(self, stream: Stream) -> None:
         started = time.monotonic()
         message = downlink.Message(self._best, stream.found, stream.coverage, *self._context)
+        plan = stream.plan
+        message = replace(message, pixel_size=(plan.pixel_size_m[0], plan.pixel_size_from))
         write_file(self._path, downlink.encode([message], self._budget))
         self._saved_lines = stream.lines
         # However large the budget or slow the disk, saving takes at most a tenth of the time.
@@ -127,6 +128,8 @@ class Pass:
             real_time_ratio=round((stream.lines - skipped) / self.line_rate_hz / busy_s, 2),
             coverage=asdict(stream.coverage),
             provenance=asdict(self.provenance),
+            pixel_size_m=stream.plan.pixel_size_m[0],
+            pixel_size_from=stream.plan.pixel_size_from,
         )
         return saved and not (skipped or cut)
 
@@ -135,9 +138,11 @@ class Pass:
             return
         if self.downlink:
             self.downlink.add(ships)
+        lines = []
         for row in Entry("stream", "ships", {}, tuple(ships)).rows():
-            print(json.dumps(row | {"line": int(row["y_px"]), "column": int(row["x_px"])}))
-        sys.stdout.flush()
+            row |= {"line": int(row["y_px"]), "column": int(row["x_px"])}
+            lines.append(json.dumps(row | {"pixel_size_from": self.stream.plan.pixel_size_from}))
+        write_stdout("\n".join(lines) + "\n")
 
 
 def _score(ship: Detection) -> float:

@@ -6,7 +6,7 @@ import json
 import os
 import time
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
@@ -17,14 +17,17 @@ from typing import TYPE_CHECKING
 from edgeship.bundle import file_sha256
 from edgeship.console import log_event, utc_now
 from edgeship.errors import InputError, OutputError, UsageError
-from edgeship.frames.locations import expand
+from edgeship.frames.deliveries.grouping import PassedOver
+from edgeship.frames.deliveries.listing import list_frames
+from edgeship.frames.deliveries.locations import Location
+from edgeship.frames.options import as_paths
 from edgeship.reports.formats import Format
 from edgeship.reports.pictures import save_portraits
 from edgeship.reports.records import Entry
 from edgeship.station.inbox import Arrival, arrivals
 from edgeship.station.jobs import Job, as_entry
 from edgeship.station.ledger import Ledger
-from edgeship.storage import remove_drafts, write_file
+from edgeship.storage import remove_drafts, require_writable, write_file
 
 if TYPE_CHECKING:
     from edgeship.reports.ais import Ais
@@ -57,6 +60,8 @@ class Station:
             raise UsageError(f"{self.inbox} is not a folder. Create the inbox first.")
         if any(map(self.inbox.resolve().is_relative_to, self.outputs)):
             raise UsageError("The inbox cannot be an output folder, or lie in one. Choose another.")
+        for folder in filter(None, (self.outbox, self.chips)):
+            require_writable(folder, is_folder=True)
 
     @property
     def outputs(self) -> set[Path]:
@@ -65,9 +70,8 @@ class Station:
     def setup(self) -> str:
         """A hash of all that decides a report, other than the frame."""
         options, provenance = asdict(self.job.options), asdict(self.job.finder.provenance)
-        options |= {
-            name: file_sha256(Path(options[name])) for name in ("aoi", "exclude") if options[name]
-        }
+        for name in ("aoi", "exclude"):
+            options[name] = " ".join(map(file_sha256, as_paths(options[name]))) or None
         del provenance["edgeship"]
         # Not the AIS file itself: tomorrow's must not undo today's matches.
         parts = [provenance, options, self.format.endings[0], bool(self.ais), bool(self.chips)]
@@ -109,6 +113,7 @@ class _Watcher:
         self._waiting: dict[Path, tuple[str, float]] = {}  # a stamp, and when it may be taken up
         self._stalled: dict[Path, str] = {}
         self._blocked: set[Path] = set()  # by the disk, which `once` does not wait for
+        self._passed_over: set[PassedOver] = set()
         self._next_beat = self._next_look = 0.0
         self._all_well = True
 
@@ -137,7 +142,10 @@ class _Watcher:
     def _look(self) -> list[Arrival]:
         """The files that are new or changed, and have been left alone for long enough."""
         station, now, waiting, ready = self._station, time.monotonic(), {}, []
-        for arrival in arrivals(station.inbox, station.outputs, self._cannot_list):
+        found, passed_over = arrivals(station.inbox, station.outputs, self._cannot_list)
+        _log_passed_over(file for file in passed_over if file not in self._passed_over)
+        self._passed_over = set(passed_over)
+        for arrival in found:
             try:
                 stamp = arrival.stamp()
                 if self._ledger.has_stamp(arrival.path, stamp):
@@ -213,11 +221,13 @@ class _Watcher:
                 return True
             if self._ledger.begin(path) > _MOST_CRASHES:
                 raise InputError(f"{path} has brought the watcher down {_MOST_CRASHES} times.")
-            scan = self._scanners.submit(self._scan, arrival.files[0])
+            scan = self._scanners.submit(self._scan, arrival.location)
             yield
             while wait([scan], _NAP_S).not_done:
                 self._beat()
-            entries = list(map(self._matched, scan.result()))
+            scanned, passed_over = scan.result()
+            _log_passed_over(passed_over)
+            entries = list(map(self._matched, scanned))
         except (PermissionError, InputError) as error:
             entries = [Entry.failed(str(path), str(error))]
         if arrival.stamp() != stamp:
@@ -236,12 +246,22 @@ class _Watcher:
         self._ledger.finish(path, content, stamp, status, ships, reason)
         self._all_well &= not faults
         seconds = round(time.perf_counter() - started, 3)
-        log_event(status, frame=str(path), ships=ships, seconds=seconds, reason=reason)
+        traceback = "".join(entry.traceback or "" for entry in entries) or None
+        log_event(
+            status,
+            frame=str(path),
+            ships=ships,
+            seconds=seconds,
+            reason=reason,
+            traceback=traceback,
+        )
         return True
 
-    def _scan(self, file: Path) -> list[Entry]:
-        run = self._station.job.run
-        return [as_entry(run(location, lambda _: self._heed_stop())) for location in expand(file)]
+    def _scan(self, location: Location) -> tuple[list[Entry], list[PassedOver]]:
+        run, listing = self._station.job.run, list_frames([location])
+        entries = [Entry.failed(*empty) for empty in listing.empty.items()]
+        entries += [as_entry(run(frame, lambda _: self._heed_stop())) for frame in listing.frames]
+        return entries, listing.passed_over
 
     def _matched(self, entry: Entry) -> Entry:
         station = self._station
@@ -286,6 +306,11 @@ class _Watcher:
                 "counts": dict.fromkeys(("done", "partial", "failed"), 0) | self._ledger.counts(),
             }
             write_file(self._station.outbox / STATUS, json.dumps(status, indent=2).encode())
+
+
+def _log_passed_over(files: Iterable[PassedOver]) -> None:
+    for file in files:
+        log_event("passed_over", file=file.name, reason=file.reason)
 
 
 @contextmanager

@@ -31,7 +31,7 @@ class Backdrop:
     @classmethod
     def of_scene(cls, scene: Scene, pixel_size_m: float) -> "Backdrop":
         with open_frame(scene.path, scene.options, pixel_size_m) as frame:
-            pixels, zoom = frame.whole(), frame.zoom
+            pixels, zoom = frame.whole(), frame.plan.zoom
         ships = tuple(ship.box for ship in scene.ships)
         boxed = [(ship.box.x_px, ship.box.y_px, ship.diagonal_px / 2) for ship in scene.ships]
         backdrop = cls(pixels, not_water(pixels), ships, (*boxed, *(scene.ignore or ())))

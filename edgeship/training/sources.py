@@ -11,7 +11,7 @@ from edgeship.datasets.scenes import Scene, has_scenes, load_scenes
 from edgeship.datasets.splits import Split, split_at_random, split_by_scene
 from edgeship.datasets.tiles import Tiles, find_table, load_tiles
 from edgeship.errors import InputError
-from edgeship.frames.locations import expand
+from edgeship.frames.deliveries.listing import expand
 from edgeship.frames.opening import open_frame
 from edgeship.frames.options import FrameOptions
 from edgeship.geometry import Pixels

@@ -39,6 +39,8 @@ function show(index) {
   byId("headline").textContent = frame.headline;
   byId("status").textContent = frame.status.replace("_", " ");
   byId("status").className = frame.status;
+  byId("assumed").textContent = frame.size_caveat;
+  byId("assumed").hidden = !frame.size_caveat;
   setAttributes(byId("overview"), { ...size, href: frame.overview ?? "" });
   byId("overview").toggleAttribute("hidden", !frame.overview);
   setAttributes(byId("border"), size);
@@ -57,7 +59,7 @@ function show(index) {
 }
 
 function facts() {
-  const groups = [{ time: frame.time }, frame.coverage, frame.ais, frame.provenance, frame.reading];
+  const groups = [{ time: frame.time ?? "unknown" }, frame.coverage, frame.ais, frame.provenance, frame.reading];
   return groups
     .flatMap((group) => Object.entries(group ?? {}))
     .filter(([, value]) => value != null)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from edgeship.errors import InputError
-from edgeship.frames.source import Header, Rows, Values
+from edgeship.frames.sources.source import Header, Rows, Source, Values, choose_bands
 
 _MOST_BANDS = 16
 _COLOURS = {1: ("gray",), 3: ("red", "green", "blue"), 4: ("red", "green", "blue", "maybe-alpha")}
 
 
-class ArraySource:
+class ArraySource(Source):
     """(rows, columns), (rows, columns, bands), or (bands, rows, columns) as rasterio reads them."""
 
     def __init__(self, array: Values, name: str) -> None:
@@ -24,19 +24,10 @@ class ArraySource:
         self._array = array
         height, width, bands = array.shape
         colours = _COLOURS.get(bands, ("undefined",) * bands)
-        masked = isinstance(array, np.ma.MaskedArray)
+        masked = type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray)
         self.header = Header("array", width, height, array.dtype, colours, has_mask=masked)
 
     def read(self, bands: Sequence[int], top: int, count: int) -> Rows:
         values = choose_bands(self._array[top : top + count], bands)
         masked = np.ma.getmaskarray(values).all(axis=-1) if self.header.has_mask else None
         return Rows(np.asarray(values), np.asarray(masked) if masked is not None else None)
-
-    def close(self) -> None:
-        pass
-
-
-def choose_bands(values: Values, bands: Sequence[int]) -> Values:
-    """A view wherever the bands are the first ones, in order."""
-    indices = [band - 1 for band in bands]
-    return values[..., : len(bands)] if indices == list(range(len(bands))) else values[..., indices]

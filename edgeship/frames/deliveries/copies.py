@@ -1,0 +1,149 @@
+"""Pixels that a delivery holds twice, and that would count each ship twice."""
+
+import os
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import PurePath
+from typing import NamedTuple
+
+import numpy as np
+
+from edgeship.errors import InputError
+from edgeship.frames.deliveries.archives import READ_ERRORS
+from edgeship.frames.deliveries.grouping import PassedOver
+from edgeship.frames.deliveries.locations import Location
+from edgeship.frames.sources.decoders import open_source
+from edgeship.geometry import Floats, east_north_m
+
+# The part of a name that the products of one acquisition share: Planet's, Maxar's and Airbus's.
+_ACQUISITION = re.compile(
+    r"^(20\d{6}_\d{6}_(?:\d\d?_)?[0-9a-z]{4,6})_"
+    r"|^(\d\d[A-Z]{3}\d{8})-[A-Z]\d[A-Z]{2}"
+    r"|^(?:IMG|DIM)_((?:PHR|SPOT|PNEO)\w\w?)_(?:[A-Z-]+_)?(\d{15})_"
+)
+_COPY_MARK = re.compile(r"( \(\d+\)|( -)?[ _-]copy( \d+)?)+$", re.IGNORECASE)
+_LOSSY = ("JPEG", "WEBP")
+_COMPARED_ROWS, _ALIKE = 32, 0.98
+_SAME_PLACE = 0.02  # of the frame's diagonal
+
+
+class _Traits(NamedTuple):
+    """What tells whether two frames are the same, and by `merit`, which of them to scan."""
+
+    size_px: tuple[int, int]
+    corners: Floats | None
+    middle_rows: Floats
+    merit: tuple[bool, ...]
+
+
+def without_same_files(files: Sequence[Location]) -> tuple[list[Location], list[PassedOver]]:
+    """Leaves out a link to another of the files, and a zip's member that also lies unpacked."""
+    loose = defaultdict[str, list[Location]](list)
+    links: list[Location] = []
+    for file in files:
+        if not file.member:
+            (links if os.path.islink(file.name) else loose[file.file_name]).append(file)  # noqa: PTH114
+    originals: dict[Location, Location] = {}
+    if links:
+        targets = {os.path.realpath(f.name): f for same_name in loose.values() for f in same_name}
+        for link in links:
+            if (first := targets.setdefault(os.path.realpath(link.name), link)) != link:
+                originals[link] = first
+    for file in files:
+        for other in loose.get(file.file_name, ()) if file.member else ():
+            if _is_unpacked(file, other):
+                originals[file] = other
+    return _without(files, originals)
+
+
+def without_same_scenes(frames: Sequence[Location]) -> tuple[list[Location], list[PassedOver]]:
+    """Leaves out another format, or another product, of a frame. Only frames whose names suggest
+    that are opened."""
+    alike = defaultdict[tuple[bool, str], list[Location]](list)
+    for frame in frames:
+        if not frame.image:
+            alike[_family(frame)].append(frame)
+    originals: dict[Location, Location] = {}
+    for (is_one_acquisition, _), family in alike.items():
+        if len(family) == 1:
+            continue
+        traits = {frame: found for frame in family if (found := _traits(frame))}
+        kept: list[Location] = []
+        for frame in sorted(traits, key=lambda f: (traits[f].merit, -len(f.name)), reverse=True):
+            same = (k for k in kept if _are_same(traits[k], traits[frame], is_one_acquisition))
+            if original := next(same, None):
+                originals[frame] = original
+            else:
+                kept.append(frame)
+    return _without(frames, originals)
+
+
+def _without(
+    files: Sequence[Location], originals: dict[Location, Location]
+) -> tuple[list[Location], list[PassedOver]]:
+    passed_over = [
+        PassedOver(copy.name, f"it shows the same as {original.name}")
+        for copy, original in originals.items()
+    ]
+    return [file for file in files if not originals or file not in originals], passed_over
+
+
+def _is_unpacked(member: Location, file: Location) -> bool:
+    assert file.path is not None
+    with suppress(*READ_ERRORS):
+        info, crc = member.zip_member().info, 0
+        if file.path.stat().st_size == info.file_size:
+            with file.open() as content:
+                while block := content.read(1 << 20):
+                    crc = zlib.crc32(block, crc)
+            return crc == info.CRC
+    return False
+
+
+def _family(frame: Location) -> tuple[bool, str]:
+    """Whether the name tells the acquisition; and that, or else the path without its ending."""
+    if found := _ACQUISITION.match(frame.file_name):
+        return True, "".join(filter(None, found.groups()))
+    return False, _COPY_MARK.sub("", frame.name.removesuffix(PurePath(frame.file_name).suffix))
+
+
+def _traits(frame: Location) -> _Traits | None:
+    """None for a frame that cannot be read, which is then kept, and fails in its turn."""
+    with suppress(InputError), open_source(frame) as source:
+        header, corners = source.header, None
+        width, height = header.width_px, header.height_px
+        header.refuse_if_too_large(frame.name)
+        if (place := header.georeference) and place.crs:
+            corners = np.array(place.to_lonlat([0, width, width, 0], [0, 0, height, height]))
+        count = min(_COMPARED_ROWS, height)
+        green = min(2, len(header.colours))
+        rows = source.read([green], (height - count) // 2, count)
+        merit = (
+            rows.unreadable is None,
+            len(header.colours) >= 3,
+            corners is not None,
+            header.format not in _LOSSY,
+            header.dtype == np.uint8,
+        )
+        return _Traits((width, height), corners, np.abs(rows.values.ravel()).astype(float), merit)
+    return None
+
+
+def _are_same(first: _Traits, second: _Traits, is_one_acquisition: bool) -> bool:
+    if first.corners is not None and second.corners is not None:
+        diagonal_m = np.hypot(*east_north_m(*first.corners[:, 0], *first.corners[:, 2]))
+        apart_m = np.hypot(*east_north_m(*first.corners, *second.corners).T).max()
+        if apart_m > _SAME_PLACE * diagonal_m:
+            return False
+        if is_one_acquisition:
+            return True
+    if first.size_px != second.size_px:
+        return False
+    # Two days of one coast are alike too, but for their finest detail.
+    with np.errstate(all="ignore"):
+        detail = [np.diff(np.nan_to_num(traits.middle_rows)) for traits in (first, second)]
+        is_lossless = all(traits.merit[3] for traits in (first, second))
+        return bool(np.corrcoef(detail[0], detail[1])[0, 1] > (_ALIKE if is_lossless else 0.8))

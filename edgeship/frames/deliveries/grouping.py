@@ -1,0 +1,119 @@
+"""From files to frames, by names and indexes alone: the files of one scene are one frame."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path, PurePath
+from typing import NamedTuple
+
+from edgeship.frames.deliveries import names
+from edgeship.frames.deliveries.indexes import parts_of, read_index
+from edgeship.frames.deliveries.locations import Location
+
+
+class PassedOver(NamedTuple):
+    """A file that is not scanned, though a user might expect it to be."""
+
+    name: str
+    reason: str
+
+
+def walk(
+    top: Path, unlisted: Callable[[Path], None], skip: Collection[Path] = ()
+) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder that is not hidden, with its files' names in order. Links are followed, once."""
+    seen = set(skip)
+    for folder, subfolders, files in os.walk(top, True, lambda e: unlisted(Path(e.filename)), True):
+        if (real := Path(folder).resolve()) in seen:
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders[:] = sorted(name for name in subfolders if not names.is_hidden(PurePath(name)))
+        yield Path(folder), sorted(files)
+
+
+def sort_out(files: Iterable[Location]) -> tuple[list[Location], list[PassedOver]]:
+    """The images, indexes and zips among files that were found, and not named one by one."""
+    kept, passed_over = [], []
+    for file in files:
+        name = PurePath(file.file_name)
+        if names.is_hidden(PurePath(file.member or name)):
+            continue
+        if _is_vendors_index(file):
+            kept.append(file)
+        elif names.is_companion(name.name) or _is_infrared_twin(file):
+            continue
+        elif not (names.is_image(name) or names.is_zip(name)):
+            passed_over.append(PassedOver(file.name, "its ending is not that of a known format"))
+        elif names.is_likely_preview(name.name):
+            passed_over.append(PassedOver(file.name, "its name is that of a preview"))
+        else:
+            kept.append(file)
+    return kept, passed_over
+
+
+def group(files: Sequence[Location]) -> tuple[list[Location], list[PassedOver]]:
+    """An index takes the place of the images that it lists, and a scene that of its tiles."""
+    files, passed_over = _without_indexed(files)
+    scenes = defaultdict[Location, list[Location]](list)
+    for file in files:
+        is_tile = file.path and not file.image and names.tile_number(file.file_name)
+        scenes[file.beside(names.scene_name(file.file_name)) if is_tile else file].append(file)
+    frames = [
+        replace(scene, tiles=tuple(tiles)) if len(tiles) > 1 else tiles[0]
+        for scene, tiles in scenes.items()
+    ]
+    return frames, passed_over
+
+
+def _is_vendors_index(file: Location) -> bool:
+    name = file.file_name
+    if not names.is_index(name) or name.lower().endswith(".vrt"):
+        return False
+    if name.lower().endswith(".til") and not file.neighbours(names.imd_names(name)):
+        return False  # GDAL needs both
+    return bool(read_index(file).images)
+
+
+def _is_infrared_twin(file: Location) -> bool:
+    """Pléiades Neo delivers infrared, red edge and deep blue in a file beside the colours."""
+    name = file.file_name
+    return "_NED_" in name and bool(file.neighbours([name.replace("_NED_", "_RGB_")]))
+
+
+def _without_indexed(files: Sequence[Location]) -> tuple[list[Location], list[PassedOver]]:
+    indexes = {file: index for file in files if (index := read_index(file)).images}
+    if not indexes:
+        return list(files), []
+    present = {_identity(file) for file in files}
+    shown: dict[Location, set[str]] = {}
+    for file in indexes:
+        parts = (part for part in parts_of(file)[1:] if _may_hold_pixels(part.file_name))
+        shown[file] = set(map(_identity, parts))
+
+    covered: set[str] = set()
+    dropped, passed_over = set(), []
+    for file in sorted(indexes, key=lambda file: (-len(shown[file]), _is_vrt(file))):
+        if _identity(file) in covered:
+            continue
+        is_view = indexes[file].is_crop and shown[file] <= present
+        if is_view or (shown[file] and shown[file] <= covered):
+            dropped.add(file)
+            passed_over.append(PassedOver(file.name, "the files that it refers to are scanned"))
+        elif not indexes[file].is_crop:
+            covered |= shown[file]
+    kept = [file for file in files if file not in dropped and _identity(file) not in covered]
+    return kept, passed_over
+
+
+def _may_hold_pixels(name: str) -> bool:
+    return names.is_index(name) or not names.is_companion(name)
+
+
+def _is_vrt(file: Location) -> bool:
+    return file.file_name.lower().endswith(".vrt")
+
+
+def _identity(file: Location) -> str:
+    return file.url or os.path.realpath(file.name)

@@ -1,0 +1,122 @@
+"""What a file's name says about its part in a delivery."""
+
+import re
+from pathlib import PurePath
+
+IMAGE_SUFFIXES = {
+    ".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".gtiff", ".jp2", ".j2k", ".jpx",
+    ".ntf", ".nitf", ".nsif", ".vrt", ".webp", ".bmp",
+}  # fmt: skip
+# Metadata, licences, outlines, overviews and reports, none of which is a frame.
+_COMPANION_SUFFIXES = {
+    ".att", ".aux", ".cpg", ".css", ".csv", ".dbf", ".dim", ".eph", ".geo", ".geojson", ".gml",
+    ".gpkg", ".htm", ".html", ".imd", ".json", ".kml", ".kmz", ".man", ".md", ".md5", ".msk",
+    ".ovr", ".pdf", ".prj", ".rpb", ".rpc", ".rrd", ".sha256", ".shp", ".shx", ".ste", ".til",
+    ".txt", ".wld", ".xml", ".xsd", ".xsl",
+}  # fmt: skip
+_SYSTEM_FILES = {"thumbs.db", "desktop.ini"}
+
+_MASK = re.compile(r"(^|[_.-])udm2?([_.-]|$)", re.IGNORECASE)
+# As Airbus, Maxar and Planet name them. Any other preview is only a guess.
+_VENDORS_PREVIEW = re.compile(
+    r"((PREVIEW|ICON)_(PHR|SPOT|PNEO).*|PREVIEW|ICON|LOGO|.*-(BROWSE|LAYOUT)|.*_thumb)"
+    r"\.(?i:jpe?g|png)"
+)
+_LIKELY_PREVIEW = re.compile(
+    r"^(PREVIEW|ICON)_|^(?i:preview_|logo\.)"
+    r"|(?i:(^|[_.-])(browse|preview|quicklook|thumb|thumbnail)\.\w+$)"
+)
+_TILE = re.compile(r"(?<=[_-])R(\d{1,3})C(\d{1,3})(?=[_.-].*(tiff?|jp2|ni?tf)$)", re.IGNORECASE)
+_INDEX = re.compile(r"DIM_.*\.XML|.*\.(DIM|TIL|VRT)", re.IGNORECASE)
+
+
+def is_hidden(path: PurePath) -> bool:
+    """True for the files that copying tools and operating systems leave beside real ones."""
+    in_hiding = any(part.startswith((".", "__MACOSX")) for part in path.parts)
+    return in_hiding or path.name.lower() in _SYSTEM_FILES
+
+
+def is_image(path: PurePath) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES and not is_hidden(path)
+
+
+def is_zip(path: PurePath) -> bool:
+    return path.suffix.lower() == ".zip" and not path.name.startswith(".")
+
+
+def is_index(name: str) -> bool:
+    """Whether it may list the files of one frame: a VRT, an Airbus DIMAP or a Maxar TIL."""
+    return bool(_INDEX.fullmatch(name))
+
+
+def is_mask(name: str) -> bool:
+    return bool(_MASK.search(name))
+
+
+def is_likely_preview(name: str) -> bool:
+    return bool(_LIKELY_PREVIEW.search(name))
+
+
+def is_companion(name: str) -> bool:
+    """Whether it is surely no frame, but one of the files that are delivered with frames."""
+    suffix = PurePath(name).suffix.lower()
+    if suffix in IMAGE_SUFFIXES:
+        return is_mask(name) or bool(_VENDORS_PREVIEW.fullmatch(name))
+    return suffix in _COMPANION_SUFFIXES or suffix in _WORLD_SUFFIXES
+
+
+def tile_number(name: str) -> tuple[int, int] | None:
+    """The row and column in a name such as `scene_R1C2.tif`."""
+    found = _TILE.search(name)
+    return (int(found[1]), int(found[2])) if found else None
+
+
+def scene_name(tile_name: str) -> str:
+    """The name that all tiles of a scene share, such as `scene_RnCn.tif`."""
+    return _TILE.sub("RnCn", tile_name, count=1)
+
+
+def world_file_names(name: str) -> list[str]:
+    """What an image's world file may be called, the most usual first."""
+    stem, suffix = _split(name)
+    endings = _world_suffixes(suffix.lower())
+    return [stem + cased for ending in endings for cased in (ending, ending.upper())]
+
+
+def prj_names(name: str) -> list[str]:
+    return [_split(name)[0] + ending for ending in (".prj", ".PRJ")]
+
+
+def imd_names(name: str) -> list[str]:
+    """Maxar's metadata, which the tiles of a scene share."""
+    stem = _split(re.sub(r"[_-]RnCn", "", scene_name(name)))[0]
+    return [stem + ending for ending in (".IMD", ".imd")]
+
+
+def gdal_sidecar_names(name: str) -> list[str]:
+    """The files that GDAL reads with an image: its metadata, its mask and its RPCs."""
+    stem = _split(name)[0]
+    rpcs = [stem + ending for ending in (".rpb", ".RPB", "_rpc.txt", "_RPC.TXT")]
+    return [f"{name}.aux.xml", f"{name}.msk", *rpcs]
+
+
+def sidecar_names(name: str) -> list[str]:
+    """Every file that may say more about an image."""
+    return [*world_file_names(name), *prj_names(name), *gdal_sidecar_names(name), *imd_names(name)]
+
+
+def _split(name: str) -> tuple[str, str]:
+    stem, dot, ending = name.rpartition(".")
+    return (stem, dot + ending) if stem else (name, "")
+
+
+def _world_suffixes(suffix: str) -> list[str]:
+    if len(suffix) < len(".tif"):
+        return [".wld"]
+    usual = [f".{suffix[1]}{suffix[-1]}w", f"{suffix}w", f"{suffix[:3]}w", f"{suffix[:4]}w"]
+    if suffix in (".jpeg", ".jpe", ".jfif"):
+        usual += [".jgw", ".jpw", ".jpgw"]
+    return list(dict.fromkeys([*usual, ".wld"]))
+
+
+_WORLD_SUFFIXES = {world for suffix in IMAGE_SUFFIXES for world in _world_suffixes(suffix)}

@@ -1,0 +1,199 @@
+"""The plan for a frame: every decision about it, taken before any of it is scanned."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from edgeship.errors import InputError
+from edgeship.forks import no_fork
+from edgeship.frames import tone
+from edgeship.frames.bands import Bands, choose_rgb, is_blue_first
+from edgeship.frames.options import FrameOptions
+from edgeship.frames.reading import ASSUMED_SIZE
+from edgeship.frames.resampling import scaled, zoom_for
+from edgeship.frames.rows import RowReader
+from edgeship.frames.sample import patches, thinned, thinned_with_brightest
+from edgeship.frames.sources.source import MAX_WIDTH_PX, Header, Rows
+from edgeship.frames.tone import Tone, Units
+from edgeship.frames.validity import LONGEST_HULL_M, NoData, find_fills
+from edgeship.frames.zones import Zone, find_floors, map_zones
+from edgeship.geometry import Floats
+
+if TYPE_CHECKING:
+    from edgeship.frames.areas import Areas
+
+_FEWEST_PATCHES = 16
+_GLANCE_SIDE = 32
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How rows of values become strips for a model.
+
+    zoom: the number of scanned pixels for each of the frame's, in x and in y.
+    zones: the parts of an uneven mosaic that have a tone of their own.
+    hidden_by: what leaves nothing to be seen in the frame, if anything does.
+    """
+
+    width_px: int
+    pixel_size_m: tuple[float, float]
+    pixel_size_from: str
+    zoom: tuple[float, float]
+    bands: Bands = Bands((1, 2, 3), "their order")  # noqa: RUF009
+    no_data: NoData = NoData()  # noqa: RUF009
+    tone: Tone = tone.UNCHANGED
+    zones: Sequence[Zone] = ()
+    hidden_by: str | None = None
+    areas: "Areas | None" = None
+
+
+def plan_lines(name: str, width_px: int, options: FrameOptions, model_m: float) -> Plan:
+    """The plan for a sensor's red, green and blue lines, of which no sample can be taken."""
+    plan = _sized(name, width_px, *_pixel_size(name, None, options.gsd_m, model_m), model_m)
+    return replace(plan, tone=tone.given_tone(np.dtype(np.uint8), options.scale) or plan.tone)
+
+
+def plan_frame(
+    reader: RowReader, name: str, file_name: str, options: FrameOptions, model_m: float | None
+) -> Plan:
+    """`model_m` is the pixel size to resample to; without it, the frame keeps its own."""
+    header = reader.header
+    header.refuse_if_too_large(name)
+    if header.dtype.kind not in "uif":
+        raise InputError(
+            f"{name} holds {header.dtype.name} values, which are not brightness. "
+            "Give an optical image."
+        )
+    plan = _sized(
+        name, header.width_px, *_pixel_size(name, header, options.gsd_m, model_m), model_m
+    )
+    hull_px = round(LONGEST_HULL_M / (plan.pixel_size_m[0] if model_m or options.gsd_m else 3))
+    plan = replace(
+        plan,
+        areas=_areas(name, header, options),
+        bands=choose_rgb(reader, name, file_name, options.bands),
+        no_data=NoData(header.nodata, hull_px=hull_px),
+    )
+    if plan.areas and not plan.areas.needs(0, header.height_px):
+        return replace(plan, tone=Tone("none, as the frame lies outside the areas"))
+    return _with_tone(plan, reader, name, options.scale)
+
+
+def _sized(
+    name: str, width_px: int, size_m: tuple[float, float], size_from: str, model_m: float | None
+) -> Plan:
+    zoom = zoom_for(name, size_m, model_m) if model_m else (1.0, 1.0)
+    if scaled(width_px, zoom[0]) > MAX_WIDTH_PX:
+        raise InputError(
+            f"{name} would be {scaled(width_px, zoom[0])} pixels across at the model's pixel size, "
+            f"over the limit of {MAX_WIDTH_PX}. Cut it into parts."
+        )
+    return Plan(width_px, size_m, size_from, zoom)
+
+
+def _pixel_size(
+    name: str, header: Header | None, given_m: float | None, model_m: float | None
+) -> tuple[tuple[float, float], str]:
+    if given_m:
+        return (given_m, given_m), "--gsd"
+    if header and header.georeference and header.georeference.crs:
+        middle = np.array([[header.width_px / 2, header.height_px / 2]])
+        across, down = np.hypot(*header.georeference.ground_steps(middle)[0]).round(4).tolist()
+        return (across, down), "the georeference"
+    if header and header.georeference and model_m:
+        raise InputError(
+            f"{name} has coordinates but does not say in what system. Name it, for "
+            "example --crs EPSG:32610, or scan without positions by giving --gsd."
+        )
+    return (model_m or 1.0, model_m or 1.0), ASSUMED_SIZE
+
+
+def _areas(name: str, header: Header, options: FrameOptions) -> "Areas | None":
+    if not (options.aoi or options.exclude):
+        return None
+    if not (header.georeference and header.georeference.crs):
+        raise InputError(
+            f"{name} has no georeference, so areas cannot be placed on it. "
+            "Leave out --aoi and --exclude."
+        )
+    with no_fork():
+        from edgeship.frames.areas import Areas
+
+    return Areas(options, header.georeference, (header.width_px, header.height_px))
+
+
+def _with_tone(plan: Plan, reader: RowReader, name: str, scale: tuple[float, float] | None) -> Plan:
+    """Adds all that only the pixels can tell: fills, the order of bands, the tone and its zones."""
+    header, bands = reader.header, plan.bands
+    is_8_bit, units = header.dtype == np.uint8, _units(header, bands)
+    sample = list(thinned(map(bands.colours, reader.sample(bands.to_read)), reader.sampled_rows))
+    if is_8_bit and units.are_plain and not scale and _is_ordinary(sample):
+        return plan
+
+    def all_rows() -> Iterator[Rows]:
+        return map(plan.bands.colours, reader.all_rows(plan.bands.to_read))
+
+    no_data, found = _valid_patches(sample, plan.no_data)
+    if not scale and _is_too_little(found, is_8_bit):
+        sample = thinned_with_brightest(all_rows(), header.height_px, no_data)
+        no_data, found = _valid_patches(sample, plan.no_data)
+    plan = replace(plan, no_data=no_data)
+    if not len(found):
+        return replace(plan, tone=tone.given_tone(header.dtype, scale) or tone.FOR_NO_DATA)
+    if bands.may_be_reversed and is_blue_first(units.of(found), name):
+        source = "their pixels, which belie the colour interpretation"
+        plan, found = replace(plan, bands=Bands((3, 2, 1), source, bands.alpha)), found[..., ::-1]
+        units = _units(header, plan.bands)
+    if scale:
+        return replace(plan, tone=tone.given_tone(header.dtype, scale) or plan.tone)
+
+    stretch = None if not units.are_plain else 1 if is_8_bit else tone.picture_stretch(found)
+    is_levels = stretch or (header.dtype.kind != "f" and np.nanmax(found) < 255)
+    if is_levels and (cause := tone.hidden_by(found / (stretch or 1))):
+        return replace(plan, tone=Tone(f"none, because of {cause}"), hidden_by=cause)
+    choose = partial(tone.choose_tone, units=units, stretch=stretch, is_8_bit=is_8_bit)
+    plan = replace(plan, tone=choose(found))
+    if not plan.tone.is_fitted:
+        return plan
+    plan = replace(plan, no_data=replace(no_data, is_clipped=bool(stretch)))
+    if floors := find_floors(found, plan.tone, units):
+        size_px = (header.width_px, header.height_px)
+        darkest, zones = map_zones(all_rows, size_px, floors, plan.no_data, choose)
+        plan = replace(plan, tone=darkest or plan.tone, zones=zones)
+    return plan
+
+
+def _units(header: Header, bands: Bands) -> Units:
+    if not header.scales:
+        return Units()
+    scales = [header.scales[band - 1] or 1 for band in bands.rgb]
+    return Units(scales, [header.offsets[band - 1] for band in bands.rgb])
+
+
+def _is_ordinary(sample: Sequence[Rows]) -> bool:
+    """A glance that spares most 8-bit pictures the rest: next to none of it is dark, or grey as a
+    fill would be."""
+    down = sum(len(rows.values) for rows in sample) // _GLANCE_SIDE + 1
+    across = sample[0].values.shape[1] // _GLANCE_SIDE + 1
+    probes = np.concatenate([rows.values[::down, ::across] for rows in sample])
+    red, green, blue = probes.reshape(-1, 3).T
+    is_dark = red.astype(np.int16) + green + blue < 3 * tone.DARKEST_WATER
+    is_odd = is_dark | ((red == green) & (green == blue)) | (green >= tone.BRIGHTEST_DAY)
+    return bool(np.count_nonzero(is_odd) < 0.01 * len(is_odd))
+
+
+def _valid_patches(sample: Sequence[Rows], no_data: NoData) -> tuple[NoData, Floats]:
+    fills = find_fills([rows.values for rows in sample])
+    no_data = replace(no_data, fills=tuple(fill for fill in fills if fill != no_data.declared))
+    return no_data, patches(sample, no_data)
+
+
+def _is_too_little(found: Floats, is_8_bit: bool) -> bool:
+    """A few rows can miss a patch of data, the lit part of a frame, or the ships that show dark sea
+    not to be an 8-bit picture."""
+    if len(found) < _FEWEST_PATCHES:
+        return True
+    return bool(tone.hidden_by(found)) if is_8_bit else bool(2 < np.nanmax(found) <= 255)

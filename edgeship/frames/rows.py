@@ -1,0 +1,102 @@
+"""The order in which a source is read: a sample first, and then all rows from the top down."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from edgeship.frames.sources.source import Rows, Source, choose_bands
+
+Span = tuple[int, int]  # the first row, and the number of rows
+
+_STRIP_PX, _FEWEST_STRIP_ROWS, _ROW_STEP = 4_000_000, 32, 16
+_SAMPLE_ROWS, _FEWEST_PLACES, _MOST_PLACES = 16, 4, 16
+_SAMPLED_WHOLE_PX = 2 * _STRIP_PX
+_KEPT_BYTES = 128_000_000
+
+
+class RowReader:
+    """Reads whole rows of blocks, and keeps those of the sample, so that none is decoded twice."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self.header = source, source.header
+        rows = max(_STRIP_PX // self.header.width_px, _FEWEST_STRIP_ROWS)
+        self._strip_rows = rows - rows % _ROW_STEP
+        self._kept: dict[Span, tuple[Sequence[int], Rows]] = {}
+
+    @property
+    def is_sampled_whole(self) -> bool:
+        header = self.header
+        is_small = header.width_px * header.height_px <= _SAMPLED_WHOLE_PX
+        return is_small or header.height_px <= _FEWEST_PLACES * self._whole_blocks(_SAMPLE_ROWS)
+
+    @property
+    def sampled_rows(self) -> int:
+        return sum(count for _, count in self._sample_spans())
+
+    @property
+    def has_several_strips(self) -> bool:
+        return self.header.height_px > self._strip_rows
+
+    def sample(self, bands: Sequence[int]) -> Iterator[Rows]:
+        """Rows from even steps down the frame, its first and last among them."""
+        for span in self._sample_spans():
+            rows = self._read(bands, span)
+            kept_bytes = sum(kept.values.nbytes for _, kept in self._kept.values())
+            has_room = kept_bytes + rows.values.nbytes <= _KEPT_BYTES
+            is_costly = span[1] > 4 * _SAMPLE_ROWS or self.is_sampled_whole
+            if (has_room and is_costly) or span[1] == self.header.height_px:
+                self._kept.setdefault(span, (bands, rows))
+            yield from self._cut(rows)
+            del rows
+
+    def all_rows(self, bands: Sequence[int]) -> Iterator[Rows]:
+        for span in self.spans():
+            yield from self._cut(self._read(bands, span))
+
+    def spans(self) -> list[Span]:
+        """All rows, cut so that each span is read at once."""
+        height = self.header.height_px
+        unit = self._whole_blocks(_ROW_STEP)
+        edges = {*range(0, height, max(1, self._strip_rows // unit) * unit), height}
+        for top, count in self._kept:
+            edges -= set(range(top, top + count))
+            edges |= {top, top + count}
+        return [(top, end - top) for top, end in pairwise(sorted(edges))]
+
+    def take(self, bands: Sequence[int], span: Span) -> Iterator[Rows]:
+        """A span for the last time, in strips of a bounded size."""
+        rows = self._read(bands, span)
+        self._kept.pop(span, None)
+        return self._cut(rows)
+
+    def _read(self, bands: Sequence[int], span: Span) -> Rows:
+        kept_bands, rows = self._kept.get(span, ((), None))
+        if rows is None or not set(bands) <= set(kept_bands):
+            self._kept.pop(span, None)
+            return self.source.read(bands, *span)
+        places = [kept_bands.index(band) + 1 for band in bands]
+        return rows._replace(values=choose_bands(rows.values, places))
+
+    def _cut(self, rows: Rows) -> Iterator[Rows]:
+        """Parts of a large row of blocks are copies, or they would keep all of it in memory."""
+        if len(rows.values) <= 2 * self._strip_rows:
+            yield rows
+            return
+        for top in range(0, len(rows.values), self._strip_rows):
+            part = rows.part(slice(top, top + self._strip_rows))
+            yield part.copy() if rows.values.nbytes > _KEPT_BYTES else part
+
+    def _sample_spans(self) -> list[Span]:
+        if self.is_sampled_whole:
+            return self.spans()
+        height, count = self.header.height_px, self._whole_blocks(_SAMPLE_ROWS)
+        last = (height - 1) // count
+        places = min(_MOST_PLACES, max(_FEWEST_PLACES, height // (8 * count)))
+        tops = (round(place * last / (places - 1)) * count for place in range(places))
+        return [(top, min(count, height - top)) for top in tops]
+
+    def _whole_blocks(self, step: int) -> int:
+        """The fewest rows that are whole blocks and, unless that makes them many, whole steps."""
+        block = self.header.block_rows
+        rows = math.lcm(block, step)
+        return rows if rows <= self._strip_rows else block

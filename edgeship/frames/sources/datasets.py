@@ -1,0 +1,109 @@
+"""Opening a frame's file in GDAL, and saying why that failed."""
+
+import re
+import time
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import rasterio
+
+from edgeship.errors import InputError
+from edgeship.frames import gdal
+from edgeship.frames.deliveries.locations import Location
+
+_DRIVERS = ["GTiff", "JP2OpenJPEG", "NITF", "PNG", "JPEG", "WEBP", "BMP", "GIF"]
+# An index can point at any other file or URL, so nothing that is named otherwise is read as one.
+_INDEX_DRIVERS = {"vrt": "VRT", "xml": "DIMAP", "dim": "DIMAP", "til": "TIL"}
+_PAUSES_S = (0.5, 1.5)
+_PATIENCE_S = 60
+_FINAL_ANSWER = re.compile(r"code: 40[0134]\b|does not exist|credentials|AccessDenied|NoSuch", re.I)
+
+
+@dataclass(frozen=True)
+class GdalFile:
+    """A file or URL that GDAL can open any number of times. `name` is what messages call it."""
+
+    location: Location
+    name: str
+
+    @property
+    def path(self) -> str:
+        url, path = self.location.url, self.location.path
+        if url and self.location.is_http:
+            return f"/vsicurl/{url}"
+        if url:
+            scheme, _, rest = url.partition("://")
+            return f"/vsi{scheme.lower()}/{rest}"
+        # An absolute path keeps GDAL from reading a name such as `WMS:…` as an instruction.
+        return str(path and path.absolute())
+
+    def open(self) -> Any:
+        """A dataset for one thread at a time. A URL is tried three times."""
+        started = time.monotonic()
+        for pause_s in _PAUSES_S if self.location.url else ():
+            try:
+                return self._open()
+            except InputError as error:
+                if _FINAL_ANSWER.search(str(error)) or time.monotonic() - started > _PATIENCE_S:
+                    raise
+            time.sleep(pause_s)
+        return self._open()
+
+    def tidy(self, message: str) -> str:
+        """One of GDAL's messages on one line, without a URL's password or query."""
+        message = message.replace(self.path, self.location.file_name)
+        if url := self.location.url:
+            message = re.sub(r"(?<=://)[^/\s]*@", "", message)
+            message = re.sub(r"(?<=\S)\?\S+", "", message).replace(url.partition("?")[2] or url, "")
+        return " ".join(message.split()).rstrip(".")
+
+    def refusal(self, message: str) -> InputError:
+        if self.location.url:
+            cause = f"cannot be fetched ({self.tidy(message)}). Check the address and the access."
+        else:
+            cause = f"is truncated or damaged ({self.tidy(message)}). Copy or download it again."
+        return InputError(f"{self.name} {cause}")
+
+    def _open(self) -> Any:
+        ending = self.location.file_name.rpartition(".")[2].lower()
+        drivers = [_INDEX_DRIVERS[ending]] if ending in _INDEX_DRIVERS else _DRIVERS
+        settings, options = {}, {}
+        if self.location.url:  # GDAL keeps what it has fetched, errors too
+            settings["CPL_VSIL_CURL_NON_CACHED"] = self.path
+        elif drivers == _DRIVERS:
+            # GDAL misreads some world files. With an @, a driver may lack the option.
+            options["@GEOREF_SOURCES"] = "PAM,INTERNAL,TABFILE"
+        open_path = partial(rasterio.DatasetReader, driver=drivers, **options)
+        with gdal.calling(**settings) as messages:
+            try:
+                dataset = open_path(self.path)
+                if not self.location.image:
+                    return dataset
+                with dataset:
+                    images = image_paths(dataset) or [self.path]
+                if self.location.image > len(images):
+                    raise InputError(
+                        f"{self.name} does not exist, as the file ends at #{len(images)}."
+                    )
+                return open_path(images[self.location.image - 1])
+            except UnicodeError as error:
+                raise InputError(
+                    f"{self.name} has a name that is not UTF-8, which GDAL cannot open. Rename it."
+                ) from error
+            except gdal.GDAL_ERRORS as error:
+                cause = messages[0] if messages and self.location.url else str(error)
+                if "not recognized as" in cause:
+                    raise InputError(
+                        f"{self.name} is not an image. Give a PNG, JPEG, TIFF, JPEG 2000 or VRT "
+                        "file, or the DIM_*.XML or .TIL of a delivery."
+                    ) from error
+                raise self.refusal(cause) from error
+
+
+def image_paths(dataset: Any) -> list[str]:
+    """GDAL's names for the pages of a TIFF or the segments of a NITF. A single image has none."""
+    if dataset.driver not in ("GTiff", "NITF"):
+        return []
+    listed = dataset.tags(ns="SUBDATASETS")
+    return [listed[f"SUBDATASET_{number}_NAME"] for number in range(1, len(listed) // 2 + 1)]

@@ -1,0 +1,199 @@
+"""From a location to the source that decodes it."""
+
+import re
+import struct
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from edgeship.ahead import awaited, in_background
+from edgeship.errors import InputError
+from edgeship.forks import no_fork
+from edgeship.frames.deliveries import names
+from edgeship.frames.deliveries.archives import READ_ERRORS
+from edgeship.frames.deliveries.grouping import PassedOver
+from edgeship.frames.deliveries.indexes import parts_of
+from edgeship.frames.deliveries.locations import Location
+from edgeship.frames.sources.mosaics import MosaicSource
+from edgeship.frames.sources.pictures import PictureSource, is_8_bit_picture, upright_tiff
+from edgeship.frames.sources.source import Source
+from edgeship.storage import scratch_folder
+
+_PAGED_SUFFIXES = (".tif", ".tiff", ".ntf", ".nitf", ".nsif")
+_IMD_TIME = re.compile(rb"(?:firstLineTime|earliestAcqTime)\s*=\s*\"?([\dT:.Z-]+)")
+
+
+@contextmanager
+def open_source(location: Location, crs: str | None = None, threads: int = 1) -> Iterator[Source]:
+    """A frame in a zip is unpacked first, which checks its CRC and lets it be read in any order."""
+    name = location.name
+    if names.is_mask(location.file_name):
+        raise mask_error(name)
+    with ExitStack() as stack:
+        if location.url:
+            folder = stack.enter_context(scratch_folder())
+            source = awaited(in_background(partial(_remote, location, folder, crs, threads)))
+        else:
+            if location.member:
+                location = _unpacked(location, stack.enter_context(scratch_folder()))
+            source = _local(location, name, crs, threads)
+        stack.callback(source.close)
+        yield source
+
+
+def list_images(location: Location) -> tuple[list[Location], list[PassedOver]]:
+    """A frame for each page of a TIFF or segment of a NITF, or else the file as it is."""
+    is_paged = location.file_name.lower().endswith(_PAGED_SUFFIXES)
+    if location.path and is_paged and not (location.image or location.tiles):
+        # A file that cannot be read fails with its cause in its turn.
+        with suppress(InputError, struct.error, *READ_ERRORS), ExitStack() as stack:
+            _refuse_special(location, location.name)
+            if not _may_hold_several(stack.enter_context(location.open())):
+                return [location], []
+            with no_fork():
+                from edgeship.frames.sources.rasters import image_numbers
+            local = location
+            if location.member:
+                local = _unpacked(location, stack.enter_context(scratch_folder()))
+            frames, others = (
+                [replace(location, image=n) for n in ns] for ns in image_numbers(local)
+            )
+            passed_over = [PassedOver(o.name, "it is a thumbnail or a cloud mask") for o in others]
+            is_plain = [frame.image for frame in frames] in ([], [1])
+            return [location] if is_plain else frames, passed_over
+    return [location], []
+
+
+def mask_error(name: str) -> InputError:
+    return InputError(f"{name} is a usable-data mask, not a scene. Give the image beside it.")
+
+
+def _local(location: Location, name: str, crs: str | None, threads: int) -> Source:
+    if location.tiles:
+
+        def open_tile(tile: Location) -> Source:
+            return _local(
+                tile, name.removesuffix(location.file_name) + tile.file_name, crs, threads
+            )
+
+        return MosaicSource(location.tiles, name, open_tile)
+    # Chosen by content, since endings are often wrong.
+    if is_8_bit_picture(_first_bytes(location, name)):
+        return PictureSource(location, name, crs)
+    with no_fork():  # GDAL takes a tenth of a second to load
+        from edgeship.frames.sources.rasters import RasterSource
+
+    source: Source = RasterSource(location, name, crs, threads)
+    if source.header.format == "GTiff" and not source.header.georeference:
+        source = upright_tiff(source, location, name)
+    source.header = replace(source.header, tags={**source.header.tags, **_imd_tags(location)})
+    return source
+
+
+def _remote(location: Location, folder: Path, crs: str | None, threads: int) -> Source:
+    name = location.name
+    if name.endswith("/") or names.is_zip(Path(location.file_name)):
+        raise InputError(
+            f"{name} is a remote folder or zip, which cannot be listed. "
+            "Name the file of a frame, or download it."
+        )
+    with no_fork():
+        from edgeship.frames.sources import downloads, rasters
+
+    if location.is_http and downloads.must_download(location):
+        path = downloads.download(location, folder)
+    else:
+        raster = rasters.RasterSource(location, name, crs, threads)
+        if raster.header.format != "JPEG" or location.is_http:
+            return raster
+        raster.close()  # GDAL would not notice all damage
+        path = folder / location.file_name
+        rasters.copy_files(location, path)
+    return _local(Location(path, image=location.image), name, crs, threads)
+
+
+def _unpacked(location: Location, folder: Path) -> Location:
+    """The same frame in the folder, with all that it needs from its zip."""
+
+    def moved(member: Location) -> Location:
+        tiles = tuple(map(moved, member.tiles))
+        return Location(folder / str(member.member), image=member.image, tiles=tiles)
+
+    with _reading(location.name):
+        own = location.tiles or [replace(location, image=None)]
+        for part in parts_of(location):
+            if not part.member:
+                continue
+            try:
+                member = part.zip_member()
+            except FileNotFoundError:
+                if part in own:
+                    raise
+                continue  # a tile that an index lists in vain, which is then unreadable
+            path = folder / part.member
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("wb") as file:
+                member.unpack(file)
+    return moved(location)
+
+
+def _first_bytes(location: Location, name: str) -> bytes:
+    with _reading(name):
+        _refuse_special(location, name)
+        with location.open() as file:
+            start = file.read(32)
+    if not start:
+        raise InputError(f"{name} is empty. Copy or download it again.")
+    if start.startswith(b"PK"):
+        raise InputError(f"{name} is a zip that is truncated, nested too deep, or not named .zip.")
+    return start
+
+
+def _refuse_special(location: Location, name: str) -> None:
+    if location.path and not location.path.is_file():
+        if location.path.is_dir():
+            raise InputError(f"{name} cannot be listed. Check the folder's permissions.")
+        if location.path.exists():
+            raise InputError(f"{name} is not a regular file. Save the frame to one first.")
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise InputError(f"{name} does not exist. Check the path.") from error
+    except READ_ERRORS as error:
+        if cause := getattr(error, "strerror", None) or (isinstance(error, RuntimeError) and error):
+            raise InputError(f"{name} cannot be read: {cause}.") from error
+        raise InputError(
+            f"{name} is truncated or damaged in its zip ({error}). Copy or download that again."
+        ) from error
+
+
+def _may_hold_several(file: IO[bytes]) -> bool:
+    """From a few bytes, since asking GDAL would take longer than scanning a small frame."""
+    start = file.read(16)
+    if start.startswith((b"NITF", b"NSIF")):
+        return True
+    order = "<" if start.startswith(b"II") else ">"
+    if struct.unpack_from(f"{order}H", start, 2) == (43,):  # BigTIFF
+        offset, count, entry_bytes = struct.Struct(f"{order}Q"), struct.Struct(f"{order}Q"), 20
+    else:
+        offset, count, entry_bytes = struct.Struct(f"{order}I"), struct.Struct(f"{order}H"), 12
+    file.seek(*offset.unpack_from(start, offset.size))
+    (entries,) = count.unpack(file.read(count.size))
+    file.seek(min(entries, 1 << 16) * entry_bytes, 1)
+    return offset.unpack(file.read(offset.size)) != (0,)
+
+
+def _imd_tags(location: Location) -> dict[str, str]:
+    """The time in Maxar's metadata, which GDAL does not find from a tile's name."""
+    for imd in location.neighbours(names.imd_names(location.file_name)):
+        with suppress(OSError), imd.open() as file:
+            if found := _IMD_TIME.search(file.read(1 << 20)):
+                return {"IMD_FIRST_LINE_TIME": found[1].decode()}
+    return {}

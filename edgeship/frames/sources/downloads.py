@@ -1,0 +1,91 @@
+"""Frames at http(s) URLs that have to be fetched whole."""
+
+import re
+import time
+from pathlib import Path
+from urllib.parse import quote, urljoin
+
+import requests
+
+from edgeship.errors import InputError
+from edgeship.frames.deliveries import names
+from edgeship.frames.deliveries.locations import Location
+from edgeship.frames.sources.pictures import is_8_bit_picture
+
+_TIMEOUT_S = 30
+_PAUSES_S = (0.2, 1.0, 2.0)
+_PASSING_FAULTS = (408, 429, 500, 502, 503, 504)
+_AS_STORED = {"Accept-Encoding": "identity"}
+
+
+def must_download(location: Location) -> bool:
+    """True for a picture, which is decoded whole, and for a server that ignores ranges, whose
+    answers GDAL would take for the bytes that it asked for."""
+    assert location.url is not None
+    for pause_s in (0, *_PAUSES_S):
+        time.sleep(pause_s)
+        try:
+            with _get(location.url, Range="bytes=0-31") as answer:
+                if answer.status_code == 206:
+                    return is_8_bit_picture(answer.content)
+                if answer.status_code not in _PASSING_FAULTS:
+                    return answer.ok
+                cause = f"HTTP {answer.status_code}"
+        except requests.exceptions.SSLError:
+            return False  # GDAL has settings of its own for certificates, and for logging in
+        except requests.Timeout as error:
+            raise _refusal(location, _cause(error)) from None
+        except requests.RequestException as error:
+            cause = _cause(error)
+    raise _refusal(location, cause)
+
+
+def download(location: Location, folder: Path) -> Path:
+    """The frame's file, with its sidecars unless the URL is signed for that one file."""
+    assert location.url is not None
+    name = re.sub(r"[/\0]|^\.+", "_", location.file_name)[-200:] or "frame"
+    if not _save(location, location.url, folder / name):
+        raise _refusal(location, "HTTP 404")
+    if "?" not in location.url:
+        for sidecar in names.sidecar_names(name):
+            _save(location, urljoin(location.url, f"./{quote(sidecar)}"), folder / sidecar, True)
+    return folder / name
+
+
+def _save(location: Location, url: str, path: Path, is_sidecar: bool = False) -> bool:
+    """False if the server has no such file. Some say that with a page, and some deny access."""
+    for pause_s in (0, *_PAUSES_S):
+        time.sleep(pause_s)
+        try:
+            with _get(url) as answer:
+                is_page = "html" in answer.headers.get("Content-Type", "")
+                if answer.status_code in _PASSING_FAULTS:
+                    cause = f"HTTP {answer.status_code}"
+                    continue
+                if not answer.ok or (is_sidecar and is_page):
+                    return False
+                with path.open("wb") as file:
+                    file.writelines(answer.iter_content(1 << 20))
+                return True
+        except requests.RequestException as error:
+            cause = _cause(error)
+    raise _refusal(location, f"{path.name}: {cause}" if is_sidecar else cause)
+
+
+def _get(url: str, **headers: str) -> requests.Response:
+    return requests.get(url, headers=_AS_STORED | headers, stream=True, timeout=_TIMEOUT_S)
+
+
+def _cause(error: requests.RequestException) -> str:
+    """Its own text would quote the URL, which may hold a password or a signature."""
+    if isinstance(error, requests.Timeout):
+        return f"no answer in {_TIMEOUT_S} s"
+    if isinstance(error, ValueError):
+        return "it is not a valid URL"
+    return "the connection failed"
+
+
+def _refusal(location: Location, cause: str) -> InputError:
+    return InputError(
+        f"{location.name} cannot be fetched ({cause}). Check the address and the access."
+    )

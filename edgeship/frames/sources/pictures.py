@@ -1,0 +1,183 @@
+"""PNG and JPEG pictures of 8 bits, which are decoded whole and turned upright."""
+
+import io
+import re
+import struct
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from typing import IO, TYPE_CHECKING
+
+import numpy as np
+import simplejpeg
+from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
+
+from edgeship.errors import InputError
+from edgeship.forks import no_fork
+from edgeship.frames.deliveries import names
+from edgeship.frames.deliveries.locations import Location
+from edgeship.frames.sources.arrays import ArraySource
+from edgeship.frames.sources.source import Header, Mask, Rows, Source, Values, choose_bands
+
+if TYPE_CHECKING:
+    from PIL.ImageFile import ImageFile
+
+# Pillow holds a picture at four bytes a pixel. Some kinds take twice that or more on their way.
+MAX_PICTURE_MPX, MAX_COSTLY_PICTURE_MPX = 500, 200
+
+_PNG, _JPEG, _JPEG_END = b"\x89PNG", b"\xff\xd8\xff", b"\xff\xd9"
+_DECODER_ERRORS = (OSError, SyntaxError, ValueError, EOFError, struct.error, zlib.error)
+# Stray bytes between the segments of a header do no harm. After the pixels, they are lost ones.
+_JPEG_DAMAGE = re.compile(r"Premature end|Corrupt JPEG data(?!.*marker 0x(d[bd]|e.|fe|c[012]))")
+
+
+def is_8_bit_picture(start: bytes) -> bool:
+    """From a file's first 32 bytes. Pillow would drop the low byte of a 16-bit PNG."""
+    return start.startswith(_JPEG) or (start.startswith(_PNG) and start[24:25] != b"\x10")
+
+
+class PictureSource(Source):
+    def __init__(self, location: Location, name: str, crs: str | None) -> None:
+        self._location, self._name = location, name
+        self._decoded: Values | Image.Image | None = None
+        self._masked: Mask | None = None
+        with self._decoding(), location.open() as file:
+            picture = _opened(file)
+            # A PNG may have EXIF after its pixels, and Pillow would decode them to look for it.
+            exif = Image.Image.getexif(picture)
+            self._orientation = exif.get(ExifTags.Base.Orientation, 1)
+            photo = exif.get_ifd(ExifTags.IFD.Exif) if exif else {}
+        is_costly = picture.info.get("progressive") or picture.mode == "CMYK"
+        is_costly = is_costly or (picture.format == "PNG" and self._orientation != 1)
+        limit_mpx = MAX_COSTLY_PICTURE_MPX if is_costly else MAX_PICTURE_MPX
+        _refuse_too_large(name, *picture.size, limit_mpx)
+        width, height = picture.size[::-1] if self._orientation in (5, 6, 7, 8) else picture.size
+        colours = ("red", "green", "blue", "alpha")[: 3 + picture.has_transparency_data]
+        tags = {str(key): value for key, value in picture.info.items() if isinstance(value, str)}
+        tags |= {f"EXIF_{ExifTags.TAGS.get(key)}": str(value) for key, value in photo.items()}
+        self.header = Header(
+            str(picture.format), width, height, np.dtype(np.uint8), colours, tags=tags
+        )
+        file_name = location.file_name
+        if location.neighbours(
+            names.world_file_names(file_name) + names.gdal_sidecar_names(file_name)
+        ):
+            self._add_sidecars(crs, picture.size)
+
+    def read(self, bands: Sequence[int], top: int, count: int) -> Rows:
+        if self._decoded is None:
+            with self._decoding():
+                self._decoded = self._jpeg() if self.header.format == "JPEG" else self._png()
+        if isinstance(self._decoded, np.ndarray):
+            values = self._decoded[top : top + count]
+        else:
+            values = self._colours(self._decoded.crop((0, top, self.header.width_px, top + count)))
+        masked = None if self._masked is None else self._masked[top : top + count]
+        return Rows(choose_bands(values, bands), masked)
+
+    def _add_sidecars(self, crs: str | None, stored_size: tuple[int, int]) -> None:
+        with no_fork():
+            from edgeship.frames.sources.rasters import read_sidecars
+
+        stored, masked = read_sidecars(self._location, self._name, crs)
+        self._masked = masked if masked is None else upright(masked, self._orientation)
+        place = stored.georeference and stored.georeference.turned(self._orientation, stored_size)
+        tags = {**stored.tags, **self.header.tags}
+        self.header = replace(
+            self.header,
+            georeference=place,
+            nodata=stored.nodata,
+            has_mask=stored.has_mask,
+            tags=tags,
+        )
+
+    def _jpeg(self) -> Values:
+        """Pillow pads over damage without a word, so it decodes only what libjpeg-turbo cannot."""
+        with self._location.open() as file:
+            data = file.read()
+        if not data.endswith(_JPEG_END):  # which alone is no loss
+            data += _JPEG_END
+        try:
+            if simplejpeg.decode_jpeg_header(data)[2] not in ("CMYK", "YCCK"):
+                return upright(simplejpeg.decode_jpeg(data, strict=True), self._orientation)
+            simplejpeg.decode_jpeg(data, "CMYK", strict=True)
+        except ValueError as error:
+            if _JPEG_DAMAGE.search(str(error)):
+                raise
+        return upright(self._colours(_opened(io.BytesIO(data))), self._orientation)
+
+    def _png(self) -> Values | Image.Image:
+        with self._location.open() as file:
+            _opened(file).verify()  # decoding alone does not check the CRCs
+            picture = _opened(file)
+            picture.load()
+        if self._orientation == 1:
+            return picture
+        return upright(self._colours(picture), self._orientation)
+
+    def _colours(self, picture: Image.Image) -> Values:
+        mode = "RGBA" if len(self.header.colours) == 4 else "RGB"
+        return np.asarray(picture if picture.mode == mode else picture.convert(mode))
+
+    @contextmanager
+    def _decoding(self) -> Iterator[None]:
+        try:
+            yield
+        except _DECODER_ERRORS as error:
+            raise InputError(
+                f"{self._name} is truncated or damaged ({error}). Copy or download it again."
+            ) from error
+
+
+def upright(values: Values, orientation: int) -> Values:
+    """A view of stored pixels as they are displayed, by their EXIF orientation."""
+    if orientation not in range(2, 9):
+        return values
+    values = values.swapaxes(0, 1) if orientation > 4 else values
+    down = -1 if orientation in (3, 4, 7, 8) else 1
+    across = -1 if orientation in (2, 3, 6, 7) else 1
+    return values[::down, ::across]
+
+
+def upright_tiff(raster: Source, location: Location, name: str) -> Source:
+    """GDAL passes over a TIFF's orientation tag, which viewers obey."""
+    orientation, header = 1, raster.header
+    with location.open() as file, suppress(*_DECODER_ERRORS):
+        start = file.read(16)
+        tags = TiffImagePlugin.ImageFileDirectory_v2(start if 43 in start[2:4] else start[:8])
+        for _ in range(location.image or 1):
+            file.seek(tags.next)
+            tags.load(file)
+        orientation = tags.get(ExifTags.Base.Orientation, 1)
+    if orientation not in range(2, 9):
+        return raster
+    with closing(raster):
+        pixel_bytes = len(header.colours) * header.dtype.itemsize
+        limit_mpx = MAX_PICTURE_MPX * 3 // max(3, pixel_bytes)
+        _refuse_too_large(name, header.width_px, header.height_px, limit_mpx)
+        values, _, unreadable = raster.read(range(1, len(header.colours) + 1), 0, header.height_px)
+    if unreadable is not None:
+        raise InputError(f"{name} is truncated or damaged. Copy or download it again.")
+    values = upright(values, orientation)
+    source = ArraySource(values, name)
+    source.header = replace(
+        header, height_px=len(values), width_px=values.shape[1], has_mask=False, block_rows=1
+    )
+    return source
+
+
+def _opened(file: IO[bytes]) -> "ImageFile":
+    """Not Image.open, whose size limit is a global setting and lower than ours."""
+    file.seek(0)
+    is_png = file.read(4) == _PNG
+    file.seek(0)
+    return PngImagePlugin.PngImageFile(file) if is_png else JpegImagePlugin.JpegImageFile(file)
+
+
+def _refuse_too_large(name: str, width_px: int, height_px: int, limit_mpx: int) -> None:
+    if width_px * height_px > limit_mpx * 1e6:
+        raise InputError(
+            f"{name} is {width_px}×{height_px} pixels, and the limit for such a picture is "
+            f"{limit_mpx} Mpx. Convert it to a tiled GeoTIFF."
+        )

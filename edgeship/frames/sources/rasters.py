@@ -1,0 +1,191 @@
+"""GeoTIFF, JPEG 2000, NITF, VRT, DIMAP and the other formats that GDAL reads by windows."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rasterio
+import rasterio.shutil
+from rasterio.enums import ColorInterp, Interleaving, MaskFlags
+
+from edgeship.errors import InputError
+from edgeship.frames import gdal
+from edgeship.frames.deliveries.indexes import read_index
+from edgeship.frames.deliveries.locations import Location
+from edgeship.frames.georeference import Georeference
+from edgeship.frames.sources.blocks import BlockReader, Layout
+from edgeship.frames.sources.datasets import GdalFile, image_paths
+from edgeship.frames.sources.source import Header, Mask, Rows, Source, choose_bands
+
+# GDAL holds a block packed, unpacked and cached, beside our own copy.
+MAX_BLOCK_MB = 800
+
+_STREAMS = ("PNG", "JPEG", "GIF", "WEBP")
+_INDEXES = ("VRT", "DIMAP", "TIL")
+_INDEX_GRAIN_PX = 64
+
+
+class RasterSource(Source):
+    def __init__(self, location: Location, name: str, crs: str | None, threads: int = 1) -> None:
+        file = GdalFile(location, name)
+        with gdal.calling():
+            dataset = file.open()
+            try:
+                if not location.image and (images := image_paths(dataset)):
+                    _refuse_several(name, len(_full_images(images)[0]))
+                self._palette = _palette(dataset)
+                self.header = _header(dataset, location, name, crs)
+                self._stored_dtype = np.dtype(self.header.dtype)
+                if self._palette is not None:
+                    self._stored_dtype = np.dtype(dataset.dtypes[0])
+                layout = _layout(dataset, name)
+                if dataset.driver in _INDEXES:
+                    layout = self._follow_tiles(location, layout)
+            except BaseException:
+                dataset.close()
+                raise
+        self.header = replace(self.header, block_rows=layout.block[0])
+        self._reader = BlockReader(file, dataset, layout, threads)
+
+    def read(self, bands: Sequence[int], top: int, count: int) -> Rows:
+        stored = bands if self._palette is None else [1]
+        rows = self._reader.read(stored, top, count, self._stored_dtype, self.header.has_mask)
+        self.damage = self._reader.damage
+        if self._palette is None:
+            return rows
+        return rows._replace(values=choose_bands(self._palette[rows.values[..., 0]], bands))
+
+    def cancel(self) -> None:
+        self._reader.cancel()
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def _follow_tiles(self, index: Location, layout: Layout) -> Layout:
+        """An index has no blocks of its own, and Airbus's may leave the colours to its tiles."""
+        layout = replace(layout, grain=(_INDEX_GRAIN_PX, _INDEX_GRAIN_PX), is_index=True)
+        for image in read_index(index).images:
+            with suppress(InputError), GdalFile(image, image.name).open() as tile:
+                own = _layout(tile, image.name)
+                if self.header.format == "DIMAP" and "red" not in self.header.colours:
+                    self.header = replace(self.header, colours=_airbus_colours(self.header, tile))
+                is_striped = own.block[1] >= tile.width
+                block = (own.block[0], self.header.width_px) if is_striped else own.block
+                return replace(own, block=block, grain=layout.grain, is_index=True)
+        return layout
+
+
+def read_sidecars(location: Location, name: str, crs: str | None) -> tuple[Header, Mask | None]:
+    """What the files beside a picture say about its pixels as they are stored, and which of those
+    they mask."""
+    file = GdalFile(location, name)
+    with gdal.calling(), file.open() as dataset:
+        header = _header(dataset, location, name, crs)
+        try:
+            return header, dataset.read_masks(1) == 0 if header.has_mask else None
+        except gdal.GDAL_ERRORS as error:
+            raise file.refusal("its mask cannot be read") from error
+
+
+def image_numbers(location: Location) -> tuple[list[int], list[int]]:
+    """Of the pages or segments of a file: those that are frames, and those that go with one."""
+    with gdal.calling(), GdalFile(location, location.name).open() as dataset:
+        return _full_images(image_paths(dataset))
+
+
+def copy_files(location: Location, target: Path) -> None:
+    """Fetches a picture and its sidecars from a bucket."""
+    file = GdalFile(location, location.name)
+    with gdal.calling(CPL_VSIL_CURL_NON_CACHED=file.path):
+        try:
+            rasterio.shutil.copyfiles(file.path, str(target))
+        except gdal.GDAL_ERRORS as error:
+            raise file.refusal(str(error)) from error
+
+
+def _full_images(paths: Sequence[str]) -> tuple[list[int], list[int]]:
+    frames, others, sizes = list[int](), list[int](), list[tuple[int, int]]()
+    for number, path in enumerate(paths, 1):
+        try:
+            with rasterio.DatasetReader(path, driver=["GTiff", "NITF"]) as image:
+                width, height = image.width, image.height
+                is_cloud_mask = image.tags().get("NITF_ICAT") == "CLOUD"
+        except gdal.GDAL_ERRORS:
+            frames.append(number)  # which fails with its cause in its turn
+            continue
+        is_thumbnail = any(
+            width <= wide / 2 + 1 and abs(height - width * high / wide) <= 1 for wide, high in sizes
+        )
+        (others if is_cloud_mask or is_thumbnail else frames).append(number)
+        sizes.append((width, height))
+    return frames, others
+
+
+def _refuse_several(name: str, count: int) -> None:
+    if count > 1:
+        raise InputError(f"{name} holds {count} images. Name each, from {name}#1 on.")
+
+
+def _header(dataset: Any, location: Location, name: str, crs: str | None) -> Header:
+    if not dataset.count:
+        raise InputError(f"{name} has no bands. Give the image that it refers to.")
+    dtype = np.dtype(complex) if "complex" in dataset.dtypes[0] else np.dtype(dataset.dtypes[0])
+    flags = set(dataset.mask_flag_enums[0])
+    header = Header(
+        dataset.driver,
+        dataset.width,
+        dataset.height,
+        dtype,
+        tuple(colour.name for colour in dataset.colorinterp),
+        has_mask=MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags,
+        tags=dataset.tags() | dataset.tags(ns="IMAGERY"),
+        georeference=Georeference.of_dataset(dataset, location, name, crs),
+    )
+    if header.colours[0] == "palette":
+        return replace(header, colours=("red", "green", "blue", "alpha"), dtype=np.dtype(np.uint8))
+    return replace(
+        header,
+        descriptions=dataset.descriptions,
+        nodata=dataset.nodata,
+        scales=dataset.scales,
+        offsets=dataset.offsets,
+    )
+
+
+def _layout(dataset: Any, name: str) -> Layout:
+    rows, columns = block = dataset.block_shapes[0]
+    is_planar = dataset.count > 1 and dataset.interleaving == Interleaving.band
+    sample_bytes = 8 if "complex" in dataset.dtypes[0] else np.dtype(dataset.dtypes[0]).itemsize
+    if rows * columns * dataset.count * sample_bytes > MAX_BLOCK_MB * 1e6:
+        raise InputError(
+            f"{name} is stored in blocks that are over the limit of {MAX_BLOCK_MB} MB. "
+            "Tile it with gdal_translate -co TILED=YES."
+        )
+    is_stream = dataset.driver in _STREAMS
+    if dataset.driver == "GTiff" and rows == 1 < dataset.height and dataset.compression:
+        # GDAL shows one large strip as rows, of which only the first has a place in the file.
+        offsets = (dataset.get_tag_item(f"BLOCK_OFFSET_0_{row}", "TIFF", 1) for row in (0, 1))
+        is_stream = [offset is not None for offset in offsets] == [True, False]
+    return Layout(block, block, is_stream, is_planar and dataset.driver == "GTiff")
+
+
+def _airbus_colours(header: Header, tile: Any) -> Sequence[str]:
+    """Pléiades and SPOT 6 and 7 store red, green and blue first."""
+    count = len(header.colours)
+    tagged = [colour.name for colour in tile.colorinterp]
+    if "red" not in tagged and count >= 3 and not tile.name.upper().endswith("IMAGERY.TIF"):
+        tagged = ["red", "green", "blue"]
+    return (*tagged, *["undefined"] * count)[:count]
+
+
+def _palette(dataset: Any) -> Any:
+    """An RGBA row for each index, or None if the bands hold colours already."""
+    if dataset.colorinterp[:1] != (ColorInterp.palette,):
+        return None
+    table = np.zeros((np.iinfo(dataset.dtypes[0]).max + 1, 4), np.uint8)
+    for index, colour in dataset.colormap(1).items():
+        table[index] = (0, 0, 0, 0) if index == dataset.nodata else colour
+    return table

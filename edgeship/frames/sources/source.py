@@ -1,0 +1,114 @@
+"""What a decoder tells about a frame before any of it is interpreted."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgeship.errors import InputError
+
+if TYPE_CHECKING:
+    from edgeship.frames.georeference import Georeference
+
+Values = NDArray[Any]
+Mask = NDArray[np.bool_]
+
+MAX_WIDTH_PX, MAX_GPX = 250_000, 20
+# A row of blocks is decoded at once, so that no block is decoded twice.
+MAX_BLOCK_ROW_MB = 1600
+
+
+@dataclass(frozen=True)
+class Header:
+    """A frame's size, bands and metadata.
+
+    colours: each band's colour interpretation, such as `red`, `alpha` or `undefined`.
+    scales, offsets: for each band, if the file declares that it means `scale × value + offset`.
+    block_rows: how many rows are stored together, and so cost as much to read as one of them.
+    """
+
+    format: str
+    width_px: int
+    height_px: int
+    dtype: np.dtype[Any]
+    colours: Sequence[str]
+    descriptions: Sequence[str | None] = ()
+    nodata: float | None = None
+    scales: Sequence[float] = ()
+    offsets: Sequence[float] = ()
+    has_mask: bool = False
+    block_rows: int = 1
+    tags: Mapping[str, str] = field(default_factory=dict)
+    georeference: "Georeference | None" = None
+
+    def refuse_if_too_large(self, name: str) -> None:
+        if self.width_px > MAX_WIDTH_PX or self.width_px * self.height_px > MAX_GPX * 1e9:
+            raise InputError(
+                f"{name} is {self.width_px}×{self.height_px} pixels, over the limit of "
+                f"{MAX_WIDTH_PX} across and {MAX_GPX} Gpx in all. Cut it into parts."
+            )
+        pixel_bytes = max(3, min(4, len(self.colours))) * self.dtype.itemsize + self.has_mask
+        rows = min(self.block_rows, self.height_px)
+        if rows * self.width_px * pixel_bytes > MAX_BLOCK_ROW_MB * 1e6:
+            raise InputError(
+                f"{name} has rows of blocks that are over the limit of {MAX_BLOCK_ROW_MB} MB. "
+                "Give it smaller blocks, with gdal_translate -co TILED=YES."
+            )
+
+
+class Rows(NamedTuple):
+    """`values` is (rows, columns, bands). The others are (rows, columns), or None for nowhere."""
+
+    values: Values
+    masked: Mask | None = None
+    unreadable: Mask | None = None
+
+    def part(self, rows: slice) -> "Rows":
+        return Rows(self.values[rows], *(m if m is None else m[rows] for m in self[1:]))
+
+    def copy(self) -> "Rows":
+        return Rows(self.values.copy(), *(m if m is None else m.copy() for m in self[1:]))
+
+    def followed_by(self, other: "Rows") -> "Rows":
+        def joined(masks: Sequence[Mask | None]) -> Mask | None:
+            if all(mask is None for mask in masks):
+                return None
+            shapes = (rows.values.shape[:2] for rows in (self, other))
+            pairs = zip(masks, shapes, strict=True)
+            return np.concatenate([np.zeros(s, bool) if m is None else m for m, s in pairs])
+
+        masks = map(joined, zip(self[1:], other[1:], strict=True))
+        return Rows(np.concatenate([self.values, other.values]), *masks)
+
+
+class Source(ABC):
+    """An open frame. `damage` says why the first pixels that were unreadable were so."""
+
+    header: Header
+    damage: str | None = None
+
+    @abstractmethod
+    def read(self, bands: Sequence[int], top: int, count: int) -> Rows:
+        """Whole rows of the bands, which are counted from 1. The values may be read-only."""
+
+    def cancel(self) -> None:  # noqa: B027
+        """Makes a `read` that waits on another thread give up."""
+
+    def close(self) -> None:  # noqa: B027
+        """Lets go of the frame's files."""
+
+
+def choose_bands(values: Values, bands: Sequence[int]) -> Values:
+    """A view wherever the bands are neighbours, in either order."""
+    first, last = bands[0] - 1, bands[-1] - 1
+    step = 1 if last >= first else -1
+    if list(bands) == list(range(first + 1, last + 1 + step, step)):
+        return values[..., min(first, last) : max(first, last) + 1][..., ::step]
+    return values[..., [band - 1 for band in bands]]
+
+
+def either(first: Mask | None, second: Mask | None) -> Mask | None:
+    return second if first is None else first if second is None else first | second

@@ -1,0 +1,114 @@
+"""Strips: a frame's rows as a model should see them, with the reason for each blank cell.
+
+Files and a sensor's lines share this step.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgeship.frames.cells import CELL_PX, Cell, cell_pixels, cell_shape, cells_with_any
+from edgeship.frames.plan import Plan
+from edgeship.frames.repair import LineRepairer
+from edgeship.frames.resampling import Resampler
+from edgeship.frames.sources.source import Mask, Rows, either
+from edgeship.geometry import Floats, Pixels
+
+
+@dataclass(frozen=True)
+class Strip:
+    """Some rows of a frame, from `top_px` on.
+
+    pixels: 8-bit RGB at the model's pixel size, black wherever there is nothing to scan. Where the
+    frame is resampled, they lag a few rows behind the rest, and may be empty.
+    cells: the `Cell` of each square of `CELL_PX` of the frame's own pixels.
+    counts_px: how many of the frame's pixels are of each kind, by `Cell`.
+    """
+
+    pixels: Pixels
+    top_px: int
+    cells: NDArray[np.uint8]
+    counts_px: Floats
+
+
+class StripMaker:
+    """Takes red, green and blue rows in any portions. The pixels do not depend on the portions."""
+
+    def __init__(self, plan: Plan, threads: int = 1) -> None:
+        self._plan, self._top_px = plan, 0
+        self._repairer = LineRepairer(plan.no_data, plan.width_px)
+        self._resampler = Resampler(plan.width_px, plan.zoom, threads)
+
+    @property
+    def repaired_px(self) -> int:
+        return self._repairer.repaired_px
+
+    def push(self, rows: Rows, last: bool = False) -> Iterator[Strip]:
+        """`last` says that these rows end the frame, which saves holding some of them back."""
+        if mended := self._repairer.push(rows, last):
+            yield self._strip(mended)
+
+    def skip(self, count: int, reason: Cell) -> Iterator[Strip]:
+        """Blank rows, in the place of some that were not read."""
+        yield from self._held_back()
+        width_px = self._plan.width_px
+        cells = np.full(cell_shape(count, width_px), reason, np.uint8)
+        counts_px = count * width_px * (np.arange(len(Cell)) == reason).astype(float)
+        yield self._finished(np.zeros((count, width_px, 3), np.uint8), cells, counts_px)
+
+    def flush(self) -> Iterator[Strip]:
+        yield from self._held_back()
+        if len(pixels := self._resampler.flush()):
+            cells = np.empty(cell_shape(0, self._plan.width_px), np.uint8)
+            yield Strip(pixels, self._top_px, cells, np.zeros(len(Cell)))
+
+    def _held_back(self) -> Iterator[Strip]:
+        if mended := self._repairer.push(None, last=True):
+            yield self._strip(mended)
+
+    def _strip(self, rows: Rows) -> Strip:
+        plan, top_px = self._plan, self._top_px
+        is_toned = plan.tone.curve is not None or bool(plan.zones)
+        blank, missing = plan.no_data.find(rows, black_too=is_toned)
+        pixels = plan.tone.apply(rows.values, missing)
+        for zone in plan.zones:
+            pixels = zone.repainted(pixels, rows.values, missing, top_px)
+        wanted = None
+        if plan.areas:
+            wanted, needed = plan.areas.masks(top_px, len(pixels))
+            blank = either(blank, None if needed is None else ~needed)
+        if blank is not None and blank.any():
+            pixels = np.array(pixels, order="C") if pixels is rows.values else pixels
+            pixels[blank] = 0
+        return self._finished(pixels, *_cells(pixels, wanted, rows.unreadable))
+
+    def _finished(self, pixels: Pixels, cells: NDArray[np.uint8], counts_px: Floats) -> Strip:
+        top_px, self._top_px = self._top_px, self._top_px + len(pixels)
+        return Strip(self._resampler.push(pixels), top_px, cells, counts_px)
+
+
+def _cells(
+    pixels: Pixels, wanted: Mask | None, unreadable: Mask | None
+) -> tuple[NDArray[np.uint8], Floats]:
+    """One pixel speaks for each cell, except that every unreadable pixel is seen and counted."""
+    height, width, _ = pixels.shape
+    # From the cells' middles, or as near as keeps the last, partial cell in the count.
+    top, left = (min(CELL_PX // 2, (side - 1) % CELL_PX) for side in (height, width))
+    probes = np.s_[top::CELL_PX, left::CELL_PX]
+    red, green, blue = (pixels[..., band][probes] for band in range(3))
+    cells = ((red | green | blue) == 0).view(np.uint8)  # which is NO_DATA, or else SCANNED
+    if wanted is not None:
+        cells[~wanted] = Cell.OUTSIDE
+        if unreadable is not None:  # damage where nobody looks is no loss
+            unreadable = unreadable & cell_pixels(wanted, (height, width))
+    readable = cells if unreadable is None else cells[~unreadable[probes]]
+    lost_px = 0 if unreadable is None else np.count_nonzero(unreadable)
+    counts = np.array([np.count_nonzero(readable == kind.value) for kind in Cell], float)
+    counts[Cell.NO_DATA] += not readable.size
+    counts *= (height * width - lost_px) / counts.sum()
+    counts[Cell.UNREADABLE] = lost_px
+    if unreadable is not None:
+        cells[cells_with_any(unreadable)] = Cell.UNREADABLE
+    return cells, counts

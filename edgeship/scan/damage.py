@@ -1,0 +1,37 @@
+"""Where a frame was unreadable, so that nothing is reported on what the model saw there."""
+
+import math
+
+import numpy as np
+
+from edgeship.frames.cells import CELL_PX, Cell
+from edgeship.frames.runs import Runs
+from edgeship.frames.strips import Strip
+from edgeship.geometry import Box, Floats
+
+
+class Damage:
+    """A cut hull is measured wrongly, and a black edge can make a ship of a shed."""
+
+    def __init__(self, zoom: tuple[float, float]) -> None:
+        self._zoom = np.array([*zoom, *zoom])
+        self._parts: list[Floats] = []  # rows of (left, top, right, bottom), in scanned pixels
+
+    def note(self, strip: Strip) -> None:
+        if strip.counts_px[Cell.UNREADABLE]:
+            rows, starts, ends = Runs.of(strip.cells == Cell.UNREADABLE)
+            boxes = CELL_PX * np.column_stack([starts, rows, ends, rows + 1])
+            self._parts.append((boxes + np.array([0, 1, 0, 1]) * strip.top_px) * self._zoom)
+
+    def touches(self, box: Box, view_px: int) -> bool:
+        """Whether there is damage on a hull, or in the square of `view_px` around its centre."""
+        if not self._parts:
+            return False
+        points = np.array([(box.x_px, box.y_px)]) + np.array([[-0.5], [0.5]]) * view_px
+        if not math.isnan(box.length_px):
+            points = np.concatenate(
+                [points, box.resized(box.length_px + 2 * CELL_PX, box.width_px).corners()]
+            )
+        low, high = points.min(axis=0), points.max(axis=0)
+        near = (part for part in self._parts if part[0, 1] <= high[1] and low[1] <= part[-1, 3])
+        return any(((p[:, :2] <= high) & (low <= p[:, 2:])).all(axis=1).any() for p in near)
