@@ -1,4 +1,6 @@
+import json
 import os
+import subprocess
 import sys
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -67,6 +69,33 @@ def cli(monkeypatch, capfd, tmp_path):
         return Ran(stop.value.code or 0, *capfd.readouterr())
 
     return run
+
+
+@dataclass
+class Site:
+    url: str
+    folder: Path
+
+    def misbehave(self, **faults):
+        """See web_server.py."""
+        (self.folder / "faults.json").write_text(json.dumps(faults))
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    """Serves the test's own folder on loopback."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    command = [sys.executable, Path(__file__).with_name("web_server.py")]
+    with subprocess.Popen(
+        command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as server:
+        yield Site(f"http://127.0.0.1:{int(server.stdout.readline())}", tmp_path)
+        server.kill()
+
+
+@pytest.fixture(scope="session", params=[1, 3], ids="{} threads".format)
+def threaded(request):
+    return Detector(engine="native", threads=request.param)
 
 
 @pytest.fixture

@@ -1,21 +1,29 @@
 """Frames and checks that many tests share. Every picture is simulated."""
 
+import json
 import math
 import re
 import subprocess
 import sys
 import time
 import warnings
+import zipfile
 
 import numpy as np
 from PIL import Image
 
 from edgeship.datasets.simulator import simulate_chips, simulate_sea
+from edgeship.frames.opening import open_frame
+from edgeship.frames.options import FrameOptions
 from edgeship.geometry import Box
 from edgeship.masks import Mask
 
 SHIPS = [Box(110, 90, 70, 12, 30), Box(400, 120, 100, 17, 100), Box(250, 300, 55, 10, 160)]
 HARBOUR = simulate_sea(520, 400, SHIPS, seed=1)
+# Large enough to be read on several threads.
+ANCHORAGE = simulate_sea(
+    1024, 768, [Box(90 + 170 * (n % 6), 100 + 190 * (n // 6), 70, 12, 25 * n) for n in range(24)], 2
+)
 UTM, EAST, NORTH = "EPSG:32610", 550_000, 4_180_000
 EDGESHIP = [sys.executable, "-m", "edgeship"]
 
@@ -46,6 +54,36 @@ def write_picture(path, pixels=HARBOUR.pixels, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(pixels).save(path, **options)
     return path
+
+
+def write_copy(path, driver, pixels=HARBOUR.pixels, **options):
+    """In a format that GDAL can only copy to."""
+    import rasterio.shutil
+
+    source = write_raster(path.with_name(f".{path.name}.tif"), pixels)
+    rasterio.shutil.copy(source, path, driver, **options)
+    source.unlink()
+    return path
+
+
+def write_zip(path, members, compression=zipfile.ZIP_DEFLATED):
+    """`members` has a file, or bytes, for each name."""
+    with zipfile.ZipFile(path, "w", compression) as archive:
+        for name, content in members.items():
+            data = content if isinstance(content, bytes) else content.read_bytes()
+            archive.writestr(zipfile.ZipInfo(name), data, compression)
+    return path
+
+
+def read(frame, **options):
+    """The pixels that the model would see, and the record of how they were read."""
+    with open_frame(frame, FrameOptions(**options), model_m=3.0) as opened:
+        return opened.whole(), opened.reading
+
+
+def frames_of(ran):
+    """Each frame's summary in the GeoJSON that a command printed, by its name."""
+    return {frame["frame"]: frame for frame in json.loads(ran.out)["edgeship"]["frames"]}
 
 
 def write_chips(folder, count, size_px=80, label="ship"):

@@ -57,6 +57,18 @@ def test_ship_is_matched_or_dark(match):
     assert vars(dark) == dict.fromkeys(vars(found)) | {"state": "unmatched"}
 
 
+def test_repeated_ais_option_takes_every_file(cli, tmp_path):
+    write_raster(tmp_path / "a.tif")
+    for number, ship in enumerate(SHIPS[:2]):
+        lon, lat = lonlat_of(ship.x_px, ship.y_px)
+        (tmp_path / f"{number}.csv").write_text(
+            table([(366000001 + number, NOON, lat, lon, 0, 0, "")])
+        )
+    ran = cli("detect", "a.tif", "--time", NOON.isoformat(), "--ais", "0.csv", "--ais", "1.csv")
+    names = [feature["properties"]["ais_mmsi"] for feature in json.loads(ran.out)["features"]]
+    assert names == ["366000001", "366000002", None]
+
+
 def test_moving_ship_is_interpolated_to_the_frames_time(match):
     moving, at_last_fix = match(
         table([fix(366000002, -100, -1000), fix(366000002, 300, 3000)]), 0, -1000

@@ -27,7 +27,7 @@ def commands():
 def files(tmp_path, monkeypatch):
     """What the examples name."""
     monkeypatch.chdir(tmp_path)
-    taken = {"TIFFTAG_DATETIME": "2024:03:21 12:00:00"}
+    taken = {"ACQUISITIONDATETIME": "2024-03-21 12:00:00"}
     for name in ("scene.tif", "inbox/a.tif", "INBOX/a.tif"):
         write_raster(tmp_path / name, edit=lambda dataset: dataset.update_tags(**taken))
     write_picture(tmp_path / "airport.png")

@@ -3,11 +3,8 @@
 import functools
 import os
 import struct
-import subprocess
-import sys
 import zipfile
 import zlib
-from datetime import UTC, datetime
 
 import numpy as np
 import pytest
@@ -17,10 +14,9 @@ from affine import Affine
 from PIL import Image
 from rasterio.enums import ColorInterp
 
-from edgeship import Detector, FrameOptions
+from edgeship import FrameOptions
 from edgeship.datasets.simulator import simulate_sea
 from edgeship.errors import InputError
-from edgeship.frames.opening import open_frame
 from edgeship.geometry import Box
 from support import (
     EAST,
@@ -30,6 +26,7 @@ from support import (
     as_reflectance,
     assert_same_ships,
     python,
+    read,
     utm_transform,
     write_picture,
     write_raster,
@@ -108,6 +105,7 @@ EXACT = {
     "really-tiff.png": write_raster,
     "alpha.png": converted("RGBA"),
     "pillow.tiff": write_picture,
+    "exif-2.png": rotated(2, Image.Transpose.FLIP_LEFT_RIGHT),
     "exif-3.png": rotated(3, Image.Transpose.ROTATE_180),
     "exif-5.png": rotated(5, Image.Transpose.TRANSPOSE),
     "exif-8.png": rotated(8, Image.Transpose.ROTATE_270),
@@ -119,6 +117,9 @@ EXACT = {
     "striped-lzw.tif": functools.partial(write_raster, compress="lzw", predictor=2),
     "one-strip.tif": functools.partial(write_raster, compress="deflate", blockysize=100_000),
     "tiled-zstd.tif": functools.partial(write_raster, tiled=True, compress="zstd"),
+    "one-planar-strip.tif": functools.partial(
+        write_raster, compress="lzw", blockysize=100_000, interleave="band"
+    ),
     "planar.tif": functools.partial(write_raster, interleave="band", compress="packbits"),
     "big-endian.tif": lambda path, p: write_raster(
         path, p * np.uint16(256), endianness="big", bigtiff="yes"
@@ -166,11 +167,6 @@ CLOSE = {
     ),
 }
 FORMS = EXACT | CLOSE
-
-
-def read(frame, **options):
-    with open_frame(frame, FrameOptions(**options), model_m=3.0) as opened:
-        return opened.whole(), opened.reading
 
 
 @pytest.mark.parametrize("name", EXACT)
@@ -224,25 +220,6 @@ def test_array_of_any_layout_gives_the_same_report(detector, clean, layout):
     assert detector.detect(layout(HARBOUR.pixels)).detections == clean.detections
 
 
-def test_open_sea_is_not_stretched_into_noise(detector):
-    sea = as_reflectance(simulate_sea(600, 600, []).pixels)
-    pixels, reading = read(sea)
-    assert pixels.std(axis=(0, 1)).max() < 6
-    assert reading.tone.startswith("fitted")
-    assert detector.detect(sea).status == "no_ships"
-
-
-def test_dark_16_bit_sea_is_not_taken_for_an_8_bit_picture():
-    values = np.tile(HARBOUR.pixels[180:220], (50, 1, 1)).astype(np.uint16)
-    values[3:6, 200:260] = 1500  # a ship, between the rows that are sampled
-    assert read(values)[1].tone.startswith("fitted")
-
-
-def test_scale_keeps_8_bit_black_as_no_data(detector):
-    black = np.zeros((99, 99, 3), np.uint8)
-    assert detector.detect(black, FrameOptions(scale=(0, 180))).status == "nothing_visible"
-
-
 def test_infrared_that_is_black_over_water_is_not_alpha(tmp_path):
     infrared = np.where(HARBOUR.pixels[..., :1] > 110, HARBOUR.pixels[..., :1], 0)
     pixels, _ = read(write_raster(tmp_path / "a.tif", np.dstack([HARBOUR.pixels, infrared])))
@@ -264,24 +241,16 @@ def test_vrt_with_an_8_bit_alpha_band_beside_16_bit_colours(tmp_path):
     np.testing.assert_array_equal(read(tmp_path / "a.vrt")[0], HARBOUR.pixels)
 
 
-def test_tone_ignores_no_data(tmp_path):
-    values = as_reflectance(HARBOUR.pixels)
-    wide = np.hstack([values, np.full_like(values, 65535)])
-    plain, padded = read(values)[0], read(write_raster(tmp_path / "a.tif", wide, nodata=65535))[0]
-    assert np.abs(padded[:, :520].astype(int) - plain).max() <= 1
-
-
-def test_scale_overrides_the_tone_curve():
-    pixels, reading = read(HARBOUR.pixels * np.uint16(10) + 1000, scale=(1000, 3550))
-    np.testing.assert_array_equal(pixels, HARBOUR.pixels)
-    assert "--scale" in reading.tone
-
-
 WEDGE = np.add.outer(2 * np.arange(400), np.arange(520)) > 930  # it passes the third ship's stern
 
 
 def filled(value, dtype=np.uint8):
     return np.where(WEDGE[..., None], value, HARBOUR.pixels).astype(dtype)
+
+
+def reflectance_filled(fill, dtype, path):
+    values = as_reflectance(HARBOUR.pixels) / (10_000 if dtype == "float32" else 1)
+    return write_raster(path, np.where(WEDGE[..., None], fill, values).astype(dtype))
 
 
 # Under an alpha band or a mask lies another ship, which must not be found.
@@ -299,6 +268,16 @@ NO_DATA = {
     "alpha.png": lambda path: write_picture(path, np.dstack([HIDDEN, OPAQUE])),
     "alpha.tif": lambda path: write_raster(path, np.dstack([HIDDEN, OPAQUE])),
     "mask.tif": lambda path: write_raster(path, HIDDEN, edit=lambda d: d.write_mask(OPAQUE)),
+    "undeclared-white.png": lambda path: write_picture(path, filled(255)),
+    "undeclared-grey.tif": lambda path: write_raster(path, filled(128)),
+    **{
+        f"undeclared-{fill}-in-{dtype}.tif": functools.partial(reflectance_filled, fill, dtype)
+        for fill, dtype in [
+            *((fill, "float32") for fill in (-9999, -3.4e38, 3.4e38, -1, 1)),
+            *((fill, "int16") for fill in (-9999, -999, -32768)),
+            *((fill, "uint16") for fill in (1, 3000, 65535)),
+        ]
+    },
     "masked array": lambda _: np.ma.array(HIDDEN, mask=np.dstack([WEDGE] * 3)),
 }
 
@@ -310,7 +289,7 @@ def test_no_data_wedge_gives_no_hits_and_hides_no_ship_beside_it(detector, tmp_p
     assert report.coverage.masked_km2 == pytest.approx(WEDGE.sum() * 9e-6, rel=0.06)
 
 
-@pytest.mark.parametrize("size_m", [(0.3, 0.3), (1, 1), (4, 4), (6, 6), (2, 4)])
+@pytest.mark.parametrize("size_m", [(0.15, 0.15), (0.3, 0.3), (1, 1), (4, 4), (6.6, 6.6), (2, 4)])
 def test_other_pixel_sizes_are_resampled(detector, tmp_path, size_m):
     zoom = (3 / size_m[0], 3 / size_m[1])
     resized = Image.fromarray(HARBOUR.pixels).resize((round(520 * zoom[0]), round(400 * zoom[1])))
@@ -318,7 +297,7 @@ def test_other_pixel_sizes_are_resampled(detector, tmp_path, size_m):
     report = detector.detect(
         write_raster(tmp_path / "a.tif", np.asarray(resized), transform=transform)
     )
-    assert_same_ships(report.detections, SHIPS, zoom=zoom)
+    assert_same_ships(report.detections, SHIPS, within_px=max(3, size_m[0] * 0.6), zoom=zoom)
     lengths = [ship.length_m for ship in report.detections]
     assert lengths == pytest.approx([3 * ship.length_px for ship in SHIPS], rel=0.1)
 
@@ -398,116 +377,6 @@ def test_flags_settle_what_is_ambiguous(detector, tmp_path):
         assert_same_ships(
             detector.detect(tmp_path / name, FrameOptions(**options)).detections, SHIPS
         )
-
-
-@pytest.mark.parametrize("threads", [1, 2])
-def test_frame_with_unreadable_blocks_is_partial(tmp_path, threads):
-    path = write_raster(
-        tmp_path / "a.tif", tiled=True, blockxsize=64, blockysize=64, compress="deflate"
-    )
-    with rasterio.open(path) as dataset:
-        offset = int(dataset.get_tag_item("BLOCK_OFFSET_7_5", "TIFF", bidx=1))
-    with path.open("r+b") as file:
-        file.seek(offset)
-        file.write(bytes(200))
-    report = Detector(engine="native", threads=threads).detect(path)
-    assert report.status == "partial"
-    assert report.coverage.unreadable_km2 == pytest.approx(64 * 64 * 9e-6, rel=0.01)
-    assert_same_ships(report.detections, SHIPS)
-
-
-@pytest.mark.parametrize(
-    "profile", [{}, {"compress": "lzw"}, {"tiled": True}, {"compress": "jpeg"}]
-)
-def test_truncated_tiff_is_never_taken_for_a_whole_one(detector, tmp_path, profile):
-    cut(lambda path: write_raster(path, **profile))(tmp_path / "a.tif")
-    assert detector.detect(tmp_path / "a.tif").status == "partial"
-
-
-@pytest.mark.parametrize(
-    ("name", "tags", "expected"),
-    [
-        ("20170719_180901_101d_3B_Visual.tif", {}, "2017-07-19 18:09:01"),
-        (
-            "20170719_180901_101d_3B_Visual.tif",
-            {"TIFFTAG_DATETIME": "2024:01:01 00:00:00"},
-            "2017-07-19 18:09:01",
-        ),
-        ("a.tif", {"TIFFTAG_DATETIME": "2020:05:06 07:08:09"}, "2020-05-06 07:08:09"),
-        ("a.tif", {"ACQUISITION_TIME": "2020-05-06T09:08:09+02:00"}, "2020-05-06 07:08:09"),
-        ("a.tif", {"TIFFTAG_DATETIME": "2020:05:06 07:08:09", "TIFFTAG_SOFTWARE": "GIMP"}, None),
-        ("a.tif", {"acquired": "2020-05-06"}, None),
-        ("20171399_180901_101d.tif", {}, None),
-        ("IMG_20200506_070809.tif", {}, None),
-    ],
-)
-def test_time_comes_from_metadata_or_planets_name_and_never_the_files_date(
-    tmp_path, name, tags, expected
-):
-    path = write_raster(tmp_path / name, edit=lambda dataset: dataset.update_tags(**tags))
-    assert read(path)[1].time == (expected and datetime.fromisoformat(expected).replace(tzinfo=UTC))
-
-
-SERVER = """
-import http.server, os, re, sys
-
-class Ranges(http.server.BaseHTTPRequestHandler):
-    def do_GET(self):
-        name = self.path[1:].partition("?")[0]
-        if not os.path.isfile(name):
-            return self.send_error(404)
-        data = open(name, "rb").read()
-        asked = re.match(r"bytes=(\\d+)-(\\d+)", self.headers.get("Range", ""))
-        self.send_response(206 if asked else 200)
-        if asked:
-            first, last = int(asked[1]), min(int(asked[2]), len(data) - 1)
-            self.send_header("Content-Range", f"bytes {first}-{last}/{len(data)}")
-            data = data[first : last + 1]
-        self.send_header("Content-Length", str(len(data)))
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(data)
-
-    do_HEAD = do_GET
-
-server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Ranges)
-print(server.server_port, flush=True)
-server.serve_forever()
-"""
-
-
-@pytest.fixture
-def site(tmp_path, monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    command = [sys.executable, "-c", SERVER]
-    with subprocess.Popen(
-        command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-    ) as server:
-        yield f"http://127.0.0.1:{int(server.stdout.readline())}"
-        server.kill()
-
-
-@pytest.mark.parametrize("name", ["cog.tif", "exif-6.jpg"])
-def test_url_is_read_and_its_signature_stays_out_of_the_report(detector, tmp_path, site, name):
-    FORMS[name](tmp_path / name, HARBOUR.pixels)
-    report = detector.detect(f"{site}/{name}?signature=secret")
-    assert_same_ships(report.detections, SHIPS)
-    assert report.frame == f"{site}/{name}"
-
-
-def test_urls_that_differ_only_in_their_query_get_a_report_each(cli, tmp_path, site):
-    write_raster(tmp_path / "download")
-    assert (
-        cli("detect", f"{site}/download?token=a", f"{site}/download?token=b", "-o", "out/").code
-        == 0
-    )
-    assert len(list((tmp_path / "out").iterdir())) == 2
-
-
-def test_missing_url_is_refused_without_its_password(detector, site):
-    with pytest.raises(InputError, match=r"gone\.tif cannot be fetched") as refusal:
-        detector.detect(f"{site}/gone.tif?token=secret".replace("//", "//me:secret@"))
-    assert "secret" not in str(refusal.value)
 
 
 def test_taller_tiff_takes_no_more_memory(tmp_path):

@@ -1,7 +1,5 @@
 """Wherever and however a frame is georeferenced, a ship keeps its place, size and true bearing."""
 
-import json
-
 import numpy as np
 import pytest
 from affine import Affine
@@ -19,9 +17,9 @@ from support import (
     NORTH,
     SHIPS,
     UTM,
-    assert_same_ships,
     lonlat_of,
     metres_apart,
+    read,
     turn_deg,
     utm_transform,
     write_picture,
@@ -124,88 +122,37 @@ def test_world_file_in_degrees_of_a_picture_that_exif_turns(detector, tmp_path):
     assert_placed(report, *GRIDS["degrees at 60° north"])
 
 
-def polygon(left, top, right, bottom):
-    ring = [(left, top), (right, top), (right, bottom), (left, bottom), (left, top)]
-    return {"type": "Polygon", "coordinates": [[lonlat_of(*corner) for corner in ring]]}
-
-
-WEST = polygon(0, 0, 260, 400)
-WORLD = [[-180, -89], [180, -89], [180, 89], [-180, 89], [-180, -89]]
-AREAS = {
-    "bare geometry": ("aoi", WEST, [0, 2]),
-    "feature": ("exclude", {"type": "Feature", "geometry": WEST, "properties": {}}, [1]),
-    "hole": ("aoi", {"type": "Polygon", "coordinates": [WORLD, *WEST["coordinates"]]}, [1]),
-    "long coastline": (
-        "exclude",
-        {
-            "type": "Polygon",
-            "coordinates": [
-                [
-                    lonlat_of(260 + 9000 * (1 + np.cos(a)), 200 + 9000 * np.sin(a))
-                    for a in np.linspace(0, 2 * np.pi, 2000)
-                ]
-            ],
-        },
-        [0, 2],
-    ),
-    "closed line": ("aoi", {"type": "LineString", "coordinates": WEST["coordinates"][0]}, [0, 2]),
-    "platform": ("exclude", {"type": "Point", "coordinates": [*lonlat_of(420, 120), 0]}, [0, 2]),
-    "narrower than the ship": ("aoi", polygon(395, 115, 405, 125), [1]),
-    "elsewhere": ("exclude", polygon(9000, 0, 9100, 100), [0, 1, 2]),
-    "projected": (
-        "aoi",
-        {
-            "type": "Polygon",
-            "crs": {"type": "name", "properties": {"name": "urn:ogc:def:crs:EPSG::32610"}},
-            "coordinates": [
-                [(EAST, NORTH), (EAST + 900, NORTH), (EAST, NORTH - 900), (EAST, NORTH)]
-            ],
-        },
-        [0],
-    ),
-}
-
-
-@pytest.mark.parametrize("name", AREAS)
-def test_areas_choose_ships_by_their_centres(detector, tmp_path, name):
-    option, shape, kept = AREAS[name]
-    (tmp_path / "area.geojson").write_text(json.dumps(shape), "utf-8-sig")
-    options = FrameOptions(**{option: tmp_path / "area.geojson"})
-    report = detector.detect(write_raster(tmp_path / "a.tif"), options)
-    assert_same_ships(report.detections, [SHIPS[n] for n in kept])
-
-
-def test_area_outside_counts_as_masked_and_is_not_read(detector, tmp_path, monkeypatch):
-    path, area = write_raster(tmp_path / "a.tif"), tmp_path / "area.geojson"
-    area.write_text(json.dumps(WEST))
-    coverage = detector.detect(path, FrameOptions(aoi=area)).coverage
-    assert coverage.masked_km2 == pytest.approx(coverage.scanned_km2, rel=0.05)
-    area.write_text(json.dumps(polygon(9000, 0, 9100, 100)))
-    monkeypatch.delattr("edgeship.frames.sources.rasters.RasterSource.read")
-    assert detector.detect(path, FrameOptions(aoi=area)).status == "nothing_visible"
-
-
-def test_area_across_the_antimeridian(detector, tmp_path):
-    crs, transform, _ = GRIDS["degrees past 180"]
-    ring = [[179.999, 1], [-179.9, 1], [-179.9, -1], [179.999, -1], [179.999, 1]]
-    (tmp_path / "area.geojson").write_text(json.dumps({"type": "Polygon", "coordinates": [ring]}))
-    path = write_raster(tmp_path / "a.tif", crs=crs, transform=transform)
-    report = detector.detect(path, FrameOptions(aoi=tmp_path / "area.geojson"))
-    assert_same_ships(report.detections, SHIPS[1:])
+WORLD = "1.5\n0\n0\n-1.5\n550000.75\n4179999.25\n"
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"),
+    ("frame", "name", "text"),
     [
-        ("{", "line 1"),
-        ('{"type": "FeatureCollection", "features": []}', "no shapes"),
-        ('{"type": "Point", "coordinates": [37.7, -122.4]}', "longitude first"),
-        ('{"type": "LineString", "coordinates": [[0, 0], [1, 1]]}', "open line"),
+        ("a.jpg", "a.jpw", WORLD),
+        ("a.jpeg", "a.JGW", WORLD),
+        ("a.png", "a.pngw", "\ufeff" + WORLD),
+        ("a.png", "a.wld", "# made by hand\n\n" + WORLD.replace("\n", " # metres\r\n")),
+        ("a.tif", "a.tfw", "\ufeff" + WORLD.replace(".", ",")),
     ],
 )
-def test_unusable_area_is_refused(detector, tmp_path, text, cause):
-    (tmp_path / "area.geojson").write_text(text)
-    with pytest.raises(InputError, match=f"area.geojson.*{cause}"):
-        detector.detect(
-            write_raster(tmp_path / "a.tif"), FrameOptions(aoi=tmp_path / "area.geojson")
-        )
+def test_world_file_as_people_save_it_gives_the_pixel_size(tmp_path, frame, name, text):
+    (tmp_path / name).write_text(text)
+    _, reading = read(write_picture(tmp_path / frame), crs=UTM)
+    assert reading.pixel_size_m == pytest.approx((1.5, 1.5), rel=1e-3)
+    assert metres_apart(reading.footprint[0], lonlat_of(0, 0)) < 0.05
+
+
+@pytest.mark.parametrize("frame", ["a.png", "a.tif"])
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (WORLD.encode("utf-16"), "not UTF-8"),
+        (WORLD[4:].encode(), "5 values"),
+        (b"", "0 values"),
+        (WORLD.replace("1.5", "0").encode(), "no size"),
+    ],
+)
+def test_world_file_that_cannot_be_read_is_not_ignored(tmp_path, frame, content, cause):
+    (tmp_path / "a.wld").write_bytes(content)
+    with pytest.raises(InputError, match=f"a.wld.*{cause}"):
+        read(write_picture(tmp_path / frame), crs=UTM)

@@ -17,6 +17,8 @@ _RGB = ("red", "green", "blue")
 _PLANET_PRODUCT = re.compile(r"analytic|bgrn", re.IGNORECASE)
 # By band count: PlanetScope's 4-band and 8-band products, and RapidEye's five.
 _PLANET_BANDS = {4: (3, 2, 1), 5: (3, 2, 1), 8: (6, 4, 2)}
+_MAXAR_PRODUCT = re.compile(r"\d\d[A-Z]{3}\d{8}-[MS]\d[A-Z]{2}")
+_MAXAR_BANDS = {4: (3, 2, 1), 8: (5, 3, 2)}
 _MASK_BANDS = {"clear", "snow", "shadow", "cloud"}
 _AIRBUS_PRODUCT = re.compile(r"^IMG_(PHR|SPOT|PNEO)")
 # Blue first is the usual case, so it needs less evidence.
@@ -66,6 +68,8 @@ def choose_rgb(reader: RowReader, name: str, file_name: str, given: _Rgb | None)
         return Bands(named, "band names", alpha)
     if _PLANET_PRODUCT.search(file_name) and count - bool(alpha) in _PLANET_BANDS:
         return Bands(_PLANET_BANDS[count - bool(alpha)], "Planet's product name", alpha)
+    if _MAXAR_PRODUCT.match(file_name) and count - bool(alpha) in _MAXAR_BANDS:
+        return Bands(_MAXAR_BANDS[count - bool(alpha)], "Maxar's product name", alpha)
     if (tagged := _find(header.colours)) and not (doubtful and header.format == "array"):
         is_analytic = count - bool(alpha) == 4 and header.dtype != np.uint8
         is_airbus = header.format == "DIMAP" or _AIRBUS_PRODUCT.search(file_name)

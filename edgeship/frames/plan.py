@@ -9,8 +9,9 @@ import numpy as np
 
 from edgeship.errors import InputError
 from edgeship.forks import no_fork
-from edgeship.frames import tone
+from edgeship.frames import daylight, tone
 from edgeship.frames.bands import Bands, choose_rgb, is_blue_first
+from edgeship.frames.daylight import Light
 from edgeship.frames.options import FrameOptions
 from edgeship.frames.reading import ASSUMED_SIZE
 from edgeship.frames.resampling import scaled, zoom_for
@@ -151,15 +152,22 @@ def _with_tone(plan: Plan, reader: RowReader, name: str, scale: tuple[float, flo
         return replace(plan, tone=tone.given_tone(header.dtype, scale) or plan.tone)
 
     stretch = None if not units.are_plain else 1 if is_8_bit else tone.picture_stretch(found)
-    is_levels = stretch or (header.dtype.kind != "f" and np.nanmax(found) < 255)
-    if is_levels and (cause := tone.hidden_by(found / (stretch or 1))):
-        return replace(plan, tone=Tone(f"none, because of {cause}"), hidden_by=cause)
+    if stretch or (header.dtype.kind != "f" and np.nanmax(found) < 255):
+        level = stretch or 1
+        light = daylight.judge_light(found / level, sample, level, no_data.hull_px)
+        if light in (Light.NIGHT, Light.GLARE):
+            return replace(
+                plan, tone=Tone(f"none, because of {light.value}"), hidden_by=light.value
+            )
+        if light == Light.PATCH:
+            no_data = replace(no_data, black=daylight.DARKEST_DAY * level, is_clipped=True)
+            plan, found = replace(plan, no_data=no_data), patches(sample, no_data)
     choose = partial(tone.choose_tone, units=units, stretch=stretch, is_8_bit=is_8_bit)
     plan = replace(plan, tone=choose(found))
     if not plan.tone.is_fitted:
         return plan
     plan = replace(plan, no_data=replace(no_data, is_clipped=bool(stretch)))
-    if floors := find_floors(found, plan.tone, units):
+    if floors := find_floors(found, plan.tone, units, is_picture=bool(stretch)):
         size_px = (header.width_px, header.height_px)
         darkest, zones = map_zones(all_rows, size_px, floors, plan.no_data, choose)
         plan = replace(plan, tone=darkest or plan.tone, zones=zones)
@@ -181,7 +189,7 @@ def _is_ordinary(sample: Sequence[Rows]) -> bool:
     probes = np.concatenate([rows.values[::down, ::across] for rows in sample])
     red, green, blue = probes.reshape(-1, 3).T
     is_dark = red.astype(np.int16) + green + blue < 3 * tone.DARKEST_WATER
-    is_odd = is_dark | ((red == green) & (green == blue)) | (green >= tone.BRIGHTEST_DAY)
+    is_odd = is_dark | ((red == green) & (green == blue)) | (green >= daylight.BRIGHTEST_DAY)
     return bool(np.count_nonzero(is_odd) < 0.01 * len(is_odd))
 
 
@@ -196,4 +204,4 @@ def _is_too_little(found: Floats, is_8_bit: bool) -> bool:
     not to be an 8-bit picture."""
     if len(found) < _FEWEST_PATCHES:
         return True
-    return bool(tone.hidden_by(found)) if is_8_bit else bool(2 < np.nanmax(found) <= 255)
+    return daylight.is_nearly_all_dark(found) if is_8_bit else bool(2 < np.nanmax(found) <= 255)

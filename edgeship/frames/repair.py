@@ -8,7 +8,7 @@ from edgeship.frames.validity import NoData, in_all_bands
 
 # A gap of up to this many lines hides no ship. One of over the second is not damage, but no data.
 THICKEST_REPAIR_PX, THICKEST_LOSS_PX = 4, 64
-# A line is judged in segments, by one probe in each: so many rows of a column, or columns of a row.
+# A line is judged in segments, of so many rows of a column, or columns of a row.
 _COLUMN_SEGMENT_PX, _ROW_SEGMENT_PX = 16, 64
 # Only a line as long as this, and in all of its length, is too plain to be part of the scene.
 _PLAIN_LINE_PX = 128
@@ -50,7 +50,7 @@ class LineRepairer:
 
     def _mend_columns(self, rows: Rows, count: int) -> Rows:
         probes = rows.values[:count:_COLUMN_SEGMENT_PX]
-        dead = self._no_data.is_dead(probes)
+        dead = self._probe(rows.values[:count], 0, _COLUMN_SEGMENT_PX)
         self._always_dead &= dead.all(axis=0)
         if self._always_saturated.any():
             self._always_saturated &= _is_saturated(probes).all(axis=0)
@@ -70,7 +70,9 @@ class LineRepairer:
         probes = np.concatenate(
             [above.values[:, ::_ROW_SEGMENT_PX], rows.values[:count, ::_ROW_SEGMENT_PX]]
         )
-        dead = self._no_data.is_dead(probes)
+        dead = self._probe(rows.values[:count], 1, _ROW_SEGMENT_PX)
+        if extra:
+            dead = np.concatenate([self._probe(above.values, 1, _ROW_SEGMENT_PX), dead])
         if width_px >= _PLAIN_LINE_PX and (saturated := _is_saturated(probes)).any():
             dead |= saturated.all(axis=1, keepdims=True)
         if not dead.any():
@@ -87,6 +89,16 @@ class LineRepairer:
             rows = _with_lost(rows, np.broadcast_to(lost[:, None], rows.values.shape[:2]))
         waiting = max(_open_gap(dead, THICKEST_REPAIR_PX), _open_gap(is_blank, THICKEST_LOSS_PX))
         return rows, count - waiting
+
+    def _probe(self, values: Values, axis: int, segment_px: int) -> Mask:
+        """Whether each segment along an axis seems dead. A few samples must agree, since any one
+        may lie on a dead line that crosses it."""
+        lines = values.swapaxes(0, axis)
+        dead = self._no_data.is_dead(lines[::segment_px])
+        for offset in (segment_px // 3, 2 * segment_px // 3) if dead.any() else ():
+            others = self._no_data.is_dead(lines[offset::segment_px])
+            dead[: len(others)] &= others
+        return dead.swapaxes(0, axis)
 
     def _fill(self, rows: Rows, dead: Mask, axis: int, length_px: int) -> Rows:
         """Fills the thin gaps between rows (axis 0) or columns (1) that the probes suggest."""
@@ -109,10 +121,9 @@ class LineRepairer:
             part[is_gap] for part in (first, thickness, along, band, before, after)
         )
         # Where one side has no data, the other is copied.
-        before, after = (
-            np.where(self._no_data.is_dead(own), other, own).astype(float)
-            for own, other in ((before, after), (after, before))
-        )
+        before = np.where(self._no_data.is_dead(before), after, before)
+        after = np.where(self._no_data.is_dead(after), before, after)
+        before, after = before.astype(float), after.astype(float)
         values = rows.values.copy()
         lines = np.moveaxis(values, axis, 0)
         for step in range(int(thickness.max())):

@@ -16,10 +16,8 @@ _HEADROOM = 180.0
 _STRETCHES = (1 / 255, 1, 257, 256, 16, 4095 / 255, 4, 10000 / 255)
 # The model knows no water that is darker than this, in the mean of its bands.
 DARKEST_WATER = 30
-# A picture with so few levels shows no ships.
-_DARKEST_DAY, BRIGHTEST_DAY = 8, 249
 # The gain that suits land, as a multiple of a straight line's from the water to the brightest land.
-_LAND_SLOPE = 1.5
+_LAND_SLOPE, _STEEPEST = 1.5, 2.0
 # It holds as far as it raises the water's own gain by a factor in this range, and past the first of
 # them only while the water's noise stays under so many levels.
 _LEAST_LIFT, _MOST_LIFT, _NOISIEST_WATER = 1.4, 4.0, 2.0
@@ -105,13 +103,6 @@ def picture_stretch(patches: Floats) -> float | None:
     return None
 
 
-def hidden_by(levels: Floats) -> str | None:
-    """What leaves nothing to be seen in patches of an 8-bit picture, if anything does."""
-    if np.nanpercentile(levels.max(axis=-1), 95) <= _DARKEST_DAY:
-        return "darkness"
-    return "overexposure" if np.nanpercentile(levels.min(axis=-1), 1) >= BRIGHTEST_DAY else None
-
-
 def dark_level(patches: Floats, percent: float = 3) -> Floats:
     """The red, green and blue of the darkest thing in a frame, which is taken to be water."""
     values = patches.reshape(-1, 3)
@@ -130,8 +121,7 @@ def choose_tone(patches: Floats, units: Units, stretch: float | None, is_8_bit: 
     if stretch and dark_level(patches).mean() / stretch >= DARKEST_WATER:
         reason = "as the values are those of an 8-bit picture"
         return UNCHANGED if is_8_bit else _linear(0, 255 * stretch, reason)
-    # Reflectance needs the bend that an 8-bit picture has been given already.
-    return _fitted(units.of(patches), units, 1 if stretch else _LAND_SLOPE)
+    return _fitted(units.of(patches), units, is_picture=bool(stretch))
 
 
 def _linear(black: float, white: float, reason: str) -> Tone:
@@ -139,7 +129,7 @@ def _linear(black: float, white: float, reason: str) -> Tone:
     return Tone(f"linear from {black:g} to {white:g}, {reason}", lambda v: (v - black) * gain)
 
 
-def _fitted(patches: Floats, units: Units, slope: float) -> Tone:
+def _fitted(patches: Floats, units: Units, is_picture: bool) -> Tone:
     """A percentile stretch would turn open sea into full-scale noise. Here the gain follows the
     brightness of the water, and land only bends the top."""
     dark = dark_level(patches)
@@ -147,15 +137,19 @@ def _fitted(patches: Floats, units: Units, slope: float) -> Tone:
     steps = np.abs(np.diff(above))[above[:, 1:] <= np.percentile(above, 15)]
     noise = np.median(steps) if len(steps) else 0.0
     bright = max(np.percentile(above, 99), 1e-30)
+    if is_picture:  # whoever stretched it made its brightest ship white already
+        bright = max(bright, 0.7 * above.max())
     # Corrected reflectance can put water at zero or below, where its noise has to stand in.
     gain = WATER.mean() / max(dark.mean(), 25 * noise, bright / 40)
     # Haze brightens the water and adds no contrast, which the land and the noise then tell.
     quiet = _NOISIEST_WATER / max(noise, 1e-30)
+    slope = 1 if is_picture else _LAND_SLOPE  # a picture has been given its bend
     gain = np.clip(
         slope * _HEADROOM / bright,
         gain,
         np.clip(quiet, _LEAST_LIFT * gain, _MOST_LIFT * gain),
     )
+    gain = min(gain, _STEEPEST * _HEADROOM / bright) if is_picture else gain
     bend = max(0.0, gain / _HEADROOM - 1 / bright)
     water, gain, bend = dark.astype(np.float32), np.float32(gain), np.float32(bend)
 

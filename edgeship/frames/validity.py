@@ -26,12 +26,14 @@ class NoData:
     hull_px: the longest ship. Bright decks saturate, and may take the value of a fill. So a run of
     such a value along a row counts only if it is longer than this, or reaches the frame's edge.
     is_clipped: whether dark water may be black too, and so falls under the same rule.
+    black: the brightest value that counts as black.
     """
 
     declared: float | None = None
     fills: tuple[float, ...] = ()
     hull_px: int = 140
     is_clipped: bool = False
+    black: float = 0
 
     def describe(self, is_float: bool) -> list[str]:
         marks = ["black", *(["NaN"] if is_float else [])]
@@ -54,9 +56,12 @@ class NoData:
         if missing is not None:
             masked = in_all_bands(missing)
             missing = missing if np.count_nonzero(missing) > 3 * np.count_nonzero(masked) else None
-        if black_too and not values.all():
-            black = in_all_bands(values == 0)
-            masked = either(masked, self._beyond_hulls(black) if self.is_clipped else black)
+        if self.black or (black_too and not values.all()):
+            black = in_all_bands(values <= self.black if self.black else values == 0)
+            masked = either(
+                masked,
+                self._beyond_hulls(black, _SHORTEST_FILL_PX) if self.is_clipped else black,
+            )
         is_8_bit = values.dtype == np.uint8
         for fill in (*self.fills, *([self.declared] if self.declared and is_8_bit else [])):
             masked = either(masked, self._beyond_hulls(in_all_bands(values == fill)))
@@ -73,9 +78,10 @@ class NoData:
             missing = either(missing, is_declared)
         return missing
 
-    def _beyond_hulls(self, marked: Mask) -> Mask:
+    def _beyond_hulls(self, marked: Mask, shortest_px: int = 1) -> Mask:
         runs = Runs.of(marked)
         at_edge = (runs.starts == 0) | (runs.ends == marked.shape[1])
+        at_edge &= runs.lengths >= shortest_px
         return runs.where(at_edge | (runs.lengths > self.hull_px)).mask(marked.shape)
 
 
@@ -92,17 +98,21 @@ def find_fills(sample: Sequence[Values]) -> tuple[float, ...]:
             runs = runs.where(runs.lengths >= min(_SHORTEST_FILL_PX, values.shape[1]))
             if len(runs.rows):
                 steps.setdefault(fill, []).append(_steps(values, runs, fill))
-    sharp, dtype = [], sample[0].dtype
-    for fill, parts in steps.items():
-        sizes = np.concatenate(parts)
-        least = max(0.02 * abs(fill), 3 if dtype.kind != "f" else 0)
-        if len(sizes):
-            is_sharp = np.median(sizes) > least
-        else:  # it fills whole rows, which in a picture of one colour may be calm sea
-            is_sharp = dtype != np.uint8 or any(abs(float(v.mean()) - fill) > least for v in sample)
-        if is_sharp:
-            sharp.append(fill)
-    return tuple(sharp[:_MOST_FILLS])
+    fills = [fill for fill, parts in steps.items() if _is_fill(fill, np.concatenate(parts), sample)]
+    return tuple(fills[:_MOST_FILLS])
+
+
+def _is_fill(value: float, steps: Values, sample: Sequence[Values]) -> bool:
+    dtype = sample[0].dtype
+    least = max(0.02 * abs(value), 0 if dtype.kind == "f" else 3)
+    if dtype == np.uint8 and 3 < value < 250:  # which may be water in a coarse JPEG
+        if all((values[..., 0] == values[..., 2]).all() for values in sample):
+            return False
+        least = 12
+    if len(steps):
+        return bool(np.percentile(steps, 25) > least)
+    # It fills whole rows, which in an 8-bit picture of nothing else may be glare.
+    return dtype != np.uint8 or any(abs(float(values.mean()) - value) > least for values in sample)
 
 
 def _flat_values(values: Values) -> list[float]:

@@ -13,8 +13,8 @@ from edgeship.frames.tone import WATER, Tone, Units, dark_level
 from edgeship.frames.validity import NoData, in_all_bands
 from edgeship.geometry import Floats, Pixels
 
-# In levels of the frame's one curve: how flat water is, the gap that tells two waters apart, and the
-# step between them that is worth a second curve.
+# In levels of the frame's one curve: how flat water is, the gap that tells two waters apart,
+# and the step between them that is worth a second curve.
 _FLAT_LEVELS, _GAP_LEVELS, _STEP_LEVELS = 12, 24, 50
 _SMALLEST_SHARE = 0.04
 _MOST_ZONES = 4
@@ -42,7 +42,7 @@ class Zone:
         return np.where(inside[..., None], self.tone.apply(values, missing), pixels)
 
 
-def find_floors(sample: Floats, tone: Tone, units: Units) -> list[float]:
+def find_floors(sample: Floats, tone: Tone, units: Units, is_picture: bool) -> list[float]:
     """The brightnesses that lie between one kind of water and the next, in a frame's patches.
 
     A brighter kind must be white or blue beside the darkest, as haze is. Mud and sand are red.
@@ -63,7 +63,8 @@ def find_floors(sample: Floats, tone: Tone, units: Units) -> list[float]:
     stray = max(1, round(_SMALLEST_SHARE / 8 * len(sample)))
     ladder = colours[::stray].mean(axis=1)
     gaps = np.flatnonzero(np.diff(ladder) > _GAP_LEVELS * level) + 1
-    floors, last = [], float(dark.mean())
+    # A picture's own curve sets its shadows far below its water, so there only two waters count.
+    floors, last = [], math.nan if is_picture else float(dark.mean())
     for water in np.split(colours, gaps * stray):
         if len(water) < _SMALLEST_SHARE * len(sample):
             continue
@@ -76,7 +77,8 @@ def find_floors(sample: Floats, tone: Tone, units: Units) -> list[float]:
         )
         if low - last > _STEP_LEVELS * level and is_haze:
             floors.append(float(low + last) / 2)
-        last = max(last, high) if is_haze else last
+        if is_haze or math.isnan(last):
+            last = high
     return floors[: _MOST_ZONES - 1]
 
 

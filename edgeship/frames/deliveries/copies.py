@@ -25,14 +25,16 @@ _ACQUISITION = re.compile(
     r"|^(?:IMG|DIM)_((?:PHR|SPOT|PNEO)\w\w?)_(?:[A-Z-]+_)?(\d{15})_"
 )
 _COPY_MARK = re.compile(r"( \(\d+\)|( -)?[ _-]copy( \d+)?)+$", re.IGNORECASE)
-_LOSSY = ("JPEG", "WEBP")
-_COMPARED_ROWS, _ALIKE = 32, 0.98
+_LOSSY = ("JPEG", "JP2OpenJPEG", "WEBP")
+_COMPARED_ROWS = 32
+_ALIKE, _ALIKE_ACROSS_FORMATS = 0.98, 0.6  # one of two formats is likely to be lossy
 _SAME_PLACE = 0.02  # of the frame's diagonal
 
 
 class _Traits(NamedTuple):
     """What tells whether two frames are the same, and by `merit`, which of them to scan."""
 
+    format: str
     size_px: tuple[int, int]
     corners: Floats | None
     middle_rows: Floats
@@ -128,7 +130,13 @@ def _traits(frame: Location) -> _Traits | None:
             header.format not in _LOSSY,
             header.dtype == np.uint8,
         )
-        return _Traits((width, height), corners, np.abs(rows.values.ravel()).astype(float), merit)
+        return _Traits(
+            header.format,
+            (width, height),
+            corners,
+            np.abs(rows.values.ravel()).astype(float),
+            merit,
+        )
     return None
 
 
@@ -145,5 +153,5 @@ def _are_same(first: _Traits, second: _Traits, is_one_acquisition: bool) -> bool
     # Two days of one coast are alike too, but for their finest detail.
     with np.errstate(all="ignore"):
         detail = [np.diff(np.nan_to_num(traits.middle_rows)) for traits in (first, second)]
-        is_lossless = all(traits.merit[3] for traits in (first, second))
-        return bool(np.corrcoef(detail[0], detail[1])[0, 1] > (_ALIKE if is_lossless else 0.8))
+        least = _ALIKE if first.format == second.format else _ALIKE_ACROSS_FORMATS
+        return bool(np.corrcoef(detail[0], detail[1])[0, 1] > least)

@@ -13,11 +13,15 @@ _DEEPEST = 4
 
 
 class Index(NamedTuple):
-    """`images` may be indexes in turn, and need not exist. `is_crop` if it shows only a part."""
+    """`images` may be indexes in turn, and need not exist. `is_crop` if it shows only a part.
+
+    `first_corner_px` is where a TIL puts its first image.
+    """
 
     images: list[Location]
     metadata: list[Location]
     is_crop: bool = False
+    first_corner_px: tuple[int, int] = (0, 0)
 
 
 def read_index(location: Location) -> Index:
@@ -57,7 +61,10 @@ def _parsed(location: Location) -> Index:
 
     if location.file_name.lower().endswith(".til"):
         text = content.decode("utf-8-sig", "replace")
-        return Index(located(re.findall(r'(?i)\bfilename\s*=\s*"([^"]+)"', text)), [])
+        tiles = located(re.findall(r'(?i)\bfilename\s*=\s*"([^"]+)"', text))
+        offsets = (re.search(rf"UL{axis}Offset\s*=\s*(\d+)", text) for axis in ("Col", "Row"))
+        left, top = (int(found[1]) if found else 0 for found in offsets)
+        return Index(tiles, [], first_corner_px=(left, top))
     root = ElementTree.fromstring(content)
     if root.tag == "VRTDataset":
         sources = [*root.iter("SourceFilename"), *root.iter("SourceDataset")]

@@ -15,17 +15,24 @@ from edgeship.frames.deliveries.locations import Location
 _DRIVERS = ["GTiff", "JP2OpenJPEG", "NITF", "PNG", "JPEG", "WEBP", "BMP", "GIF"]
 # An index can point at any other file or URL, so nothing that is named otherwise is read as one.
 _INDEX_DRIVERS = {"vrt": "VRT", "xml": "DIMAP", "dim": "DIMAP", "til": "TIL"}
+_NO_SEARCH = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR"}
 _PAUSES_S = (0.5, 1.5)
 _PATIENCE_S = 60
-_FINAL_ANSWER = re.compile(r"code: 40[0134]\b|does not exist|credentials|AccessDenied|NoSuch", re.I)
+_FINAL_ANSWER = re.compile(
+    r"code: 40[0134]\b|does not exist|credentials|Access ?Denied|No ?Such", re.I
+)
 
 
 @dataclass(frozen=True)
 class GdalFile:
-    """A file or URL that GDAL can open any number of times. `name` is what messages call it."""
+    """A file or URL that GDAL can open any number of times. `name` is what messages call it.
+
+    If it `stands_alone`, GDAL does not look for sidecars.
+    """
 
     location: Location
     name: str
+    stands_alone: bool = False
 
     @property
     def path(self) -> str:
@@ -50,6 +57,22 @@ class GdalFile:
             time.sleep(pause_s)
         return self._open()
 
+    def has_sidecars(self) -> bool:
+        """Whether a URL has metadata or a mask beside it. GDAL's own search takes forty requests,
+        during which Python cannot even be interrupted."""
+        if "?" in str(self.location.url) and self.location.is_http:
+            return False  # it is signed for one file
+        stem = self.path.rpartition(".")[0]
+        for path in (f"{self.path}.aux.xml", f"{self.path}.msk", f"{stem}.IMD"):
+            with gdal.calling(**_NO_SEARCH, CPL_VSIL_CURL_NON_CACHED=path) as messages:
+                try:
+                    rasterio.DatasetReader(path, driver=["GTiff"]).close()
+                except gdal.GDAL_ERRORS as error:
+                    if _FINAL_ANSWER.search(" ".join([*messages, str(error)])):
+                        continue
+            return True
+        return False
+
     def tidy(self, message: str) -> str:
         """One of GDAL's messages on one line, without a URL's password or query."""
         message = message.replace(self.path, self.location.file_name)
@@ -68,7 +91,7 @@ class GdalFile:
     def _open(self) -> Any:
         ending = self.location.file_name.rpartition(".")[2].lower()
         drivers = [_INDEX_DRIVERS[ending]] if ending in _INDEX_DRIVERS else _DRIVERS
-        settings, options = {}, {}
+        settings, options = dict(_NO_SEARCH if self.stands_alone else {}), {}
         if self.location.url:  # GDAL keeps what it has fetched, errors too
             settings["CPL_VSIL_CURL_NON_CACHED"] = self.path
         elif drivers == _DRIVERS:

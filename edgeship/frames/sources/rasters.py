@@ -13,7 +13,8 @@ from rasterio.enums import ColorInterp, Interleaving, MaskFlags
 
 from edgeship.errors import InputError
 from edgeship.frames import gdal
-from edgeship.frames.deliveries.indexes import read_index
+from edgeship.frames.deliveries import names
+from edgeship.frames.deliveries.indexes import Index, read_index
 from edgeship.frames.deliveries.locations import Location
 from edgeship.frames.georeference import Georeference
 from edgeship.frames.sources.blocks import BlockReader, Layout
@@ -30,9 +31,8 @@ _INDEX_GRAIN_PX = 64
 
 class RasterSource(Source):
     def __init__(self, location: Location, name: str, crs: str | None, threads: int = 1) -> None:
-        file = GdalFile(location, name)
         with gdal.calling():
-            dataset = file.open()
+            file, dataset = _opened(location, name)
             try:
                 if not location.image and (images := image_paths(dataset)):
                     _refuse_several(name, len(_full_images(images)[0]))
@@ -43,7 +43,7 @@ class RasterSource(Source):
                     self._stored_dtype = np.dtype(dataset.dtypes[0])
                 layout = _layout(dataset, name)
                 if dataset.driver in _INDEXES:
-                    layout = self._follow_tiles(location, layout)
+                    layout = self._follow_tiles(location, crs, layout)
             except BaseException:
                 dataset.close()
                 raise
@@ -64,14 +64,17 @@ class RasterSource(Source):
     def close(self) -> None:
         self._reader.close()
 
-    def _follow_tiles(self, index: Location, layout: Layout) -> Layout:
-        """An index has no blocks of its own, and Airbus's may leave the colours to its tiles."""
+    def _follow_tiles(self, location: Location, crs: str | None, layout: Layout) -> Layout:
+        """An index has no blocks of its own, and a vendor's leaves much else to its tiles too."""
         layout = replace(layout, grain=(_INDEX_GRAIN_PX, _INDEX_GRAIN_PX), is_index=True)
-        for image in read_index(index).images:
+        index = read_index(location)
+        for image in filter(lambda image: image.path and image.path.is_file(), index.images):
             with suppress(InputError), GdalFile(image, image.name).open() as tile:
                 own = _layout(tile, image.name)
-                if self.header.format == "DIMAP" and "red" not in self.header.colours:
-                    self.header = replace(self.header, colours=_airbus_colours(self.header, tile))
+                if self.header.format != "VRT":
+                    self.header = _completed(
+                        self.header, index, _header(tile, image, image.name, crs)
+                    )
                 is_striped = own.block[1] >= tile.width
                 block = (own.block[0], self.header.width_px) if is_striped else own.block
                 return replace(own, block=block, grain=layout.grain, is_index=True)
@@ -104,6 +107,17 @@ def copy_files(location: Location, target: Path) -> None:
             rasterio.shutil.copyfiles(file.path, str(target))
         except gdal.GDAL_ERRORS as error:
             raise file.refusal(str(error)) from error
+
+
+def _opened(location: Location, name: str) -> tuple[GdalFile, Any]:
+    file = GdalFile(location, name)
+    if location.url and not names.is_index(location.file_name) and not file.has_sidecars():
+        alone = replace(file, stands_alone=True)
+        dataset = alone.open()
+        if dataset.crs or dataset.rpcs:
+            return alone, dataset
+        dataset.close()  # its position may yet be in a world file or in RPCs
+    return file, file.open()
 
 
 def _full_images(paths: Sequence[str]) -> tuple[list[int], list[int]]:
@@ -172,13 +186,24 @@ def _layout(dataset: Any, name: str) -> Layout:
     return Layout(block, block, is_stream, is_planar and dataset.driver == "GTiff")
 
 
-def _airbus_colours(header: Header, tile: Any) -> Sequence[str]:
-    """Pléiades and SPOT 6 and 7 store red, green and blue first."""
-    count = len(header.colours)
-    tagged = [colour.name for colour in tile.colorinterp]
-    if "red" not in tagged and count >= 3 and not tile.name.upper().endswith("IMAGERY.TIF"):
-        tagged = ["red", "green", "blue"]
-    return (*tagged, *["undefined"] * count)[:count]
+def _completed(header: Header, index: Index, tile: Header) -> Header:
+    """The header of a DIMAP or a TIL, with what only its first tile says."""
+    count, colours = len(header.colours), header.colours
+    if "red" not in colours:
+        colours = tile.colours
+    is_dimap_2 = header.format == "DIMAP" and index.images[0].file_name.startswith("IMG_")
+    if "red" not in colours and is_dimap_2 and count >= 3:  # Pléiades, and SPOT from 6 on
+        colours = ("red", "green", "blue")
+    place = header.georeference
+    # GDAL puts a TIL at the origin of its grid, unless the IMD happens to say otherwise.
+    if header.format == "TIL" and tile.georeference and tile.georeference.is_transform:
+        place = tile.georeference.shifted(*index.first_corner_px)
+    return replace(
+        header,
+        colours=(*colours, *["undefined"] * count)[:count],
+        nodata=tile.nodata if header.nodata is None else header.nodata,
+        georeference=place or tile.georeference,
+    )
 
 
 def _palette(dataset: Any) -> Any:
