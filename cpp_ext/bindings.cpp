@@ -74,11 +74,17 @@ void cut_chips(const Pictures& frame, const Dense<const std::int64_t, 2>& cuts,
   gather(images_of(frame), table, chips.shape_ptr()[1], span_of(chips));
 }
 
+void join_bands(const Pictures& planes, const Dense<std::uint8_t, 3>& pixels) {
+  nb::gil_scoped_release unlocked;
+  interleave(images_of(planes), span_of(pixels));
+}
+
 }  // namespace
 
 NB_MODULE(_native, module) {
   module.def("instruction_sets", instruction_sets);
   module.def("gather", cut_chips, "frame"_a, "cuts"_a, "chips"_a.noconvert());
+  module.def("interleave", join_bands, "planes"_a, "pixels"_a.noconvert());
   module.def("mark_features", mark, "frame"_a, "cell_px"_a, "cells"_a, "cutoffs"_a,
              "marks"_a.noconvert(), "threads"_a);
   nb::class_<Stack>(module, "Stack")

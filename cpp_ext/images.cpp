@@ -25,6 +25,21 @@ void copy_square(const Images& frame, Index top, Index left, Index size, std::ui
                 (end - first) * kRgb);
 }
 
+inline void join_row(const std::uint8_t* __restrict red, Index plane_pitch, Index width,
+                     std::uint8_t* __restrict pixels) {
+  for (Index x = 0; x < width; ++x)
+    for (Index band = 0; band < kRgb; ++band) pixels[x * kRgb + band] = red[band * plane_pitch + x];
+}
+
+#ifdef EDGESHIP_X86
+// The same loop, which vectorises only where bytes can be shuffled.
+__attribute__((target("avx2"), flatten)) void join_row_avx2(const std::uint8_t* red,
+                                                            Index plane_pitch, Index width,
+                                                            std::uint8_t* pixels) {
+  join_row(red, plane_pitch, width, pixels);
+}
+#endif
+
 // In place. A mean is taken at every pixel and half of them are kept, since that vectorises.
 void halve(std::uint8_t* square, Index size) {
   const Index pitch = 2 * size * kRgb;
@@ -73,6 +88,19 @@ void gather(const Images& frame, std::span<const Cut> cuts, Index size,
     if (!plain) flip(square.data(), size, cut.flips, chip);
     chip += chip_bytes;
   }
+}
+
+void interleave(const Images& planes, std::span<std::uint8_t> pixels) {
+  require(planes.count == kRgb && planes.channels == 1, "there must be three planes");
+  require(std::ssize(pixels) == planes.height * planes.width * kRgb,
+          "the pixels are not shaped as the planes");
+  auto* join = join_row;
+#ifdef EDGESHIP_X86
+  if (__builtin_cpu_supports("avx2")) join = join_row_avx2;
+#endif
+  for (Index y = 0; y < planes.height; ++y)
+    join(planes.data + y * planes.row_pitch, planes.image_pitch, planes.width,
+         pixels.data() + y * planes.width * kRgb);
 }
 
 }  // namespace edgeship

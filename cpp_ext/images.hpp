@@ -1,4 +1,4 @@
-// Pictures in the caller's memory, and cutting chips out of them.
+// Pictures in the caller's memory, cutting chips out of them, and joining their bands.
 #pragma once
 
 #include <cstddef>
@@ -26,5 +26,8 @@ inline constexpr int kMirrorX = 1, kMirrorY = 2, kTranspose = 4;
 // Fills `chips`, shaped (cuts, size, size, 3), from one RGB picture. Beyond its edges all is black.
 void gather(const Images& frame, std::span<const Cut> cuts, std::ptrdiff_t size,
             std::span<std::uint8_t> chips);
+
+// Fills `pixels`, shaped (height, width, 3), from three pictures of one channel each.
+void interleave(const Images& planes, std::span<std::uint8_t> pixels);
 
 }  // namespace edgeship

@@ -3,6 +3,7 @@ import threading
 import numpy as np
 import pytest
 from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 from edgeship import _native
 from edgeship.engines.native import load_layers
@@ -117,3 +118,13 @@ def test_arrays_that_do_not_fit_are_refused():
         stack.run(images[..., ::-1], logits, 1)
     with pytest.raises(ValueError, match="instruction set"):
         _native.Stack(layers, "sse9")
+
+
+@given(st.integers(1, 5), st.integers(1, 150), st.sampled_from([1, -1]))
+def test_planes_are_interleaved_from_any_view(height, width, step):
+    planes = np.random.default_rng(width).integers(0, 256, (4, height, width + 3), np.uint8)
+    view, pixels = planes[:3, :, 3:][::step, ::step], np.empty((height, width, 3), np.uint8)
+    _native.interleave(view[..., None], pixels)
+    np.testing.assert_array_equal(pixels, view.transpose(1, 2, 0))
+    with pytest.raises(ValueError, match="shaped"):
+        _native.interleave(view[..., None], np.empty((height + 1, width, 3), np.uint8))

@@ -7,7 +7,7 @@ import numpy as np
 
 from edgeship.frames.runs import Runs
 from edgeship.frames.sources.source import Rows
-from edgeship.frames.tone import DARKEST_WATER
+from edgeship.frames.tone import DARKEST_WATER, percentile
 from edgeship.geometry import Floats
 
 # In a picture with no more levels than these leave, the model finds under half of the ships.
@@ -23,7 +23,7 @@ class Light(Enum):
 
 
 def is_nearly_all_dark(levels: Floats) -> bool:
-    return bool(np.nanpercentile(levels[..., 1:].max(axis=-1), 95) <= DARKEST_DAY)
+    return percentile(np.fmax(levels[..., 1], levels[..., 2]), 95) <= DARKEST_DAY
 
 
 def judge_light(levels: Floats, sample: Sequence[Rows], stretch: float, hull_px: int) -> Light:
@@ -31,7 +31,7 @@ def judge_light(levels: Floats, sample: Sequence[Rows], stretch: float, hull_px:
 
     What is lit in a dark frame may be lamps, ships on water that a stretch made black, or a scene.
     """
-    if np.nanpercentile(levels.min(axis=-1), 1) >= BRIGHTEST_DAY:
+    if percentile(levels, 1) >= BRIGHTEST_DAY:
         return Light.GLARE
     if not is_nearly_all_dark(levels):
         return Light.DAY

@@ -6,7 +6,7 @@ import re
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 
 import rasterio
 from rasterio._err import CPLE_BaseError
@@ -48,18 +48,33 @@ def calling(**settings: str) -> Iterator[list[str]]:
     """The block for any call into GDAL. Yields a list that collects its errors and warnings."""
     messages: list[str] = []
     outer = getattr(_this_thread, "messages", None)
-    if outer is None or settings:
-        defaults = {name: value for name, value in _DEFAULTS.items() if name not in os.environ}
-        # With a dummy session, GDAL finds the user's credentials in its own usual ways.
-        environment = rasterio.Env(session=DummySession(), **_REQUIRED | defaults | settings)
-    else:
-        environment = nullcontext()
     _this_thread.messages = messages
     try:
-        with no_fork(), environment:
+        with no_fork(), configured(**settings):
             yield messages
     finally:
         _this_thread.messages = outer
+
+
+@contextmanager
+def configured(**settings: str) -> Iterator[None]:
+    """Our settings, on this thread. Around many calls, it saves making them for each."""
+    was_configured = getattr(_this_thread, "is_configured", False)
+    if was_configured and not settings:
+        yield
+        return
+    defaults = {name: value for name, value in _DEFAULTS.items() if name not in os.environ}
+    # With a dummy session, GDAL finds the user's credentials in its own usual ways.
+    environment = rasterio.Env(session=DummySession(), **_REQUIRED | defaults | settings)
+    with no_fork():
+        environment.__enter__()
+    _this_thread.is_configured = True
+    try:
+        yield
+    finally:
+        _this_thread.is_configured = was_configured
+        with no_fork():
+            environment.__exit__()
 
 
 def sign_of_damage(messages: list[str]) -> str | None:

@@ -16,7 +16,7 @@ from edgeship.frames.options import FrameOptions
 from edgeship.frames.reading import ASSUMED_SIZE
 from edgeship.frames.resampling import scaled, zoom_for
 from edgeship.frames.rows import RowReader
-from edgeship.frames.sample import patches, thinned, thinned_with_brightest
+from edgeship.frames.sample import glance, patches, thinned, thinned_with_brightest
 from edgeship.frames.sources.source import MAX_WIDTH_PX, Header, Rows
 from edgeship.frames.tone import Tone, Units
 from edgeship.frames.validity import LONGEST_HULL_M, NoData, find_fills
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from edgeship.frames.areas import Areas
 
 _FEWEST_PATCHES = 16
-_GLANCE_SIDE = 32
 
 
 @dataclass(frozen=True)
@@ -131,16 +130,22 @@ def _with_tone(plan: Plan, reader: RowReader, name: str, scale: tuple[float, flo
     header, bands = reader.header, plan.bands
     is_8_bit, units = header.dtype == np.uint8, _units(header, bands)
     sample = list(thinned(map(bands.colours, reader.sample(bands.to_read)), reader.sampled_rows))
-    if is_8_bit and units.are_plain and not scale and _is_ordinary(sample):
-        return plan
+    if is_8_bit and units.are_plain and not scale:
+        is_well_lit, has_flat_grey = glance(sample)
+        if is_well_lit:
+            return (
+                replace(plan, no_data=_with_fills(plan.no_data, sample)) if has_flat_grey else plan
+            )
 
     def all_rows() -> Iterator[Rows]:
         return map(plan.bands.colours, reader.all_rows(plan.bands.to_read))
 
-    no_data, found = _valid_patches(sample, plan.no_data)
+    no_data = _with_fills(plan.no_data, sample)
+    found = patches(sample, no_data)
     if not scale and _is_too_little(found, is_8_bit):
         sample = thinned_with_brightest(all_rows(), header.height_px, no_data)
-        no_data, found = _valid_patches(sample, plan.no_data)
+        no_data = _with_fills(no_data, sample)
+        found = patches(sample, no_data)
     plan = replace(plan, no_data=no_data)
     if not len(found):
         return replace(plan, tone=tone.given_tone(header.dtype, scale) or tone.FOR_NO_DATA)
@@ -181,22 +186,9 @@ def _units(header: Header, bands: Bands) -> Units:
     return Units(scales, [header.offsets[band - 1] for band in bands.rgb])
 
 
-def _is_ordinary(sample: Sequence[Rows]) -> bool:
-    """A glance that spares most 8-bit pictures the rest: next to none of it is dark, or grey as a
-    fill would be."""
-    down = sum(len(rows.values) for rows in sample) // _GLANCE_SIDE + 1
-    across = sample[0].values.shape[1] // _GLANCE_SIDE + 1
-    probes = np.concatenate([rows.values[::down, ::across] for rows in sample])
-    red, green, blue = probes.reshape(-1, 3).T
-    is_dark = red.astype(np.int16) + green + blue < 3 * tone.DARKEST_WATER
-    is_odd = is_dark | ((red == green) & (green == blue)) | (green >= daylight.BRIGHTEST_DAY)
-    return bool(np.count_nonzero(is_odd) < 0.01 * len(is_odd))
-
-
-def _valid_patches(sample: Sequence[Rows], no_data: NoData) -> tuple[NoData, Floats]:
+def _with_fills(no_data: NoData, sample: Sequence[Rows]) -> NoData:
     fills = find_fills([rows.values for rows in sample])
-    no_data = replace(no_data, fills=tuple(fill for fill in fills if fill != no_data.declared))
-    return no_data, patches(sample, no_data)
+    return replace(no_data, fills=tuple(fill for fill in fills if fill != no_data.declared))
 
 
 def _is_too_little(found: Floats, is_8_bit: bool) -> bool:

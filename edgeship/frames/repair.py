@@ -5,11 +5,12 @@ import numpy as np
 from edgeship.frames.runs import Runs
 from edgeship.frames.sources.source import Mask, Rows, Values, either
 from edgeship.frames.validity import NoData, in_all_bands
+from edgeship.geometry import Integers
 
 # A gap of up to this many lines hides no ship. One of over the second is not damage, but no data.
 THICKEST_REPAIR_PX, THICKEST_LOSS_PX = 4, 64
 # A line is judged in segments, of so many rows of a column, or columns of a row.
-_COLUMN_SEGMENT_PX, _ROW_SEGMENT_PX = 16, 64
+_COLUMN_SEGMENT_PX, _ROW_SEGMENT_PX = 16, 128
 # Only a line as long as this, and in all of its length, is too plain to be part of the scene.
 _PLAIN_LINE_PX = 128
 _FAINTEST_SIDE = 4
@@ -22,19 +23,20 @@ class LineRepairer:
     it is black or has no data, or if it is saturated from end to end.
     """
 
-    def __init__(self, no_data: NoData, width_px: int) -> None:
+    def __init__(self, no_data: NoData) -> None:
         self._no_data = no_data
         self._held: Rows | None = None
         self._above: Rows | None = None  # the last row that was given back
         self._rows_seen = 0
-        self._always_dead = np.ones((width_px, 3), bool)
-        self._always_saturated = np.ones((width_px, 3), bool)
+        # For each column and band, in all rows so far. None once there is no such column.
+        self._always_dead: Mask | None = np.ones(1, bool)
+        self._always_saturated: Mask | None = np.ones(1, bool)
         self.repaired_px = 0
 
     def push(self, rows: Rows | None, last: bool = False) -> Rows | None:
         """With `last`, nothing is held back, and later rows are not next to these."""
         if self._held is not None:
-            rows = self._held if rows is None else self._held.followed_by(rows)
+            rows = self._held if rows is None else Rows.joined([self._held, rows])
         if rows is None or not len(rows.values):
             return None
         count = len(rows.values)
@@ -49,56 +51,82 @@ class LineRepairer:
         return rows.part(slice(ready)) if ready else None
 
     def _mend_columns(self, rows: Rows, count: int) -> Rows:
-        probes = rows.values[:count:_COLUMN_SEGMENT_PX]
-        dead = self._probe(rows.values[:count], 0, _COLUMN_SEGMENT_PX)
-        self._always_dead &= dead.all(axis=0)
-        if self._always_saturated.any():
-            self._always_saturated &= _is_saturated(probes).all(axis=0)
+        values = rows.values[:count]
+        probes = values[::_COLUMN_SEGMENT_PX]
+        if self._always_saturated is not None:
+            saturated = None
+            if probes[0].max() == _saturation(probes):
+                saturated = self._always_saturated & _is_saturated(probes).all(axis=0)
+            self._always_saturated = (
+                saturated if saturated is not None and saturated.any() else None
+            )
+        if self._always_saturated is None and not self._no_data.any_dead(probes):
+            self._always_dead = None
+            return rows
+        dead = self._no_data.is_dead(probes)
+        self._confirm(dead, values, axis=0)
+        if self._always_dead is not None:
+            self._always_dead = self._always_dead & dead.all(axis=0)
+        if self._always_saturated is not None:
             dead |= self._always_saturated
         if not dead.any():
             return rows
         rows = self._fill(rows, dead, axis=1, length_px=count)
-        if self._rows_seen + count < _PLAIN_LINE_PX or not self._always_dead.any():
+        if self._always_dead is None or self._rows_seen + count < _PLAIN_LINE_PX:
             return rows
-        lost = _thick_gaps(in_all_bands(self._always_dead), in_all_bands(dead).sum(axis=0) == 0)
+        if not (is_blank := in_all_bands(self._always_dead)).any():
+            return rows
+        lost = _thick_gaps(is_blank, in_all_bands(dead).sum(axis=0) == 0)
         return _with_lost(rows, np.broadcast_to(lost, rows.values.shape[:2]))
 
     def _mend_rows(self, rows: Rows, count: int) -> tuple[Rows, int]:
         """Also gives the first row of a gap whose end is yet to come, or else `count`."""
-        above = self._above if self._above is not None else rows.part(slice(0))
-        width_px, extra = rows.values.shape[1], len(above.values)
-        probes = np.concatenate(
-            [above.values[:, ::_ROW_SEGMENT_PX], rows.values[:count, ::_ROW_SEGMENT_PX]]
-        )
-        dead = self._probe(rows.values[:count], 1, _ROW_SEGMENT_PX)
-        if extra:
-            dead = np.concatenate([self._probe(above.values, 1, _ROW_SEGMENT_PX), dead])
-        if width_px >= _PLAIN_LINE_PX and (saturated := _is_saturated(probes)).any():
-            dead |= saturated.all(axis=1, keepdims=True)
-        if not dead.any():
+        if (dead := self._dead_in_rows(rows.values[:count])) is None:
             return rows, count
-        if extra and (dead[1] > dead[0]).any():  # a gap starts at the very first row
-            rows = self._fill(above.followed_by(rows), dead, 0, width_px).part(slice(1, None))
+        width_px, above = rows.values.shape[1], self._above
+        if above is not None:
+            dead_above = self._dead_in_rows(above.values)
+            dead_above = np.zeros_like(dead[:1]) if dead_above is None else dead_above
+            dead = np.concatenate([dead_above, dead])
+        own = slice(0 if above is None else 1, None)
+        if above is not None and (dead[1] > dead[0]).any():  # a gap starts at the very first row
+            rows = self._fill(Rows.joined([above, rows]), dead, 0, width_px).part(own)
         else:
-            rows = self._fill(rows, dead[extra:], 0, width_px)
+            rows = self._fill(rows, dead[own], 0, width_px)
         blank_share = in_all_bands(dead).mean(axis=1)
-        is_blank, is_lit = blank_share == 1, blank_share < 0.5
-        if (lost := _thick_gaps(is_blank, is_lit)[extra:]).any():
+        is_blank = blank_share == 1
+        if is_blank.any() and (lost := _thick_gaps(is_blank, blank_share < 0.5)[own]).any():
             lost[lost] = self._no_data.is_dead(rows.values[:count][lost]).all(axis=(1, 2))
             lost = np.pad(lost, (0, len(rows.values) - count))
             rows = _with_lost(rows, np.broadcast_to(lost[:, None], rows.values.shape[:2]))
         waiting = max(_open_gap(dead, THICKEST_REPAIR_PX), _open_gap(is_blank, THICKEST_LOSS_PX))
         return rows, count - waiting
 
-    def _probe(self, values: Values, axis: int, segment_px: int) -> Mask:
-        """Whether each segment along an axis seems dead. A few samples must agree, since any one
-        may lie on a dead line that crosses it."""
-        lines = values.swapaxes(0, axis)
-        dead = self._no_data.is_dead(lines[::segment_px])
-        for offset in (segment_px // 3, 2 * segment_px // 3) if dead.any() else ():
-            others = self._no_data.is_dead(lines[offset::segment_px])
-            dead[: len(others)] &= others
-        return dead.swapaxes(0, axis)
+    def _dead_in_rows(self, values: Values) -> Mask | None:
+        """For each row, segment and band, whether it seems dead. None if none does."""
+        # NumPy is slow along a short last axis, so in memory the bands go first.
+        probes = values[:, ::_ROW_SEGMENT_PX].transpose(2, 0, 1).copy().transpose(1, 2, 0)
+        may_saturate = values.shape[1] >= _PLAIN_LINE_PX and probes[:, 0].max() == _saturation(
+            probes
+        )
+        if not (may_saturate or self._no_data.any_dead(probes)):
+            return None
+        dead = self._no_data.is_dead(probes)
+        self._confirm(dead, values, axis=1)
+        if may_saturate:
+            dead |= _is_saturated(probes).all(axis=1, keepdims=True)
+        return dead if dead.any() else None
+
+    def _confirm(self, dead: Mask, values: Values, axis: int) -> None:
+        """Clears each segment along an axis in which two more samples are not dead as well. Its
+        first may lie on a dead line that crosses it."""
+        segment_px = (_COLUMN_SEGMENT_PX, _ROW_SEGMENT_PX)[axis]
+        places = _places(dead)
+        others = [place[:, None] for place in places]
+        offsets = np.array([1, 2]) * segment_px // 3
+        others[axis] = np.minimum(others[axis] * segment_px + offsets, values.shape[axis] - 1)
+        first, second = self._no_data.is_dead(values[tuple(others)]).T
+        dead[places] = first & second
 
     def _fill(self, rows: Rows, dead: Mask, axis: int, length_px: int) -> Rows:
         """Fills the thin gaps between rows (axis 0) or columns (1) that the probes suggest."""
@@ -124,7 +152,7 @@ class LineRepairer:
         before = np.where(self._no_data.is_dead(before), after, before)
         after = np.where(self._no_data.is_dead(after), before, after)
         before, after = before.astype(float), after.astype(float)
-        values = rows.values.copy()
+        values = rows.values.copy("K")
         lines = np.moveaxis(values, axis, 0)
         for step in range(int(thickness.max())):
             at = np.minimum(step, thickness - 1)
@@ -136,18 +164,28 @@ class LineRepairer:
         return rows._replace(values=values)
 
 
+def _saturation(samples: Values) -> float:
+    return np.nan if samples.dtype.kind == "f" else np.iinfo(samples.dtype).max
+
+
 def _is_saturated(samples: Values) -> Mask:
-    if samples.dtype.kind == "f":
-        return np.zeros(samples.shape, bool)
-    return np.asarray(samples == np.iinfo(samples.dtype).max)
+    return np.asarray(samples == _saturation(samples))
+
+
+def _places(marked: Mask) -> tuple[Integers, ...]:
+    """As `np.nonzero`, which is slow in three dimensions, but in the order of memory."""
+    axes = np.argsort(marked.strides)[::-1]
+    ordered = marked.transpose(axes)
+    places = np.unravel_index(np.flatnonzero(ordered), ordered.shape)
+    return tuple(places[number] for number in np.argsort(axes))
 
 
 def _thin_gaps(dead: Mask, axis: int) -> tuple[Values, Values, Values, Values]:
     """The first line, thickness, segment and band of each thin gap that has a line on each side."""
-    opens = np.zeros(dead.shape, bool)
+    opens = np.zeros_like(dead)
     lines = np.moveaxis(dead, axis, 0)
     np.greater(lines[1:], lines[:-1], out=np.moveaxis(opens, axis, 0)[1:])
-    places = np.unravel_index(np.flatnonzero(opens), dead.shape)
+    places = _places(opens)
     first, segment, band = places[axis], places[1 - axis], places[2]
     following = np.minimum(first[:, None] + np.arange(1, THICKEST_REPAIR_PX + 1), len(lines) - 1)
     goes_on = lines[following, segment[:, None], band[:, None]]

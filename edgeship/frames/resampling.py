@@ -14,8 +14,8 @@ from edgeship.geometry import Pixels
 _FINEST, _COARSEST, _SLACK = 1 / 30, 2.5, 1.02
 # A model is trained on pixels this much larger and smaller than its own.
 _CLOSE_ENOUGH = 1.12
-_BLOCK_ROWS = 32
-# Fine pixels are first averaged in whole squares, which is quicker, down to this much too large.
+_BLOCK_ROWS, _AVERAGED_ROWS = 32, 16
+# Fine pixels are first averaged in whole groups, which is quicker, down to this much too large.
 _LAST_STEP = 2.0
 
 
@@ -43,13 +43,10 @@ class Resampler:
     def __init__(self, width_px: int, zoom: tuple[float, float], threads: int = 1) -> None:
         self.width_px = scaled(width_px, zoom[0])
         self._is_needed, self._threads = zoom != (1, 1), threads
-        across, down = (max(1, int(1 / (_LAST_STEP * each) + 1e-6)) for each in zoom)
-        self._square = (across, down)
-        self._zoom = zoom[1] * self._square[1]  # from here on, rows are those of averaged squares
-        self._right = width_px / self._square[0]
+        self._group = max(1, int(1 / (_LAST_STEP * zoom[1]) + 1e-6))
+        self._zoom = zoom[1] * self._group  # from here on, a row is the average of such a group
         self._margin = math.ceil(2 * max(1, 1 / self._zoom)) + 1  # the bicubic filter's support
-        self._unaveraged = np.empty((0, width_px, 3), np.uint8)
-        self._rows = np.empty((0, math.ceil(self._right), 3), np.uint8)
+        self._rows = self._unaveraged = np.empty((0, width_px, 3), np.uint8)
         self._first = self._made = 0
         self._seen = 0.0
 
@@ -58,28 +55,37 @@ class Resampler:
             return rows
         if len(self._unaveraged):
             rows = np.concatenate([self._unaveraged, rows])
-        whole = len(rows) - len(rows) % self._square[1]
+        whole = len(rows) - len(rows) % self._group
         self._unaveraged = rows[whole:].copy()
         self._average(rows[:whole])
         ready = max(0, int((self._seen - self._margin) * self._zoom))
         return self._make(ready - ready % _BLOCK_ROWS)
 
     def flush(self) -> Pixels:
+        if not self._is_needed:
+            return self._rows
         self._average(self._unaveraged)
         self._unaveraged = self._unaveraged[:0]
         return self._make(scaled(self._seen, self._zoom) if self._seen else 0)
 
     def _average(self, rows: Pixels) -> None:
-        self._seen += len(rows) / self._square[1]
+        """Takes whole groups of rows, or the short one at the end."""
+        self._seen += len(rows) / self._group
         parts = [rows]
-        if self._square != (1, 1):
-            step = _BLOCK_ROWS * self._square[1]
+        if self._group > 1:  # a few groups at a time, whose sums stay in the cache
+            step = _AVERAGED_ROWS * self._group
             parts = [rows[top : top + step] for top in range(0, len(rows), step)]
             parts = list(side_by_side(self._averaged, parts, self._threads))
         self._rows = np.concatenate([self._rows, *parts])
 
     def _averaged(self, rows: Pixels) -> Pixels:
-        return np.asarray(Image.fromarray(rows).reduce(self._square))
+        size = min(self._group, len(rows))
+        sums = rows[::size].astype(np.uint16)
+        sums += size // 2
+        for member in range(1, size):
+            sums += rows[member::size]
+        sums //= size
+        return sums.astype(np.uint8)
 
     def _make(self, end: int) -> Pixels:
         starts = range(self._made, end, _BLOCK_ROWS)
@@ -95,8 +101,8 @@ class Resampler:
         bottom = min(top + count / self._zoom, self._seen)
         first = max(0, int(top) - self._margin)
         rows = self._rows[first - self._first : int(bottom) + self._margin - self._first]
-        size, box = (self.width_px, count), (0, top - first, self._right, bottom - first)
-        resized = Image.fromarray(rows).resize(size, Image.Resampling.BICUBIC, box)
+        size, box = (self.width_px, count), (0, top - first, rows.shape[1], bottom - first)
+        resized = Image.fromarray(rows).resize(size, Image.Resampling.BICUBIC, box, _LAST_STEP)
         return np.asarray(resized)
 
 

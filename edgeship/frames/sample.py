@@ -1,18 +1,23 @@
 """A sample of a frame's valid pixels, from which its bands and its tone are decided."""
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from edgeship.frames.daylight import BRIGHTEST_DAY
 from edgeship.frames.repair import LineRepairer
 from edgeship.frames.sources.source import Rows
+from edgeship.frames.tone import DARKEST_WATER
 from edgeship.frames.validity import NoData
 from edgeship.geometry import Floats
 
 _SAMPLE_PX, _FEWEST_ROWS = 400_000, 32
-_PATCH_PX, _MOST_PATCHES = 16, 8000
+_PATCH_PX, _MOST_PATCHES = 16, 4000
+_SMALLEST_SAMPLE_PX = 8000
 _BRIGHTEST_ROWS = 8
+# NumPy keeps Python's lock for arrays of up to 500 values, which matters for many small frames.
+_SHORT_GLANCE, _LONG_GLANCE = 22, 64
 
 
 def thinned(strips: Iterable[Rows], count: int) -> Iterator[Rows]:
@@ -20,7 +25,8 @@ def thinned(strips: Iterable[Rows], count: int) -> Iterator[Rows]:
     top = 0
     for rows in strips:
         height, width, _ = rows.values.shape
-        step = max(1, min(count * width // _SAMPLE_PX, count // _FEWEST_ROWS))
+        wanted_px = min(max(count * width // 8, _SMALLEST_SAMPLE_PX), _SAMPLE_PX)
+        step = max(1, min(count * width // wanted_px, count // _FEWEST_ROWS))
         part = rows if step == 1 else rows.part(slice(-top % step, None, step)).copy()
         if len(part.values):
             yield part
@@ -44,12 +50,30 @@ def thinned_with_brightest(strips: Iterable[Rows], count: int, no_data: NoData) 
     return [*thinned(noted(), count), *(rows for _, rows in brightest)]
 
 
+def glance(sample: Sequence[Rows]) -> tuple[bool, bool]:
+    """From a few hundred pixels of an 8-bit picture: whether it is well lit, and whether it has flat
+    grey, which may be a fill. That spares most pictures a closer look."""
+    height, width = sum(len(rows.values) for rows in sample), sample[0].values.shape[1]
+    side = _SHORT_GLANCE if height * width < _SAMPLE_PX / 4 else _LONG_GLANCE
+    probes = np.s_[:: height // side + 1, :: width // side + 1]
+    red, green, blue = (
+        np.concatenate([rows.values[..., band][probes] for rows in sample], None, dtype=np.int16)
+        for band in range(3)
+    )
+    total = red + green + blue
+    shown = np.count_nonzero((total > 0) & (total < 3 * BRIGHTEST_DAY))
+    dark = np.count_nonzero((total > 0) & (total < 3 * DARKEST_WATER))
+    grey = np.where((red == green) & (green == blue), total, 0)
+    is_well_lit = shown > len(total) / 8 and dark < 0.02 * shown
+    return bool(is_well_lit), bool(((grey[1:] == grey[:-1]) & (grey[1:] > 0)).any())
+
+
 def patches(sample: Iterable[Rows], no_data: NoData) -> Floats:
     """Short stretches of neighbouring valid pixels, as (patch, pixel, band). The brightest pixel is
     among them, and a band that a pixel lacks is NaN."""
     parts = [np.empty((0, 3), np.float32)]
     for rows in sample:
-        rows = LineRepairer(no_data, rows.values.shape[1]).push(rows, last=True) or rows
+        rows = LineRepairer(no_data).push(rows, last=True) or rows
         blank, missing = no_data.find(rows)
         with np.errstate(over="ignore"):
             values = rows.values.astype(np.float32, order="C")

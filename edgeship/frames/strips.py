@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from edgeship import _native
 from edgeship.frames.cells import CELL_PX, Cell, cell_pixels, cell_shape, cells_with_any
 from edgeship.frames.plan import Plan
 from edgeship.frames.repair import LineRepairer
@@ -38,7 +39,7 @@ class StripMaker:
 
     def __init__(self, plan: Plan, threads: int = 1) -> None:
         self._plan, self._top_px = plan, 0
-        self._repairer = LineRepairer(plan.no_data, plan.width_px)
+        self._repairer = LineRepairer(plan.no_data)
         self._resampler = Resampler(plan.width_px, plan.zoom, threads)
 
     @property
@@ -75,7 +76,7 @@ class StripMaker:
         pixels = plan.tone.apply(rows.values, missing)
         for zone in plan.zones:
             pixels = zone.repainted(pixels, rows.values, missing, top_px)
-        wanted = None
+        wanted, pixels = None, _interleaved(pixels)
         if plan.areas:
             wanted, needed = plan.areas.masks(top_px, len(pixels))
             blank = either(blank, None if needed is None else ~needed)
@@ -87,6 +88,15 @@ class StripMaker:
     def _finished(self, pixels: Pixels, cells: NDArray[np.uint8], counts_px: Floats) -> Strip:
         top_px, self._top_px = self._top_px, self._top_px + len(pixels)
         return Strip(self._resampler.push(pixels), top_px, cells, counts_px)
+
+
+def _interleaved(pixels: Pixels) -> Pixels:
+    """With the bands of each pixel side by side in memory, if each band lay on its own."""
+    if pixels.strides[1] != 1:
+        return pixels
+    joined = np.empty(pixels.shape, np.uint8)
+    _native.interleave(pixels.transpose(2, 0, 1)[..., None], joined)
+    return joined
 
 
 def _cells(

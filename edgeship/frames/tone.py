@@ -40,9 +40,9 @@ class Tone:
             pixels = self._levels(values)
         else:
             codes = values.view(values.dtype.str.replace("i", "u"))
-            pixels = np.empty(values.shape, np.uint8)
+            pixels = np.empty((3, *values.shape[:2]), np.uint8).transpose(1, 2, 0)
             for band, table in enumerate(self._table(values.dtype)):
-                pixels[..., band] = table.take(codes[..., band])
+                table.take(codes[..., band], out=pixels[..., band], mode="wrap")
         if missing is not None:
             _estimate_missing(pixels, missing)
         return pixels
@@ -103,16 +103,27 @@ def picture_stretch(patches: Floats) -> float | None:
     return None
 
 
+def percentile(values: Values, percent: float) -> float:
+    """The nearest rank, of the values that are not NaN. NumPy's own is slower than a full sort."""
+    ranked = np.sort(values, axis=None)
+    count = int(np.searchsorted(ranked, np.nan))
+    return float(ranked[round(percent / 100 * (count - 1))])
+
+
+def brightness_of(values: Values) -> Floats:
+    """The mean of red, green and blue."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.asarray((values[..., 0].astype(np.float32) + values[..., 1] + values[..., 2]) / 3)
+
+
 def dark_level(patches: Floats, percent: float = 3) -> Floats:
     """The red, green and blue of the darkest thing in a frame, which is taken to be water."""
-    values = patches.reshape(-1, 3)
-    lacking = np.isnan(values)
-    if not lacking.any():
-        return np.asarray(np.percentile(values, percent, axis=0))
-    # A band goes missing where it falls below zero, so those pixels were its darkest.
-    lowest = np.fmin.reduce(values, axis=0)
-    lowest = np.where(np.isnan(lowest), np.nanmin(values), lowest)
-    return np.asarray(np.percentile(np.where(lacking, lowest, values), percent, axis=0))
+    levels = []
+    for band in np.moveaxis(patches, -1, 0):
+        if (lacking := np.isnan(band)).any():  # it goes missing where it falls below zero
+            band = np.where(lacking, np.nanmin(patches if lacking.all() else band), band)
+        levels.append(percentile(band, percent))
+    return np.array(levels)
 
 
 def choose_tone(patches: Floats, units: Units, stretch: float | None, is_8_bit: bool) -> Tone:
@@ -133,10 +144,12 @@ def _fitted(patches: Floats, units: Units, is_picture: bool) -> Tone:
     """A percentile stretch would turn open sea into full-scale noise. Here the gain follows the
     brightness of the water, and land only bends the top."""
     dark = dark_level(patches)
-    above = np.nanmean(patches - dark, axis=-1)
-    steps = np.abs(np.diff(above))[above[:, 1:] <= np.percentile(above, 15)]
-    noise = np.median(steps) if len(steps) else 0.0
-    bright = max(np.percentile(above, 99), 1e-30)
+    above = brightness_of(patches) - np.float32(dark.mean())
+    if (lacking := np.isnan(above)).any():
+        above[lacking] = np.nanmean(patches[lacking] - dark, axis=-1)
+    steps = np.abs(np.diff(above))[above[:, 1:] <= percentile(above, 15)]
+    noise = percentile(steps, 50) if len(steps) else 0.0
+    bright = max(percentile(above, 99), 1e-30)
     if is_picture:  # whoever stretched it made its brightest ship white already
         bright = max(bright, 0.7 * above.max())
     # Corrected reflectance can put water at zero or below, where its noise has to stand in.

@@ -1,5 +1,6 @@
 """Which pixels hold no data, whether or not the file says so."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ LONGEST_HULL_M = 420
 _LOWEST, _HIGHEST = -9998.5, 1e30
 _SHORTEST_FILL_PX, _PROBE_STEP_PX = 32, 16
 _PAST_RINGING_PX = 12
-_MOST_FILLS = 4
+_MOST_FILLS, _SMALLEST_SHARE = 4, 0.005
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,9 @@ class NoData:
         """Whether each value is one that a detector without a signal gives."""
         missing = self._missing(samples)
         return np.asarray(samples == 0 if missing is None else missing | (samples == 0))
+
+    def any_dead(self, samples: Values) -> bool:
+        return not samples.all() or self._missing(samples) is not None
 
     def find(self, rows: Rows, black_too: bool = True) -> tuple[Mask | None, Mask | None]:
         """The pixels of RGB rows that are blank for any reason, and the bands that others lack.
@@ -92,13 +96,17 @@ def find_fills(sample: Sequence[Values]) -> tuple[float, ...]:
     a step.
     """
     steps: dict[float, list[Values]] = {}
+    filled_px = Counter[float]()
     for values in sample:
         for fill in _flat_values(values):
             runs = Runs.of(in_all_bands(values == fill))
             runs = runs.where(runs.lengths >= min(_SHORTEST_FILL_PX, values.shape[1]))
             if len(runs.rows):
                 steps.setdefault(fill, []).append(_steps(values, runs, fill))
-    fills = [fill for fill, parts in steps.items() if _is_fill(fill, np.concatenate(parts), sample)]
+                filled_px[fill] += int(runs.lengths.sum())
+    least_px = _SMALLEST_SHARE * sum(values[..., 0].size for values in sample)
+    large = (fill for fill, count in filled_px.most_common() if count >= least_px)
+    fills = [fill for fill in large if _is_fill(fill, np.concatenate(steps[fill]), sample)]
     return tuple(fills[:_MOST_FILLS])
 
 

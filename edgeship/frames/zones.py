@@ -9,15 +9,15 @@ import numpy as np
 from edgeship.frames.runs import spread
 from edgeship.frames.sample import patches
 from edgeship.frames.sources.source import Mask, Rows, Values, either
-from edgeship.frames.tone import WATER, Tone, Units, dark_level
+from edgeship.frames.tone import WATER, Tone, Units, brightness_of, dark_level, percentile
 from edgeship.frames.validity import NoData, in_all_bands
-from edgeship.geometry import Floats, Pixels
+from edgeship.geometry import Floats, Integers, Pixels
 
 # In levels of the frame's one curve: how flat water is, the gap that tells two waters apart,
 # and the step between them that is worth a second curve.
 _FLAT_LEVELS, _GAP_LEVELS, _STEP_LEVELS = 12, 24, 50
 _SMALLEST_SHARE = 0.04
-_MOST_ZONES = 4
+_MOST_ZONES, _SAMPLE_ROWS = 4, 64
 _BRIGHTEST_HAZE = 12  # times the frame's contrast of water; cloud and ice are brighter
 _CELLS_A_HULL, _MOST_CELLS = 16, 8_000_000
 
@@ -36,7 +36,7 @@ class Zone:
 
     def repainted(self, pixels: Pixels, values: Values, missing: Mask | None, top: int) -> Pixels:
         """The pixels of some rows, with the zone's own tone in its part of them."""
-        inside = _inside(values, top, self.cells, self.cell_px, self.floor)
+        inside = _inside(values, top + np.arange(len(values)), self.cells, self.cell_px, self.floor)
         if not inside.any():
             return pixels
         return np.where(inside[..., None], self.tone.apply(values, missing), pixels)
@@ -47,18 +47,18 @@ def find_floors(sample: Floats, tone: Tone, units: Units, is_picture: bool) -> l
 
     A brighter kind must be white or blue beside the darkest, as haze is. Mud and sand are red.
     """
-    assert tone.curve is not None
-    sample = sample[~np.isnan(sample).any(axis=(1, 2))]
-    if not len(sample):
-        return []
+    brightness = brightness_of(sample)
     # The clearest scene may be a corner of land, which shows itself only by its shadows.
-    dark, brightness = dark_level(sample, percent=0.5), sample.mean(axis=2)
-    level = _level_of_water(tone, dark_level(sample), float(np.ptp(brightness)))
+    dark, spread = (
+        dark_level(sample, percent=0.5),
+        percentile(brightness, 100) - percentile(brightness, 0),
+    )
+    level = _level_of_water(tone, dark_level(sample), spread if spread > 0 else 0)
     # A scene that was exposed for longer has more noise, too.
     exposure = np.clip(brightness.mean(axis=1) / (WATER.mean() * level), 1, 3)
     is_flat = np.ptp(brightness, axis=1) < _FLAT_LEVELS * level * exposure
-    colours = sample[is_flat].mean(axis=1)
-    colours = colours[np.argsort(colours.mean(axis=1))]
+    colours = np.einsum("npb->nb", sample[is_flat]) / sample.shape[1]
+    colours = colours[np.argsort(brightness_of(colours))]
     # Gaps are measured across a few patches, so that strays on a seam or a roof bridge none.
     stray = max(1, round(_SMALLEST_SHARE / 8 * len(sample)))
     ladder = colours[::stray].mean(axis=1)
@@ -68,8 +68,8 @@ def find_floors(sample: Floats, tone: Tone, units: Units, is_picture: bool) -> l
     for water in np.split(colours, gaps * stray):
         if len(water) < _SMALLEST_SHARE * len(sample):
             continue
-        low, high = np.percentile(water.mean(axis=1), (10, 90))
-        red, _, blue = units.of(np.median(water, axis=0)) - units.of(dark)
+        low, high = brightness_of(water[[len(water) // 10, len(water) * 9 // 10]]).tolist()
+        red, _, blue = units.of(water[len(water) // 2]) - units.of(dark)
         dark_red, _, dark_blue = np.maximum(units.of(dark), 1e-30)
         is_haze = (
             blue > 0.8 * red * np.clip(dark_blue / dark_red, 0.7, 1)
@@ -93,39 +93,35 @@ def map_zones(
     cell_px = max(
         1, no_data.hull_px // _CELLS_A_HULL, math.isqrt(math.prod(size_px) // _MOST_CELLS)
     )
-    grid, sample, top = [], [], 0
+    step = max(1, size_px[1] // _SAMPLE_ROWS)
+    grid, parts, top = [], [], 0
     for rows in all_rows():
-        probed = rows.part(slice(-top % cell_px, None, cell_px))
-        blank, missing = no_data.find(probed)
-        brightness = _brightness(probed.values[:, ::cell_px])
-        for unknown in (blank, None if missing is None else ~in_all_bands(~missing)):
-            if unknown is not None:
-                brightness[unknown[:, ::cell_px]] = np.inf
-        grid.append(brightness)
-        step = max(1, size_px[1] // 128)
-        sample += [
-            (top + n, rows.part(slice(n, n + 1)).copy())
-            for n in range(-top % step, len(rows.values), step)
-        ]
+        grid.append(_probed(rows.part(slice(-top % cell_px, None, cell_px)), cell_px, no_data))
+        parts.append(rows.part(slice(-top % step, None, step)).copy())
         top += len(rows.values)
-    brightness = np.concatenate(grid)
+    brightness, sample = np.concatenate(grid), Rows.joined(parts)
     outlines = [_outline(brightness >= floor) for floor in floors]
+    numbers = np.zeros(sample.values.shape[:2], int)  # of the brightest zone that holds each pixel
+    for cells, floor in zip(outlines, floors, strict=True):
+        numbers += _inside(sample.values, np.arange(0, top, step), cells, cell_px, floor)
 
     def tone_of(number: int) -> Tone | None:
-        """From the sample's pixels that lie in one zone, and in no brighter one."""
-        own = []
-        for top, row in sample:
-            zones = sum(
-                _inside(row.values, top, cells, cell_px, floor)
-                for cells, floor in zip(outlines, floors, strict=True)
-            )
-            own.append(row._replace(masked=either(row.masked, np.not_equal(zones, number))))
-        found = patches(own, no_data)
+        found = patches([sample._replace(masked=either(sample.masked, numbers != number))], no_data)
         return choose_tone(found) if len(found) else None
 
     darkest, *tones = map(tone_of, range(len(floors) + 1))
     triples = zip(tones, floors, outlines, strict=True)
     return darkest, [Zone(tone, floor, cells, cell_px) for tone, floor, cells in triples if tone]
+
+
+def _probed(rows: Rows, cell_px: int, no_data: NoData) -> Floats:
+    """The brightness of a pixel in each cell. What is not known is bright, and so breaks no zone."""
+    blank, missing = no_data.find(rows)
+    brightness = brightness_of(rows.values[:, ::cell_px])
+    unknown = either(blank, None if missing is None else ~in_all_bands(~missing))
+    if unknown is not None:
+        brightness[unknown[:, ::cell_px]] = np.inf
+    return brightness
 
 
 def _level_of_water(tone: Tone, dark: Floats, spread: float) -> float:
@@ -135,14 +131,9 @@ def _level_of_water(tone: Tone, dark: Floats, spread: float) -> float:
     return step / max(float(np.mean(tone.curve(dark + step) - tone.curve(dark))), 1e-30)
 
 
-def _brightness(values: Values) -> Floats:
-    with np.errstate(over="ignore", invalid="ignore"):
-        return np.asarray((values[..., 0].astype(np.float32) + values[..., 1] + values[..., 2]) / 3)
-
-
-def _inside(values: Values, top: int, cells: Mask, cell_px: int, floor: float) -> Mask:
-    near = cells[(top + np.arange(len(values))) // cell_px].repeat(cell_px, axis=1)
-    return np.asarray(near[:, : values.shape[1]] & ~(_brightness(values) < floor))
+def _inside(values: Values, rows: Integers, cells: Mask, cell_px: int, floor: float) -> Mask:
+    near = cells[rows // cell_px].repeat(cell_px, axis=1)
+    return np.asarray(near[:, : values.shape[1]] & ~(brightness_of(values) < floor))
 
 
 def _outline(is_bright: Mask) -> Mask:

@@ -84,6 +84,8 @@ class Cascade:
         )
         sightings = self._sightings(self._ships[final])
         self._ships, self._settled_px = self._ships[y >= settled_px - merge_px], settled_px
+        if ended:
+            return sightings
 
         waiting = [
             *self._ships[self._ships[:, Y] >= settled_px, Y][:1],
@@ -92,7 +94,7 @@ class Cascade:
         ]
         self._due_px = min(waiting) + _LATENCY_CHIPS * self._chip_px
         needed = [self._screened * stride - self._border_px, unverified_px - verifier.reach_px]
-        if self._portraits and not ended:
+        if self._portraits:
             needed.append(int(settled_px) - self._chip_px)
         self._rows.forget_above(min(needed))
         return sightings
@@ -103,9 +105,10 @@ class Cascade:
             self._rows.below(self._screened * stride - self._border_px)
         )
         # The screener was never taught what to say of a window that is centred on no data.
-        likely = np.argwhere(fresh >= self._screener.threshold)
-        centres = (likely[:, ::-1] + (0, self._screened)) * stride + _DATA_PX // 2
-        fresh[tuple(likely[~self._has_data(centres)].T)] = 0
+        if len(likely := np.flatnonzero(fresh >= self._screener.threshold)):
+            rows, columns = np.divmod(likely, fresh.shape[1])
+            centres = np.column_stack([columns, rows + self._screened]) * stride + _DATA_PX // 2
+            fresh.flat[likely[~self._has_data(centres)]] = 0
         first_row = self._screened - len(self._scores)
         scores = np.concatenate([self._scores, fresh, *[self._edge] * ended])
         peaks = find_peaks(scores, self._screener.threshold) + np.array([0, first_row])
@@ -113,7 +116,8 @@ class Cascade:
         self._scores, self._screened = scores[-2:], self._screened + len(fresh)
 
     def _verify(self, candidates: Integers) -> None:
-        ships = self._verifier.verify(self._view(), candidates)
+        if not len(ships := self._verifier.verify(self._view(), candidates)):
+            return
         ships[:, :2] = np.clip(ships[:, :2], 0, (self._width_px, self._height_px))
         ships = np.concatenate([self._ships, ships[self._has_data(ships)]])
         self._ships = ships[np.lexsort((ships[:, SCORE], ships[:, X], ships[:, Y]))]

@@ -34,7 +34,8 @@ def cuts_at(
 
 def cut_chips(pixels: Pixels, cuts: Integers, size_px: int) -> Pixels:
     chips = np.empty((len(cuts), size_px, size_px, 3), np.uint8)
-    _native.gather(pixels[None], cuts, chips)
+    if len(cuts):
+        _native.gather(pixels[None], cuts, chips)
     return chips
 
 

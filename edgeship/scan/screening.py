@@ -11,6 +11,10 @@ from edgeship.engines.protocol import Engine
 from edgeship.geometry import Floats, Integers, Pixels
 from edgeship.scan.chips import ChipScorer, cuts_at
 
+# The steps to a window's eight neighbours, in reading order.
+_DOWN, _RIGHT = np.array([(-1, -1, -1, 0, 0, 1, 1, 1), (-1, 0, 1, -1, 1, -1, 0, 1)])
+_COMES_FIRST = np.arange(8) < 4
+
 
 @dataclass(frozen=True)
 class Screener(ABC):
@@ -80,10 +84,9 @@ def find_peaks(scores: Floats, threshold: float) -> Integers:
     width = scores.shape[1]
     flat = scores.reshape(-1)
     at = np.flatnonzero(flat[width : len(flat) - width] >= threshold) + width
-    for down in (0, -1, 1):
-        for right in (-1, 1, 0) if down else (-1, 1):
-            beside = at % width + right
-            other = flat.take(at + down * width + right, mode="clip")
-            higher = flat[at] > other if (down, right) < (0, 0) else flat[at] >= other
-            at = at[higher | (beside < 0) | (beside >= width)]
+    if len(at):
+        others = flat.take(at[:, None] + _DOWN * width + _RIGHT, mode="clip")
+        own, beside = flat[at, None], at[:, None] % width + _RIGHT
+        higher = np.where(_COMES_FIRST, own > others, own >= others)
+        at = at[(higher | (beside < 0) | (beside >= width)).all(axis=1)]
     return np.stack([at % width, at // width], axis=-1)

@@ -75,18 +75,28 @@ class Verifier:
         self, view: View, glances: Floats, origins: Integers, seen: NDArray[np.bool_] | bool = False
     ) -> tuple[Floats, Integers]:
         """Look again from the ship's centre, flipped as well; at long ones, at half scale too."""
+        if not len(glances):
+            return NO_SHIPS, origins
         ships = self._look(view, self._near(glances, origins), _UP_TO_FOUR_TIMES)
         size_px = self.scorer.size_px
         long = (ships[:, LENGTH] > _LONG * size_px) & self._is_promising(ships)
         # A hull that was `seen` from near one end may show neither end from its middle.
         long |= (ships[:, LENGTH] > _ENDLESS * size_px) & seen
-        close = ships[long]
-        wide = self._look(view, self._near(close, origins[long]), _FLIPPED, shrink=2)
+        if long.any():
+            ships[long] = self._with_wide_view(view, ships[long], origins[long])
+        ships[:, :2] = np.clip(ships[:, :2], origins - self.shift_px, origins + self.shift_px)
+        accepted = ships[:, SCORE] >= self.threshold
+        return ships[accepted], origins[accepted]
+
+    def _with_wide_view(self, view: View, close: Floats, origins: Integers) -> Floats:
+        """Long ships, after another look at half scale."""
+        size_px = self.scorer.size_px
+        wide = self._look(view, self._near(close, origins), _FLIPPED, shrink=2)
         # From near one end of a hull, even the wide view falls short of the middle. And the very
         # longest ships are measured by it alone.
         far = np.hypot(*(wide[:, :2] - close[:, :2]).T) > size_px / 10
         far |= wide[:, LENGTH] > _VERY_LONG * size_px
-        wide[far] = self._look(view, self._near(wide[far], origins[long][far]), _TWICE, shrink=2)
+        wide[far] = self._look(view, self._near(wide[far], origins[far]), _TWICE, shrink=2)
         trust = np.clip((wide[:, LENGTH] / size_px - 0.85) / 0.2, 0, 1)
         close[:, LENGTH] += trust * (wide[:, LENGTH] - close[:, LENGTH])
         # Only the wide view can place the centre along the hull; the close one is better across it.
@@ -98,10 +108,7 @@ class Verifier:
         close[:, SCORE] = sigmoid(
             (1 - weight) * logit(close[:, SCORE]) + weight * logit(wide[:, SCORE])
         )
-        ships[long] = close
-        ships[:, :2] = np.clip(ships[:, :2], origins - self.shift_px, origins + self.shift_px)
-        accepted = ships[:, SCORE] >= self.threshold
-        return ships[accepted], origins[accepted]
+        return close
 
     def _moored_alongside(self, view: View, ships: Floats, origins: Integers) -> Floats:
         """Two hulls side by side make one peak on the screener's map, so look on both sides."""

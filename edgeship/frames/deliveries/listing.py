@@ -42,7 +42,7 @@ def list_frames(inputs: Iterable[str | Path | Location]) -> Listing:
                 f"{location.name} holds no frames. Give PNG, JPEG, TIFF, JPEG 2000 or VRT files."
             )
     counts = Counter[str]()
-    for frame in listing.take(group(list(dict.fromkeys(found)))):
+    for frame in listing.take(group(list(dict.fromkeys(found)))) if len(found) > 1 else found:
         for image in listing.take(list_images(frame)):
             counts[image.name] += 1
             number = counts[image.name]

@@ -45,7 +45,7 @@ class Location:
         if (numbered := _IMAGE_NUMBER.fullmatch(str(text))) and not os.path.lexists(text):
             return replace(cls.parse(numbered[1]), image=int(numbered[2]))
         path = Path(text)
-        for parent in path.parents:
+        for parent in path.parents if ".zip/" in str(text).lower() else ():
             if parent.suffix.lower() == ".zip" and parent.is_file():
                 return cls(parent, path.relative_to(parent).as_posix())
         return cls(path)

@@ -39,7 +39,7 @@ def open_source(location: Location, crs: str | None = None, threads: int = 1) ->
         else:
             if location.member:
                 location = _unpacked(location, stack.enter_context(scratch_folder()))
-            source = _local(location, name, crs, threads)
+            source = _local(location, name, crs, threads, stack)
         stack.callback(source.close)
         yield source
 
@@ -71,7 +71,10 @@ def mask_error(name: str) -> InputError:
     return InputError(f"{name} is a usable-data mask, not a scene. Give the image beside it.")
 
 
-def _local(location: Location, name: str, crs: str | None, threads: int) -> Source:
+def _local(
+    location: Location, name: str, crs: str | None, threads: int, stack: ExitStack | None = None
+) -> Source:
+    """GDAL stays configured on this thread for as long as the `stack` is open."""
     if location.tiles:
 
         def open_tile(tile: Location) -> Source:
@@ -81,11 +84,21 @@ def _local(location: Location, name: str, crs: str | None, threads: int) -> Sour
 
         return MosaicSource(location.tiles, name, open_tile)
     # Chosen by content, since endings are often wrong.
-    if is_8_bit_picture(_first_bytes(location, name)):
-        return PictureSource(location, name, crs)
+    with ExitStack() as files:
+        with _reading(name):
+            _refuse_special(location, name)
+            start = (file := files.enter_context(location.open())).read(32)
+        _refuse_by_content(start, name)
+        if is_8_bit_picture(start):
+            picture = PictureSource(file, location, name, crs)
+            files.pop_all()
+            return picture
     with no_fork():  # GDAL takes a tenth of a second to load
+        from edgeship.frames import gdal
         from edgeship.frames.sources.rasters import RasterSource
 
+    if stack:
+        stack.enter_context(gdal.configured())
     source: Source = RasterSource(location, name, crs, threads)
     if source.header.format == "GTiff" and not source.header.georeference:
         source = upright_tiff(source, location, name)
@@ -140,16 +153,11 @@ def _unpacked(location: Location, folder: Path) -> Location:
     return moved(location)
 
 
-def _first_bytes(location: Location, name: str) -> bytes:
-    with _reading(name):
-        _refuse_special(location, name)
-        with location.open() as file:
-            start = file.read(32)
+def _refuse_by_content(start: bytes, name: str) -> None:
     if not start:
         raise InputError(f"{name} is empty. Copy or download it again.")
     if start.startswith(b"PK"):
         raise InputError(f"{name} is a zip that is truncated, nested too deep, or not named .zip.")
-    return start
 
 
 def _refuse_special(location: Location, name: str) -> None:

@@ -58,7 +58,7 @@ class MosaicSource(Source):
 
     def read(self, bands: Sequence[int], top: int, count: int) -> Rows:
         shape = (count, self.header.width_px)
-        values = np.zeros((*shape, len(bands)), self.header.dtype)
+        values = np.zeros((len(bands), *shape), self.header.dtype).transpose(1, 2, 0)
         masked = np.zeros(shape, bool) if self.header.has_mask else None
         unreadable = np.full(shape, bool(self._absent))
         for tile in self._tiles:

@@ -38,11 +38,13 @@ def is_8_bit_picture(start: bytes) -> bool:
 
 
 class PictureSource(Source):
-    def __init__(self, location: Location, name: str, crs: str | None) -> None:
-        self._location, self._name = location, name
+    """It takes over the open `file`, and closes it."""
+
+    def __init__(self, file: IO[bytes], location: Location, name: str, crs: str | None) -> None:
+        self._file, self._location, self._name = file, location, name
         self._decoded: Values | Image.Image | None = None
         self._masked: Mask | None = None
-        with self._decoding(), location.open() as file:
+        with self._decoding():
             picture = _opened(file)
             # A PNG may have EXIF after its pixels, and Pillow would decode them to look for it.
             exif = Image.Image.getexif(picture)
@@ -76,6 +78,9 @@ class PictureSource(Source):
         masked = None if self._masked is None else self._masked[top : top + count]
         return Rows(choose_bands(values, bands), masked)
 
+    def close(self) -> None:
+        self._file.close()
+
     def _add_sidecars(self, crs: str | None, stored_size: tuple[int, int]) -> None:
         with no_fork():
             from edgeship.frames.sources.rasters import read_sidecars
@@ -94,8 +99,8 @@ class PictureSource(Source):
 
     def _jpeg(self) -> Values:
         """Pillow pads over damage without a word, so it decodes only what libjpeg-turbo cannot."""
-        with self._location.open() as file:
-            data = file.read()
+        self._file.seek(0)
+        data = self._file.read()
         if not data.endswith(_JPEG_END):  # which alone is no loss
             data += _JPEG_END
         try:
@@ -108,10 +113,9 @@ class PictureSource(Source):
         return upright(self._colours(_opened(io.BytesIO(data))), self._orientation)
 
     def _png(self) -> Values | Image.Image:
-        with self._location.open() as file:
-            _opened(file).verify()  # decoding alone does not check the CRCs
-            picture = _opened(file)
-            picture.load()
+        _opened(self._file).verify()  # decoding alone does not check the CRCs
+        picture = _opened(self._file)
+        picture.load()
         if self._orientation == 1:
             return picture
         return upright(self._colours(picture), self._orientation)

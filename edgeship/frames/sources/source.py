@@ -60,7 +60,10 @@ class Header:
 
 
 class Rows(NamedTuple):
-    """`values` is (rows, columns, bands). The others are (rows, columns), or None for nowhere."""
+    """`values` is (rows, columns, bands), in any order in memory.
+
+    The others are (rows, columns), or None for nowhere.
+    """
 
     values: Values
     masked: Mask | None = None
@@ -70,18 +73,24 @@ class Rows(NamedTuple):
         return Rows(self.values[rows], *(m if m is None else m[rows] for m in self[1:]))
 
     def copy(self) -> "Rows":
-        return Rows(self.values.copy(), *(m if m is None else m.copy() for m in self[1:]))
+        return Rows(self.values.copy("K"), *(m if m is None else m.copy() for m in self[1:]))
 
-    def followed_by(self, other: "Rows") -> "Rows":
-        def joined(masks: Sequence[Mask | None]) -> Mask | None:
+    @staticmethod
+    def joined(parts: Sequence["Rows"]) -> "Rows":
+        """One below the other."""
+
+        def stacked(masks: list[Mask | None]) -> Mask | None:
             if all(mask is None for mask in masks):
                 return None
-            shapes = (rows.values.shape[:2] for rows in (self, other))
+            shapes = (rows.values.shape[:2] for rows in parts)
             pairs = zip(masks, shapes, strict=True)
             return np.concatenate([np.zeros(s, bool) if m is None else m for m, s in pairs])
 
-        masks = map(joined, zip(self[1:], other[1:], strict=True))
-        return Rows(np.concatenate([self.values, other.values]), *masks)
+        return Rows(
+            np.concatenate([rows.values for rows in parts]),
+            stacked([rows.masked for rows in parts]),
+            stacked([rows.unreadable for rows in parts]),
+        )
 
 
 class Source(ABC):
