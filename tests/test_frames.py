@@ -17,6 +17,8 @@ from rasterio.enums import ColorInterp
 from edgeship import FrameOptions
 from edgeship.datasets.simulator import simulate_sea
 from edgeship.errors import InputError
+from edgeship.frames.deliveries.locations import Location
+from edgeship.frames.sources.decoders import open_source
 from edgeship.geometry import Box
 from support import (
     EAST,
@@ -307,6 +309,14 @@ def huge_png(path):
     chunks = [header, b"IDAT" + zlib.compress(bytes(100))]
     framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
     path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+
+
+def test_jpeg_that_is_over_pillows_own_limit_has_its_header_read(tmp_path):
+    data = bytearray(write_picture(tmp_path / "a.jpg").read_bytes())
+    struct.pack_into(">HH", data, data.index(b"\xff\xc0") + 5, 20_000, 21_000)
+    (tmp_path / "a.jpg").write_bytes(data)
+    with open_source(Location(tmp_path / "a.jpg")) as source:
+        assert (source.header.width_px, source.header.height_px) == (21_000, 20_000)
 
 
 def cut(write, keep=0.5):

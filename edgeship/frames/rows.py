@@ -46,12 +46,12 @@ class RowReader:
             is_costly = span[1] > 4 * _SAMPLE_ROWS or self.is_sampled_whole
             if (has_room and is_costly) or span[1] == self.header.height_px:
                 self._kept.setdefault(span, (bands, rows))
-            yield from self._cut(rows)
+            yield from self._parts(rows, span)
             del rows
 
     def all_rows(self, bands: Sequence[int]) -> Iterator[Rows]:
         for span in self.spans():
-            yield from self._cut(self._read(bands, span))
+            yield from self._parts(self._read(bands, span), span)
 
     def spans(self) -> list[Span]:
         """All rows, cut so that each span is read at once."""
@@ -67,7 +67,14 @@ class RowReader:
         """A span for the last time, in strips of a bounded size."""
         rows = self._read(bands, span)
         self._kept.pop(span, None)
-        return self._cut(rows)
+        return self._parts(rows, span)
+
+    def _parts(self, rows: Rows, span: Span) -> Iterator[Rows]:
+        is_last = sum(span) == self.header.height_px
+        if is_last or rows.values.nbytes <= _KEPT_BYTES:
+            return self._cut(rows)
+        # A view that is still in use would keep all these rows in memory beside the next.
+        return map(Rows.copy, self._cut(rows))
 
     def _read(self, bands: Sequence[int], span: Span) -> Rows:
         kept_bands, rows = self._kept.get(span, ((), None))
@@ -78,13 +85,11 @@ class RowReader:
         return rows._replace(values=choose_bands(rows.values, places))
 
     def _cut(self, rows: Rows) -> Iterator[Rows]:
-        """Parts of a large row of blocks are copies, or they would keep all of it in memory."""
         if len(rows.values) <= 2 * self._strip_rows:
             yield rows
             return
         for top in range(0, len(rows.values), self._strip_rows):
-            part = rows.part(slice(top, top + self._strip_rows))
-            yield part.copy() if rows.values.nbytes > _KEPT_BYTES else part
+            yield rows.part(slice(top, top + self._strip_rows))
 
     def _sample_spans(self) -> list[Span]:
         if self.is_sampled_whole:

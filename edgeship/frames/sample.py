@@ -51,8 +51,8 @@ def thinned_with_brightest(strips: Iterable[Rows], count: int, no_data: NoData) 
 
 
 def glance(sample: Sequence[Rows]) -> tuple[bool, bool]:
-    """From a few hundred pixels of an 8-bit picture: whether it is well lit, and whether it has flat
-    grey, which may be a fill. That spares most pictures a closer look."""
+    """From a few hundred pixels of an 8-bit picture: whether it is well lit, and whether it has
+    flat grey, which may be a fill. That spares most pictures a closer look."""
     height, width = sum(len(rows.values) for rows in sample), sample[0].values.shape[1]
     side = _SHORT_GLANCE if height * width < _SAMPLE_PX / 4 else _LONG_GLANCE
     probes = np.s_[:: height // side + 1, :: width // side + 1]

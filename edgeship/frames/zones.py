@@ -115,7 +115,7 @@ def map_zones(
 
 
 def _probed(rows: Rows, cell_px: int, no_data: NoData) -> Floats:
-    """The brightness of a pixel in each cell. What is not known is bright, and so breaks no zone."""
+    """The brightness of a pixel in each cell. The unknown is bright, and so breaks no zone."""
     blank, missing = no_data.find(rows)
     brightness = brightness_of(rows.values[:, ::cell_px])
     unknown = either(blank, None if missing is None else ~in_all_bands(~missing))

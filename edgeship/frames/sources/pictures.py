@@ -1,40 +1,33 @@
 """PNG and JPEG pictures of 8 bits, which are decoded whole and turned upright."""
 
-import io
-import re
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 import numpy as np
-import simplejpeg
-from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
+from PIL import ExifTags, Image, PngImagePlugin, TiffImagePlugin
 
 from edgeship.errors import InputError
 from edgeship.forks import no_fork
 from edgeship.frames.deliveries import names
 from edgeship.frames.deliveries.locations import Location
+from edgeship.frames.sources import jpeg
 from edgeship.frames.sources.arrays import ArraySource
 from edgeship.frames.sources.source import Header, Mask, Rows, Source, Values, choose_bands
 
-if TYPE_CHECKING:
-    from PIL.ImageFile import ImageFile
-
 # Pillow holds a picture at four bytes a pixel. Some kinds take twice that or more on their way.
-MAX_PICTURE_MPX, MAX_COSTLY_PICTURE_MPX = 500, 200
+MAX_PICTURE_MPX, MAX_COSTLY_PICTURE_MPX = 500, 175
 
-_PNG, _JPEG, _JPEG_END = b"\x89PNG", b"\xff\xd8\xff", b"\xff\xd9"
+_PNG = b"\x89PNG"
 _DECODER_ERRORS = (OSError, SyntaxError, ValueError, EOFError, struct.error, zlib.error)
-# Stray bytes between the segments of a header do no harm. After the pixels, they are lost ones.
-_JPEG_DAMAGE = re.compile(r"Premature end|Corrupt JPEG data(?!.*marker 0x(d[bd]|e.|fe|c[012]))")
 
 
 def is_8_bit_picture(start: bytes) -> bool:
     """From a file's first 32 bytes. Pillow would drop the low byte of a 16-bit PNG."""
-    return start.startswith(_JPEG) or (start.startswith(_PNG) and start[24:25] != b"\x10")
+    return start.startswith(jpeg.START) or (start.startswith(_PNG) and start[24:25] != b"\x10")
 
 
 class PictureSource(Source):
@@ -45,27 +38,22 @@ class PictureSource(Source):
         self._decoded: Values | Image.Image | None = None
         self._masked: Mask | None = None
         with self._decoding():
-            picture = _opened(file)
-            # A PNG may have EXIF after its pixels, and Pillow would decode them to look for it.
-            exif = Image.Image.getexif(picture)
+            stored, exif, is_costly = _stored_header(file)
             self._orientation = exif.get(ExifTags.Base.Orientation, 1)
-            photo = exif.get_ifd(ExifTags.IFD.Exif) if exif else {}
-        is_costly = picture.info.get("progressive") or picture.mode == "CMYK"
-        is_costly = is_costly or (picture.format == "PNG" and self._orientation != 1)
-        limit_mpx = MAX_COSTLY_PICTURE_MPX if is_costly else MAX_PICTURE_MPX
-        _refuse_too_large(name, *picture.size, limit_mpx)
-        width, height = picture.size[::-1] if self._orientation in (5, 6, 7, 8) else picture.size
-        colours = ("red", "green", "blue", "alpha")[: 3 + picture.has_transparency_data]
-        tags = {str(key): value for key, value in picture.info.items() if isinstance(value, str)}
-        tags |= {f"EXIF_{ExifTags.TAGS.get(key)}": str(value) for key, value in photo.items()}
-        self.header = Header(
-            str(picture.format), width, height, np.dtype(np.uint8), colours, tags=tags
+            photo = exif.get_ifd(ExifTags.IFD.Exif)
+        size_px = (stored.width_px, stored.height_px)
+        is_costly = is_costly or (stored.format == "PNG" and self._orientation != 1)
+        _refuse_too_large(name, *size_px, MAX_COSTLY_PICTURE_MPX if is_costly else MAX_PICTURE_MPX)
+        width, height = size_px[::-1] if self._orientation in (5, 6, 7, 8) else size_px
+        tags = {f"EXIF_{ExifTags.TAGS.get(key)}": str(value) for key, value in photo.items()}
+        self.header = replace(
+            stored, width_px=width, height_px=height, tags={**stored.tags, **tags}
         )
         file_name = location.file_name
         if location.neighbours(
             names.world_file_names(file_name) + names.gdal_sidecar_names(file_name)
         ):
-            self._add_sidecars(crs, picture.size)
+            self._add_sidecars(crs, size_px)
 
     def read(self, bands: Sequence[int], top: int, count: int) -> Rows:
         if self._decoded is None:
@@ -98,23 +86,12 @@ class PictureSource(Source):
         )
 
     def _jpeg(self) -> Values:
-        """Pillow pads over damage without a word, so it decodes only what libjpeg-turbo cannot."""
         self._file.seek(0)
-        data = self._file.read()
-        if not data.endswith(_JPEG_END):  # which alone is no loss
-            data += _JPEG_END
-        try:
-            if simplejpeg.decode_jpeg_header(data)[2] not in ("CMYK", "YCCK"):
-                return upright(simplejpeg.decode_jpeg(data, strict=True), self._orientation)
-            simplejpeg.decode_jpeg(data, "CMYK", strict=True)
-        except ValueError as error:
-            if _JPEG_DAMAGE.search(str(error)):
-                raise
-        return upright(self._colours(_opened(io.BytesIO(data))), self._orientation)
+        return upright(jpeg.decode(self._file.read()), self._orientation)
 
     def _png(self) -> Values | Image.Image:
-        _opened(self._file).verify()  # decoding alone does not check the CRCs
-        picture = _opened(self._file)
+        _opened_png(self._file).verify()  # decoding alone does not check the CRCs
+        picture = _opened_png(self._file)
         picture.load()
         if self._orientation == 1:
             return picture
@@ -171,12 +148,26 @@ def upright_tiff(raster: Source, location: Location, name: str) -> Source:
     return source
 
 
-def _opened(file: IO[bytes]) -> "ImageFile":
+def _stored_header(file: IO[bytes]) -> tuple[Header, Image.Exif, bool]:
+    """The picture before it is turned, its EXIF, and whether it is costly to decode."""
+    dtype, colours = np.dtype(np.uint8), ("red", "green", "blue", "alpha")
+    file.seek(0)
+    if file.read(len(_PNG)) != _PNG:
+        header, exif = jpeg.read_header(file), Image.Exif()
+        with suppress(*_DECODER_ERRORS):  # cameras write faulty EXIF
+            exif.load(header.exif)
+        return Header("JPEG", *header.size_px, dtype, colours[:3]), exif, header.is_costly
+    png = _opened_png(file)
+    tags = {str(key): value for key, value in png.info.items() if isinstance(value, str)}
+    stored = Header("PNG", *png.size, dtype, colours[: 3 + png.has_transparency_data], tags=tags)
+    # A PNG's own `getexif` would decode all pixels, to look behind them.
+    return stored, Image.Image.getexif(png), False
+
+
+def _opened_png(file: IO[bytes]) -> PngImagePlugin.PngImageFile:
     """Not Image.open, whose size limit is a global setting and lower than ours."""
     file.seek(0)
-    is_png = file.read(4) == _PNG
-    file.seek(0)
-    return PngImagePlugin.PngImageFile(file) if is_png else JpegImagePlugin.JpegImageFile(file)
+    return PngImagePlugin.PngImageFile(file)
 
 
 def _refuse_too_large(name: str, width_px: int, height_px: int, limit_mpx: int) -> None:
