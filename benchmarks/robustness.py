@@ -54,7 +54,7 @@ def dead_columns(share: float) -> Fault:
 
 
 def lost_lines(share: float, run: int) -> Fault:
-    """As `Stream.skip` shows them: black."""
+    """As a receiver fills them: black."""
 
     def fault(rng: np.random.Generator, pixels: Pixels) -> Pixels:
         kept = (rng.random(math.ceil(len(pixels) / run)) >= share).repeat(run)

@@ -266,6 +266,15 @@ def test_strip_says_why_each_cell_is_blank():
     )
 
 
+def test_stream_leaves_out_a_ship_that_blank_lines_cut_as_a_file_does(detector):
+    pixels = HARBOUR.pixels.copy()
+    pixels[304:328] = 0
+    scan = detector.stream(520)
+    ships = [ship for row in pixels for ship in scan.push(row)] + scan.flush()
+    assert_same_ships(ships, SHIPS[:2])
+    assert scan.coverage == detector.detect(pixels).coverage
+
+
 def test_stream_fills_in_dead_lines_too(detector):
     scan = detector.stream(520)
     assert_same_ships(scan.push(with_dead_lines(HARBOUR.pixels)) + scan.flush(), SHIPS, within_px=5)

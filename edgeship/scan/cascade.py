@@ -40,7 +40,7 @@ class Cascade:
         self, screener: Screener, verifier: Verifier, width_px: int, portraits: bool = False
     ) -> None:
         self._screener, self._verifier, self._width_px = screener, verifier, width_px
-        self._portraits, self._chip_px = portraits, verifier.scorer.size_px
+        self._portraits, self.chip_px = portraits, verifier.scorer.size_px
         self._border_px = screener.size_px // 2
         self._rows = _RowBuffer(self._bordered(width_px), first_row=-self._border_px)
         self._rows.append_black(self._border_px)
@@ -50,7 +50,7 @@ class Cascade:
         self._scores = self._edge  # the last rows of the map, whose neighbours are yet to come
         self._candidates = np.empty((0, 2), np.int64)
         self._ships = NO_SHIPS
-        self._settled_px = -math.inf  # every ship above this line has been handed out
+        self.settled_px = -math.inf  # every ship above this line has been handed out
         self._due_px = 0.0
 
     def push(self, rows: Pixels, last: bool = False) -> list[Sighting]:
@@ -74,16 +74,16 @@ class Cascade:
         self._verify(self._candidates[ready])
         self._candidates = self._candidates[~ready]
 
-        merge_px = merge_reach_px(self._chip_px)
+        merge_px = merge_reach_px(self.chip_px)
         settled_px = math.inf if ended else unverified_px - verifier.shift_px - merge_px
         y = self._ships[:, Y]
         final = (
-            (y >= self._settled_px)
+            (y >= self.settled_px)
             & (y < settled_px)
-            & ~duplicates(self._ships, self._chip_px, verifier.apart_px)
+            & ~duplicates(self._ships, self.chip_px, verifier.apart_px)
         )
         sightings = self._sightings(self._ships[final])
-        self._ships, self._settled_px = self._ships[y >= settled_px - merge_px], settled_px
+        self._ships, self.settled_px = self._ships[y >= settled_px - merge_px], settled_px
         if ended:
             return sightings
 
@@ -92,10 +92,10 @@ class Cascade:
             *self._candidates[:1, 1] - verifier.shift_px,
             (self._screened - 1) * stride - verifier.shift_px,
         ]
-        self._due_px = min(waiting) + _LATENCY_CHIPS * self._chip_px
+        self._due_px = min(waiting) + _LATENCY_CHIPS * self.chip_px
         needed = [self._screened * stride - self._border_px, unverified_px - verifier.reach_px]
         if self._portraits:
-            needed.append(int(settled_px) - self._chip_px)
+            needed.append(int(settled_px) - self.chip_px)
         self._rows.forget_above(min(needed))
         return sightings
 
@@ -126,7 +126,7 @@ class Cascade:
         return np.asarray(self._pictures(places, _DATA_PX).any(axis=(1, 2, 3)))
 
     def _sightings(self, ships: Floats) -> list[Sighting]:
-        size_px = int(_PORTRAIT_CHIPS * self._chip_px)
+        size_px = int(_PORTRAIT_CHIPS * self.chip_px)
         portraits = list(self._pictures(ships, size_px)) if self._portraits else [None] * len(ships)
         return [
             Sighting(Box(*ship[:SCORE]), ship[SCORE], portrait)

@@ -23,6 +23,9 @@ class Damage:
             boxes = CELL_PX * np.column_stack([starts, rows, ends, rows + 1])
             self._parts.append((boxes + np.array([0, 1, 0, 1]) * strip.top_px) * self._zoom)
 
+    def forget_above(self, y_px: float) -> None:
+        self._parts = [part for part in self._parts if part[-1, 3] >= y_px]
+
     def touches(self, box: Box, view_px: int) -> bool:
         """Whether there is damage on a hull, or in the square of `view_px` around its centre."""
         if not self._parts:

@@ -18,6 +18,7 @@ from edgeship.frames.strips import Strip, StripMaker
 from edgeship.frames.times import as_utc
 from edgeship.reports.records import Coverage, Detection
 from edgeship.scan.cascade import Cascade
+from edgeship.scan.damage import Damage
 from edgeship.scan.locating import Locator
 from edgeship.scan.scanner import coverage_of
 
@@ -62,7 +63,10 @@ class Stream:
         for top in range(0, len(rows), _PUSH_ROWS):
             part = rows[top : top + _PUSH_ROWS]
             self.lines += len(part)
-            ships += self._scan(self._maker.push(Rows(self._aligner.push(part))))
+            strips = list(self._maker.push(Rows(self._aligner.push(part))))
+            for strip in strips:
+                self._damage.note(strip)
+            ships += self._scan(strips)
         return ships
 
     def skip(self, lines: int) -> list[Detection]:
@@ -85,7 +89,7 @@ class Stream:
 
     def _begin(self) -> None:
         self._aligner = BandAligner(self._band_offsets)
-        self._maker = StripMaker(self.plan)
+        self._maker, self._damage = StripMaker(self.plan), Damage(self.plan.zoom)
         self._scanned_width_px = scaled(self._width_px, self.plan.zoom[0])
         self._cascade = self._new_cascade(self._scanned_width_px)
         self._first_line = self.lines
@@ -121,6 +125,9 @@ class Stream:
             sightings += self._cascade.push(
                 np.empty((0, self._scanned_width_px, 3), np.uint8), last
             )
+        view_px = self._cascade.chip_px
+        sightings = [found for found in sightings if not self._damage.touches(found.box, view_px)]
+        self._damage.forget_above(self._cascade.settled_px - 2 * view_px)
         ships = self._locator.locate(sightings, self.found + 1)
         self.found += len(ships)
         return [self._placed(ship) for ship in ships]

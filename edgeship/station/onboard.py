@@ -131,7 +131,7 @@ class Pass:
             pixel_size_m=stream.plan.pixel_size_m[0],
             pixel_size_from=stream.plan.pixel_size_from,
         )
-        return saved and not (skipped or cut)
+        return saved and not (stream.coverage.unreadable_km2 or cut)
 
     def _emit(self, ships: list[Detection]) -> None:
         if not ships:
