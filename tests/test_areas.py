@@ -11,6 +11,7 @@ from affine import Affine
 
 from edgeship import FrameOptions
 from edgeship.errors import InputError
+from edgeship.frames.shapes import load_shapes
 from support import (
     EAST,
     NORTH,
@@ -101,7 +102,7 @@ def test_area_across_the_antimeridian(detector, tmp_path):
         ('{"type": "FeatureCollection", "features": []}', "no shapes"),
         ('{"type": "Point", "coordinates": [37.7, -122.4]}', "longitude first"),
         ('{"type": "LineString", "coordinates": [[0, 0], [1, 1]]}', "open line"),
-        ('{"type": "Polygon", "coordinates": [[["a", 0], [1, 1], [1, 0]]]}', "cannot be read"),
+        ('{"type": "Polygon", "coordinates": [[["a", 0], [1, 1], [1, 0]]]}', "could not convert"),
     ],
 )
 def test_unusable_area_is_refused(detector, tmp_path, text, cause):
@@ -120,6 +121,33 @@ def test_box_round_most_of_the_world_is_not_turned_inside_out(detector, tmp_path
         write_raster(tmp_path / "a.tif"), FrameOptions(aoi=tmp_path / "area.json")
     )
     assert_same_ships(report.detections, SHIPS)
+
+
+@pytest.mark.parametrize(("west", "east", "height"), [(174, -175, 10), (179, -179, 1)])
+def test_box_across_the_antimeridian_is_the_narrow_one(tmp_path, west, east, height):
+    (tmp_path / "a.json").write_text(shapely.to_geojson(shapely.box(west, -22, east, height - 22)))
+    (shape,) = load_shapes(tmp_path / "a.json")
+    assert shape.bounds[::2] == (west, east + 360)
+
+
+def test_feature_that_cannot_be_read_is_not_left_out(tmp_path):
+    quoted = {"type": "Point", "coordinates": ["10", "20"]}
+    features = [{"type": "Feature", "geometry": shape} for shape in (WEST, None, quoted)]
+    (tmp_path / "a.json").write_text(
+        json.dumps({"type": "FeatureCollection", "features": features})
+    )
+    assert len(load_shapes(tmp_path / "a.json")) == 2
+    write_shapefile(tmp_path / "a.shp")
+    (tmp_path / "a.shp").write_bytes((tmp_path / "a.shp").read_bytes()[:-30])
+    with pytest.raises(InputError, match="feature 2"):
+        load_shapes(tmp_path / "a.shp")
+
+
+def test_shapefile_takes_only_its_own_parts(tmp_path):
+    write_shapefile(tmp_path / "port.shp")
+    for version in "az":
+        write_layer(tmp_path / f"port.{version}.shp", [shapely.box(0, 0, 1, 1)], "EPSG:3857")
+    assert load_shapes(tmp_path / "port.shp")[0].intersects(around(SHIPS[0]))
 
 
 def around(ship, crs="EPSG:4326"):
@@ -169,7 +197,7 @@ FILES = {
     "area.KMZ": lambda path: write_zip(path, {"doc.kml": write_kml(path.with_name("b.kml"))}),
     "my area [1]!.shp": write_shapefile,
     "area.zip": lambda path: write_zip(
-        path, {part.name: part for part in write_shapefile(path.with_name("c.shp"))}
+        path, {f"shapes/{part.name}": part for part in write_shapefile(path.with_name("c.shp"))}
     ),
     "area.gpkg": write_geopackage,
     "planet.geojson": write_planets,

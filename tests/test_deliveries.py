@@ -4,6 +4,7 @@ import json
 import shutil
 import tempfile
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -142,15 +143,17 @@ def test_delivery_is_one_frame_with_the_pixels_of_the_scene(cli, tmp_path, name,
         np.testing.assert_allclose(frame["reading"]["footprint"], whole.footprint)
 
 
+@pytest.mark.parametrize("harm", [Path.unlink, lambda tile: tile.write_text("not found")])
 @pytest.mark.parametrize("name", ["tiles", "vrt", "airbus", "maxar"])
-def test_missing_tile_is_unreadable_and_named(cli, tmp_path, name):
+def test_missing_tile_is_unreadable_and_named(cli, tmp_path, monkeypatch, name, harm):
+    monkeypatch.setattr("edgeship.frames.sources.blocks._PIECE_WORTH_A_THREAD_PX", 1)
     DELIVERIES[name](tmp_path / "order")
-    next(tmp_path.rglob("*R1C2*")).unlink()
-    for threads in (1, 2):
+    harm(next(tmp_path.rglob("*R1C2*")))
+    for threads in (1, 2, 4):
         ran = cli("detect", "order", "--threads", threads)
         (frame,) = frames_of(ran).values()
         assert (ran.code, frame["status"], frame["ships"]) == (1, "partial", 2)
-        assert 120 * 300 * 9e-6 <= frame["coverage"]["unreadable_km2"] < 0.45
+        assert frame["coverage"]["unreadable_km2"] == pytest.approx(120 * 300 * 9e-6, rel=0.01)
         assert "R1C2" in ran.err
 
 
@@ -173,10 +176,19 @@ def test_tiles_that_a_shell_lists_are_one_frame_and_one_alone_is_itself(cli, tmp
     assert list(frames_of(cli("detect", tiles[0]))) == tiles[:1]
 
 
-def test_tiles_of_different_grids_are_refused(tmp_path):
-    write_raster(write_tiles(tmp_path) / "scene_R2C2.tif", transform=utm_transform(2))
-    with pytest.raises(InputError, match="do not fit together"):
-        read(tmp_path)
+def test_tiles_of_different_grids_are_frames_of_their_own(cli, tmp_path):
+    write_raster(write_tiles(tmp_path / "in") / "scene_R2C2.tif", transform=utm_transform(2))
+    assert len(frames_of(cli("detect", "in"))) == 4
+
+
+def test_empty_margin_of_a_tile_does_not_cover_its_neighbour(tmp_path):
+    write_raster(tmp_path / "a_R1C1.tif", HARBOUR.pixels[:, :460])
+    right = HARBOUR.pixels[:, 300:].copy()
+    right[:, :160] = 0
+    write_raster(
+        tmp_path / "a_R1C2.tif", right, transform=utm_transform() * Affine.translation(300, 0)
+    )
+    np.testing.assert_array_equal(read(tmp_path)[0], HARBOUR.pixels)
 
 
 def test_tile_is_never_written_over(cli, tmp_path):
@@ -216,6 +228,24 @@ def test_other_pixels_under_a_like_name_are_a_frame_of_their_own(cli, tmp_path):
     write_raster(tmp_path / "in" / "a.tif")
     write_raster(tmp_path / "in" / "a (1).tif", HARBOUR.pixels[::-1])
     assert len(frames_of(cli("detect", "in"))) == 2
+
+
+def test_frames_that_only_look_like_products_of_one_scene_are_all_scanned(cli, tmp_path):
+    write_raster(tmp_path / "in" / "20240301_120000_frame_001.tif", HARBOUR.pixels[::-1])
+    write_raster(tmp_path / "in" / "20240301_120000_frame_002.tif")
+    assert len(frames_of(cli("detect", "in"))) == 2
+
+
+def test_vrt_does_not_hide_one_day_under_another(cli, tmp_path):
+    days, sources = ["in/monday.tif", "in/tuesday.tif"], ""
+    for day in days:
+        path = write_raster(tmp_path / day)
+        sources += f"<SimpleSource><SourceFilename>{path}</SourceFilename></SimpleSource>"
+    (tmp_path / "in" / "all.vrt").write_text(
+        f'<VRTDataset rasterXSize="520" rasterYSize="400"><VRTRasterBand band="1">{sources}'
+        "</VRTRasterBand></VRTDataset>"
+    )
+    assert list(frames_of(cli("detect", "in"))) == days
 
 
 def test_vrt_of_a_part_does_not_hide_the_rest_of_its_source(cli, tmp_path):

@@ -68,6 +68,15 @@ def test_geotiff_at_a_url_has_the_mask_beside_it(detector, site):
     assert_same_ships(detector.detect(f"{site.url}/a.tif").detections, SHIPS[:2])
 
 
+def test_world_file_that_cannot_be_fetched_is_not_taken_for_none(detector, site, monkeypatch):
+    monkeypatch.setattr("edgeship.frames.sources.downloads._PAUSES_S", (0,))
+    monkeypatch.setenv("GDAL_HTTP_MAX_RETRY", "0")
+    write_picture(site.folder / "a.tif")
+    site.misbehave(name="a.tfw", from_byte=0, every=503)
+    with pytest.raises(InputError, match=r"a\.tfw: HTTP 503"):
+        detector.detect(f"{site.url}/a.tif")
+
+
 def test_urls_that_differ_only_in_their_query_get_a_report_each(cli, site):
     write_raster(site.folder / "download")
     urls = [f"{site.url}/download?token={token}" for token in "ab"]

@@ -173,6 +173,38 @@ def test_fill_of_whole_rows_at_the_end_of_a_large_file_is_found(detector, tmp_pa
     assert report.coverage.masked_km2 == pytest.approx(256 * 1024 * 9e-6, rel=0.01)
 
 
+ROWS, COLUMNS = np.mgrid[:400, :520]
+
+
+@pytest.mark.parametrize(
+    ("where", "fill"),
+    [
+        (abs(COLUMNS - 260) > 245, -999),
+        (COLUMNS > 480, (1, 2, 3)),
+        (np.random.default_rng(0).random((400, 520)) < 0.05, -999),
+        ((COLUMNS + ROWS // 2) % 50 < 4, 1),
+        (ROWS % 29 == 5, 16383),
+    ],
+    ids=["thin borders", "a value for each band", "specks", "slanted stripes", "saturated rows"],
+)
+def test_undeclared_fill_of_any_shape_hides_no_ship(detector, where, fill):
+    values = np.where(where[..., None], fill, as_reflectance(HARBOUR.pixels)).astype(np.int16)
+    assert_same_ships(detector.detect(values).detections, SHIPS, within_px=5)
+
+
+def test_values_that_are_packed_into_the_whole_range_are_no_fill(detector, tmp_path):
+    packed = (as_reflectance(HARBOUR.pixels, 12, (0, 0, 0)) * 4.0 - 32_000).astype(np.int16)
+    edit = declaring((2.5e-5,) * 3, (0.8,) * 3)
+    report = detector.detect(write_raster(tmp_path / "a.tif", packed, nodata=-32768, edit=edit))
+    assert (len(report.detections), report.coverage.masked_km2) == (3, 0)
+
+
+def test_gap_that_the_file_marks_as_no_data_is_not_damage(detector, tmp_path):
+    pixels = HARBOUR.pixels.copy()
+    pixels[200:220] = 0
+    assert detector.detect(write_raster(tmp_path / "a.tif", pixels, nodata=0)).status == "ships"
+
+
 def four_bands(path, order, pixels=HARBOUR.pixels):
     values = as_reflectance(pixels, 12, (0, 100, 400))
     return write_raster(path, values[..., [*order, 0]], photometric="RGB")
@@ -237,7 +269,9 @@ def test_thin_white_pier_is_not_taken_for_a_dead_line():
 
 
 @settings(max_examples=25)
-@given(st.integers(1, 150), st.lists(st.tuples(st.integers(0, 399), st.integers(1, 9)), max_size=6))
+@given(
+    st.integers(1, 150), st.lists(st.tuples(st.integers(0, 399), st.integers(1, 14)), max_size=6)
+)
 def test_sensor_lines_are_mended_as_a_file_is_however_they_arrive(detector, step, gaps):
     pixels = HARBOUR.pixels.copy()
     pixels[:, [112, 113, 398]] = 0

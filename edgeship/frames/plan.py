@@ -19,7 +19,7 @@ from edgeship.frames.rows import RowReader
 from edgeship.frames.sample import glance, patches, thinned, thinned_with_brightest
 from edgeship.frames.sources.source import MAX_WIDTH_PX, Header, Rows
 from edgeship.frames.tone import Tone, Units
-from edgeship.frames.validity import LONGEST_HULL_M, NoData, find_fills
+from edgeship.frames.validity import LONGEST_HULL_M, NoData, find_fills, find_outlier
 from edgeship.frames.zones import Zone, find_floors, map_zones
 from edgeship.geometry import Floats
 
@@ -79,7 +79,7 @@ def plan_frame(
     )
     if plan.areas and not plan.areas.needs(0, header.height_px):
         return replace(plan, tone=Tone("none, as the frame lies outside the areas"))
-    return _with_tone(plan, reader, name, options.scale)
+    return _with_pixel_decisions(plan, reader, name, options.scale)
 
 
 def _sized(
@@ -125,7 +125,9 @@ def _areas(name: str, header: Header, options: FrameOptions) -> "Areas | None":
     return Areas(options, header.georeference, (header.width_px, header.height_px))
 
 
-def _with_tone(plan: Plan, reader: RowReader, name: str, scale: tuple[float, float] | None) -> Plan:
+def _with_pixel_decisions(
+    plan: Plan, reader: RowReader, name: str, scale: tuple[float, float] | None
+) -> Plan:
     """Adds all that only the pixels can tell: fills, the order of bands, the tone and its zones."""
     header, bands = reader.header, plan.bands
     is_8_bit, units = header.dtype == np.uint8, _units(header, bands)
@@ -146,18 +148,23 @@ def _with_tone(plan: Plan, reader: RowReader, name: str, scale: tuple[float, flo
         sample = thinned_with_brightest(all_rows(), header.height_px, no_data)
         no_data = _with_fills(no_data, sample)
         found = patches(sample, no_data)
+    if not is_8_bit and (outlier := find_outlier(found)):
+        no_data = replace(no_data, outlier=outlier)
+        found = patches(sample, no_data)
     plan = replace(plan, no_data=no_data)
     if not len(found):
         return replace(plan, tone=tone.given_tone(header.dtype, scale) or tone.FOR_NO_DATA)
     if bands.may_be_reversed and is_blue_first(units.of(found), name):
         source = "their pixels, which belie the colour interpretation"
-        plan, found = replace(plan, bands=Bands((3, 2, 1), source, bands.alpha)), found[..., ::-1]
+        no_data = replace(no_data, outlier=no_data.outlier and no_data.outlier[::-1])
+        plan = replace(plan, bands=Bands((3, 2, 1), source, bands.alpha), no_data=no_data)
+        found, sample = found[..., ::-1], [r._replace(values=r.values[..., ::-1]) for r in sample]
         units = _units(header, plan.bands)
     if scale:
         return replace(plan, tone=tone.given_tone(header.dtype, scale) or plan.tone)
 
     stretch = None if not units.are_plain else 1 if is_8_bit else tone.picture_stretch(found)
-    if stretch or (header.dtype.kind != "f" and np.nanmax(found) < 255):
+    if stretch or (header.dtype.kind != "f" and 0 <= np.nanmin(found) <= np.nanmax(found) < 255):
         level = stretch or 1
         light = daylight.judge_light(found / level, sample, level, no_data.hull_px)
         if light in (Light.NIGHT, Light.GLARE):

@@ -5,10 +5,10 @@ import numpy as np
 from edgeship.frames.runs import Runs
 from edgeship.frames.sources.source import Mask, Rows, Values, either
 from edgeship.frames.validity import NoData, in_all_bands
-from edgeship.geometry import Integers
+from edgeship.geometry import Integers, Pixels
 
 # A gap of up to this many lines hides no ship. One of over the second is not damage, but no data.
-THICKEST_REPAIR_PX, THICKEST_LOSS_PX = 4, 64
+THICKEST_REPAIR_PX, THICKEST_LOSS_PX = 8, 64
 # A line is judged in segments, of so many rows of a column, or columns of a row.
 _COLUMN_SEGMENT_PX, _ROW_SEGMENT_PX = 16, 128
 # Only a line as long as this, and in all of its length, is too plain to be part of the scene.
@@ -77,7 +77,7 @@ class LineRepairer:
         if not (is_blank := in_all_bands(self._always_dead)).any():
             return rows
         lost = _thick_gaps(is_blank, in_all_bands(dead).sum(axis=0) == 0)
-        return _with_lost(rows, np.broadcast_to(lost, rows.values.shape[:2]))
+        return self._with_lost(rows, np.broadcast_to(lost, rows.values.shape[:2]))
 
     def _mend_rows(self, rows: Rows, count: int) -> tuple[Rows, int]:
         """Also gives the first row of a gap whose end is yet to come, or else `count`."""
@@ -98,7 +98,7 @@ class LineRepairer:
         if is_blank.any() and (lost := _thick_gaps(is_blank, blank_share < 0.5)[own]).any():
             lost[lost] = self._no_data.is_dead(rows.values[:count][lost]).all(axis=(1, 2))
             lost = np.pad(lost, (0, len(rows.values) - count))
-            rows = _with_lost(rows, np.broadcast_to(lost[:, None], rows.values.shape[:2]))
+            rows = self._with_lost(rows, np.broadcast_to(lost[:, None], rows.values.shape[:2]))
         waiting = max(_open_gap(dead, THICKEST_REPAIR_PX), _open_gap(is_blank, THICKEST_LOSS_PX))
         return rows, count - waiting
 
@@ -127,6 +127,14 @@ class LineRepairer:
         others[axis] = np.minimum(others[axis] * segment_px + offsets, values.shape[axis] - 1)
         first, second = self._no_data.is_dead(values[tuple(others)]).T
         dead[places] = first & second
+
+    def _with_lost(self, rows: Rows, lost: Mask) -> Rows:
+        """What the file itself marks as empty is not lost, but a gap between two scenes."""
+        if not lost.any() or self._no_data.declared == 0:
+            return rows
+        lost = lost & in_all_bands(rows.values == 0)
+        lost = lost if rows.masked is None else lost & ~rows.masked
+        return rows._replace(unreadable=either(rows.unreadable, lost)) if lost.any() else rows
 
     def _fill(self, rows: Rows, dead: Mask, axis: int, length_px: int) -> Rows:
         """Fills the thin gaps between rows (axis 0) or columns (1) that the probes suggest."""
@@ -162,6 +170,21 @@ class LineRepairer:
         _, once = np.unique(first[:, 0] * length_px + along[:, 0], return_index=True)
         self.repaired_px += int(thickness[once, 0] @ (np.ptp(along[once], axis=1) + 1))
         return rows._replace(values=values)
+
+
+def fill_specks(pixels: Pixels, blank: Mask) -> int:
+    """Fills each short run of blank pixels in a row from its two ends, and clears it in `blank`.
+    Returns how many pixels that was."""
+    runs = Runs.of(blank)
+    is_inside = (runs.starts > 0) & (runs.ends < blank.shape[1])
+    rows, starts, ends = runs = runs.where(is_inside & (runs.lengths <= THICKEST_REPAIR_PX))
+    before, after = pixels[rows, starts - 1].astype(np.float32), pixels[rows, ends]
+    for step in range(int(runs.lengths.max(initial=0))):
+        at = np.minimum(step, runs.lengths - 1)
+        share = ((at + 1) / (runs.lengths + 1))[:, None]
+        pixels[rows, starts + at] = np.rint(before + (after - before) * share)
+        blank[rows, starts + at] = False
+    return int(runs.lengths.sum())
 
 
 def _saturation(samples: Values) -> float:
@@ -207,11 +230,3 @@ def _open_gap(dead: Mask, thickest_px: int) -> int:
     if not dead[-1].any():
         return 0
     return int(dead[::-1][: thickest_px + 1].argmin(axis=0).max())
-
-
-def _with_lost(rows: Rows, lost: Mask) -> Rows:
-    """What the file itself masks is not lost."""
-    if not lost.any():
-        return rows
-    lost = lost if rows.masked is None else lost & ~rows.masked
-    return rows._replace(unreadable=either(rows.unreadable, lost))

@@ -6,8 +6,9 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 import pyogrio
@@ -21,6 +22,7 @@ from shapely import GeometryType
 
 from edgeship.errors import InputError
 from edgeship.frames import gdal
+from edgeship.frames.deliveries import archives, names
 from edgeship.frames.georeference import WGS84
 from edgeship.geometry import Floats
 from edgeship.storage import scratch_folder
@@ -30,12 +32,11 @@ MAX_FILE_MB = 500
 Shapes = NDArray[np.object_]  # of Shapely's geometries
 
 _FORMATS = "GeoJSON, KML, KMZ, a Shapefile or a GeoPackage"
+_WITH_NOTES = (".kml", ".kmz", ".gpkg")  # features that rightly have no shape
 _LEFT_OUT = re.compile("invalid|unsupported|unrecogni[sz]ed|corrupt|missing", re.IGNORECASE)
 # An edge that is straight in a projection is a curve in longitude and latitude.
 _EDGE_PARTS = 200
-# A shape that was drawn across the antimeridian has an edge from one side of the map to the other.
-# One that stops well short of the sides, or is as tall as an ocean, means what it says.
-_WIDEST_CROSSING_DEG, _TALLEST_CROSSING_DEG = 10, 60
+_WIDEST_CROSSING_DEG = 60
 
 
 def load_shapes(path: Path) -> Shapes:
@@ -49,10 +50,11 @@ def load_shapes(path: Path) -> Shapes:
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
     except (DataSourceError, DataLayerError) as error:
-        cause = re.sub(r"'?/\S*/(?=area)", "", str(error).split(";")[0]).strip(". ")
+        cause = re.split(r";|\. Set ", str(error))[0].strip(". ")
+        cause = re.sub(r"'?/\S*/area(?=\.)", lambda _: path.stem, cause)
         cause = "it is in no known format" if "not recognized as" in cause else cause
         raise InputError(f"{path} cannot be read ({cause}). Give {_FORMATS}.") from error
-    except (ValueError, RecursionError, shapely.errors.ShapelyError) as error:
+    except (ValueError, BadZipFile, RecursionError, shapely.errors.ShapelyError) as error:
         raise InputError(f"{path} cannot be used: {error}.") from error
     except gdal.GDAL_ERRORS as error:
         raise InputError(f"{path} has coordinates outside its own system: {error}.") from error
@@ -72,6 +74,9 @@ def _layers(path: Path) -> Iterator[tuple[Shapes, str | None]]:
         if remark.category is RuntimeWarning and _LEFT_OUT.search(str(remark.message)):
             raise ValueError(str(remark.message).rstrip("."))
     for facts, _, geometries, _ in layers:
+        lost = [number for number, shape in enumerate(geometries, 1) if shape is None]
+        if lost and path.suffix.lower() not in _WITH_NOTES:
+            raise ValueError(f"its feature {lost[0]} has no shape that can be read")
         yield shapely.from_wkb(geometries, on_invalid="fix"), facts["crs"]
 
 
@@ -82,13 +87,37 @@ def _plainly_named(path: Path) -> Iterator[Path]:
     with scratch_folder() as folder:
         plain = folder / f"area{ending}"
         if ending in (".geojson", ".json", "") and not path.is_dir():
-            plain.write_text(json.dumps(json.loads(path.read_bytes())))
+            plain.write_text(json.dumps(json.loads(path.read_bytes(), object_hook=_tidied)))
+        elif ending == ".zip":  # its Shapefiles, in whatever folder of it they lie
+            plain = folder
+            for name, member in archives.members(path).items():
+                if not names.is_hidden(PurePath(name)):
+                    with (folder / name.replace("/", "_")).open("wb") as file:
+                        member.unpack(file)
         else:
             plain.symlink_to(path.resolve(strict=True))
             for sibling in path.parent.glob(f"{glob.escape(path.stem)}.*"):
-                if not (link := plain.with_suffix(sibling.suffix.lower())).exists():
+                if (
+                    sibling.stem == path.stem
+                    and not (link := plain.with_suffix(sibling.suffix.lower())).exists()
+                ):
                     link.symlink_to(sibling.resolve())
         yield plain
+
+
+def _tidied(member: dict[str, Any]) -> dict[str, Any]:
+    """A GeoJSON object without its features that have no shape, and with numbers for text."""
+
+    def numbers(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(numbers, value))
+        return float(value) if isinstance(value, str) else value
+
+    if "type" in member and isinstance(member.get("coordinates"), list):
+        member["coordinates"] = numbers(member["coordinates"])
+    if isinstance(features := member.get("features"), list):
+        member["features"] = [f for f in features if not isinstance(f, dict) or f.get("geometry")]
+    return member
 
 
 def _simple(shapes: Shapes) -> Shapes:
@@ -118,9 +147,8 @@ def _in_degrees(shapes: Shapes, crs: str | None) -> Shapes:
             f"{off[0].tolist()} is not a longitude and a latitude. Save it in EPSG:4326, with "
             "longitude first, or with the name of its coordinate system"
         )
-    west, south, east, north = shapely.bounds(shapes).T
-    is_wide = (east - west >= 360 - _WIDEST_CROSSING_DEG) & (north - south < _TALLEST_CROSSING_DEG)
-    for number in np.flatnonzero(is_wide):
+    west, _, east, _ = shapely.bounds(shapes).T
+    for number in np.flatnonzero(east - west > 360 - _WIDEST_CROSSING_DEG):
         shapes[number] = _unwrapped(shapes[number])
     invalid = ~shapely.is_valid(shapes)
     shapes[invalid] = shapely.make_valid(shapes[invalid], method="structure", keep_collapsed=False)
@@ -128,10 +156,19 @@ def _in_degrees(shapes: Shapes, crs: str | None) -> Shapes:
 
 
 def _unwrapped(polygon: Any) -> Any:
-    """A polygon that was drawn across the antimeridian gets longitudes of 0 to 360."""
-    jumps = np.abs(np.diff(shapely.get_coordinates(polygon.exterior)[:, 0]))
-    crossings = np.count_nonzero((jumps >= 360 - _WIDEST_CROSSING_DEG) & (jumps < 360))
-    if not crossings or crossings % 2:  # one crossing alone goes round a pole
+    """A polygon that was drawn across the antimeridian gets longitudes of 0 to 360.
+
+    It has two edges from one side of the map to the other, but so has a box round most of the
+    world. Such a box would be a sliver if it crossed, or else has limits such as ±170°.
+    """
+    west, south, east, north = polygon.bounds
+    lon = shapely.get_coordinates(polygon.exterior)[:, 0]
+    jumps = np.abs(np.diff(lon))
+    crossings = np.count_nonzero((jumps > 360 - _WIDEST_CROSSING_DEG) & (jumps < 360))
+    width = np.ptp(lon % 360)
+    is_sliver = north - south > max(10, 3 * width)
+    is_world = is_sliver or (west == -east and width >= 10 and len(lon) == 5)
+    if not crossings or crossings % 2 or is_world:  # one crossing alone goes round a pole
         return polygon
 
     def eastwards(points: Floats) -> Floats:

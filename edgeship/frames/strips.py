@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from edgeship import _native
 from edgeship.frames.cells import CELL_PX, Cell, cell_pixels, cell_shape, cells_with_any
 from edgeship.frames.plan import Plan
-from edgeship.frames.repair import LineRepairer
+from edgeship.frames.repair import LineRepairer, fill_specks
 from edgeship.frames.resampling import Resampler
 from edgeship.frames.sources.source import Mask, Rows, either
 from edgeship.geometry import Floats, Pixels
@@ -35,16 +35,20 @@ class Strip:
 
 
 class StripMaker:
-    """Takes red, green and blue rows in any portions. The pixels do not depend on the portions."""
+    """Takes red, green and blue rows in any portions.
+
+    The result does not depend on them, except where a column is judged by all its rows so far: one
+    that is saturated, or part of a thick gap.
+    """
 
     def __init__(self, plan: Plan, threads: int = 1) -> None:
-        self._plan, self._top_px = plan, 0
+        self._plan, self._top_px, self._specks_px = plan, 0, 0
         self._repairer = LineRepairer(plan.no_data)
         self._resampler = Resampler(plan.width_px, plan.zoom, threads)
 
     @property
     def repaired_px(self) -> int:
-        return self._repairer.repaired_px
+        return self._repairer.repaired_px + self._specks_px
 
     def push(self, rows: Rows, last: bool = False) -> Iterator[Strip]:
         """`last` says that these rows end the frame, which saves holding some of them back."""
@@ -72,11 +76,14 @@ class StripMaker:
     def _strip(self, rows: Rows) -> Strip:
         plan, top_px = self._plan, self._top_px
         is_toned = plan.tone.curve is not None or bool(plan.zones)
-        blank, missing = plan.no_data.find(rows, black_too=is_toned)
+        blank, missing = plan.no_data.find(Rows(rows.values), black_too=is_toned)
         pixels = plan.tone.apply(rows.values, missing)
         for zone in plan.zones:
             pixels = zone.repainted(pixels, rows.values, missing, top_px)
         wanted, pixels = None, _interleaved(pixels)
+        if blank is not None and pixels is not rows.values:
+            self._specks_px += fill_specks(pixels, blank)
+        blank = either(blank, either(rows.masked, rows.unreadable))
         if plan.areas:
             wanted, needed = plan.areas.masks(top_px, len(pixels))
             blank = either(blank, None if needed is None else ~needed)

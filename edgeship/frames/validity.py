@@ -8,11 +8,14 @@ import numpy as np
 
 from edgeship.frames.runs import Runs
 from edgeship.frames.sources.source import Mask, Rows, Values, either
+from edgeship.geometry import Floats
 
 LONGEST_HULL_M = 420
 
 # No brightness is as low, or as high, as the fills that programs use by habit.
 _LOWEST, _HIGHEST = -9998.5, 1e30
+# Whole numbers may be packed to use their full range, so there only these are fills.
+_HABITUAL_FILLS = (-9999, -32767, -32768, -99999, -2147483647, -2147483648)
 _SHORTEST_FILL_PX, _PROBE_STEP_PX = 32, 16
 _PAST_RINGING_PX = 12
 _MOST_FILLS, _SMALLEST_SHARE = 4, 0.005
@@ -28,6 +31,7 @@ class NoData:
     such a value along a row counts only if it is longer than this, or reaches the frame's edge.
     is_clipped: whether dark water may be black too, and so falls under the same rule.
     black: the brightest value that counts as black.
+    outlier: a red, green and blue that is far darker than all else, and is a fill in any shape.
     """
 
     declared: float | None = None
@@ -35,20 +39,29 @@ class NoData:
     hull_px: int = 140
     is_clipped: bool = False
     black: float = 0
+    outlier: tuple[float, ...] | None = None
+
+    @property
+    def _undeclared(self) -> set[float]:
+        return {*self.fills, *(self.outlier or ())}
 
     def describe(self, is_float: bool) -> list[str]:
         marks = ["black", *(["NaN"] if is_float else [])]
         if self.declared and np.isfinite(self.declared):
             marks.append(f"the value {self.declared:g}")
+        if self.outlier:
+            marks.append("the undeclared fill " + "/".join(f"{value:g}" for value in self.outlier))
         return marks + [f"the undeclared fill {fill:g}" for fill in self.fills]
 
     def is_dead(self, samples: Values) -> Mask:
         """Whether each value is one that a detector without a signal gives."""
-        missing = self._missing(samples)
-        return np.asarray(samples == 0 if missing is None else missing | (samples == 0))
+        dead, missing = samples == 0, self._missing(samples)
+        for fill in self._undeclared:
+            dead |= samples == fill
+        return np.asarray(dead if missing is None else dead | missing)
 
     def any_dead(self, samples: Values) -> bool:
-        return not samples.all() or self._missing(samples) is not None
+        return bool(self._undeclared) or not samples.all() or self._missing(samples) is not None
 
     def find(self, rows: Rows, black_too: bool = True) -> tuple[Mask | None, Mask | None]:
         """The pixels of RGB rows that are blank for any reason, and the bands that others lack.
@@ -66,6 +79,8 @@ class NoData:
                 masked,
                 self._beyond_hulls(black, _SHORTEST_FILL_PX) if self.is_clipped else black,
             )
+        if self.outlier:
+            masked = either(masked, in_all_bands(values == np.array(self.outlier, values.dtype)))
         is_8_bit = values.dtype == np.uint8
         for fill in (*self.fills, *([self.declared] if self.declared and is_8_bit else [])):
             masked = either(masked, self._beyond_hulls(in_all_bands(values == fill)))
@@ -76,8 +91,11 @@ class NoData:
         if values.dtype == np.uint8 or not values.size:
             return None
         missing = None
-        if values.dtype.kind != "u" and not _LOWEST < values.min() <= values.max() < _HIGHEST:
+        if values.dtype.kind == "f" and not _LOWEST < values.min() <= values.max() < _HIGHEST:
             missing = ~((values > _LOWEST) & (values < _HIGHEST))  # NaN as well
+        if values.dtype.kind == "i" and (lowest := int(values.min())) < _LOWEST:
+            for fill in (fill for fill in _HABITUAL_FILLS if fill >= lowest):
+                missing = either(missing, values == fill)
         if self.declared and (is_declared := values == self.declared).any():
             missing = either(missing, is_declared)
         return missing
@@ -108,6 +126,26 @@ def find_fills(sample: Sequence[Values]) -> tuple[float, ...]:
     large = (fill for fill, count in filled_px.most_common() if count >= least_px)
     fills = [fill for fill in large if _is_fill(fill, np.concatenate(steps[fill]), sample)]
     return tuple(fills[:_MOST_FILLS])
+
+
+def find_outlier(patches: Floats) -> tuple[float, ...] | None:
+    """The darkest of some valid pixels, if many are just the same and next to none is near it.
+    Water that was clipped has neighbours."""
+    pixels = patches.reshape(-1, 3)
+    brightness = pixels[:, 0] + pixels[:, 1] + pixels[:, 2]
+    if np.isnan(brightness).all():
+        return None
+    darkest = pixels[np.nanargmin(brightness)]
+    is_same = in_all_bands(pixels == darkest)
+    count = int(np.count_nonzero(is_same))
+    others = np.sort(brightness[~is_same & ~np.isnan(brightness)])
+    if count < _SMALLEST_SHARE * len(pixels) or len(others) < 0.1 * len(pixels):
+        return None
+    low, high = others[len(others) // 10], others[-len(others) // 100]
+    gap, steps = low - darkest.sum(), np.diff(others)
+    is_wide = gap > max(0.05 * (high - low), 20 * steps[steps > 0].min(initial=np.inf))
+    is_apart = is_wide and np.searchsorted(others, darkest.sum() + gap / 4) < 0.02 * count
+    return tuple(darkest.tolist()) if is_apart else None
 
 
 def _is_fill(value: float, steps: Values, sample: Sequence[Values]) -> bool:

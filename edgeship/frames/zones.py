@@ -49,11 +49,11 @@ def find_floors(sample: Floats, tone: Tone, units: Units, is_picture: bool) -> l
     """
     brightness = brightness_of(sample)
     # The clearest scene may be a corner of land, which shows itself only by its shadows.
-    dark, spread = (
+    dark, span = (
         dark_level(sample, percent=0.5),
         percentile(brightness, 100) - percentile(brightness, 0),
     )
-    level = _level_of_water(tone, dark_level(sample), spread if spread > 0 else 0)
+    level = _level_of_water(tone, dark_level(sample), span if span > 0 else 0)
     # A scene that was exposed for longer has more noise, too.
     exposure = np.clip(brightness.mean(axis=1) / (WATER.mean() * level), 1, 3)
     is_flat = np.ptp(brightness, axis=1) < _FLAT_LEVELS * level * exposure
@@ -124,10 +124,10 @@ def _probed(rows: Rows, cell_px: int, no_data: NoData) -> Floats:
     return brightness
 
 
-def _level_of_water(tone: Tone, dark: Floats, spread: float) -> float:
+def _level_of_water(tone: Tone, dark: Floats, span: float) -> float:
     """The step in stored values that makes one level of the picture, just above the water."""
     assert tone.curve is not None
-    step = max(spread, 1e-30) / 1000
+    step = max(span, 1e-30) / 1000
     return step / max(float(np.mean(tone.curve(dark + step) - tone.curve(dark))), 1e-30)
 
 

@@ -5,6 +5,7 @@ import lzma
 import os
 import shutil
 import zlib
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryFile, gettempdir
@@ -18,13 +19,21 @@ READ_ERRORS = (OSError, EOFError, RuntimeError, BadZipFile, zlib.error, lzma.LZM
 _DEEPEST = 3
 
 
+class _Zip(NamedTuple):
+    """A zip on the disk, or one inside it by way of these members."""
+
+    path: Path
+    version: tuple[int, ...]
+    within: tuple[ZipInfo, ...] = ()
+
+
 class Member(NamedTuple):
-    archive: ZipFile
+    archive: _Zip
     info: ZipInfo
 
     def open(self) -> IO[bytes]:
         """Reading it to its end checks its CRC."""
-        return self.archive.open(self.info)
+        return _opened(self.archive).open(self.info)
 
     def unpack(self, target: IO[bytes]) -> None:
         if self.info.file_size > shutil.disk_usage(gettempdir()).free:
@@ -38,17 +47,27 @@ def members(path: Path) -> dict[str, Member]:
     """By their paths, as if each zip were a folder. An unreadable inner zip stays whole."""
     status = path.stat()
     # A child process must not share its parent's place in the file.
-    return _members(path.absolute(), (status.st_size, status.st_ctime_ns, os.getpid()))
+    return _members(_Zip(path.absolute(), (status.st_size, status.st_ctime_ns, os.getpid())))
 
 
-@lru_cache(2)
-def _members(path: Path, _version: object) -> dict[str, Member]:
-    return _listed(ZipFile(path), depth=1)
+@lru_cache(64)
+def _members(archive: _Zip) -> dict[str, Member]:
+    return _listed(archive)
 
 
-def _listed(archive: ZipFile, depth: int) -> dict[str, Member]:
+@lru_cache(4)
+def _opened(archive: _Zip) -> ZipFile:
+    """An inner zip is unpacked, since every step back in a packed stream would start it again."""
+    if not archive.within:
+        return ZipFile(archive.path)
+    file = TemporaryFile()  # noqa: SIM115
+    Member(archive._replace(within=archive.within[:-1]), archive.within[-1]).unpack(file)
+    return ZipFile(file)
+
+
+def _listed(archive: _Zip) -> dict[str, Member]:
     found: dict[str, Member] = {}
-    for info in archive.infolist():
+    for info in _opened(archive).infolist():
         # Tools write ./a.tif, /a.tif and d\a.tif.
         parts = info.filename.replace("\\", "/").split("/")
         path = PurePosixPath(*(part for part in parts if part != ".."))
@@ -56,21 +75,10 @@ def _listed(archive: ZipFile, depth: int) -> dict[str, Member]:
             continue
         while str(path) in found:  # a zip can hold one name twice
             path = path.with_stem(f"{path.stem} (2)")
-        member = Member(archive, info)
-        is_opened = is_zip(path) and not is_hidden(path) and depth < _DEEPEST
-        if is_opened and (inner := _inner_zip(member)):
-            found |= {f"{path}/{name}": m for name, m in _listed(inner, depth + 1).items()}
-        else:
-            found[str(path)] = member
+        if is_zip(path) and not is_hidden(path) and len(archive.within) + 1 < _DEEPEST:
+            with suppress(*READ_ERRORS):
+                inner = _listed(archive._replace(within=(*archive.within, info)))
+                found |= {f"{path}/{name}": member for name, member in inner.items()}
+                continue
+        found[str(path)] = Member(archive, info)
     return found
-
-
-def _inner_zip(member: Member) -> ZipFile | None:
-    """Unpacked once, since every step back in a packed stream would start it again."""
-    file = TemporaryFile()  # noqa: SIM115
-    try:
-        member.unpack(file)
-        return ZipFile(file)
-    except READ_ERRORS:
-        file.close()
-        return None

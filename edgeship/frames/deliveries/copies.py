@@ -1,5 +1,6 @@
 """Pixels that a delivery holds twice, and that would count each ship twice."""
 
+import math
 import os
 import re
 import zlib
@@ -20,7 +21,7 @@ from edgeship.geometry import Floats, east_north_m
 
 # The part of a name that the products of one acquisition share: Planet's, Maxar's and Airbus's.
 _ACQUISITION = re.compile(
-    r"^(20\d{6}_\d{6}_(?:\d\d?_)?[0-9a-z]{4,6})_"
+    r"^(20\d{6}_\d{6}_(?:\d\d?_)?(?:[0-9a-f]{4}|ssc?\w{1,5}))_(?i:[13][AB]_|u\d|analytic|visual|pansharp)"
     r"|^(\d\d[A-Z]{3}\d{8})-[A-Z]\d[A-Z]{2}"
     r"|^(?:IMG|DIM)_((?:PHR|SPOT|PNEO)\w\w?)_(?:[A-Z-]+_)?(\d{15})_"
 )
@@ -28,7 +29,7 @@ _COPY_MARK = re.compile(r"( \(\d+\)|( -)?[ _-]copy( \d+)?)+$", re.IGNORECASE)
 _LOSSY = ("JPEG", "JP2OpenJPEG", "WEBP")
 _COMPARED_ROWS = 32
 _ALIKE, _ALIKE_ACROSS_FORMATS = 0.98, 0.6  # one of two formats is likely to be lossy
-_SAME_PLACE = 0.02  # of the frame's diagonal
+_SAME_PLACE = 0.02  # of the frame's shorter side
 
 
 class _Traits(NamedTuple):
@@ -38,7 +39,7 @@ class _Traits(NamedTuple):
     size_px: tuple[int, int]
     corners: Floats | None
     middle_rows: Floats
-    merit: tuple[bool, ...]
+    merit: tuple[int, ...]
 
 
 def without_same_files(files: Sequence[Location]) -> tuple[list[Location], list[PassedOver]]:
@@ -127,6 +128,7 @@ def _traits(frame: Location) -> _Traits | None:
             rows.unreadable is None,
             len(header.colours) >= 3,
             corners is not None,
+            round(math.log2(width * height)),
             header.format not in _LOSSY,
             header.dtype == np.uint8,
         )
@@ -142,9 +144,9 @@ def _traits(frame: Location) -> _Traits | None:
 
 def _are_same(first: _Traits, second: _Traits, is_one_acquisition: bool) -> bool:
     if first.corners is not None and second.corners is not None:
-        diagonal_m = np.hypot(*east_north_m(*first.corners[:, 0], *first.corners[:, 2]))
+        sides_m = np.hypot(*east_north_m(*first.corners[:, :2], *first.corners[:, 1:3]).T)
         apart_m = np.hypot(*east_north_m(*first.corners, *second.corners).T).max()
-        if apart_m > _SAME_PLACE * diagonal_m:
+        if apart_m > _SAME_PLACE * sides_m.min():
             return False
         if is_one_acquisition:
             return True

@@ -97,11 +97,11 @@ def _without_indexed(files: Sequence[Location]) -> tuple[list[Location], list[Pa
     for file in sorted(indexes, key=lambda file: (-len(shown[file]), _is_vrt(file))):
         if _identity(file) in covered:
             continue
-        is_view = indexes[file].is_crop and shown[file] <= present
-        if is_view or (shown[file] and shown[file] <= covered):
+        is_needless = indexes[file].is_view and shown[file] <= present
+        if is_needless or (shown[file] and shown[file] <= covered):
             dropped.add(file)
             passed_over.append(PassedOver(file.name, "the files that it refers to are scanned"))
-        elif not indexes[file].is_crop:
+        elif not indexes[file].is_view:
             covered |= shown[file]
     kept = [file for file in files if file not in dropped and _identity(file) not in covered]
     return kept, passed_over

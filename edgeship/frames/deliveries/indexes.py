@@ -1,8 +1,12 @@
 """The files that an index, such as a VRT, an Airbus DIMAP or a Maxar TIL, makes one frame of."""
 
+import math
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 from xml.etree import ElementTree
+
+import numpy as np
 
 from edgeship.frames.deliveries import names
 from edgeship.frames.deliveries.archives import READ_ERRORS
@@ -10,18 +14,38 @@ from edgeship.frames.deliveries.locations import Location
 
 _LARGEST_BYTES = 64_000_000
 _DEEPEST = 4
+_MOST_OVERLAP = 0.25
+
+
+class Window(NamedTuple):
+    """The rows from `top` up to `bottom`, and the columns from `left` up to `right`."""
+
+    top: int
+    bottom: int
+    left: int
+    right: int
 
 
 class Index(NamedTuple):
-    """`images` may be indexes in turn, and need not exist. `is_crop` if it shows only a part.
+    """`images` may be indexes in turn, and need not exist.
 
-    `first_corner_px` is where a TIL puts its first image.
+    windows: where a DIMAP or a TIL puts each image, if it says.
+    is_view: whether a VRT shows less than its images do, as it crops, scales or covers them.
     """
 
     images: list[Location]
-    metadata: list[Location]
-    is_crop: bool = False
-    first_corner_px: tuple[int, int] = (0, 0)
+    metadata: Sequence[Location] = ()
+    windows: Sequence[Window] = ()
+    is_view: bool = False
+
+
+class VrtSource(NamedTuple):
+    """`is_whole` if all of the file is shown, pixel for pixel."""
+
+    path: str
+    is_relative: bool
+    window: Window
+    is_whole: bool
 
 
 def read_index(location: Location) -> Index:
@@ -31,7 +55,7 @@ def read_index(location: Location) -> Index:
             return _parsed(location)
         except (*READ_ERRORS, ElementTree.ParseError):
             pass
-    return Index([], [])
+    return Index([])
 
 
 def parts_of(location: Location, depth: int = 0) -> list[Location]:
@@ -47,42 +71,97 @@ def parts_of(location: Location, depth: int = 0) -> list[Location]:
     return list(dict.fromkeys(parts))
 
 
+def vrt_sources(
+    element: ElementTree.Element, band: ElementTree.Element | None = None
+) -> list[VrtSource]:
+    """Those of a whole VRT, or of one of its bands."""
+    width, height = (int(element.get(f"raster{axis}Size", 0)) for axis in "XY")
+    sources = []
+    for source in (element if band is None else band).iterfind(".//SourceFilename/.."):
+        file, stored = source.find("SourceFilename"), source.find("SourceProperties")
+        if file is None or source.tag in ("VRTRasterBand", "Overview"):  # raw bytes, or a preview
+            continue
+        x, y, across, down = _rectangle(source.find("DstRect")) or (0, 0, width, height)
+        taken = _rectangle(source.find("SrcRect")) or (0, 0, across, down)
+        size = (
+            taken[2:] if stored is None else [float(stored.get(f"Raster{a}Size", 0)) for a in "XY"]
+        )
+        is_whole = np.allclose([*taken, across, down], [0, 0, *size, *size], atol=1)
+        window = Window(math.floor(y), math.ceil(y + down), math.floor(x), math.ceil(x + across))
+        path = (file.text or "").strip()
+        sources.append(VrtSource(path, file.get("relativeToVRT") == "1", window, bool(is_whole)))
+    return sources
+
+
 def _parsed(location: Location) -> Index:
     assert location.path is not None
     if not (location.member or location.path.is_file()):
         raise ValueError("not a regular file")
     with location.open() as file:
         content = file.read(_LARGEST_BYTES)
-
-    def located(paths: list[str]) -> list[Location]:
-        cleaned = (path.strip().replace("\\", "/") for path in paths)
-        local = (path for path in cleaned if path and not re.match(r"/vsi|\w+://", path))
-        return [location.beside(path) for path in dict.fromkeys(local)]
-
     if location.file_name.lower().endswith(".til"):
-        text = content.decode("utf-8-sig", "replace")
-        tiles = located(re.findall(r'(?i)\bfilename\s*=\s*"([^"]+)"', text))
-        offsets = (re.search(rf"UL{axis}Offset\s*=\s*(\d+)", text) for axis in ("Col", "Row"))
-        left, top = (int(found[1]) if found else 0 for found in offsets)
-        return Index(tiles, [], first_corner_px=(left, top))
+        return _til(location, content.decode("utf-8-sig", "replace"))
     root = ElementTree.fromstring(content)
-    if root.tag == "VRTDataset":
-        sources = [*root.iter("SourceFilename"), *root.iter("SourceDataset")]
-        return Index(located([source.text or "" for source in sources]), [], _is_crop(root))
+    return _vrt(location, root) if root.tag == "VRTDataset" else _dimap(location, root)
+
+
+def _til(location: Location, text: str) -> Index:
+    tiles = _located(location, re.findall(r'(?i)\bfilename\s*=\s*"([^"]+)"', text))
+    edges = [
+        [
+            int(offset) + corner.startswith("LR")
+            for offset in re.findall(rf"{corner}Offset\s*=\s*(\d+)", text)
+        ]
+        for corner in ("ULRow", "LRRow", "ULCol", "LRCol")
+    ]
+    is_complete = all(len(edge) == len(tiles) for edge in edges)
+    return Index(tiles, windows=list(map(Window, *edges)) if is_complete else ())
+
+
+def _vrt(location: Location, root: ElementTree.Element) -> Index:
+    sources, warped = vrt_sources(root), [node.text or "" for node in root.iter("SourceDataset")]
+    images = _located(location, [*(source.path for source in sources), *warped])
+    first_band = vrt_sources(root, root.find("VRTRasterBand"))
+    is_view = bool(warped) or not all(source.is_whole for source in sources)
+    return Index(images, is_view=is_view or _overlap([source.window for source in first_band]))
+
+
+def _dimap(location: Location, root: ElementTree.Element) -> Index:
     images, components = (
-        located([node.get("href", "") for node in root.iter(tag)])
+        _located(location, [node.get("href", "") for node in root.iter(tag)])
         for tag in ("DATA_FILE_PATH", "COMPONENT_PATH")
     )
-    return Index(images, [part for part in components if part.file_name.startswith("RPC_")])
+    windows = []
+    if (size := root.find(".//NTILES_SIZE")) is not None:
+        rows, columns = int(size.get("nrows", 0)), int(size.get("ncols", 0))
+        for tile in root.iterfind(".//DATA_FILE_PATH/.."):
+            row, column = int(tile.get("tile_R", 1)), int(tile.get("tile_C", 1))
+            windows.append(
+                Window((row - 1) * rows, row * rows, (column - 1) * columns, column * columns)
+            )
+    rpcs = [part for part in components if part.file_name.startswith("RPC_")]
+    return Index(images, rpcs, windows if len(windows) == len(images) else ())
 
 
-def _is_crop(vrt: ElementTree.Element) -> bool:
-    for source in vrt.iterfind(".//SrcRect/.."):
-        window, whole = source.find("SrcRect"), source.find("SourceProperties")
-        assert window is not None
-        for axis in "xy":
-            size = float(whole.get(f"Raster{axis.upper()}Size", 0)) if whole is not None else 0
-            start, length = (float(window.get(axis + name, 0)) for name in ("Off", "Size"))
-            if start >= 1 or start + length <= size - 1:
-                return True
+def _located(index: Location, paths: Sequence[str]) -> list[Location]:
+    cleaned = (path.strip().replace("\\", "/") for path in paths)
+    local = (path for path in cleaned if path and not re.match(r"/vsi|\w+://", path))
+    return [index.beside(path) for path in dict.fromkeys(local)]
+
+
+def _rectangle(element: ElementTree.Element | None) -> tuple[float, ...] | None:
+    if element is None:
+        return None
+    return tuple(float(element.get(name, 0)) for name in ("xOff", "yOff", "xSize", "ySize"))
+
+
+def _overlap(windows: Sequence[Window]) -> bool:
+    """Whether a later window covers much of an earlier one."""
+    top, bottom, left, right = np.array(windows, float).reshape(-1, 4).T
+    for n, window in enumerate(windows):
+        rows = np.minimum(bottom[:n], window.bottom) - np.maximum(top[:n], window.top)
+        columns = np.minimum(right[:n], window.right) - np.maximum(left[:n], window.left)
+        areas = (bottom[:n] - top[:n]) * (right[:n] - left[:n])
+        if (rows.clip(0) * columns.clip(0) > _MOST_OVERLAP * areas).any():
+            return True
     return False

@@ -4,11 +4,13 @@ Each thread has a dataset of its own, and reads pieces that are whole blocks. A 
 is read again in halves, until the blocks at fault are known.
 """
 
+import math
+import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise, product
+from itertools import pairwise
 from threading import Event
 from typing import Any, NamedTuple
 
@@ -18,10 +20,12 @@ from rasterio.windows import Window
 from edgeship.ahead import awaited, in_background
 from edgeship.frames import gdal
 from edgeship.frames.sources.datasets import GdalFile
+from edgeship.frames.sources.losses import Loss
 from edgeship.frames.sources.source import Mask, Rows, Values
 
 _LARGEST_PIECE_BYTES = 8_000_000  # GDAL's cache must hold a piece for each thread
 _PIECE_WORTH_A_THREAD_PX = 125_000
+_IN_A_BLOCK = re.compile("IReadBlock|JPEG|PackBits")
 _URL_PAUSES_S = (0.2, 1.0)
 # A server that has gone is not asked for every block in turn.
 _URL_FAILURES_IN_A_ROW, _URL_PATIENCE_S = 4, 90
@@ -35,8 +39,9 @@ class Layout:
     grain: the rows and columns of the smallest part that can be given up as unreadable.
     is_stream: whether it can only be decoded from the top down, like a PNG.
     is_planar: whether each band is stored on its own.
-    is_index: whether it is made of other files. GDAL complains only once of one that is missing,
-    and from then on gives black for it.
+    is_index: whether it is made of other files.
+    is_shared: whether its datasets may share open files, and so must not be read side by side.
+    losses: the parts of an index that are known to be unreadable.
     """
 
     block: tuple[int, int]
@@ -44,6 +49,8 @@ class Layout:
     is_stream: bool = False
     is_planar: bool = False
     is_index: bool = False
+    is_shared: bool = False
+    losses: Sequence[Loss] = ()
 
 
 class _Piece(NamedTuple):
@@ -61,11 +68,17 @@ class _Piece(NamedTuple):
             return [self._replace(left=left, right=right) for left, right in spans]
         return [self._replace(top=top, bottom=bottom) for top, bottom in spans]
 
-    def corners(self) -> list["_Piece"]:
-        """Single pixels, at its middle too."""
-        rows, columns = (self.top, self.bottom - 1), (self.left, self.right - 1)
-        places = [*product(rows, columns), (sum(rows) // 2, sum(columns) // 2)]
-        return [_Piece(row, row + 1, column, column + 1) for row, column in places]
+    def within(self, window: Sequence[int]) -> "_Piece | None":
+        top, bottom = max(self.top, window[0]), min(self.bottom, window[1])
+        left, right = max(self.left, window[2]), min(self.right, window[3])
+        return _Piece(top, bottom, left, right) if top < bottom and left < right else None
+
+    def around(self, hole: "_Piece") -> list["_Piece"]:
+        """What is left of it above, below and beside a part of itself."""
+        above, below = self._replace(bottom=hole.top), self._replace(top=hole.bottom)
+        before = hole._replace(left=self.left, right=hole.left)
+        after = hole._replace(left=hole.right, right=self.right)
+        return [part for part in (above, before, after, below) if part.within(self)]
 
     def halves(self, grain: tuple[int, int]) -> list["_Piece"]:
         """Empty if it lies in one grain."""
@@ -101,12 +114,10 @@ class BlockReader:
     """`damage` is the first failure that reading again did not mend."""
 
     def __init__(self, file: GdalFile, dataset: Any, layout: Layout, threads: int) -> None:
-        self._file, self._layout, self._threads = file, layout, threads
+        self._file, self._layout = file, layout
+        self._threads = 1 if layout.is_shared else threads
         self._width_px = dataset.width
         self._datasets: dict[int, Any] = {0: dataset}  # by lane, while they are not in use
-        if layout.is_index:  # it may have had its one complaint already
-            with gdal.calling():
-                self._datasets.pop(0).close()
         self._cancelled = Event()
         self._failures_in_a_row, self._wasted_s = 0, 0.0
         self.damage: str | None = None
@@ -158,9 +169,8 @@ class BlockReader:
             return [partial(self._run, 0, target, [whole])]
         area_px = target.unreadable.size
         count = max(1, min(self._threads, area_px // _PIECE_WORTH_A_THREAD_PX))
-        pieces = self._pieces(
-            whole, count * -(-target.values.nbytes // _LARGEST_PIECE_BYTES // count)
-        )
+        each = math.ceil(target.values.nbytes / _LARGEST_PIECE_BYTES / count)
+        pieces = self._pieces(whole, count * each)
         count = min(count, len(pieces))
         return [partial(self._run, lane, target, pieces[lane::count]) for lane in range(count)]
 
@@ -176,20 +186,30 @@ class BlockReader:
         pending = pieces[::-1]
         while pending and not self._cancelled.is_set():
             piece = pending.pop()
+            if (rest := self._without_a_loss(target, piece)) is not None:
+                pending += rest[::-1]
+                continue
             if (cause := self._attempt(lane, target, piece)) is None:
                 continue
             if self._layout.is_stream:  # the rows before the failure may be wrong as well
                 raise self._file.refusal(cause)
-            halves = piece.halves(self._layout.grain)
-            if halves and self._layout.is_index:  # a missing file need not be searched all over
-                is_gone = all(self._attempt(lane, target, corner) for corner in piece.corners())
-                halves = [] if is_gone else halves
-            if halves:
+            if halves := piece.halves(self._layout.grain):
                 pending += halves[::-1]
             elif cause := self._retry(lane, target, piece):
                 self._give_up(target, piece, cause)
+                self._failures_in_a_row += 1
+                if self._file.location.url and self._failures_in_a_row > _URL_FAILURES_IN_A_ROW:
+                    raise self._file.refusal(cause)
         if pending:
             raise InterruptedError
+
+    def _without_a_loss(self, target: _Target, piece: _Piece) -> list[_Piece] | None:
+        """Gives up the first known loss in a piece, and returns the rest. None if it has none."""
+        for window, cause in self._layout.losses:
+            if hole := piece.within(window):
+                self._give_up(target, hole, cause)
+                return piece.around(hole)
+        return None
 
     def _retry(self, lane: int, target: _Target, piece: _Piece) -> str | None:
         for pause_s in _URL_PAUSES_S if self._file.location.url else (0,):
@@ -202,9 +222,6 @@ class BlockReader:
         place = target.place(piece)
         target.values[place], target.unreadable[place] = 0, True
         self.damage = self.damage or self._file.tidy(cause)
-        self._failures_in_a_row += 1
-        if self._file.location.url and self._failures_in_a_row > _URL_FAILURES_IN_A_ROW:
-            raise self._file.refusal(cause)
 
     def _attempt(self, lane: int, target: _Target, piece: _Piece) -> str | None:
         """Reads a piece, or returns why it could not."""
@@ -227,6 +244,8 @@ class BlockReader:
                 self._datasets[lane] = dataset
         if cause is None:
             self._failures_in_a_row = 0
+        elif self._layout.is_index and not any(map(_IN_A_BLOCK.search, messages)):
+            raise self._file.refusal(cause)  # a file did not open, and GDAL will not say so again
         elif self._file.location.url:
             self._wasted_s += time.monotonic() - started
             if self._wasted_s > _URL_PATIENCE_S:

@@ -76,9 +76,9 @@ class GdalFile:
     def tidy(self, message: str) -> str:
         """One of GDAL's messages on one line, without a URL's password or query."""
         message = message.replace(self.path, self.location.file_name)
-        if url := self.location.url:
-            message = re.sub(r"(?<=://)[^/\s]*@", "", message)
-            message = re.sub(r"(?<=\S)\?\S+", "", message).replace(url.partition("?")[2] or url, "")
+        if query := str(self.location.url).partition("?")[2]:
+            message = message.replace(query, "")
+        message = re.sub(r"(?<=://)[^/\s]*@|(?<=\S)\?\S*", "", message)
         return " ".join(message.split()).rstrip(".")
 
     def refusal(self, message: str) -> InputError:
@@ -118,8 +118,8 @@ class GdalFile:
                 cause = messages[0] if messages and self.location.url else str(error)
                 if "not recognized as" in cause:
                     raise InputError(
-                        f"{self.name} is not an image. Give a PNG, JPEG, TIFF, JPEG 2000 or VRT "
-                        "file, or the DIM_*.XML or .TIL of a delivery."
+                        f"{self.name} is not an image of a known format. Give a PNG, JPEG, TIFF, "
+                        "JPEG 2000, NITF or VRT file, or the DIM_*.XML or .TIL of a delivery."
                     ) from error
                 raise self.refusal(cause) from error
 

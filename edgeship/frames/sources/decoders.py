@@ -17,7 +17,7 @@ from edgeship.frames.deliveries.archives import READ_ERRORS
 from edgeship.frames.deliveries.grouping import PassedOver
 from edgeship.frames.deliveries.indexes import parts_of
 from edgeship.frames.deliveries.locations import Location
-from edgeship.frames.sources.mosaics import MosaicSource
+from edgeship.frames.sources.mosaics import MisfitError, MosaicSource
 from edgeship.frames.sources.pictures import PictureSource, is_8_bit_picture, upright_tiff
 from edgeship.frames.sources.source import Source
 from edgeship.storage import scratch_folder
@@ -46,6 +46,14 @@ def open_source(location: Location, crs: str | None = None, threads: int = 1) ->
 
 def list_images(location: Location) -> tuple[list[Location], list[PassedOver]]:
     """A frame for each page of a TIFF or segment of a NITF, or else the file as it is."""
+    if location.tiles and not location.member:
+        try:
+            with open_source(location):
+                pass
+        except MisfitError:
+            return list(location.tiles), []
+        except InputError:
+            pass  # it fails with its cause in its turn
     is_paged = location.file_name.lower().endswith(_PAGED_SUFFIXES)
     if location.path and is_paged and not (location.image or location.tiles):
         # A file that cannot be read fails with its cause in its turn.
@@ -120,11 +128,18 @@ def _remote(location: Location, folder: Path, crs: str | None, threads: int) -> 
         path = downloads.download(location, folder)
     else:
         raster = rasters.RasterSource(location, name, crs, threads)
-        if raster.header.format != "JPEG" or location.is_http:
+        place = raster.header.georeference
+        if location.is_http:
+            # GDAL takes a world file that it cannot fetch, or parse, for none.
+            if (place and place.crs) or not downloads.has_world_file(location, folder):
+                return raster
+            raster.close()
+            path = downloads.download(location, folder)
+        elif raster.header.format == "JPEG":  # GDAL would not notice all damage
+            raster.close()
+            rasters.copy_files(location, path := folder / location.file_name)
+        else:
             return raster
-        raster.close()  # GDAL would not notice all damage
-        path = folder / location.file_name
-        rasters.copy_files(location, path)
     return _local(Location(path, image=location.image), name, crs, threads)
 
 

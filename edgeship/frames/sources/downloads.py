@@ -43,17 +43,29 @@ def must_download(location: Location) -> bool:
 def download(location: Location, folder: Path) -> Path:
     """The frame's file, with its sidecars unless the URL is signed for that one file."""
     assert location.url is not None
-    name = re.sub(r"[/\0]|^\.+", "_", location.file_name)[-200:] or "frame"
-    if not _save(location, location.url, folder / name):
-        raise _refusal(location, "HTTP 404")
-    if "?" not in location.url:
-        for sidecar in names.sidecar_names(name):
-            _save(location, urljoin(location.url, f"./{quote(sidecar)}"), folder / sidecar, True)
+    name = _plain_name(location)
+    _save(location, location.url, folder / name)
+    for sidecar in names.sidecar_names(name):
+        _save_sidecar(location, folder / sidecar)
     return folder / name
 
 
+def has_world_file(location: Location, folder: Path) -> bool:
+    sidecars = names.world_file_names(_plain_name(location))
+    return any(_save_sidecar(location, folder / sidecar) for sidecar in sidecars)
+
+
+def _plain_name(location: Location) -> str:
+    return re.sub(r"[/\0]|^\.+", "_", location.file_name)[-200:] or "frame"
+
+
+def _save_sidecar(location: Location, path: Path) -> bool:
+    url = str(location.url)
+    return "?" not in url and _save(location, urljoin(url, f"./{quote(path.name)}"), path, True)
+
+
 def _save(location: Location, url: str, path: Path, is_sidecar: bool = False) -> bool:
-    """False if the server has no such file. Some say that with a page, and some deny access."""
+    """False if the server has no such sidecar. Some say that with a page, and some deny access."""
     for pause_s in (0, *_PAUSES_S):
         time.sleep(pause_s)
         try:
@@ -62,8 +74,10 @@ def _save(location: Location, url: str, path: Path, is_sidecar: bool = False) ->
                 if answer.status_code in _PASSING_FAULTS:
                     cause = f"HTTP {answer.status_code}"
                     continue
-                if not answer.ok or (is_sidecar and is_page):
+                if is_sidecar and (is_page or not answer.ok):
                     return False
+                if not answer.ok:
+                    raise _refusal(location, f"HTTP {answer.status_code}")
                 with path.open("wb") as file:
                     file.writelines(answer.iter_content(1 << 20))
                 return True

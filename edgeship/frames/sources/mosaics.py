@@ -10,9 +10,14 @@ import numpy as np
 from edgeship.errors import InputError
 from edgeship.frames.deliveries.locations import Location
 from edgeship.frames.deliveries.names import tile_number
-from edgeship.frames.sources.source import Header, Rows, Source
+from edgeship.frames.sources.source import Header, Mask, Rows, Source
+from edgeship.frames.validity import NoData
 
 _OFF_GRID_PX = 0.51
+
+
+class MisfitError(InputError):
+    """Files that are named like the tiles of one scene, but are not."""
 
 
 @dataclass(frozen=True)
@@ -31,15 +36,20 @@ class MosaicSource(Source):
         self, tiles: Sequence[Location], name: str, open_tile: Callable[[Location], Source]
     ) -> None:
         self._open_tile, self._sources = open_tile, dict[Location, Source]()
-        headers = {}
+        headers, errors = {}, []
         for tile in tiles:
-            with closing(open_tile(tile)) as source:
-                headers[tile] = source.header
-        first = headers[tiles[0]]
-        self._absent = _absent_tiles(tiles)
+            try:
+                with closing(open_tile(tile)) as source:
+                    headers[tile] = source.header
+            except InputError as error:
+                errors.append(error)
+        self._absent = _absent_tiles(list(headers)) if headers else []
+        if not set(self._absent) >= _names(set(tiles) - headers.keys()):
+            raise errors[0]  # the others do not show where it lies
+        tiles, first = list(headers), next(iter(headers.values()))
         places = _places_by_transform(headers) or _places_by_number(headers)
         if places is None or len({(h.dtype, len(h.colours)) for h in headers.values()}) > 1:
-            raise InputError(
+            raise MisfitError(
                 f"The tiles of {name} do not fit together, in their bands, pixel sizes or "
                 "coordinate systems. Scan them one at a time."
             )
@@ -61,6 +71,7 @@ class MosaicSource(Source):
         values = np.zeros((len(bands), *shape), self.header.dtype).transpose(1, 2, 0)
         masked = np.zeros(shape, bool) if self.header.has_mask else None
         unreadable = np.full(shape, bool(self._absent))
+        covered = np.zeros(shape, bool)
         for tile in self._tiles:
             first = max(top, tile.top_px)
             end = min(top + count, tile.top_px + tile.header.height_px)
@@ -74,15 +85,17 @@ class MosaicSource(Source):
             rows = source.read(bands, first - tile.top_px, end - first)
             right = tile.left_px + tile.header.width_px
             place = np.s_[first - top : end - top, tile.left_px : right]
-            values[place] = rows.values
-            unreadable[place] = False if rows.unreadable is None else rows.unreadable
-            if masked is not None:
-                masked[place] = False if rows.masked is None else rows.masked
+            _paste(
+                rows,
+                Rows(values[place], masked if masked is None else masked[place], unreadable[place]),
+                covered[place],
+                tile.header.nodata,
+            )
             if source.damage:
                 self.damage = self.damage or f"{tile.location.file_name}: {source.damage}"
         if not unreadable.any():
             return Rows(values, masked)
-        self.damage = self.damage or f"its tile {self._absent[0]} is absent"
+        self.damage = self.damage or f"its tile {self._absent[0]} is absent or cannot be opened"
         return Rows(values, masked, unreadable)
 
     def close(self) -> None:
@@ -90,10 +103,31 @@ class MosaicSource(Source):
             self._sources.popitem()[1].close()
 
 
+def _paste(rows: Rows, target: Rows, covered: Mask, nodata: float | None) -> None:
+    """Where tiles overlap, an empty pixel does not replace one that is there already."""
+    chosen: Mask | bool = True
+    if covered.any():
+        empty, _ = NoData(nodata).find(
+            rows._replace(values=rows.values[..., np.arange(3) % rows.values.shape[2]])
+        )
+        chosen = True if empty is None else ~(covered & empty)
+    np.copyto(
+        target.values, rows.values, where=chosen if isinstance(chosen, bool) else chosen[..., None]
+    )
+    for own, theirs in zip(target[1:], rows[1:], strict=True):
+        if own is not None:
+            np.copyto(own, False if theirs is None else theirs, where=chosen)
+    covered[:] = True
+
+
 def _number(tile: Location) -> tuple[int, int]:
     number = tile_number(tile.file_name)
     assert number is not None
     return number
+
+
+def _names(tiles: set[Location]) -> set[str]:
+    return {f"R{row}C{column}" for row, column in map(_number, tiles)}
 
 
 def _absent_tiles(tiles: Sequence[Location]) -> list[str]:

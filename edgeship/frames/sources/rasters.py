@@ -14,11 +14,12 @@ from rasterio.enums import ColorInterp, Interleaving, MaskFlags
 from edgeship.errors import InputError
 from edgeship.frames import gdal
 from edgeship.frames.deliveries import names
-from edgeship.frames.deliveries.indexes import Index, read_index
+from edgeship.frames.deliveries.indexes import Index, Window, read_index
 from edgeship.frames.deliveries.locations import Location
 from edgeship.frames.georeference import Georeference
 from edgeship.frames.sources.blocks import BlockReader, Layout
 from edgeship.frames.sources.datasets import GdalFile, image_paths
+from edgeship.frames.sources.losses import find_losses
 from edgeship.frames.sources.source import Header, Mask, Rows, Source, choose_bands
 
 # GDAL holds a block packed, unpacked and cached, beside our own copy.
@@ -44,6 +45,8 @@ class RasterSource(Source):
                 layout = _layout(dataset, name)
                 if dataset.driver in _INDEXES:
                     layout = self._follow_tiles(location, crs, layout)
+                    losses = find_losses(dataset, location)
+                    layout = replace(layout, losses=losses, is_shared=dataset.driver != "VRT")
             except BaseException:
                 dataset.close()
                 raise
@@ -68,12 +71,14 @@ class RasterSource(Source):
         """An index has no blocks of its own, and a vendor's leaves much else to its tiles too."""
         layout = replace(layout, grain=(_INDEX_GRAIN_PX, _INDEX_GRAIN_PX), is_index=True)
         index = read_index(location)
-        for image in filter(lambda image: image.path and image.path.is_file(), index.images):
+        for number, image in enumerate(index.images):
+            if not (image.path and image.path.is_file()):
+                continue
             with suppress(InputError), GdalFile(image, image.name).open() as tile:
                 own = _layout(tile, image.name)
                 if self.header.format != "VRT":
                     self.header = _completed(
-                        self.header, index, _header(tile, image, image.name, crs)
+                        self.header, index, number, _header(tile, image, image.name, crs)
                     )
                 is_striped = own.block[1] >= tile.width
                 block = (own.block[0], self.header.width_px) if is_striped else own.block
@@ -186,8 +191,8 @@ def _layout(dataset: Any, name: str) -> Layout:
     return Layout(block, block, is_stream, is_planar and dataset.driver == "GTiff")
 
 
-def _completed(header: Header, index: Index, tile: Header) -> Header:
-    """The header of a DIMAP or a TIL, with what only its first tile says."""
+def _completed(header: Header, index: Index, number: int, tile: Header) -> Header:
+    """The header of a DIMAP or a TIL, with what only its tiles say. This is tile `number`."""
     count, colours = len(header.colours), header.colours
     if "red" not in colours:
         colours = tile.colours
@@ -197,7 +202,8 @@ def _completed(header: Header, index: Index, tile: Header) -> Header:
     place = header.georeference
     # GDAL puts a TIL at the origin of its grid, unless the IMD happens to say otherwise.
     if header.format == "TIL" and tile.georeference and tile.georeference.is_transform:
-        place = tile.georeference.shifted(*index.first_corner_px)
+        window = index.windows[number] if index.windows else Window(0, 0, 0, 0)
+        place = tile.georeference.shifted(window.left, window.top)
     return replace(
         header,
         colours=(*colours, *["undefined"] * count)[:count],
