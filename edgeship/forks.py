@@ -44,8 +44,11 @@ os.register_at_fork(before=_gate.shut, after_in_parent=_gate.open, after_in_chil
 def no_fork() -> Iterator[None]:
     """Holds off forks. The block must not wait for another thread that needs to do the same."""
     thread, changed, inside = threading.get_ident(), _gate.changed, _gate.inside
+    if thread in inside:
+        yield
+        return
     with changed:
-        changed.wait_for(lambda: not _gate.forks or thread in inside)
+        changed.wait_for(lambda: not _gate.forks)
         inside.append(thread)
     try:
         yield

@@ -302,7 +302,7 @@ def test_each_page_of_a_tiff_is_a_frame_but_its_thumbnail_is_not(cli, detector, 
     ran = cli("detect", "a.tif")
     assert {n: f["ships"] for n, f in frames_of(ran).items()} == {"a.tif#1": 0, "a.tif#2": 3}
     assert "a.tif#3 is passed over" in ran.err
-    with pytest.raises(InputError, match=r"2 frames.*a\.tif#1"):
+    with pytest.raises(InputError, match=r"2 images.*a\.tif#1"):
         detector.detect("a.tif")
     assert_same_ships(detector.detect("a.tif#2").detections, SHIPS)
 

@@ -6,7 +6,7 @@ import re
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import rasterio
 from rasterio._err import CPLE_BaseError
@@ -50,7 +50,8 @@ def calling(**settings: str) -> Iterator[list[str]]:
     outer = getattr(_this_thread, "messages", None)
     _this_thread.messages = messages
     try:
-        with no_fork(), configured(**settings):
+        is_ready = not settings and getattr(_this_thread, "is_configured", False)
+        with no_fork(), nullcontext() if is_ready else configured(**settings):
             yield messages
     finally:
         _this_thread.messages = outer
@@ -60,9 +61,6 @@ def calling(**settings: str) -> Iterator[list[str]]:
 def configured(**settings: str) -> Iterator[None]:
     """Our settings, on this thread. Around many calls, it saves making them for each."""
     was_configured = getattr(_this_thread, "is_configured", False)
-    if was_configured and not settings:
-        yield
-        return
     defaults = {name: value for name, value in _DEFAULTS.items() if name not in os.environ}
     # With a dummy session, GDAL finds the user's credentials in its own usual ways.
     environment = rasterio.Env(session=DummySession(), **_REQUIRED | defaults | settings)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from edgeship.errors import InputError
-from edgeship.frames.deliveries.listing import expand
+from edgeship.frames.deliveries.listing import expand, is_container
 from edgeship.frames.deliveries.locations import Location
 from edgeship.frames.frame import Frame
 from edgeship.frames.options import FrameOptions
@@ -37,7 +37,9 @@ def open_frame(
 
 
 def _only_frame(text: str | Path) -> Location:
-    first, *others = expand(text)
+    if not is_container(location := Location.parse(text)):
+        return location
+    first, *others = expand(location)
     if others:
         raise InputError(f"{text} holds {len(others) + 1} frames. Name one, such as {first.name}.")
     return first

@@ -12,9 +12,9 @@ from edgeship.frames.tone import DARKEST_WATER
 from edgeship.frames.validity import NoData
 from edgeship.geometry import Floats
 
-_SAMPLE_PX, _FEWEST_ROWS = 400_000, 32
+_SAMPLE_PX, _FEWEST_ROWS = 400_000, 16
 _PATCH_PX, _MOST_PATCHES = 16, 4000
-_SMALLEST_SAMPLE_PX = 8000
+_SMALLEST_SAMPLE_PX = 4000
 _BRIGHTEST_ROWS = 8
 # NumPy keeps Python's lock for arrays of up to 500 values, which matters for many small frames.
 _SHORT_GLANCE, _LONG_GLANCE = 22, 64

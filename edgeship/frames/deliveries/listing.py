@@ -33,7 +33,7 @@ def list_frames(inputs: Iterable[str | Path | Location]) -> Listing:
     listing, found = Listing(), []
     for given in inputs:
         location = given if isinstance(given, Location) else Location.parse(given)
-        if not _is_container(location):
+        if not is_container(location):
             found.append(location)
         elif inside := _frames_in(location, listing):
             found += inside
@@ -58,7 +58,8 @@ def expand(given: str | Path | Location) -> list[Location]:
     return listing.frames
 
 
-def _is_container(location: Location) -> bool:
+def is_container(location: Location) -> bool:
+    """Whether it is a folder, a zip, or a folder in a zip."""
     path = location.path
     if path is None or location.tiles:
         return False

@@ -110,7 +110,8 @@ def _local(
     source: Source = RasterSource(location, name, crs, threads)
     if source.header.format == "GTiff" and not source.header.georeference:
         source = upright_tiff(source, location, name)
-    source.header = replace(source.header, tags={**source.header.tags, **_imd_tags(location)})
+    if names.tile_number(location.file_name):
+        source.header = replace(source.header, tags={**source.header.tags, **_imd_tags(location)})
     return source
 
 
