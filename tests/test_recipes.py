@@ -48,7 +48,7 @@ BRIEF = {
     "planes": {"rounds": 2, "steps_a_round": 60, "batch": "{ chips = 24, mined = 8 }", "dev": 0.2},
     "convdense": {"epochs": 3, "chip_px": 96},
     "convdense-gap": {"epochs": 12, "chip_px": 96, "batch": 8},
-    "airbus-narrow": {"rounds": 1, "steps_a_round": 60, "chip_px": 80, "crop_px": 48, "width": 4},
+    "airbus-narrow": {"rounds": 1, "steps_a_round": 400, "chip_px": 80, "crop_px": 48, "width": 4},
 }
 ACROSS = Box(84, 45, 48, 10, 90)  # the squares of the brief segmenter meet at 80
 
