@@ -31,7 +31,7 @@ from onnx import TensorProto, helper, numpy_helper
 from edgeship import Detector
 from edgeship.bench.timing import machine, times_s
 from edgeship.engines import open_engine
-from edgeship.engines.native import IntegerLayer, load_layers
+from edgeship.engines.operations import Convolution, load_operations
 from edgeship.frames.deliveries.listing import expand
 from edgeship.frames.opening import open_frame
 from edgeship.geometry import Pixels
@@ -115,10 +115,10 @@ def tuned_peer(name: str, load, graph: Path, scenes: list[Pixels], expected: np.
     return peer_work(load, model, prepare, windows, scenes)
 
 
-def products(layers: list[IntegerLayer], *size_px: int) -> int:
+def products(layers: list[Convolution], *size_px: int) -> int:
     sides, total = np.array(size_px), 0
     for layer in layers:
-        sides = (sides - len(layer.weights)) // layer.stride + 1
+        sides = (sides - len(layer.weights)) // layer.window.stride + 1
         total += layer.weights.size * int(sides.prod())
     return total
 
@@ -172,7 +172,7 @@ def main(folder: Path, yolo: Path | None, rounds: int, avx2: bool) -> None:
     for ours, theirs in pairs + [("detect", "YOLO")] * bool(yolo):
         print_ratio(rates, ours, theirs)
 
-    layers = load_layers(one.bundle.file(stage, "native.npz"))
+    layers = load_operations(one.bundle.file(stage, "native.npz"))
     macs = sum(products(layers, *scene.shape[:2]) for scene in scenes) / mpx / 1e6
     gmacs = macs * statistics.median(rates["dense kernel"]) / 1e3
     print(f"The dense kernel does {macs:.0f} MAC a pixel, at {gmacs:.0f} GMAC/s")

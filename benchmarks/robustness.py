@@ -19,9 +19,9 @@ from edgeship.evaluation.accuracy import scan_scenes
 from edgeship.evaluation.scoring import score_scenes
 from edgeship.frames.opening import open_frame
 from edgeship.geometry import Box, Pixels
-from edgeship.training.materials import Materials
 from edgeship.training.recipe import load_recipe
 from edgeship.training.sources import split_chips
+from edgeship.training.synthesis.materials import Materials
 
 Fault = Callable[[np.random.Generator, Pixels], Pixels]
 

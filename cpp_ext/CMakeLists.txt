@@ -15,7 +15,8 @@ if(EDGESHIP_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
-add_library(engine STATIC features.cpp images.cpp isa_portable.cpp pack.cpp stack.cpp)
+add_library(engine STATIC
+  features.cpp images.cpp instruction_sets.cpp isa_portable.cpp network.cpp pack.cpp stack.cpp)
 target_link_libraries(engine PUBLIC Threads::Threads)
 target_include_directories(engine PUBLIC .)
 if(NOT MSVC)
@@ -31,7 +32,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   target_compile_options(engine PRIVATE -fno-schedule-insns)
 endif()
 
-# Only these files get the wider instructions; stack.cpp asks the processor before it calls them.
+# Only these files get the wider instructions; instruction_sets.cpp asks the processor first.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT MSVC)
   target_sources(engine PRIVATE isa_avx2.cpp isa_avx512_vnni.cpp)
   target_compile_definitions(engine PRIVATE EDGESHIP_X86)

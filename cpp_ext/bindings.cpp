@@ -1,12 +1,15 @@
 // The Python face of the native engine. edgeship/_native.pyi describes it.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "features.hpp"
+#include "instruction_sets.hpp"
+#include "network.hpp"
 #include "require.hpp"
 #include "stack.hpp"
 
@@ -19,8 +22,6 @@ namespace {
 template <class T, int Dimensions>
 using Dense = nb::ndarray<T, nb::ndim<Dimensions>, nb::c_contig, nb::device::cpu>;
 using Pictures = nb::ndarray<const std::uint8_t, nb::ndim<4>, nb::device::cpu>;
-using LayerArrays = std::tuple<Dense<const std::int8_t, 4>, Dense<const std::int32_t, 1>,
-                               Dense<const float, 1>, int>;
 
 template <class Array>
 auto span_of(const Array& array) {
@@ -35,19 +36,80 @@ Images images_of(const Pictures& array) {
   return {array.data(), shape[0], shape[1], shape[2], shape[3], array.stride(0), array.stride(1)};
 }
 
-void construct(Stack* self, const std::vector<LayerArrays>& arrays, const std::string& set) {
+// Operations come as the records of edgeship/engines/operations.py, which own their arrays.
+template <class T>
+T field(nb::handle record, const char* name) {
+  T value{};
+  require(nb::try_cast(record.attr(name), value, false),
+          "an operation has a field of the wrong type");
+  return value;
+}
+
+Window window_of(nb::handle record) {
+  const auto n = field<std::array<int, 7>>(record, "window");
+  return {n[0], n[1], n[2], n[3], n[4], n[5], n[6]};
+}
+
+Convolution convolution_of(nb::handle record) {
+  const auto weights = field<Dense<const std::int8_t, 4>>(record, "weights");
+  const Window window = window_of(record);
+  require(weights.shape_ptr()[0] == window.height && weights.shape_ptr()[1] == window.width,
+          "the weights are not of the window's size");
+  return {field<int>(record, "source"),
+          window,
+          span_of(field<Dense<const std::uint8_t, 1>>(record, "padding")),
+          span_of(weights),
+          span_of(field<Dense<const std::int32_t, 1>>(record, "bias")),
+          span_of(field<Dense<const float, 1>>(record, "scale"))};
+}
+
+Operation operation_of(nb::handle record) {
+  const auto kind = field<std::string>(record, "kind");
+  const auto number = [&](const char* name) { return field<int>(record, name); };
+  if (kind == "convolution") return convolution_of(record);
+  if (kind == "max_pool") return MaxPool{number("source"), window_of(record)};
+  if (kind == "sum_pool")
+    return SumPool{number("source"), window_of(record),
+                   static_cast<float>(field<double>(record, "scale"))};
+  require(kind == "add", "an operation is of an unknown kind");
+  return Add{number("first"),         number("second"),     number("first_factor"),
+             number("second_factor"), number("first_zero"), number("second_zero")};
+}
+
+void construct_stack(Stack* self, const std::vector<nb::object>& records, const std::string& set) {
   std::vector<Layer> layers;
-  for (const auto& [weights, bias, scale, stride] : arrays) {
-    const auto side = [&w = weights](int axis) { return static_cast<int>(w.shape(axis)); };
-    require(side(0) == side(1), "a kernel must be square");
-    layers.push_back(
-        {side(0), stride, side(2), side(3), span_of(weights), span_of(bias), span_of(scale)});
+  for (const nb::object& record : records) {
+    const auto [source, window, padding, weights, bias, scale] = convolution_of(record);
+    require(window.height == window.width, "a kernel must be square");
+    require(
+        source == std::ssize(layers) && !(window.top | window.left | window.bottom | window.right),
+        "a stack's layers follow each other, without padding");
+    layers.push_back({window.height, window.stride, static_cast<int>(padding.size()),
+                      static_cast<int>(bias.size()), weights, bias, scale});
   }
   new (self) Stack(layers, set);
 }
 
-void run(const Stack& stack, const Pictures& images, const Dense<float, 4>& logits, int threads,
-         const std::optional<Dense<const bool, 3>>& marks) {
+void construct_network(Network* self, const std::array<int, 3>& chip,
+                       const std::vector<nb::object>& records, const std::string& set) {
+  std::vector<Operation> operations;
+  for (const nb::object& record : records) operations.push_back(operation_of(record));
+  new (self) Network({chip[0], chip[1], chip[2]}, operations, set);
+}
+
+std::tuple<int, int, int> output_shape(const Network& network) {
+  const auto [height, width, channels] = network.output();
+  return {height, width, channels};
+}
+
+void run_network(const Network& network, const Pictures& chips, const Dense<float, 4>& logits,
+                 int threads) {
+  nb::gil_scoped_release unlocked;
+  network.run(images_of(chips), span_of(logits), threads);
+}
+
+void run_stack(const Stack& stack, const Pictures& images, const Dense<float, 4>& logits,
+               int threads, const std::optional<Dense<const bool, 3>>& marks) {
   nb::gil_scoped_release unlocked;
   for (int axis = 0; marks && axis < 3; ++axis)
     require(marks->shape(axis) == logits.shape(axis), "the marks are not shaped as the logits");
@@ -88,7 +150,13 @@ NB_MODULE(_native, module) {
   module.def("mark_features", mark, "frame"_a, "cell_px"_a, "cells"_a, "cutoffs"_a,
              "marks"_a.noconvert(), "threads"_a);
   nb::class_<Stack>(module, "Stack")
-      .def("__init__", construct, "layers"_a, "instruction_set"_a)
+      .def("__init__", construct_stack, "layers"_a, "instruction_set"_a)
+      .def_prop_ro("outputs", &Stack::outputs)
       .def("windows", &Stack::windows, "extent"_a)
-      .def("run", run, "images"_a, "logits"_a.noconvert(), "threads"_a, "marks"_a = nb::none());
+      .def("run", run_stack, "images"_a, "logits"_a.noconvert(), "threads"_a,
+           "marks"_a = nb::none());
+  nb::class_<Network>(module, "Network")
+      .def("__init__", construct_network, "chip_shape"_a, "operations"_a, "instruction_set"_a)
+      .def_prop_ro("output_shape", output_shape)
+      .def("run", run_network, "chips"_a, "logits"_a.noconvert(), "threads"_a);
 }

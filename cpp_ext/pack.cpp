@@ -16,21 +16,26 @@ void check(const Layer& layer, const PackedLayer* previous) {
   const auto within = [](int value, int most) { return value >= 1 && value <= most; };
   require(within(layer.kernel, kMaxKernel) && within(layer.stride, kMaxKernel),
           "a kernel or stride is not within 1 to 256");
-  require(within(layer.inputs, kMaxChannels) && within(layer.outputs, kMaxChannels),
-          "a channel count is not within 1 to 8192");
+  require(within(layer.outputs, kMaxChannels), "a channel count is not within 1 to 8192");
   require(!previous || previous->outputs == layer.inputs,
           "a layer's inputs are not the outputs of the one before");
   const std::ptrdiff_t fan_in = std::ptrdiff_t{layer.kernel} * layer.kernel * layer.inputs;
+  require(fan_in >= 1 && fan_in <= kMaxFanIn, "a layer has no inputs, or too many");
   require(std::ssize(layer.weights) == fan_in * layer.outputs &&
               std::ssize(layer.bias) == layer.outputs && std::ssize(layer.scale) == layer.outputs,
           "the weights, biases and scales of a layer differ in size");
-  for (int output = 0; output < layer.outputs; ++output) {
-    double reach = std::abs(static_cast<double>(layer.bias[output]));
-    for (std::ptrdiff_t i = 0; i < fan_in; ++i) {
+  std::vector<std::int32_t> totals(layer.outputs);
+  int largest = 0;
+  for (std::ptrdiff_t i = 0; i < fan_in; ++i)
+    for (int output = 0; output < layer.outputs; ++output) {
       const int size = std::abs(layer.weights[i * layer.outputs + output]);
-      require(size <= kMaxWeight, "a weight is not within -63 to 63");
-      reach += 2 * kMaxActivation * size;  // with room for an activation offset
+      largest = std::max(largest, size);
+      totals[output] += size;
     }
+  require(largest <= kMaxWeight, "a weight is not within -63 to 63");
+  for (int output = 0; output < layer.outputs; ++output) {
+    // With room for an activation offset.
+    const double reach = std::abs(1.0 * layer.bias[output]) + 2.0 * kMaxActivation * totals[output];
     require(reach < 0x1p31 && reach * std::abs(layer.scale[output]) < 0x1p30,
             "a sum could overflow 32 bits, or a scale is not finite");
   }
@@ -75,19 +80,28 @@ PackedLayer pack(const Layer& layer, const PackedLayer* previous, bool last,
   Buffer<std::int32_t> bias(shape.lanes);
   Buffer<float> scale(shape.lanes);
   for (int lane = 0; lane < fold * layer.outputs; ++lane) {
-    const int output = lane % layer.outputs, shift = lane / layer.outputs * layer.stride;
-    bias[lane] = layer.bias[output];
-    scale[lane] = layer.scale[output];
-    std::size_t source = output;
+    bias[lane] = layer.bias[lane % layer.outputs];
+    scale[lane] = layer.scale[lane % layer.outputs];
+  }
+  // Where each lane's weights start. The loops follow the source, which may be far larger than the
+  // cache.
+  std::vector<std::size_t> starts(shape.lanes);
+  for (int lane = 0; lane < shape.lanes; ++lane)
+    starts[lane] =
+        std::size_t{kQuad} * (lane / vector_lanes * vector_lanes) * shape.rows * shape.quads +
+        lane % vector_lanes * kQuad;
+  for (int pixel = 0; pixel < fold; ++pixel) {
+    const std::int8_t* source = layer.weights.data();
     for (int y = 0; y < layer.kernel; ++y)
       for (int x = 0; x < layer.kernel; ++x)
-        for (int input = 0; input < layer.inputs; ++input, source += layer.outputs) {
-          const int byte = (x + shift) * pixel_bytes + input;
-          const std::size_t row = lane / vector_lanes * shape.rows + y;
-          const std::size_t quad = row * shape.quads + byte / kQuad;
-          weights[quad * vector_bytes + lane % vector_lanes * kQuad + byte % kQuad] =
-              layer.weights[source];
-          bias[lane] += instruction_set.activation_offset * layer.weights[source];
+        for (int input = 0; input < layer.inputs; ++input) {
+          const int byte = (x + pixel * layer.stride) * pixel_bytes + input;
+          const std::size_t quad = std::size_t{1} * y * shape.quads + byte / kQuad;
+          std::int8_t* const target = weights.data() + quad * vector_bytes + byte % kQuad;
+          for (int lane = pixel * layer.outputs; lane < (pixel + 1) * layer.outputs; ++lane) {
+            target[starts[lane]] = *source;
+            bias[lane] += instruction_set.activation_offset * *source++;
+          }
         }
   }
   for (const int run : {3, 4})

@@ -13,6 +13,7 @@ namespace edgeship {
 
 // With weights this small, two products fit in 16 bits, and AVX2 gives the same sums as VNNI.
 inline constexpr int kMaxWeight = 63;
+inline constexpr std::ptrdiff_t kMaxFanIn = 1 << 22;
 
 struct Layer {
   int kernel, stride, inputs, outputs;

@@ -4,10 +4,7 @@
 #include <cstring>
 #include <limits>
 
-#if defined(EDGESHIP_ARM) && defined(__linux__)
-#include <sys/auxv.h>
-#endif
-
+#include "instruction_sets.hpp"
 #include "require.hpp"
 #include "shares.hpp"
 
@@ -24,35 +21,7 @@ constexpr Index kPixelsWorthAThread = 20'000;
 constexpr Index kWholeTile = 4;
 constexpr Index kMaxFieldPx = 1 << 16;
 
-std::vector<const InstructionSet*> supported() {
-  std::vector<const InstructionSet*> sets;
-#if defined(EDGESHIP_EMULATED_VNNI)
-  sets.push_back(&kAvx512Vnni);
-#elif defined(EDGESHIP_X86)
-  if (__builtin_cpu_supports("avx512vnni")) sets.push_back(&kAvx512Vnni);
-#endif
-#if defined(EDGESHIP_X86)
-  if (__builtin_cpu_supports("avx2")) sets.push_back(&kAvx2);
-#endif
-#if defined(EDGESHIP_ARM)
-#if defined(__linux__)
-  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) sets.push_back(&kNeonDot);
-#elif defined(__APPLE__)
-  sets.push_back(&kNeonDot);
-#endif
-  sets.push_back(&kNeon);
-#endif
-  sets.push_back(&kPortable);
-  return sets;
-}
-
 }  // namespace
-
-std::vector<std::string> instruction_sets() {
-  std::vector<std::string> names;
-  for (const InstructionSet* set : supported()) names.emplace_back(set->name);
-  return names;
-}
 
 // A column of windows in one picture, from some row down.
 struct Stack::Patch {
@@ -199,14 +168,12 @@ class Stack::Sweep {
 };
 
 Stack::Stack(std::span<const Layer> layers, const std::string& instruction_set) {
-  const auto sets = supported();
-  const auto set = std::ranges::find(sets, instruction_set, &InstructionSet::name);
-  require(set != sets.end(), "this processor does not have that instruction set");
+  const InstructionSet& set = find_instruction_set(instruction_set);
   require(!layers.empty() && layers.size() <= 256, "a stack has from 1 to 256 layers");
   channels_ = layers.front().inputs;
   for (const Layer& layer : layers) {
     const PackedLayer* previous = layers_.empty() ? nullptr : &layers_.back();
-    layers_.push_back(pack(layer, previous, &layer == &layers.back(), **set));
+    layers_.push_back(pack(layer, previous, &layer == &layers.back(), set));
     field_ += (layer.kernel - 1) * stride_;
     stride_ *= layer.stride;
     require(std::max(field_, stride_) <= kMaxFieldPx, "the window or its stride is too large");

@@ -12,9 +12,6 @@
 
 namespace edgeship {
 
-// The instruction sets that this processor can run, fastest first.
-std::vector<std::string> instruction_sets();
-
 class Stack {
  public:
   // Throws std::invalid_argument if the layers do not fit together or could overflow.

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from edgeship.errors import BundleError
+from edgeship.looks import Looks
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 has no judge and no looks, and reads as it is
 MANIFEST = "manifest.json"
 SHIPPED = Path(__file__).with_name("models")
+_MEASURING = ("score", "geometry")
 TASKS = ("detect", "classify", "segment")
 # A screener's cut-offs are set for all that scores this share of the thresholds, or more.
 CUTOFFS_HOLD_FROM = 0.5
@@ -33,11 +35,17 @@ class Stage:
     apart_px: int | None = None
     smallest_px: int | None = None
     cutoffs: tuple[float, ...] = ()
+    looks: Looks | None = None
 
     @property
     def kind(self) -> str:
         """The members of an ensemble are numbered: `unet`, `unet2` and so on."""
         return self.name.rstrip("0123456789")
+
+    @property
+    def passes_on(self) -> bool:
+        """Whether its threshold only chooses what a later stage sees."""
+        return self.kind in ("screener", "gate") or bool(self.looks and self.looks.sure)
 
     @property
     def step_px(self) -> int:
@@ -102,8 +110,10 @@ class Bundle:
 
     @property
     def last_stage(self) -> Stage:
-        """The verifier, or the first U-Net."""
-        return self.stage("unet" if self.task == "segment" else "verifier")
+        """The judge or, without one, the verifier; or the first U-Net."""
+        return self.stages.get("judge") or self.stage(
+            "unet" if self.task == "segment" else "verifier"
+        )
 
     def file(self, stage: Stage, ending: str) -> Path:
         """The stage's file that ends so, such as `int8.onnx`. Only checked files are handed out."""
@@ -166,8 +176,14 @@ def bundle_entries(folder: Path) -> set[str]:
 
 
 def parse_stage(entry: Mapping[str, Any]) -> Stage:
-    lists: Any = {key: tuple(value) for key, value in entry.items() if isinstance(value, list)}
-    return Stage(**{**entry, **lists})
+    settings = {key: _frozen(value) for key, value in entry.items()}
+    if looks := entry.get("looks"):
+        settings["looks"] = Looks(**{key: _frozen(value) for key, value in looks.items()})
+    return Stage(**settings)
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
 def file_sha256(path: Path) -> str:
@@ -177,10 +193,10 @@ def file_sha256(path: Path) -> str:
 
 def _parse(path: Path, content: bytes) -> Bundle:
     manifest = json.loads(content)
-    if manifest["format_version"] != FORMAT_VERSION:
+    if manifest["format_version"] not in range(1, FORMAT_VERSION + 1):
         raise BundleError(
             f"{path} has bundle format {manifest['format_version']}, and this edgeship reads "
-            f"format {FORMAT_VERSION}. Upgrade edgeship."
+            f"formats up to {FORMAT_VERSION}. Upgrade edgeship."
         )
     if manifest["task"] not in TASKS:
         raise ValueError(f"its task is not one of {', '.join(TASKS)}")
@@ -188,13 +204,21 @@ def _parse(path: Path, content: bytes) -> Bundle:
         raise ValueError("its pixel size is not within 0 to 1000 m")
     if any(Path(name).name != name for name in manifest["files"]):
         raise ValueError("its manifest names a file outside the folder")
+    stages = {entry["name"]: parse_stage(entry) for entry in manifest["stages"]}
+    if "judge" in stages:
+        judge, verifier = stages["judge"], stages["verifier"]
+        if (
+            judge.input_px != verifier.input_px
+            or not judge.outputs == verifier.outputs == _MEASURING
+        ):
+            raise ValueError("its judge and its verifier must measure ships in chips of one size")
     return Bundle(
         path,
         hashlib.sha256(content).hexdigest(),
         manifest["task"],
         str(manifest["label"]),
         manifest["pixel_size_m"],
-        {entry["name"]: parse_stage(entry) for entry in manifest["stages"]},
+        stages,
         manifest["files"],
         manifest["training"],
     )

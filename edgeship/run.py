@@ -14,7 +14,7 @@ from edgeship.bundle import Stage, parse_stage
 from edgeship.errors import InputError
 from edgeship.geometry import Pixels
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 has no judge and no looks, and reads as it is
 RECORD, METRICS, PAGE, DEV_DATA = "run.json", "metrics.json", "report.html", "dev.npz"
 LOGS, PLOTS, RANGE_TEST = "logs", "plots", "learning-rates.png"
 
@@ -61,7 +61,7 @@ class Run:
 def load_run(path: Path) -> Run:
     try:
         record = json.loads((path / RECORD).read_bytes())
-        if (version := record.pop("format_version")) != FORMAT_VERSION:
+        if (version := record.pop("format_version")) not in range(1, FORMAT_VERSION + 1):
             raise InputError(f"{path} has run format {version}. Upgrade edgeship to read it.")
         return Run(path, **{**record, "stages": [parse_stage(stage) for stage in record["stages"]]})
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:

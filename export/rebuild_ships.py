@@ -1,68 +1,59 @@
-"""Rebuild the shipped `ships` bundle, and measure the figures in its model card.
+"""Rebuild the shipped `ships` and `ships-fast` bundles.
 
     python export/rebuild_ships.py DATA runs/ships [--folds]
 
-DATA holds shipsnet.zip, scenes/, airports/ and ports/ (see docs/training.md). This gives the model
-of `edgeship train ships --data DATA --dev DATA/ports/dev`, but keeps the phases that see no
-scene as a run of their own. With --folds, each scene is then left out of the last phase in turn.
-Finished runs are not repeated, so the script can be stopped and started again. After a change to
-the recipe or the code, give it a new folder.
+DATA holds shipsnet.zip, scenes/, airports/, sentinel2/ and ports/ (see docs/training.md). This
+gives the models of `edgeship train ships --data DATA --dev DATA/ports/dev` and of the same for
+ships-fast, which share their screener and verifier. Each phase is kept as a run of its own and is
+not repeated, so the script can be stopped and started again. After a change to the recipe or the
+code, give it a new folder.
+
+With --folds, the phases that see scenes are run twice more, each without half of them. That leaves
+the bundles that benchmarks/accuracy.py scans the scenes with.
 """
 
 import argparse
-import json
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
-from edgeship import Detector
 from edgeship.bundle import SHIPPED
 from edgeship.console import say
 from edgeship.datasets.scenes import load_scenes
-from edgeship.evaluation.accuracy import scan_scenes
-from edgeship.evaluation.metrics import chip_metrics, chip_scores
-from edgeship.evaluation.scoring import score_scenes
 from edgeship.export.exporter import export_run
 from edgeship.run import load_run, run_entries
-from edgeship.training.recipe import load_recipe
-from edgeship.training.sources import Sources, find_sources, split_chips
+from edgeship.training.recipe import CascadeRecipe, load_recipe
+from edgeship.training.sources import Sources, find_sources
 from edgeship.training.trainer import train
+
+_PHASES_WITH_SCENES = 2
+
+
+def trained(name: str, phases: slice, sources: Sources, out: Path, init: Path | None) -> Path:
+    if not run_entries(out):
+        train(load_recipe(name), sources, out, init=init, phases=phases)
+    return out
 
 
 def main(data: Path, work: Path, folds: bool) -> None:
     recipe = load_recipe("ships")
-    sources, first = find_sources(data, recipe.label), work / "before-scenes"
-    assert sources.chips is not None
-    if not run_entries(first):
-        train(recipe, replace(sources, scenes=()), first, phases=slice(0, -1))
+    assert isinstance(recipe, CascadeRecipe)
+    sources, shared = find_sources(data, recipe.label), None
+    count, no_scenes = len(recipe.phases) - _PHASES_WITH_SCENES, replace(sources, scenes=())
+    for number in range(count):
+        out = work / f"phase-{number + 1}"
+        shared = trained("ships", slice(number, number + 1), no_scenes, out, shared)
 
-    def finish(name: str, sources: Sources, bundle: Path) -> Path:
-        if not run_entries(work / name):
-            train(recipe, sources, work / name, init=first, phases=slice(-1, None))
-        export_run(load_run(work / name), bundle, say)
-        return bundle
+    def finish(variant: str, sources: Sources, folder: Path, prefix: str = "") -> None:
+        full = trained("ships", slice(count, None), sources, work / f"{variant}-ships", shared)
+        # With no phase to run, this drops the judge and chooses another threshold.
+        fast = trained("ships-fast", slice(0), sources, work / f"{variant}-ships-fast", full)
+        for name, run in (("ships", full), ("ships-fast", fast)):
+            export_run(load_run(run), folder / f"{prefix}{name}", say)
 
-    dev_scenes = load_scenes(data / "ports" / "dev")
-    ships = Detector(
-        finish("all", replace(sources, dev_scenes=dev_scenes), SHIPPED / "ships"), "native"
-    )
-    threshold, test = ships.provenance.threshold, split_chips(sources.chips, recipe).test
-    scores = chip_scores(ships.engine, test.images)
-    figures = {
-        "threshold": threshold,
-        "test chips": asdict(chip_metrics(test.labels, scores, threshold)),
-        "ports/test": score_scenes(
-            scan_scenes(ships, load_scenes(data / "ports" / "test"))
-        ).summary(),
-    }
-    if folds:
-        results = []
-        for scene in sources.scenes:
-            name = f"without-{scene.path.stem}"
-            others = replace(sources, scenes=[other for other in sources.scenes if other != scene])
-            bundle = finish(name, others, work / f"{name}.bundle")
-            results += scan_scenes(Detector(bundle, "native", threshold=threshold), [scene])
-        figures["scenes, each left out"] = score_scenes(results).summary()
-    print(json.dumps(figures, indent=2))
+    finish("all", replace(sources, dev_scenes=load_scenes(data / "ports" / "dev")), SHIPPED)
+    for half in range(2 if folds else 0):
+        variant, others = f"without-{half + 1}", sources.scenes[1 - half :: 2]
+        finish(variant, replace(sources, scenes=others), work, f"{variant}.")
 
 
 if __name__ == "__main__":
@@ -71,5 +62,7 @@ if __name__ == "__main__":
     )
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path, help="a folder for the runs")
-    parser.add_argument("--folds", action="store_true", help="also leave each scene out in turn")
+    parser.add_argument(
+        "--folds", action="store_true", help="also leave out each half of the scenes"
+    )
     main(**vars(parser.parse_args()))

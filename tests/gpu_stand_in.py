@@ -11,6 +11,7 @@ import json
 import types
 
 import numpy as np
+import onnx
 import onnxruntime
 
 
@@ -127,8 +128,8 @@ def tensorrt_module(cuda, version="10.7.0"):
         def __init__(self, network, logger):
             self._network = network
 
-        def parse(self, model):
-            self._network.graph = model
+        def parse_from_file(self, model):
+            self._network.graph = onnx.load(model).SerializeToString()
             return module._failing != "parse"
 
     @export

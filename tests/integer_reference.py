@@ -3,22 +3,37 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from edgeship.engines.native import IntegerLayer
+from edgeship.engines.operations import ADD_UNIT, Add, Convolution, MaxPool, SumPool, Window
 
 
-def reference_logits(layers, images):
-    values = images.astype(np.int64)
-    for weights, bias, scale, stride in layers:
-        size = len(weights)
-        rows, columns = (max(0, (side - size) // stride + 1) for side in values.shape[1:3])
-        sums = np.zeros((len(values), rows, columns, len(bias)), np.int64) + bias
-        for y, x in np.ndindex(size, size):
-            sums += values[:, y::stride, x::stride][:, :rows, :columns] @ weights[y, x].astype(
-                np.int64
-            )
-        scaled = sums.astype(np.float32) * scale
-        values = np.clip(np.rint(scaled), 0, 255).astype(np.int64)
-    return scaled
+def reference_logits(operations, images):
+    tensors = [images.astype(np.int64)]
+    for operation in operations:
+        if isinstance(operation, Add):
+            sums = sum((tensors[n] - zero) * factor for n, factor, zero in operation.terms)
+            values = (sums + ADD_UNIT // 2) // ADD_UNIT
+        elif isinstance(operation, MaxPool):
+            values = np.max(list(taps(tensors[operation.source], operation.window)), axis=0)
+        elif isinstance(operation, SumPool):
+            sums = sum(taps(tensors[operation.source], operation.window))
+            values = sums.astype(np.float32) * np.float32(operation.scale)
+        else:
+            inputs = taps(tensors[operation.source], operation.window, operation.padding)
+            # Sums of this size are exact in float64, which NumPy multiplies far faster.
+            weights = operation.weights.reshape(-1, *operation.weights.shape[2:]).astype(float)
+            sums = sum(map(np.matmul, inputs, weights)) + operation.bias
+            values = sums.astype(np.float32) * operation.scale
+        tensors.append(np.clip(np.rint(values), 0, 255).astype(np.int64))
+    return values
+
+
+def taps(values, window, padding=0):
+    """For each pixel of the window, what it lies on as the window slides."""
+    height, width, stride, top, left, bottom, right = window
+    padded = np.pad(values - padding, ((0, 0), (top, bottom), (left, right), (0, 0))) + padding
+    rows, columns = np.maximum(0, np.subtract(padded.shape[1:3], (height, width)) // stride + 1)
+    for y, x in np.ndindex(height, width):
+        yield padded[:, y::stride, x::stride][:, :rows, :columns]
 
 
 def reference_chips(frame, cuts, size):
@@ -67,23 +82,75 @@ def feature_cases(draw):
     return frame.astype(np.uint8), cell_px, cells, cutoffs, draw(st.integers(1, 3))
 
 
+def random_convolution(rng, source, window, inputs, outputs, largest_weight=63):
+    shape = (window.height, window.width, inputs, outputs)
+    weights = rng.integers(-largest_weight, largest_weight + 1, shape)
+    if rng.random() < 0.3:  # the extremes, where 16 bits overflow first
+        weights = largest_weight * np.sign(weights[:1, :1, :1]) * np.ones_like(weights)
+    typical = 60 * largest_weight * (window.height * window.width * inputs) ** 0.5
+    bias = rng.normal(typical / 2, typical, outputs).astype(np.int32)
+    # A power of two gives exact halves, which show how a path rounds.
+    scales = [rng.uniform(30, 200) / typical, 2.0 ** round(np.log2(100 / typical))]
+    scale = rng.choice(scales, outputs).astype(np.float32)
+    padding = rng.integers(0, 256, inputs, np.uint8)
+    return Convolution(source, window, padding, weights.astype(np.int8), bias, scale)
+
+
 def random_layers(rng, shapes, inputs=3, largest_weight=63):
     layers = []
     for kernel, stride, outputs in shapes:
-        weights = rng.integers(
-            -largest_weight, largest_weight + 1, (kernel, kernel, inputs, outputs)
-        )
-        if rng.random() < 0.3:  # the extremes, where 16 bits overflow first
-            weights = largest_weight * np.sign(weights[:1, :1, :1]) * np.ones_like(weights)
-        typical = 60 * largest_weight * kernel * inputs**0.5
-        bias = rng.normal(typical / 2, typical, outputs).astype(np.int32)
-        # A power of two gives exact halves, which show how a path rounds.
-        scale = rng.choice(
-            [rng.uniform(30, 200) / typical, 2.0 ** round(np.log2(100 / typical))], outputs
-        )
-        layers.append(IntegerLayer(weights.astype(np.int8), bias, scale.astype(np.float32), stride))
+        window = Window(kernel, kernel, stride)
+        layers.append(random_convolution(rng, len(layers), window, inputs, outputs, largest_weight))
         inputs = outputs
     return layers
+
+
+@st.composite
+def network_cases(draw):
+    """Operations of every kind, chips and a number of threads."""
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+    largest_weight = draw(st.sampled_from([16, 22, 63]))
+    count = draw(st.sampled_from([1, 2, 3, 19]))
+    chips = rng.integers(0, 256, (count, *rng.integers(1, 24, 2), rng.choice([3, 3, 1])), np.uint8)
+    shapes, operations = [chips.shape[1:]], []
+
+    def any_window(height, width):
+        if rng.random() < 0.15:
+            return Window(height, width)
+        size = rng.integers(1, np.minimum((height, width), 6) + 1)
+        pads = rng.integers(0, np.tile(size, 2)) * (rng.random() < 0.7)
+        return Window(*size.tolist(), int(rng.choice([1, 1, 2, 3])), *pads.tolist())
+
+    def append(operation, channels):
+        operations.append(operation)
+        slid = next(taps(np.zeros((1, *shapes[operation.source]), int), operation.window))
+        shapes.append((*slid.shape[1:3], channels))
+
+    def convolve(source, window, outputs):
+        inputs = shapes[source][2]
+        append(random_convolution(rng, source, window, inputs, outputs, largest_weight), outputs)
+
+    kinds = draw(
+        st.lists(st.sampled_from([Convolution, Convolution, MaxPool, SumPool, Add]), max_size=5)
+    )
+    for kind in [*kinds, Convolution]:
+        source = len(operations) if rng.random() < 0.85 else int(rng.integers(len(shapes)))
+        window, channels = any_window(*shapes[source][:2]), shapes[source][2]
+        if kind is Convolution:
+            convolve(source, window, int(rng.choice([1, 3, 7, 16, 17, 32, 48, 64, 96])))
+        elif kind is MaxPool:
+            append(MaxPool(source, window), channels)
+        elif kind is SumPool:
+            scale = rng.choice([0.5, rng.uniform(0.5, 3) / (window.height * window.width)])
+            append(SumPool(source, window, float(scale)), channels)
+        else:
+            convolve(source, Window(3, 3, 1, 1, 1, 1, 1), channels)
+            factors = rng.integers(0, 2 * ADD_UNIT, 2).tolist()
+            operations.append(
+                Add(source, len(operations), *factors, *rng.integers(0, 150, 2).tolist())
+            )
+            shapes.append(shapes[source])
+    return operations, chips, draw(st.integers(1, 3))
 
 
 @st.composite

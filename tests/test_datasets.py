@@ -148,9 +148,17 @@ def test_scoring_rule(clean):
     assert scored(clean, (), (148, 110, 0.9, 200)) == (1, 0)
     assert scored(clean, (), (149, 110, 0.9, 200)) == (0, 1)
     assert scored(clean, (), (120, 110, 0.9, 200), (125, 110, 0.8, 200)) == (1, 1)
-    assert scored(clean, ((400, 50, 40),), (430, 50, 0.9, 200), (10, 200, 0.9, 50)) == (0, 1)
+    assert scored(clean, ((400, 50, 40),), (430, 50, 0.9, 200), (10, 200, 0.9, 60)) == (0, 1)
     assert scored(clean, None, (24, 200, 0.9, 200), (25, 200, 0.9, 200)) == (0, 1)
     assert scored(clean, None, *[(200, 200, 0.9, 99)] * 3) == (0, 1)
+
+
+def test_boats_count_as_false_alarms_only_where_boats_are_labelled(clean):
+    assert scored(clean, (), *[(200, 200, 0.9, 59)] * 9) == (0, 0)
+    assert scored(clean, None, *[(200, 200, 0.9, 59)] * 9) == (0, 0)
+    report = replace(clean, detections=(Detection(1, 200, 200, 0.9, length_m=25),))
+    with_boats = Scene(Path("a.png"), (Ship((100, 100, 108, 104), "boat"),), ())
+    assert len(score_scenes([(with_boats, report)]).false_alarms) == 1
 
 
 def test_evaluate_on_scenes(cli, tmp_path):

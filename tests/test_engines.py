@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -13,7 +14,7 @@ from edgeship import Detector, _native
 from edgeship.bundle import SHIPPED, load_bundle, seal_bundle
 from edgeship.datasets.simulator import simulate_chips
 from edgeship.engines import CPU_ENGINES, driver
-from edgeship.engines.native import load_layers, save_layers
+from edgeship.engines.operations import load_operations, save_operations
 from edgeship.evaluation.parity import Drift, chip_drifts, compare, frame_drifts
 from support import HARBOUR, SHIPS, assert_same_ships, write_chips, write_picture
 
@@ -61,9 +62,9 @@ def resealed(folder):
 def wrong_native(tmp_path):
     """Its checksums hold, but one scale of its native weights is off."""
     file = shutil.copytree(SHIPPED / "ships", tmp_path / "model") / "verifier.native.npz"
-    layers = load_layers(file)
-    layers[2] = layers[2]._replace(scale=layers[2].scale * np.float32(0.6))
-    save_layers(file, layers)
+    layers = load_operations(file)
+    layers[2] = replace(layers[2], scale=layers[2].scale * np.float32(0.6))
+    save_operations(file, layers)
     return resealed(file.parent).path
 
 

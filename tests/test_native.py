@@ -1,4 +1,5 @@
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,12 +7,22 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from edgeship import _native
-from edgeship.engines.native import load_layers
+from edgeship.engines.operations import (
+    Add,
+    MaxPool,
+    SumPool,
+    Window,
+    is_stack,
+    load_operations,
+    save_operations,
+)
 from edgeship.scan.chips import cut_chips
 from integer_reference import (
     SCREENER,
     feature_cases,
     gather_cases,
+    network_cases,
+    random_convolution,
     random_layers,
     reference_chips,
     reference_features,
@@ -46,6 +57,56 @@ def test_every_instruction_set_agrees_with_numpy_bit_for_bit(case):
         np.testing.assert_array_equal(run(layers, images, threads, name, marks), blanked, name)
 
 
+def run_network(operations, chips, threads=1, instruction_set="portable"):
+    network = _native.Network(chips.shape[1:], operations, instruction_set)
+    logits = np.full((len(chips), *network.output_shape), np.nan, np.float32)
+    network.run(chips, logits, threads)
+    return logits
+
+
+@settings(max_examples=200)
+@given(network_cases())
+def test_networks_agree_with_numpy_bit_for_bit_on_every_instruction_set(tmp_path, case):
+    operations, chips, threads = case
+    expected = reference_logits(operations, chips)
+    save_operations(tmp_path / "network.npz", operations)
+    for name in _native.instruction_sets():
+        logits = run_network(load_operations(tmp_path / "network.npz"), chips, threads, name)
+        np.testing.assert_array_equal(logits, expected, name, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("operation", "message"),
+    [
+        (MaxPool(2, Window(2, 2)), "not yet made"),
+        (MaxPool(-1, Window(2, 2)), "not yet made"),
+        (MaxPool(1, Window(9, 2)), "larger than its input"),
+        (MaxPool(1, Window(2, 2, 0)), "stride"),
+        (MaxPool(1, Window(2, 2, 1, 2)), "padding"),
+        (MaxPool(1.5, Window(2, 2)), "wrong type"),
+        (MaxPool(0, Window(2, 2)), "a byte for each input channel"),
+        (SumPool(1, Window(2, 2), np.inf), "not finite"),
+        (Add(0, 1, 1, 1, 0, 0), "differ in shape"),
+        (Add(1, 1, 2**24, 1, 0, 0), "out of range"),
+    ],
+)
+def test_operations_that_do_not_fit_are_refused(operation, message):
+    rng = np.random.default_rng(0)
+    first, last = (random_convolution(rng, n, Window(1, 1), c, 8) for n, c in ((0, 3), (2, 8)))
+    with pytest.raises(ValueError, match=message):
+        _native.Network((8, 8, 3), [first, operation, last], "portable")
+
+
+def test_network_takes_only_chips_of_its_size():
+    network = _native.Network(
+        (8, 8, 3), random_layers(np.random.default_rng(0), [(8, 1, 1)]), "portable"
+    )
+    with pytest.raises(ValueError, match="network's size"):
+        network.run(np.zeros((1, 8, 9, 3), np.uint8), np.empty((1, 1, 1, 1), np.float32), 1)
+    with pytest.raises(ValueError, match="wrong size"):
+        network.run(np.zeros((2, 8, 8, 3), np.uint8), np.empty((1, 1, 1, 1), np.float32), 1)
+
+
 @given(feature_cases())
 def test_features_agree_with_numpy(case):
     frame, cell_px, cells, cutoffs, threads = case
@@ -55,14 +116,14 @@ def test_features_agree_with_numpy(case):
     np.testing.assert_array_equal(marks, expected)
 
 
-@pytest.mark.parametrize("stage", ["screener", "verifier"])
-def test_shipped_weights_agree_with_numpy(detector, stage):
-    layers = load_layers(detector.bundle.file(detector.bundle.stage(stage), "native.npz"))
-    images = np.random.default_rng(0).integers(0, 256, (2, 88, 104, 3), np.uint8)
-    for name in _native.instruction_sets():
-        np.testing.assert_array_equal(
-            run(layers, images, 1, name), reference_logits(layers, images)
-        )
+def test_shipped_weights_agree_with_numpy(detector):
+    chips = np.random.default_rng(0).integers(0, 256, (2, 80, 80, 3), np.uint8)
+    for stage in detector.bundle.stages.values():
+        operations = load_operations(detector.bundle.file(stage, "native.npz"))
+        expected = reference_logits(operations, chips)
+        for name in _native.instruction_sets():
+            logits = (run if is_stack(operations) else run_network)(operations, chips, 1, name)
+            np.testing.assert_array_equal(logits, expected)
 
 
 def test_rows_are_read_where_they_lie():
@@ -91,13 +152,14 @@ def test_the_gil_is_released_while_the_kernel_runs():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda layer: layer._replace(weights=np.full_like(layer.weights, 64)), "-63 to 63"),
-        (lambda layer: layer._replace(weights=layer.weights[:, :, :5].copy()), "inputs are not"),
-        (lambda layer: layer._replace(weights=layer.weights[:, :1].copy()), "square"),
-        (lambda layer: layer._replace(bias=layer.bias[:3]), "differ in size"),
-        (lambda layer: layer._replace(scale=layer.scale * np.nan), "not finite"),
-        (lambda layer: layer._replace(bias=np.full_like(layer.bias, 2**31 - 1)), "overflow"),
-        (lambda layer: layer._replace(stride=0), "stride"),
+        (lambda layer: replace(layer, weights=np.full_like(layer.weights, 64)), "-63 to 63"),
+        (lambda layer: replace(layer, padding=layer.padding[:5]), "inputs are not"),
+        (lambda layer: replace(layer, weights=layer.weights[:, :1].copy()), "window's size"),
+        (lambda layer: replace(layer, window=Window(2, 2, 1, 1)), "without padding"),
+        (lambda layer: replace(layer, bias=layer.bias[:3].copy()), "differ in size"),
+        (lambda layer: replace(layer, scale=layer.scale * np.nan), "not finite"),
+        (lambda layer: replace(layer, bias=np.full_like(layer.bias, 2**31 - 1)), "overflow"),
+        (lambda layer: replace(layer, window=Window(2, 2, 0)), "stride"),
     ],
 )
 def test_layers_that_do_not_fit_are_refused(change, message):

@@ -13,6 +13,7 @@ from hypothesis import example, given, settings
 from integer_reference import (
     feature_cases,
     gather_cases,
+    network_cases,
     reference_chips,
     reference_features,
     reference_logits,
@@ -82,12 +83,29 @@ def send(command, *parts):
 def test_every_path_agrees_with_numpy_bit_for_bit(replay, case):
     layers, images, threads = case
     parts = [list(images.shape), images, [threads, len(layers)]]
-    for weights, bias, scale, stride in layers:
-        parts += [[len(weights), stride, *weights.shape[2:]], weights, bias, scale]
+    for layer in layers:
+        sizes = [layer.window.height, layer.window.stride, *layer.weights.shape[2:]]
+        parts += [sizes, layer.weights, layer.bias, layer.scale]
     paths = len(send(replay).split())
     marks, blanked = some_marked(expected := reference_logits(layers, images))
     assert send([*replay, "stack"], *parts, [0]) == expected.tobytes() * paths
     assert send([*replay, "stack"], *parts, [marks.size], marks) == blanked.tobytes() * paths
+
+
+@settings(max_examples=100)
+@given(case=network_cases())
+def test_networks_agree_with_numpy_bit_for_bit(replay, case):
+    operations, chips, threads = case
+    parts = [list(chips.shape), chips, [threads, len(operations)]]
+    for operation in operations:
+        parts.append([["convolution", "max_pool", "sum_pool", "add"].index(operation.kind)])
+        for value in vars(operation).values():
+            if isinstance(value, np.ndarray):
+                parts += [[value.size], value]
+            else:
+                parts.append(np.float32(value) if isinstance(value, float) else np.int32(value))
+    expected = reference_logits(operations, chips).tobytes()
+    assert send([*replay, "network"], *parts) == expected * len(send(replay).split())
 
 
 @settings(max_examples=40)

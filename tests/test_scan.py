@@ -202,7 +202,12 @@ def test_sighting_on_a_better_ones_hull_is_a_duplicate():
         (100, 100, 120, 18, 0, 0.9),
         (119, 101, 100, 16, 0, 0.7),
     )
-    assert duplicates(np.array([on_hull, best, alongside]), 80, 56).tolist() == [True, False, False]
+    assert duplicates(np.array([on_hull, best, alongside]), 80, 4).tolist() == [True, False, False]
+    boats = np.array([(100, 100, 5, 2, 0, 0.8), (103.5, 100, 5, 2, 0, 0.9)])
+    assert [duplicates(boats, 80, apart).tolist() for apart in (0, 4)] == [
+        [False] * 2,
+        [True, False],
+    ]
 
 
 def test_geometry_codes_round_trip():

@@ -3,23 +3,28 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from edgeship import Detector
 from edgeship.bundle import load_bundle
+from edgeship.datasets.scenes import Scene
 from edgeship.datasets.simulator import simulate_harbour, simulate_sea
 from edgeship.engines import tensorrt_builder
 from edgeship.errors import DriftError, InputError, OutputError
-from edgeship.export import exporter, integers
+from edgeship.export import exporter, integer_graphs, integers
 from edgeship.geometry import Box, decode
 from edgeship.run import load_run
 from edgeship.storage import replacing_folder
-from edgeship.training import composites, curriculum, recipe
-from edgeship.training.hulls import outline
-from edgeship.training.materials import Backdrop, Materials, cut
+from edgeship.training import judge, recipe
 from edgeship.training.sources import Sources, find_sources, split_chips
+from edgeship.training.synthesis import composites
+from edgeship.training.synthesis.backdrops import Backdrop, cut
+from edgeship.training.synthesis.hulls import outline
+from edgeship.training.synthesis.materials import Materials
+from edgeship.training.synthesis.photographs import flip, photograph
 from edgeship.training.trainer import train
 from edgeship.training.windows import NEGATIVE, POSITIVE, Grid
 from support import (
@@ -95,7 +100,7 @@ def test_run_has_its_page_figures_logs_and_split(transferred):
 def cascade_run(chips, tmp_path_factory):
     folder = tmp_path_factory.mktemp("cascade")
     brief = shortened("ships", folder, rounds=1, steps_a_round=2)
-    train(recipe.load_recipe(brief), Sources(chips), folder / "run")
+    train(recipe.load_recipe(brief), Sources(chips), folder / "run", weights="random")
     return load_run(folder / "run")
 
 
@@ -119,7 +124,7 @@ def tuned_run(tmp_path_factory):
 
 
 def test_cascade_is_trained_from_chips_alone_and_never_on_its_test_scenes(cascade_run):
-    assert [stage.name for stage in cascade_run.stages] == ["screener", "verifier"]
+    assert [stage.name for stage in cascade_run.stages] == ["screener", "verifier", "judge"]
     train_ids, dev_ids, test_ids = (
         {n.split("__")[1] for n in part} for part in cascade_run.split.values()
     )
@@ -149,7 +154,7 @@ def test_export_with_a_damaged_scale_writes_nothing(tuned_run, earlier_bundle, m
 
     def damaged(*arguments):
         first, *others = quantise(*arguments)
-        return [first._replace(scale=first.scale / 50), *others]
+        return [replace(first, scale=first.scale / 50), *others]
 
     monkeypatch.setattr(integers, "quantise", damaged)
     with pytest.raises(
@@ -164,7 +169,7 @@ def test_interrupted_export_leaves_the_previous_bundle_whole(
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(integers, "to_graph", interrupt)
+    monkeypatch.setattr(integer_graphs, "to_int8", interrupt)
     with pytest.raises(KeyboardInterrupt):
         exporter.export_run(tuned_run, earlier_bundle)
 
@@ -233,10 +238,11 @@ def test_wrong_recipe_is_refused_by_its_key(tmp_path, settings, cause):
 
 def test_hull_is_outlined_by_its_colour():
     ship = Box(41, 39, 60, 11, 25)
-    box, sprite = outline(simulate_sea(80, 80, [ship], seed=1).pixels)
+    box, hull = outline(simulate_sea(80, 80, [ship], seed=1).pixels)
     assert (box.x_px, box.y_px, box.length_px) == pytest.approx((41, 39, 60), abs=2.5)
     assert turn_deg(box.axis_deg, 25) < 2
-    assert sprite.width == round(2 * box.length_px)
+    assert box.width_px == pytest.approx(11, abs=1.2)
+    assert hull.sprite.width == round(2 * box.length_px)
     assert outline(simulate_sea(80, 80, [Box(40, 40, 120, 18, 0)]).pixels) is None
 
 
@@ -246,9 +252,7 @@ def test_labels_follow_a_ship_through_turns_flips_and_zoom(seed, monkeypatch):
     ship = Box(210, 190, 60, 10, 30)
     along, across = ship.local(*np.meshgrid(np.arange(400) + 0.5, np.arange(400) + 0.5))
     pixels[(np.abs(along) < 30) & (np.abs(across) < 5)] = 250
-    picture = curriculum._flip(
-        rng, cut(rng, Backdrop(pixels, pixels[..., 0], (ship,)), 240, (210, 190))
-    )
+    picture = flip(rng, cut(rng, Backdrop(pixels, pixels[..., 0], (ship,)), 240, (210, 190)))
     targets = Grid(80, 8).targets(picture)
     row, column = np.argwhere(targets[..., POSITIVE] > 0)[0]
     dx, dy, length, _, axis = decode(targets[row, column, 3:])
@@ -266,14 +270,70 @@ def test_no_negative_is_taken_inside_a_circle_or_near_a_ship():
     ] == [0, 0, 1]
 
 
-def test_composites_are_seeded_and_span_50_to_400_m():
+@pytest.mark.parametrize(
+    ("invent", "longest_m"), [(composites.invent, 350), (composites.invent_boats, 60)]
+)
+def test_composites_are_seeded_and_label_boats_as_well_as_ships(invent, longest_m):
     first, again = (
-        [composites.invent(rng, Materials(), 240) for _ in range(25)]
+        [invent(rng, Materials(), 240) for _ in range(25)]
         for rng in (np.random.default_rng(0), np.random.default_rng(0))
     )
     np.testing.assert_array_equal(first[-1].pixels, again[-1].pixels)
     lengths = [3 * ship.length_px for picture in first for ship in picture.ships]
-    assert 50 <= min(lengths) < 75 < 350 < max(lengths) < 450
+    assert 10 < min(lengths) < 20 < longest_m < max(lengths) < 450
+
+
+def test_boat_that_cannot_be_seen_is_neither_positive_nor_negative(monkeypatch):
+    monkeypatch.setattr("edgeship.training.synthesis.weather.degrade", lambda _, p: p.copy())
+    seen, unseen = Box(100, 100, 12, 3, 40), Box(140, 140, 12, 3, 40)
+    pixels = simulate_sea(240, 240, [seen]).pixels
+    picture = photograph(np.random.default_rng(3), Backdrop(pixels, pixels[..., 0], (seen, unseen)))
+    (ship,), ((x, y, _),) = picture.ships, picture.unsure
+    targets = Grid(80, 8).targets(picture)
+    assert targets[round(ship.y_px / 8) - 5, round(ship.x_px / 8) - 5, POSITIVE] > 0
+    assert not targets[round(y / 8) - 5, round(x / 8) - 5, [POSITIVE, NEGATIVE]].any()
+
+
+def test_unlabelled_boat_in_a_real_frame_is_no_negative(tmp_path):
+    frame = simulate_sea(240, 240, [Box(120, 120, 10, 3, 20)], seed=2)
+    scene = Scene(write_picture(tmp_path / "a.png", frame.pixels), ())
+    negative = Grid(80, 8).targets(Backdrop.of_scene(scene, 3.0))[..., NEGATIVE]
+    assert (negative[10, 10], negative[10, 15]) == (0, 1)
+
+
+def test_judges_chips_have_their_ships_where_the_targets_say():
+    ships = (Box(90, 100, 70, 11, 30), Box(170, 150, 12, 4, 100))
+    pixels = np.full((240, 240, 3), 9, np.uint8)
+    for ship in ships:
+        along, across = ship.local(*np.meshgrid(np.arange(240) + 0.5, np.arange(240) + 0.5))
+        pixels[(np.abs(along) < ship.length_px / 2) & (np.abs(across) < ship.width_px / 2)] = 250
+    logits = np.full((21, 21, 7), (-9, 0, 0, 0, 0, 1, 0), np.float32)
+    logits[18, 2, 0] = 5  # a false alarm
+    rng, picture = np.random.default_rng(0), Backdrop(pixels, pixels[..., 0], ships)
+    examples = [e for _ in range(20) for e in judge.examples(rng, picture, logits, Grid(80, 8))]
+    lengths = set()
+    for chip, ((target,),) in examples:
+        if target[POSITIVE]:
+            dx, dy, length, *_ = decode(target[3:])
+            assert chip[int(40 + dy), int(40 + dx), 0] > 200
+            lengths.add(round(length))
+        elif target[NEGATIVE]:
+            assert chip[38:42, 38:42].max() == 9
+    assert lengths == {70, 35, 12}  # the long ship is also seen at half scale
+    assert sum(target[0, 0, NEGATIVE] for _, target in examples) >= 20
+
+
+def test_fast_recipe_trains_the_same_stacks_and_no_judge(chips, tmp_path):
+    fast, full = recipe.load_recipe("ships-fast"), recipe.load_recipe("ships")
+    assert (fast.judge, fast.verifier, fast.phases) == (None, full.verifier, full.phases)
+    brief = [
+        phase.model_copy(update={"rounds": 1, "steps_a_round": 1}) for phase in fast.phases[:2]
+    ]
+    outcome = train(fast.model_copy(update={"phases": brief}), Sources(chips), tmp_path / "run")
+    assert [(s.name, s.passes_on) for s in outcome.models] == [
+        ("screener", True),
+        ("verifier", False),
+    ]
 
 
 @pytest.mark.data

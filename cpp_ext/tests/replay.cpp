@@ -6,6 +6,8 @@
 #include <deque>
 
 #include "features.hpp"
+#include "instruction_sets.hpp"
+#include "network.hpp"
 #include "stack.hpp"
 
 using namespace edgeship;
@@ -50,6 +52,35 @@ void replay_stack(const Images& images) {
   }
 }
 
+void replay_network(const Images& chips) {
+  const int threads = number();
+  std::deque<std::vector<std::uint8_t>> paddings;
+  std::deque<std::vector<std::int8_t>> weights;
+  std::deque<std::vector<std::int32_t>> biases;
+  std::deque<std::vector<float>> scales;
+  std::vector<Operation> operations;
+  for (int left = number(); left > 0; --left) {
+    const int kind = number();
+    if (kind == 1) operations.push_back(read<MaxPool>(1)[0]);
+    else if (kind == 2) operations.push_back(read<SumPool>(1)[0]);
+    else if (kind == 3) operations.push_back(read<Add>(1)[0]);
+    else
+      operations.push_back(Convolution{number(), read<Window>(1)[0],
+                                       paddings.emplace_back(read<std::uint8_t>(number())),
+                                       weights.emplace_back(read<std::int8_t>(number())),
+                                       biases.emplace_back(read<std::int32_t>(number())),
+                                       scales.emplace_back(read<float>(number()))});
+  }
+  const Shape chip{static_cast<int>(chips.height), static_cast<int>(chips.width),
+                   static_cast<int>(chips.channels)};
+  for (const std::string& set : instruction_sets()) {
+    const Network network(chip, operations, set);
+    std::vector<float> logits(chips.count * network.output().size());
+    network.run(chips, logits, threads);
+    write(logits);
+  }
+}
+
 void replay_gather(const Images& frame) {
   const int size = number();
   const auto cuts = read<Cut>(number());
@@ -77,5 +108,8 @@ int main(int argc, char** argv) {
   const auto pixels = read<std::uint8_t>(count * height * width * channels);
   const int pitch = width * channels;
   const Images images{pixels.data(), count, height, width, channels, height * pitch, pitch};
-  (job == "stack" ? replay_stack : job == "gather" ? replay_gather : replay_features)(images);
+  if (job == "stack") replay_stack(images);
+  else if (job == "network") replay_network(images);
+  else if (job == "gather") replay_gather(images);
+  else replay_features(images);
 }

@@ -47,6 +47,9 @@ class EngineFlags:
         float | None, Option(help="The lowest score to report.  [default: the model's]")
     ] = None
     threads: Threads = None
+    min_length_m: Annotated[
+        float | None, Option("--min-length", metavar="METRES", help="Leave out shorter vessels.")
+    ] = None
 
 
 @dataclass(frozen=True)

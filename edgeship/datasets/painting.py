@@ -28,6 +28,7 @@ DECKS = (
 CONTAINERS = ((166, 112, 96), (112, 114, 122), (200, 190, 176), (120, 100, 92), (150, 136, 124))
 PAVING = ((188, 176, 160), (160, 150, 138), (220, 208, 188), (126, 120, 112))
 ROOFS = ((246, 240, 224), (206, 198, 186), (150, 152, 152), (176, 130, 112), (110, 108, 104))
+SCRUB = ((58, 66, 50), (120, 104, 84))
 WHITE = ((244, 238, 224),)
 
 
@@ -185,6 +186,10 @@ def weathered(rng: Generator, picture: Image.Image, strength: float) -> Image.Im
     return Image.fromarray(to_pixels(np.asarray(picture) + stains[..., None]))
 
 
+def faded(sprite: Image.Image, opacity: float) -> Image.Image:
+    return Image.fromarray(to_pixels(np.asarray(sprite) * np.array([1, 1, 1, opacity])))
+
+
 def wake(rng: Generator) -> Image.Image:
     """Foam that spreads and fades away from the ship, whose stern is at the right."""
     age, side = np.linspace(1, 0, 96), np.abs(np.linspace(-1, 1, 24))[:, None]
@@ -198,13 +203,15 @@ def wake(rng: Generator) -> Image.Image:
 
 
 def spray(rng: Generator) -> Image.Image:
-    """The solid white streak behind a fast ferry, which is as long and bright as a ship."""
-    age, side = np.linspace(1, 0, 96), np.abs(np.linspace(-1, 1, 16))[:, None]
-    spread = rng.uniform(0.3, 0.55) + rng.uniform(0, 0.4) * age
+    """The solid white streak behind a fast boat, which may be turning."""
+    age = np.linspace(1, 0, 96)
+    bend = rng.choice([0, 0, 1]) * rng.uniform(-0.6, 0.6) * age**2
+    side = np.abs(np.linspace(-1, 1, 16)[:, None] - bend)
+    spread = rng.uniform(0.25, 0.5) + rng.uniform(0, 0.4) * age
     foam = np.exp(-((side / spread) ** 4)) * (1 - rng.uniform(0, 1) * age * (side < 0.2))
-    foam *= (1 - age) ** rng.uniform(0.7, 2) * (1 + 0.35 * age * mottle(rng, 16, 96, 3))
+    foam *= (1 - age) ** rng.uniform(0.7, 2.5) * (1 + 0.35 * age * mottle(rng, 16, 96, 3))
     sprite = Image.new("RGB", (96, 16), pick(rng, ((240, 244, 232),), 0.04))
-    sprite.putalpha(Image.fromarray(to_pixels(foam * rng.uniform(200, 480))))
+    sprite.putalpha(Image.fromarray(to_pixels(foam * rng.uniform(160, 480))))
     return sprite
 
 

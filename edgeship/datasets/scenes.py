@@ -35,6 +35,11 @@ class Ship:
     def diagonal_px(self) -> float:
         return math.dist(self.bounds_px[:2], self.bounds_px[2:])
 
+    @property
+    def extent_px(self) -> float:
+        """Its length or, where none is labelled, the box's diagonal."""
+        return self.length_px if self.length_px > 0 else self.diagonal_px
+
 
 @dataclass(frozen=True)
 class Scene:

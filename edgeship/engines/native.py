@@ -1,9 +1,7 @@
-"""Our own INT8 engine, for stacks of unpadded convolutions. The kernel is in cpp_ext/."""
+"""Our own INT8 engine, for ordinary CNNs. The kernel is in cpp_ext/."""
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
 import numpy as np
@@ -11,40 +9,12 @@ from numpy.typing import NDArray
 
 from edgeship import _native
 from edgeship.bundle import Bundle, Stage
+from edgeship.engines.operations import is_stack, load_operations
 from edgeship.engines.protocol import Outputs, sigmoid
 from edgeship.errors import BundleError, EngineError
 from edgeship.geometry import Pixels
 
 ENDING = "native.npz"
-
-
-class IntegerLayer(NamedTuple):
-    """Its output is (convolution + bias) × scale, rounded into 0–255 unless it is the last."""
-
-    weights: NDArray[np.int8]  # (kernel, kernel, inputs, outputs)
-    bias: NDArray[np.int32]
-    scale: NDArray[np.float32]
-    stride: int
-
-
-def save_layers(path: Path, layers: Sequence[IntegerLayer]) -> None:
-    arrays: dict[str, Any] = {
-        f"{number}.{name}": values
-        for number, layer in enumerate(layers)
-        for name, values in layer._asdict().items()
-    }
-    np.savez(path, **arrays)
-
-
-def load_layers(path: Path) -> list[IntegerLayer]:
-    with np.load(path) as arrays:
-        return [
-            IntegerLayer(
-                arrays[f"{n}.weights"], arrays[f"{n}.bias"], arrays[f"{n}.scale"],
-                int(arrays[f"{n}.stride"]),
-            )
-            for n in range(len(arrays) // len(IntegerLayer._fields))
-        ]  # fmt: skip
 
 
 def instruction_set() -> str:
@@ -75,32 +45,42 @@ def features(
 
 
 class NativeEngine:
+    """A stack has its layers fused, and takes pictures of any size. Other networks take chips."""
+
     name, batch = "native", 64
 
     def __init__(self, bundle: Bundle, stage: Stage, precision: str, threads: int) -> None:
         if f"{stage.name}.{ENDING}" not in bundle.files:
             raise EngineError(
-                f"The native engine runs plain stacks of convolutions, and the {stage.name} of "
-                f"{bundle.name} is not one. Use the onnxruntime engine."
+                f"The native engine cannot run the {stage.name} of {bundle.name}, which was "
+                "exported without its weights for it. Use the onnxruntime engine."
             )
         self.precision, self.detail = precision, instruction_set()
         self.stage, self.threads = stage, threads
-        path = bundle.file(stage, ENDING)
+        path, chip_shape = bundle.file(stage, ENDING), (stage.input_px, stage.input_px, 3)
+        self._network: _native.Stack | _native.Network
         try:
-            layers = load_layers(path)
-            self._stack = _native.Stack(layers, self.detail)
-        except (OSError, ValueError, KeyError, TypeError, BadZipFile) as error:
+            operations = load_operations(path)
+            if stage.stride_px or is_stack(operations):
+                self._network = _native.Stack(operations, self.detail)
+            else:
+                self._network = _native.Network(chip_shape, operations, self.detail)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError, BadZipFile) as error:
             raise BundleError(f"{path} is damaged ({error}). Export the model again.") from error
-        self._channels = len(layers[-1].bias)
 
     def run(self, images: Pixels, marks: NDArray[np.bool_] | None = None) -> Outputs:
-        """With `marks`, shaped (count, rows, columns), only the marked windows are computed."""
-        count, height, width, _ = images.shape
-        shape = (count, self._stack.windows(height), self._stack.windows(width), self._channels)
-        logits: NDArray[np.float32] = np.empty(shape, np.float32)
-        self._stack.run(packed_rows(images), logits, self.threads, marks)
+        """With `marks`, shaped (count, rows, columns), a stack computes only those windows."""
+        network, (count, height, width, _) = self._network, images.shape
+        logits: NDArray[np.float32]
+        if isinstance(network, _native.Stack):
+            shape = (count, network.windows(height), network.windows(width), network.outputs)
+            logits = np.empty(shape, np.float32)
+            network.run(packed_rows(images), logits, self.threads, marks)
+        else:
+            logits = np.empty((count, *network.output_shape), np.float32)
+            network.run(packed_rows(images), logits, self.threads)
         if self.stage.stride_px is None:
-            logits = logits.reshape(count, self._channels)
+            logits = logits.reshape(count, logits.shape[-1])
         # The first channel is the score's logit, and any others are the second output.
         outputs = (sigmoid(logits[..., :1]), logits[..., 1:])
         return dict(zip(self.stage.outputs, outputs, strict=False))

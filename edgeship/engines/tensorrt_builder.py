@@ -25,6 +25,7 @@ from edgeship.storage import cache_folder, write_file
 
 _MODULES = ("tensorrt", "tensorrt_rtx", "tensorrt_rtx_bindings")
 _DIGEST_BYTES = 32
+_WEIGHT_FILES = ("weights.bin", "native.npz")
 
 
 class TensorRt:
@@ -68,7 +69,9 @@ def plan_file(bundle: Bundle, stage: Stage, precision: str) -> Path:
         from edgeship.engines.device import gpu_model
 
         gpu = gpu_model()
-    parts = [bundle.files[graph.name], load_tensorrt().version, gpu, shape_range(stage)]
+    # A graph may keep its weights in other files of its stage.
+    checksums = [bundle.files.get(f"{stage.name}.{ending}") for ending in _WEIGHT_FILES]
+    parts = [bundle.files[graph.name], checksums, load_tensorrt().version, gpu, shape_range(stage)]
     key = hashlib.sha256(json.dumps([*parts, platform.machine()]).encode()).hexdigest()
     return cache_folder("tensorrt") / f"{stage.name}.{precision}.{key[:24]}.plan"
 
@@ -95,7 +98,7 @@ def build_plan(bundle: Bundle, stage: Stage, precision: str) -> bytes:
     typed = 1 << int(trt.api.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
     network = trt.check(builder.create_network(typed), "create a network")
     parser = trt.api.OnnxParser(network, trt.logger)
-    trt.check(parser.parse(graph.read_bytes()), f"parse {graph}")
+    trt.check(parser.parse_from_file(str(graph)), f"parse {graph}")
     config = trt.check(builder.create_builder_config(), "create a configuration")
     config.clear_flag(trt.api.BuilderFlag.TF32)
     profile = trt.check(builder.create_optimization_profile(), "create a profile")

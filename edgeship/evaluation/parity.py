@@ -138,9 +138,9 @@ def _in_decisions(
     budget, faults = BUDGETS[drift.precision], []
     flipped = (scores >= stage.threshold) != (reference >= stage.threshold)
     before, after = (chip_metrics(labels, s, stage.threshold) for s in (reference, scores))
-    # A first stage's threshold is set far down, among negatives that the next will reject anyway.
+    # An early stage's threshold is set far down, among negatives that the next will reject anyway.
     # What matters there is the positives that it loses.
-    if stage.kind in ("screener", "gate"):
+    if stage.passes_on:
         flips, lost, count = int(flipped[labels].sum()), before.tp - after.tp, int(labels.sum())
     else:
         flips, count = int(flipped.sum()), len(labels)

@@ -11,17 +11,22 @@ from edgeship.reports.records import Detection, Report
 
 _HIT_MARGIN_PX = 8
 _EDGE_MARGIN_PX = 24
-_BOAT_LENGTH_M = 100
-_BOATS_FORGIVEN_A_SCENE = 2
+_SMALL_SHIP_M, _SMALL_SHIPS_FORGIVEN_A_SCENE = 100, 2
+# Labels are taken to leave boats out, unless this share of them is of boats.
+_BOAT_M, _BOAT_SHARE = 60, 0.1
 
 
 @dataclass(frozen=True)
 class SceneScore:
-    """`hits` pairs each ship found with its detection. `pixel_sizes_m` has each scene's."""
+    """`hits` pairs each ship found with its detection. `pixel_sizes_m` has each scene's.
+
+    `unlabelled_boats` are short detections that count neither way, as the labels have no boats.
+    """
 
     hits: list[tuple[Scene, Ship, Detection]]
     misses: list[tuple[Scene, Ship]]
     false_alarms: list[tuple[Scene, Detection]]
+    unlabelled_boats: int
     scanned_km2: float
     pixel_sizes_m: dict[Scene, float]
 
@@ -45,6 +50,7 @@ class SceneScore:
             "ships": len(self.hits) + len(self.misses),
             "found": len(self.hits),
             "false_alarms": len(self.false_alarms),
+            "unlabelled_boats": self.unlabelled_boats,
             "precision": self.precision,
             "recall": self.recall,
             "f1": self.f1,
@@ -69,34 +75,35 @@ class SceneScore:
         }
 
     def _length_class(self, scene: Scene, ship: Ship) -> str:
-        """Where no length is labelled, the box's diagonal stands in for it."""
-        length_px = ship.length_px if ship.length_px > 0 else ship.diagonal_px
-        hundreds = min(3, int(length_px * self.pixel_sizes_m[scene] // 100))
+        hundreds = min(3, int(ship.extent_px * self.pixel_sizes_m[scene] // 100))
         return ("0–100 m", "100–200 m", "200–300 m", "300 m and over")[hundreds]
 
 
-def score_scenes(results: Sequence[tuple[Scene, Report]], threshold: float = 0.0) -> SceneScore:
-    hits, misses = [], []
+def score_scenes(results: Sequence[tuple[Scene, Report]]) -> SceneScore:
+    sizes = {scene: math.prod(report.reading.pixel_size_m) ** 0.5 for scene, report in results}
+    are_boats = [ship.extent_px * sizes[scene] < _BOAT_M for scene in sizes for ship in scene.ships]
+    labels_boats = sum(are_boats) >= _BOAT_SHARE * len(are_boats)
+    hits, misses, boats = [], [], 0
     alarms: list[tuple[Scene, Detection]] = []
-    boats: list[tuple[Scene, Detection]] = []
+    small: list[tuple[Scene, Detection]] = []
     for scene, report in results:
         unfound = list(scene.ships)
         for found in sorted(report.detections, key=lambda found: -found.score):
-            if found.score < threshold:
-                break
+            length_m = found.length_m or math.inf
             if near := [ship for ship in unfound if _lies_on(found, ship)]:
                 centre = (found.x_px, found.y_px)
                 ship = min(near, key=lambda ship: math.dist(centre, (ship.box.x_px, ship.box.y_px)))
                 unfound.remove(ship)
                 hits.append((scene, ship, found))
+            elif length_m < _BOAT_M and not labels_boats:
+                boats += 1
             elif not _is_excused(found, scene, report):
-                is_boat = scene.ignore is None and (found.length_m or math.inf) < _BOAT_LENGTH_M
-                (boats if is_boat else alarms).append((scene, found))
+                is_small = scene.ignore is None and length_m < _SMALL_SHIP_M
+                (small if is_small else alarms).append((scene, found))
         misses += [(scene, ship) for ship in unfound]
-    alarms += boats[_BOATS_FORGIVEN_A_SCENE * len(results) :]
+    alarms += small[_SMALL_SHIPS_FORGIVEN_A_SCENE * len(results) :]
     scanned_km2 = sum(report.coverage.scanned_km2 for _, report in results)
-    sizes = {scene: math.prod(report.reading.pixel_size_m) ** 0.5 for scene, report in results}
-    return SceneScore(hits, misses, alarms, scanned_km2, sizes)
+    return SceneScore(hits, misses, alarms, boats, scanned_km2, sizes)
 
 
 def _lies_on(found: Detection, ship: Ship) -> bool:

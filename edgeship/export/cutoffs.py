@@ -16,14 +16,13 @@ from edgeship.run import DevData
 _BANDS, _MARGIN = 8, 0.75
 _HIGHEST, _STEP = 16.0, 0.25
 _MOST_SHIPS = 150
-_DARKEST_HAZE = 128
 _TINTS = ((1, 1, 1), (1.06, 1, 0.94), (0.85, 1.1, 1.05))  # grey, dust and sea
 
 
 def choose_cutoffs(bundle: Bundle, dev: DevData) -> tuple[float, ...]:
     """From the faintest ships that are still found as they fade; none if nothing can be skipped.
 
-    All dev ships fade into haze, composites too. Real ones also fade into the dark of the sea.
+    Real ships and composite ones, boats among them, fade into haze and into the dark of the sea.
     """
     screener = next(iter(bundle.stages.values()))
     if not (screener.has_cells and f"{screener.name}.{native.ENDING}" in bundle.files):
@@ -38,10 +37,9 @@ def choose_cutoffs(bundle: Bundle, dev: DevData) -> tuple[float, ...]:
             chips = chips[chip_scores(engine, chips) >= threshold] if len(chips) else chips
         return chips
 
-    real, made = (found(chips)[:_MOST_SHIPS] for chips in (dev.images, dev.extras))
+    ships = np.concatenate([found(chips)[:_MOST_SHIPS] for chips in (dev.images, dev.extras)])
     faintest = np.full(_BANDS, np.inf)
     for number, level in enumerate(range(8, 256, 16)):
-        ships = np.concatenate([real, made]) if level > _DARKEST_HAZE else real
         air = tuple(level * np.array(_TINTS[number % len(_TINTS)]))
         for chips in faded(ships, air) if len(ships) else ():
             bands = np.median(chips[:, ::4, ::4].mean(axis=-1), axis=(1, 2)) * _BANDS // 256

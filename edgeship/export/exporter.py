@@ -12,11 +12,13 @@ from edgeship.bundle import Bundle, Stage, bundle_entries, seal_bundle
 from edgeship.datasets.simulator import simulate_chips
 from edgeship.engines import CPU_ENGINES, PRECISIONS, answers, native, thread_count
 from edgeship.engines.onnx_runtime import CpuEngine
+from edgeship.engines.operations import save_operations
 from edgeship.engines.reference import load_keras
 from edgeship.errors import DriftError
 from edgeship.evaluation.parity import Drift, chip_drifts
-from edgeship.export import graphs, integers
+from edgeship.export import compacting, graphs, integer_graphs, integers
 from edgeship.export.cutoffs import choose_cutoffs
+from edgeship.export.layers import UnsupportedLayerError, float_network
 from edgeship.geometry import Pixels
 from edgeship.run import DevData, Run
 from edgeship.storage import replacing_folder
@@ -48,16 +50,19 @@ def export_run(run: Run, out: Path, log: Callable[[str], None] = lambda _: None)
 
         for stage in stages:
             log(f"Converting and calibrating the {stage.name}")
-            _write_stage(run, stage, pictures, folder)
+            if obstacle := _write_stage(run, stage, pictures, folder):
+                log(f"The {stage.name} will not run on the native engine, as it has {obstacle}")
         drifts = check()
         for count in _SPARED:
-            if not (over := _can_be_spared(drifts, folder)):
+            if not (over := _can_be_spared(drifts, run)):
                 break
             for name, precision in over:
                 log(f"Leaving {count} more layers at each end of the {name} out of {precision}")
                 fp32, file = onnx.load(folder / f"{name}.fp32.onnx"), f"{name}.{precision}.onnx"
                 onnx.save(_QUANTISERS[precision](fp32, pictures, count), folder / file)
                 spared[file] = count
+                if precision == "int8":
+                    (folder / f"{name}.{native.ENDING}").unlink(missing_ok=True)
             drifts = check()
         if faults := [f"{drift.title} {drift.fault}" for drift in drifts if drift.fault]:
             raise DriftError(
@@ -69,14 +74,14 @@ def export_run(run: Run, out: Path, log: Callable[[str], None] = lambda _: None)
     return drifts
 
 
-def _can_be_spared(drifts: Sequence[Drift], folder: Path) -> list[tuple[str, str]]:
-    """The graphs over budget, if all are INT8 and none shares the native engine's integers."""
-    over = [(drift.stage, drift.precision) for drift in drifts if drift.fault]
-    return over * all(
-        precision == "int8-trt"
-        or (precision == "int8" and not (folder / f"{name}.{native.ENDING}").exists())
-        for name, precision in over
-    )
+def _can_be_spared(drifts: Sequence[Drift], run: Run) -> list[tuple[str, str]]:
+    """The graphs over budget, if all are INT8 and may be made by ONNX Runtime's quantiser instead.
+
+    That costs a stage the native engine, and the base install has no other for a cascade.
+    """
+    over = list(dict.fromkeys((drift.stage, drift.precision) for drift in drifts if drift.fault))
+    sparable = ["int8-trt"] if run.task == "detect" else list(_QUANTISERS)
+    return over if all(precision in sparable for _, precision in over) else []
 
 
 def _calibration_pictures(dev: DevData) -> Pixels:
@@ -85,19 +90,37 @@ def _calibration_pictures(dev: DevData) -> Pixels:
     return pictures[np.sort(np.random.default_rng(0).permutation(len(pictures))[:most])]
 
 
-def _write_stage(run: Run, stage: Stage, pictures: Pixels, folder: Path) -> None:
-    model = load_keras(run.model_file(stage))
-    shutil.copyfile(run.model_file(stage), folder / f"{stage.name}.keras")
-    fp32 = graphs.to_fp32(model, stage)
-    if stack := integers.float_layers(model, stage):
-        layers = integers.quantise(stack, pictures)
-        native.save_layers(folder / f"{stage.name}.{native.ENDING}", layers)
-        int8 = integers.to_graph(layers, stage)
+def _write_stage(run: Run, stage: Stage, pictures: Pixels, folder: Path) -> str | None:
+    """Returns what keeps the stage off the native engine, if anything does."""
+    model, keras_file = load_keras(run.model_file(stage)), folder / f"{stage.name}.keras"
+    if _is_compact(stage):
+        compacting.round_kernels(model.get_layer(stage.name))
+        compacting.save_keras(model, keras_file)
     else:
-        int8 = graphs.to_int8(fp32, pictures)
-    converted = (fp32, graphs.to_fp16(fp32), int8, graphs.to_int8_trt(fp32, pictures))
-    for precision, graph in zip(PRECISIONS, converted, strict=True):
+        shutil.copyfile(run.model_file(stage), keras_file)
+    fp32, obstacle = graphs.to_fp32(model, stage), None
+    try:
+        operations = integers.quantise(float_network(fp32, stage), pictures)
+        save_operations(folder / f"{stage.name}.{native.ENDING}", operations)
+        int8s = [
+            write(operations, stage)
+            for write in (integer_graphs.to_int8, integer_graphs.to_int8_trt)
+        ]
+    except UnsupportedLayerError as error:
+        int8s, obstacle = (
+            [quantise(fp32, pictures) for quantise in _QUANTISERS.values()],
+            str(error),
+        )
+    for precision, graph in zip(PRECISIONS, (fp32, graphs.to_fp16(fp32), *int8s), strict=True):
         onnx.save(graph, folder / f"{stage.name}.{precision}.onnx")
+    if _is_compact(stage):
+        compacting.share_weights(folder, stage.name)
+    return obstacle
+
+
+def _is_compact(stage: Stage) -> bool:
+    """The judge is large, and ships in the wheel. Other stages' graphs each stand alone."""
+    return stage.kind == "judge"
 
 
 def _write_answers(bundle: Bundle, stage: Stage) -> None:

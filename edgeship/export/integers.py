@@ -1,201 +1,256 @@
-"""A stack of unpadded convolutions in integers, for the native engine and as an ONNX graph.
+"""Calibration: a network in floating point becomes the native engine's integers.
 
-Both are written from the same integers. ONNX Runtime's quantiser is not used here because the
-native kernel is fastest on weights that obey a bound of its own; see `_excess`.
+ONNX Runtime's quantiser is not used here because the native kernel is fastest on weights that obey
+a bound of its own; see `_excess`.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
-import keras
 import numpy as np
-import onnx
 from numpy.lib.stride_tricks import sliding_window_view
-from onnx import TensorProto, helper, numpy_helper
 
 from edgeship import _native
-from edgeship.bundle import Stage
-from edgeship.engines.native import IntegerLayer, instruction_set
-from edgeship.export.graphs import OPSET
+from edgeship.engines import thread_count
+from edgeship.engines.native import instruction_set
+from edgeship.engines.operations import (
+    ADD_UNIT,
+    Add,
+    Convolution,
+    MaxPool,
+    Operation,
+    SumPool,
+    Window,
+)
+from edgeship.export import layers
+from edgeship.export.rounding import in_batches
 from edgeship.geometry import Floats, Pixels
 
-_MAX_WEIGHT, _MAX_ACTIVATION = 63, 255
-_ROOM_IN_16_BITS = 32767 // _MAX_ACTIVATION
-_CLIP_PERCENTILE = 99.999
-_MOST_PATCHES = 60_000
+_MAX_WEIGHT, _MAX_BYTE = 63, 255
+_ROOM_IN_16_BITS = 32767 // _MAX_BYTE
+_CLIP_PERCENTILE, _HEADROOM = 99.999, 1.1
+_MOST_PATCHES, _MOST_PATCH_VALUES = 60_000, 50_000_000
+# The covariance of more inputs than this takes too long to invert, so their weights round alone.
+_MOST_CORRELATED, _BLOCK = 5000, 128
 
 
 @dataclass(frozen=True)
-class FloatLayer:
-    weights: Floats
-    bias: Floats
-    stride: int
+class _Tensor:
+    """What the integer network gives for the pictures. Each channel means step × (byte − zero)."""
+
+    data: Pixels
+    steps: Floats
+    zeros: Floats
 
 
-def float_layers(model: keras.Model, stage: Stage) -> list[FloatLayer] | None:
-    """The layers on raw pixel values, with scaling and batch norm folded in.
-
-    None unless the model is a stack, which `build_stack` marks by naming it after its stage.
-    """
-    stack = next((layer for layer in model.layers if layer.name == stage.name), None)
-    if stack is None:
-        return None
-    layers: list[FloatLayer] = []
-    gain, offset = 1.0, 0.0
-    for layer in stack.layers:
-        arrays = [array.astype(np.float64) for array in layer.get_weights()]
-        if isinstance(layer, keras.layers.Rescaling):
-            gain, offset = layer.scale, layer.offset
-        elif isinstance(layer, keras.layers.Conv2D):
-            bias = (arrays[1] if layer.use_bias else 0) + offset * arrays[0].sum(axis=(0, 1, 2))
-            layers.append(FloatLayer(gain * arrays[0], bias, layer.strides[0]))
-            gain, offset = 1.0, 0.0
-        elif isinstance(layer, keras.layers.BatchNormalization):
-            gamma, beta, mean, variance = arrays
-            factor, plain = gamma / np.sqrt(variance + layer.epsilon), layers.pop()
-            bias = (plain.bias - mean) * factor + beta
-            layers.append(FloatLayer(plain.weights * factor, bias, plain.stride))
-    return layers
-
-
-def quantise(layers: Sequence[FloatLayer], pictures: Pixels) -> list[IntegerLayer]:
+def quantise(network: layers.FloatNetwork, pictures: Pixels) -> list[Operation]:
     """Layer by layer, each calibrated on what the integer layers before it really put out.
 
-    Every channel gets an activation step of its own, which the next layer's weights absorb.
+    Every channel gets a step of its own, which the next layer's weights absorb. Only the tensors
+    of a sum have one step for all channels, as ONNX Runtime and TensorRT need.
     """
-    integers = []
-    activations, steps = pictures, np.ones(3)
-    for layer in layers:
-        kernel, _, _, channels = layer.weights.shape
-        weights = (layer.weights * steps[:, None]).reshape(-1, channels)
-        patches = _sample(_patches(activations, kernel, layer.stride))
-        rounded, weight_steps = _round_weights(weights, patches, kernel)
-        # What rounding does to the mean of each channel is taken out again by its bias.
-        bias = layer.bias + patches.mean(axis=0) @ (weights - rounded * weight_steps)
-        is_last = layer is layers[-1]
-        peaks = np.percentile(patches @ weights + layer.bias, _CLIP_PERCENTILE, axis=0)
-        peaks = np.maximum(1.1 * peaks, max(0.2 * np.median(peaks), 1e-3))
-        steps = np.ones(channels) if is_last else peaks / _MAX_ACTIVATION
-        integers.append(
-            IntegerLayer(
-                rounded.reshape(layer.weights.shape).astype(np.int8),
-                np.rint(bias / weight_steps).astype(np.int32),
-                (weight_steps / steps).astype(np.float32),
-                layer.stride,
+    tensors = {0: _Tensor(pictures, network.gain, -network.offset / network.gain)}
+    operations: list[Operation] = []
+    summed, is_stack = _summed_tensors(network.layers), _is_stack(network.layers)
+    for number, layer in enumerate(network.layers, 1):
+        operation: Operation
+        if isinstance(layer, layers.Sum):
+            operation, tensors[number] = _add(layer, tensors[layer.first], tensors[layer.second])
+        elif isinstance(layer, layers.Pool):
+            operation, tensors[number] = _pool(layer, tensors[layer.source])
+        else:
+            role = (
+                "logits" if number == len(network.layers) else "summed" if number in summed else ""
             )
-        )
-        if not is_last:
-            activations = _activations(integers[-1], activations)
-    return integers
+            operation, tensors[number] = _convolution(layer, tensors[layer.source], role, is_stack)
+        operations.append(operation)
+        needed = {source for later in network.layers[number:] for source in _sources(later)}
+        tensors = {key: tensor for key, tensor in tensors.items() if key in needed}
+    return operations
 
 
-def _patches(pictures: Pixels, kernel: int, stride: int) -> Pixels:
-    """A view shaped (picture, row, column, kernel row, kernel column, channel)."""
-    windows = sliding_window_view(pictures, (kernel, kernel), axis=(1, 2))
-    return np.moveaxis(windows[:, ::stride, ::stride], 3, -1)
+def _sources(layer: layers.Layer) -> tuple[int, ...]:
+    return (layer.first, layer.second) if isinstance(layer, layers.Sum) else (layer.source,)
 
 
-def _sample(patches: Pixels) -> Floats:
-    count = math.prod(patches.shape[:3])
-    chosen = np.random.default_rng(0).choice(count, min(count, _MOST_PATCHES), replace=False)
-    return (
-        patches[np.unravel_index(chosen, patches.shape[:3])].reshape(len(chosen), -1).astype(float)
+def _is_stack(network: Sequence[layers.Layer]) -> bool:
+    return all(
+        isinstance(each, layers.Convolution) and not any(each.window.pads) for each in network
     )
 
 
-def _activations(layer: IntegerLayer, inputs: Pixels) -> Pixels:
-    stack = _native.Stack([layer], instruction_set())
-    count, height, width, _ = inputs.shape
-    sums = np.empty(
-        (count, stack.windows(height), stack.windows(width), len(layer.bias)), np.float32
+def _summed_tensors(network: Sequence[layers.Layer]) -> set[int]:
+    """Those that go into a sum, directly or through pools."""
+    summed = set[int]()
+    for number, layer in reversed(list(enumerate(network, 1))):
+        if isinstance(layer, layers.Sum) or (isinstance(layer, layers.Pool) and number in summed):
+            summed.update(_sources(layer))
+    return summed
+
+
+def _convolution(
+    layer: layers.Convolution, source: _Tensor, role: str, in_stack: bool
+) -> tuple[Convolution, _Tensor]:
+    channels, padding = len(layer.bias), np.rint(source.zeros)
+    if any(layer.window.pads) and not (padding == padding.clip(0, _MAX_BYTE)).all():
+        raise layers.UnsupportedLayerError("padding with a value that no pixel has")
+    padding = padding.clip(0, _MAX_BYTE).astype(np.uint8) * any(layer.window.pads)
+    on_bytes = layer.weights * source.steps[:, None]
+    bias = layer.bias - source.zeros @ on_bytes.sum(axis=(0, 1))
+    weights, patches = on_bytes.reshape(-1, channels), _patches(source.data, layer.window, padding)
+    row_bytes = len(weights) // layer.window.height if in_stack else len(weights)
+    rounded, weight_steps = _round_weights(weights, patches, row_bytes)
+
+    steps: Floats = np.ones(channels)
+    zeros: Floats = np.zeros(channels)
+    if role != "logits":
+        values = patches @ weights.astype(np.float32) + bias
+        steps, zeros = _steps_and_zeros(values, layer.relu, alike=role == "summed")
+    # What rounding does to the mean of each channel is taken out again by its bias.
+    bias = (
+        bias
+        + patches.mean(axis=0, dtype=float) @ (weights - rounded * weight_steps)
+        + zeros * steps
     )
-    stack.run(np.ascontiguousarray(inputs), sums, 1)
-    return np.clip(np.rint(sums), 0, _MAX_ACTIVATION).astype(np.uint8)
+    operation = Convolution(
+        layer.source,
+        layer.window,
+        padding,
+        np.ascontiguousarray(rounded.reshape(layer.weights.shape), np.int8),
+        np.rint(bias / weight_steps).clip(-(2**30), 2**30).astype(np.int32),
+        (weight_steps / steps).astype(np.float32),
+    )
+    return operation, _Tensor(_run([replace(operation, source=0)], source.data), steps, zeros)
 
 
-def _round_weights(weights: Floats, patches: Floats, kernel: int) -> tuple[Floats, Floats]:
-    """Integers and their step. Each weight's rounding error is passed on to the weights not yet
-    rounded whose inputs move with its own, as GPTQ does."""
-    covariance = np.atleast_2d(np.cov(patches, rowvar=False))
-    covariance += (0.01 * np.trace(covariance) / len(covariance) + 1e-6) * np.eye(len(covariance))
-    spread = np.linalg.cholesky(np.linalg.inv(covariance)).T
+def _steps_and_zeros(values: Floats, relu: bool, alike: bool) -> tuple[Floats, Floats]:
+    """So that bytes span nearly all of each column of values, or of all columns `alike`."""
+    ends = np.percentile(values, (100 - _CLIP_PERCENTILE, _CLIP_PERCENTILE), None if alike else 0)
+    low, high = _HEADROOM * ends[0].clip(max=0) * (not relu), _HEADROOM * ends[1].clip(0)
+    spans = np.maximum(high - low, max(0.2 * np.median(high - low), 1e-3))
+    steps = spans / _MAX_BYTE * np.ones(values.shape[1])
+    return steps, np.rint(-low / steps)
+
+
+def _add(layer: layers.Sum, first: _Tensor, second: _Tensor) -> tuple[Add, _Tensor]:
+    terms = (first, second)
+    every = first.data[0].size * len(first.data) // _MOST_PATCH_VALUES * 4 + 1
+    values = sum(
+        (term.data[::every] - np.float32(term.zeros[0])) * np.float32(term.steps[0])
+        for term in terms
+    )
+    steps, zeros = _steps_and_zeros(np.reshape(values, (-1, len(first.steps))), True, alike=True)
+    factors = [round(ADD_UNIT * term.steps[0] / steps[0]) for term in terms]
+    add = Add(layer.first, layer.second, *factors, *(int(term.zeros[0]) for term in terms))
+    # The engine takes one input, so the terms go in side by side and are then told apart.
+    halves = np.split(np.eye(2 * len(steps)), 2, axis=1)
+    both = np.concatenate([first.data, second.data], axis=-1)
+    operations: list[Operation] = [
+        *(_copy(0, half) for half in halves),
+        replace(add, first=1, second=2),
+    ]
+    return add, _Tensor(_run([*operations, _copy(3, np.eye(len(steps)))], both), steps, zeros)
+
+
+def _pool(layer: layers.Pool, source: _Tensor) -> tuple[MaxPool | SumPool, _Tensor]:
+    def pooled(pool: MaxPool | SumPool) -> Pixels:
+        return _run([replace(pool, source=0), _copy(1, np.eye(len(source.steps)))], source.data)
+
+    if not layer.is_average:
+        largest = MaxPool(layer.source, layer.window)
+        return largest, replace(source, data=pooled(largest))
+    # A mean spans far less than what it is taken of, so it is stretched to fill the bytes again.
+    mean = SumPool(layer.source, layer.window, 1 / (layer.window.height * layer.window.width))
+    stretch = max(1.0, _MAX_BYTE / (_HEADROOM * (int(pooled(mean).max()) + 1)))
+    stretched = replace(mean, scale=mean.scale * stretch)
+    return stretched, _Tensor(pooled(stretched), source.steps / stretch, source.zeros)
+
+
+def _copy(source: int, choice: Floats) -> Convolution:
+    """The channels that a matrix of ones and zeros picks."""
+    inputs, outputs = choice.shape
+    weights = np.ascontiguousarray(choice[None, None], np.int8)
+    bias, scale = np.zeros(outputs, np.int32), np.ones(outputs, np.float32)
+    return Convolution(source, Window(1, 1), np.zeros(inputs, np.uint8), weights, bias, scale)
+
+
+def _run(operations: Sequence[Operation], inputs: Pixels) -> Pixels:
+    """On the native engine, with the last operation's results as bytes."""
+    count, height, width, channels = inputs.shape
+    network = _native.Network((height, width, channels), operations, instruction_set())
+    outputs, done = np.empty((count, *network.output_shape), np.uint8), 0
+    for batch in in_batches(inputs):
+        values = np.empty((len(batch), *network.output_shape), np.float32)
+        network.run(np.ascontiguousarray(batch), values, thread_count(None))
+        outputs[done : (done := done + len(batch))] = np.clip(np.rint(values), 0, _MAX_BYTE)
+    return outputs
+
+
+def _patches(data: Pixels, window: Window, padding: Pixels) -> Floats:
+    """A sample of what the window sees, with a row for each place."""
+    top, left, bottom, right = window.pads
+    if any(window.pads):  # bytes wrap around, so the padding comes out as it should
+        data = np.pad(data - padding, ((0, 0), (top, bottom), (left, right), (0, 0))) + padding
+    views = sliding_window_view(data, (window.height, window.width), axis=(1, 2))
+    views = np.moveaxis(views[:, :: window.stride, :: window.stride], 3, -1)
+    count, size = math.prod(views.shape[:3]), math.prod(views.shape[3:])
+    most = min(count, _MOST_PATCHES, _MOST_PATCH_VALUES // size)
+    chosen = np.random.default_rng(0).choice(count, most, replace=False)
+    return views[np.unravel_index(chosen, views.shape[:3])].reshape(most, size).astype(np.float32)
+
+
+def _round_weights(weights: Floats, patches: Floats, row_bytes: int) -> tuple[Floats, Floats]:
+    """Integers within the kernel's bounds, and each channel's step."""
+    spread = _error_spread(patches) if len(weights) <= _MOST_CORRELATED else None
     steps = np.maximum(np.abs(weights).max(axis=0), 1e-6 * np.abs(weights).max() + 1e-12)
     steps = steps / _MAX_WEIGHT
-    while True:
-        rounded = weights / steps
-        for i in range(len(rounded)):
-            error = rounded[i] - np.rint(rounded[i])
-            rounded[i:] -= np.outer(spread[i, i:] / spread[i, i], error)
-        rounded = np.rint(rounded)
-        excess = _excess(rounded, kernel)
-        if (excess <= 1).all():
-            return rounded, steps
-        steps = steps * np.where(excess > 1, np.maximum(excess, 1.01), 1)
+    steps *= np.maximum(_excess(weights / steps, row_bytes), 1)
+    rounded, over = np.empty_like(weights), np.arange(len(steps))
+    while len(over):
+        exact = weights[:, over] / steps[over]
+        rounded[:, over] = np.rint(exact) if spread is None else _round_together(exact, spread)
+        excess = _excess(rounded[:, over], row_bytes)
+        over, excess = over[excess > 1], excess[excess > 1]
+        steps[over] *= np.maximum(excess, 1.02)
+    return rounded, steps
 
 
-def _excess(rounded: Floats, kernel: int) -> Floats:
+def _error_spread(patches: Floats) -> Floats:
+    """Row i says how an error in weight i is best passed on to the weights after it."""
+    count, size = patches.shape
+    centred = patches - patches.mean(axis=0)
+    covariance = (centred.T @ centred).astype(float) / count
+    # With few patches for each weight, most of the covariance is chance, so less of it is used.
+    damping = 0.01 + 0.2 * size / count
+    covariance += (damping * np.trace(covariance) / size + 1e-6) * np.eye(size)
+    upper = np.linalg.cholesky(covariance[::-1, ::-1])[::-1, ::-1]
+    return np.asarray(upper / upper.diagonal(), np.float32)
+
+
+def _round_together(exact: Floats, spread: Floats) -> Floats:
+    """Each weight's rounding error is passed on to the weights not yet rounded whose inputs move
+    with its own, as GPTQ does."""
+    rounded, errors = exact.copy(), np.zeros(exact.shape, np.float32)
+    for start in range(0, len(exact), _BLOCK):
+        end = min(start + _BLOCK, len(exact))
+        rounded[start:end] += spread[:start, start:end].T @ errors[:start]
+        for i in range(start, end):
+            rounded[i] = np.rint(rounded[i] + spread[start:i, i] @ errors[start:i])
+            errors[i] = exact[i] - rounded[i]
+    return rounded
+
+
+def _excess(weights: Floats, row_bytes: int) -> Floats:
     """For each channel, how far its weights are over the kernel's bounds, as a ratio.
 
     AVX2 adds up three or four quads in 16 bits before it widens them, but only where no
     activations could overflow that; see `fits_16_bits` in cpp_ext/pack.cpp.
     """
-    excess = np.abs(rounded).max(axis=0) / _MAX_WEIGHT
-    row_bytes, channels = len(rounded) // kernel, rounded.shape[1]
+    excess = np.abs(weights).max(axis=0) / _MAX_WEIGHT
     if run := next((run for run in (4, 3) if row_bytes % (4 * run) == 0), None):
-        halves = rounded.reshape(-1, run, 2, 2, channels)
+        halves = weights.reshape(-1, run, 2, 2, weights.shape[1])
         for signed in (halves, -halves):
             sums = np.maximum(signed, 0).sum(axis=(1, 3)).max(axis=(0, 1))
             excess = np.maximum(excess, sums / _ROOM_IN_16_BITS)
     return np.asarray(excess)
-
-
-def to_graph(layers: Sequence[IntegerLayer], stage: Stage) -> onnx.ModelProto:
-    """Q/DQ form, with every activation scale 1: the pixels go into the first layer as they are."""
-    constants: dict[str, Any] = {"one": np.float32(1), "zero": np.uint8(0)}
-    nodes = [helper.make_node("Transpose", ["image"], ["bytes0"], perm=(0, 3, 1, 2))]
-
-    def add(operator: str, inputs: list[str], *outputs: str, **attributes: Any) -> None:
-        nodes.append(helper.make_node(operator, inputs, outputs, outputs[0], **attributes))
-
-    for n, layer in enumerate(layers):
-        constants |= {
-            f"weights{n}": layer.weights.transpose(3, 2, 0, 1),
-            f"bias{n}": layer.bias,
-            f"scale{n}": layer.scale,
-            f"weights_zero{n}": np.zeros_like(layer.bias, np.int8),
-            f"bias_zero{n}": np.zeros_like(layer.bias),
-        }
-        add("DequantizeLinear", [f"bytes{n}", "one", "zero"], f"input{n}")
-        for part in ("weights", "bias"):
-            inputs = [f"{part}{n}", f"scale{n}", f"{part}_zero{n}"]
-            add("DequantizeLinear", inputs, f"float_{part}{n}", axis=0)
-        inputs = [f"input{n}", f"float_weights{n}", f"float_bias{n}"]
-        add("Conv", inputs, f"sums{n}", strides=(layer.stride,) * 2)
-        if layer is not layers[-1]:  # clamping to 0–255 is the ReLU too
-            add("QuantizeLinear", [f"sums{n}", "one", "zero"], f"bytes{n + 1}")
-
-    last, channels = f"sums{len(layers) - 1}", len(layers[-1].bias)
-    sides: list[int | str] = ["height", "width"] if stage.stride_px else [stage.input_px] * 2
-    leading = ["batch", "rows", "columns"] if stage.stride_px else ["batch"]
-    if stage.stride_px:
-        add("Transpose", [last], "logits", perm=(0, 2, 3, 1))
-    else:
-        add("Flatten", [last], "logits")
-    widths = [1, channels - 1][: len(stage.outputs)]
-    if len(widths) > 1:
-        constants["widths"] = np.array(widths)
-        add("Split", ["logits", "widths"], "score_logit", stage.outputs[1], axis=-1)
-    add("Sigmoid", ["score_logit" if len(widths) > 1 else "logits"], "score")
-    graph = helper.make_graph(
-        nodes,
-        stage.name,
-        [helper.make_tensor_value_info("image", TensorProto.UINT8, ["batch", *sides, 3])],
-        [
-            helper.make_tensor_value_info(name, TensorProto.FLOAT, [*leading, width])
-            for name, width in zip(stage.outputs, widths, strict=True)
-        ],
-        [numpy_helper.from_array(np.asarray(array), name) for name, array in constants.items()],
-    )
-    return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)])

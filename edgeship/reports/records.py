@@ -69,7 +69,7 @@ class Coverage:
 
 @dataclass(frozen=True)
 class Provenance:
-    """`engine` and `precision` are the verifier's; `screener` says what chose its candidates."""
+    """`engine` and `precision` are the last stage's; `screener` says what chose its candidates."""
 
     edgeship: str
     model: str
@@ -79,6 +79,10 @@ class Provenance:
     precision: str
     threshold: float
     screener: str
+    min_length_m: float | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
 
 
 @dataclass(frozen=True)
@@ -104,7 +108,7 @@ class Report:
         facts = {
             "time": format_time(self.time),
             "coverage": {**vars(self.coverage)},
-            "provenance": {**vars(self.provenance)},
+            "provenance": self.provenance.as_json(),
             "reading": self.reading.as_json(),
         }
         return Entry(self.frame, self.status, facts, self.detections, self.overview)

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from edgeship.geometry import Box, Floats, Integers, Pixels
 from edgeship.scan.chips import View, cut_chips, cuts_at
+from edgeship.scan.looking import NO_SHIPS, SCORE, X, Y
 from edgeship.scan.merging import duplicates, merge_reach_px
 from edgeship.scan.screening import Screener, find_peaks
-from edgeship.scan.verifying import NO_SHIPS, SCORE, Verifier, X, Y
+from edgeship.scan.verifying import Verifier
 
 # Each pass recomputes the rows that its windows share with the last, so passes are put off until
 # a ship would otherwise leave later than this many chip heights after its centre.
@@ -40,7 +41,7 @@ class Cascade:
         self, screener: Screener, verifier: Verifier, width_px: int, portraits: bool = False
     ) -> None:
         self._screener, self._verifier, self._width_px = screener, verifier, width_px
-        self._portraits, self.chip_px = portraits, verifier.scorer.size_px
+        self._portraits, self.chip_px = portraits, verifier.chip_px
         self._border_px = screener.size_px // 2
         self._rows = _RowBuffer(self._bordered(width_px), first_row=-self._border_px)
         self._rows.append_black(self._border_px)

@@ -11,8 +11,6 @@ from edgeship.ahead import one_ahead
 from edgeship.engines.protocol import Engine, Outputs
 from edgeship.geometry import Integers, Pixels
 
-MIRROR_X, MIRROR_Y, TRANSPOSE = 1, 2, 4
-
 
 class View(NamedTuple):
     """Part of a frame, and the (x, y) of its top left corner in that frame."""

@@ -1,15 +1,16 @@
 """The public face of the pipeline."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from edgeship.bundle import CUTOFFS_HOLD_FROM, Bundle, load_bundle
+from edgeship.bundle import CUTOFFS_HOLD_FROM, Bundle, Stage, load_bundle
 from edgeship.engines import open_engine, thread_count
 from edgeship.engines.native import NativeEngine
+from edgeship.engines.protocol import Engine
 from edgeship.errors import InputError, UsageError
 from edgeship.frames.opening import FrameLike, open_frame
 from edgeship.frames.options import FrameOptions
@@ -31,6 +32,7 @@ class Detector:
     model: a shipped model's name, or the folder of a bundle.
     engine, precision: see docs/engines.md. A named engine that cannot run raises `EngineError`.
     threshold: the lowest score to report; by default, the model's.
+    min_length_m: leave out shorter vessels.
     exhaustive: score every window, `stride_px` apart, with the verifier, and use no screener.
     skip_water: let the native screener pass over featureless water and no-data.
     """
@@ -43,52 +45,99 @@ class Detector:
         threshold: float | None = None,
         threads: int | None = None,
         *,
+        min_length_m: float | None = None,
+        exhaustive: bool = False,
+        stride_px: int | None = None,
+        skip_water: bool = True,
+    ) -> None:
+        bundle = load_bundle(model)
+        settings: dict[str, Any] = {
+            "min_length_m": min_length_m,
+            "exhaustive": exhaustive,
+            "stride_px": stride_px,
+            "skip_water": skip_water,
+        }
+        self._load_again: Callable[[], Detector] | None = partial(
+            type(self), bundle.address, engine, precision, threshold, threads, **settings
+        )
+
+        def engine_of(stage: Stage) -> Engine:
+            return open_engine(bundle, stage, engine, precision, threads)
+
+        self._assemble(bundle, engine_of, threshold, threads, **settings)
+
+    @classmethod
+    def from_engines(
+        cls,
+        engines: Mapping[Stage, Engine],
+        pixel_size_m: float,
+        label: str = "ship",
+        threshold: float | None = None,
+        **settings: Any,
+    ) -> Self:
+        """The same pipeline on engines that no bundle holds, such as a model in training.
+
+        The stages are a `verifier`, and perhaps a `screener` and a `judge`. `settings` are the
+        keywords of `Detector` from `min_length_m` on. The result cannot be pickled.
+        """
+        stages = {stage.name: stage for stage in engines}
+        bundle = Bundle(Path("unsaved"), "", "detect", label, pixel_size_m, stages, {}, {})
+        detector = cls.__new__(cls)
+        detector._load_again = None
+        detector._assemble(bundle, engines.__getitem__, threshold, None, **settings)
+        return detector
+
+    def _assemble(
+        self,
+        bundle: Bundle,
+        engine_of: Callable[[Stage], Engine],
+        threshold: float | None,
+        threads: int | None,
+        *,
+        min_length_m: float | None = None,
         exhaustive: bool = False,
         stride_px: int | None = None,
         skip_water: bool = True,
     ) -> None:
         if threshold is not None and not 0 <= threshold <= 1:
             raise UsageError(f"The threshold is {threshold}. Give a score from 0 to 1.")
-        self.bundle = bundle = load_bundle(model)
-        self.threads = thread_count(threads)
-        self._load_again = partial(
-            type(self),
-            *(bundle.address, engine, precision, threshold, threads),
-            exhaustive=exhaustive,
-            stride_px=stride_px,
-            skip_water=skip_water,
-        )
-        stage = bundle.stage("verifier")
+        self.bundle, self.threads = bundle, thread_count(threads)
+        stage, last = bundle.stage("verifier"), bundle.last_stage
         if stride_px is not None and not (exhaustive and 1 <= stride_px <= stage.input_px):
             raise UsageError(f"--stride goes with --exhaustive, and is from 1 to {stage.input_px}.")
-        threshold = stage.threshold if threshold is None else threshold
-        judge = self.engine = open_engine(bundle, stage, engine, precision, threads)
-        self._verifier = Verifier.of_stage(stage, judge, threshold)
+        if min_length_m and "geometry" not in stage.outputs:
+            raise UsageError(f"{bundle.name} measures no lengths. Leave out --min-length.")
+        threshold = last.threshold if threshold is None else threshold
+        engines = {each: engine_of(each) for each in dict.fromkeys((stage, last))}
+        self.engine, self._verifier = engines[last], Verifier.of_stages(engines, threshold)
 
         self._screener: Screener
         if owner := None if exhaustive else _screener_owner(bundle):
             first = owner.stage("screener")
             # The engine and precision that were asked for are about the user's model.
-            choice = (engine, precision) if owner is bundle else ("auto", None)
-            dense = open_engine(owner, first, *choice, threads)
+            dense = (
+                engine_of(first) if owner is bundle else open_engine(owner, first, threads=threads)
+            )
             lowest = min(first.threshold, threshold) if owner is bundle else first.threshold
             grid = (first.input_px, first.step_px, lowest)
-            # The cut-offs hold for what the owner's own screener and verifier can find.
-            usual = owner is bundle and threshold >= CUTOFFS_HOLD_FROM * stage.threshold
+            # The cut-offs hold for what the owner's own stages can find.
+            usual = owner is bundle and threshold >= CUTOFFS_HOLD_FROM * last.threshold
             if skip_water and usual and first.cutoffs and isinstance(dense, NativeEngine):
                 self._screener = SkippingScreener(*grid, dense)
             else:
                 self._screener = DenseScreener(*grid, dense)
             screened_by = f"{owner.name} on {dense.name}, {dense.precision}"
         else:
-            stride_px = stride_px or max(1, stage.input_px // 8)
-            scorer = self._verifier.scorer
-            self._screener = ExhaustiveScreener(stage.input_px, stride_px, threshold / 2, scorer)
+            stride_px, looker = stride_px or max(1, stage.input_px // 8), self._verifier.first
+            grid = (stage.input_px, stride_px, looker.threshold / 2)
+            self._screener = ExhaustiveScreener(*grid, looker.scorer)
             screened_by = f"none: every window, {stride_px} px apart"
-        self.provenance = provenance_of(bundle, judge, threshold, screened_by)
+        self.provenance = provenance_of(bundle, self.engine, threshold, screened_by, min_length_m)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process loads the model again, with the same settings."""
+        if self._load_again is None:
+            raise TypeError("A detector that was built from engines cannot be pickled.")
         return self._load_again, ()
 
     def detect(
@@ -130,7 +179,8 @@ class Detector:
         """
         cascade = partial(Cascade, self._screener, self._verifier, portraits=pictures)
         model_m, options = self.bundle.pixel_size_m, options or FrameOptions()
-        return Stream(cascade, width_px, model_m, options, band_offsets, line_rate_hz)
+        shortest_m = self.provenance.min_length_m
+        return Stream(cascade, width_px, model_m, options, band_offsets, line_rate_hz, shortest_m)
 
     def score_map(self, pixels: Pixels) -> Floats:
         """The screener's score, from 0 to 1, for each window that lies wholly inside 8-bit RGB.

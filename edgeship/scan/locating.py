@@ -30,6 +30,12 @@ class Locator:
         x_px, y_px = sighting.box.x_px / self.zoom[0], sighting.box.y_px / self.zoom[1]
         return min(x_px, self.size_px[0]), min(y_px, self.size_px[1])
 
+    def long_enough(self, sightings: Sequence[Sighting], min_length_m: float | None) -> list[bool]:
+        """By the length that each would be reported with."""
+        if not min_length_m:
+            return [True] * len(sightings)
+        return [(ship.length_m or 0) >= min_length_m for ship in self.locate(sightings)]
+
     def locate(self, sightings: Sequence[Sighting], first_id: int = 1) -> list[Detection]:
         if not sightings:
             return []

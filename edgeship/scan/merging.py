@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgeship.geometry import Floats
-from edgeship.scan.verifying import AXIS, LENGTH, SCORE, WIDTH, X, Y
+from edgeship.scan.looking import AXIS, LENGTH, SCORE, WIDTH, X, Y
 
 
 def merge_reach_px(chip_px: int) -> float:
@@ -35,10 +35,10 @@ def duplicates(ships: Floats, chip_px: int, apart_px: float) -> NDArray[np.bool_
 
 
 def _covers(ships: Floats, others: Floats, apart_px: float) -> NDArray[np.bool_]:
-    """Whether each other centre lies on the hull, or near the centre if the hull is unmeasured."""
+    """Whether each other centre lies near the ship's, or on its hull if that was measured."""
     dx, dy = (others[:, :2] - ships[:, :2]).T
     sin, cos = np.sin(np.radians(ships[:, AXIS])), np.cos(np.radians(ships[:, AXIS]))
     along, across = np.abs(dx * sin - dy * cos), np.abs(dx * cos + dy * sin)
     on_hull = (along < ships[:, LENGTH] / 2 + 1) & (across < ships[:, WIDTH] / 2 + 1.5)
     close_by = np.hypot(dx, dy) < apart_px
-    return np.asarray(np.where(np.isnan(ships[:, LENGTH]), close_by, on_hull))
+    return np.asarray(close_by | on_hull)

@@ -12,6 +12,7 @@ from edgeship import __version__
 from edgeship.ahead import one_ahead
 from edgeship.bundle import Bundle
 from edgeship.engines.protocol import Engine
+from edgeship.errors import UsageError
 from edgeship.frames.cells import Cell
 from edgeship.frames.frame import Frame
 from edgeship.frames.strips import Strip
@@ -42,7 +43,7 @@ def scan_frame(
     with scan.strips(screener.rows_a_pass) as strips:
         for rows in strips:
             sightings += cascade.push(rows, last=scan.share_given == 1)
-    kept = scan.keeps(sightings, verifier.scorer.size_px)
+    kept = scan.keeps(sightings, verifier.chip_px, provenance.min_length_m)
     return scan.report(list(compress(sightings, kept)), provenance)
 
 
@@ -71,10 +72,16 @@ class Scan:
             finally:
                 self._frame.source.cancel()
 
-    def keeps(self, sightings: Sequence[Sighting], view_px: int) -> list[bool]:
-        """Whether each lies in the areas that were asked for, and was judged on pixels that were
-        read. `view_px` is the side of the square around a sighting that the model looked at."""
-        kept = [not self._damage.touches(sighting.box, view_px) for sighting in sightings]
+    def keeps(
+        self, sightings: Sequence[Sighting], view_px: int, min_length_m: float | None
+    ) -> list[bool]:
+        """Whether each is long enough, lies in the areas that were asked for, and was judged on
+        pixels that were read. The model looked at a square of `view_px` around each."""
+        long_enough = self._locator.long_enough(sightings, min_length_m)
+        kept = [
+            is_long and not self._damage.touches(sighting.box, view_px)
+            for sighting, is_long in zip(sightings, long_enough, strict=True)
+        ]
         if sightings and (areas := self._frame.plan.areas):
             centres = np.array([self._locator.centre(sighting) for sighting in sightings])
             kept = list(areas.hold(centres) & kept)
@@ -107,9 +114,16 @@ class Scan:
                     self._progress(self.share_given)
 
 
-def provenance_of(bundle: Bundle, judge: Engine, threshold: float, screened_by: str) -> Provenance:
+def provenance_of(
+    bundle: Bundle, last: Engine, threshold: float, screened_by: str, min_length_m: float | None
+) -> Provenance:
+    """`last` is the engine of the stage that has the last word."""
+    if min_length_m is not None and not 0 <= min_length_m < math.inf:
+        raise UsageError(f"--min-length is {min_length_m}. Give a length in metres, such as 50.")
     model = (bundle.name, bundle.sha256, bundle.label)
-    return Provenance(__version__, *model, judge.name, judge.precision, threshold, screened_by)
+    return Provenance(
+        __version__, *model, last.name, last.precision, threshold, screened_by, min_length_m or None
+    )
 
 
 def coverage_of(counts_px: Floats, pixel_size_m: tuple[float, float]) -> Coverage:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -29,6 +30,7 @@ class Segmenter:
 
     model: the folder of a bundle from a recipe such as `airbus`.
     threshold: the lowest score of a pixel in a mask; by default, the model's.
+    min_length_m: leave out shorter vessels.
     """
 
     def __init__(
@@ -38,6 +40,8 @@ class Segmenter:
         precision: str | None = None,
         threshold: float | None = None,
         threads: int | None = None,
+        *,
+        min_length_m: float | None = None,
     ) -> None:
         if threshold is not None and not 0 < threshold <= 1:
             raise UsageError(f"The threshold is {threshold}. Give a score above 0, and up to 1.")
@@ -61,12 +65,12 @@ class Segmenter:
         )
         self.engine = unets[0]
         gated_by = f"{bundle.name}'s gate on {gates[0].name}, {gates[0].precision}"
-        self.provenance = provenance_of(bundle, unets[0], threshold, gated_by)
+        self.provenance = provenance_of(bundle, unets[0], threshold, gated_by, min_length_m)
         self._settings = (bundle.address, engine, precision, threshold, threads)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process loads the model again, with the same settings."""
-        return type(self), self._settings
+        return partial(type(self), min_length_m=self.provenance.min_length_m), self._settings
 
     def detect(
         self,
@@ -83,7 +87,8 @@ class Segmenter:
                 found = self._masker.ships(strips)
             seen = [Sighting(_box_of(mask), score, None) for mask, score in found]
             sightings, masks = [], []
-            for (mask, _), sighting, is_kept in zip(found, seen, scan.keeps(seen, 0), strict=True):
+            kept = scan.keeps(seen, 0, self.provenance.min_length_m)
+            for (mask, _), sighting, is_kept in zip(found, seen, kept, strict=True):
                 if is_kept and (fitted := _in_frame(mask, opened)):
                     sightings.append(sighting)
                     masks.append(fitted)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from itertools import compress
 
 import numpy as np
 
@@ -36,6 +37,7 @@ class Stream:
         options: FrameOptions,
         band_offsets: Sequence[int],
         line_rate_hz: float | None,
+        min_length_m: float | None,
     ) -> None:
         if not 1 <= width_px <= MAX_WIDTH_PX:
             raise UsageError(f"The width is {width_px}. Give 1 to {MAX_WIDTH_PX} pixels.")
@@ -45,6 +47,7 @@ class Stream:
             raise UsageError(f"The line rate is {line_rate_hz}. Give the lines a second.")
         self._new_cascade, self._width_px, self._options = new_cascade, width_px, options
         self._band_offsets, self._line_rate_hz = band_offsets, line_rate_hz
+        self._min_length_m = min_length_m
         self.plan = plan = plan_lines("The stream", width_px, options, model_m)
         self._locator = Locator(plan.zoom, (width_px, math.inf), plan.pixel_size_m)
         self._counts_px = np.zeros(len(Cell))
@@ -127,6 +130,9 @@ class Stream:
             )
         view_px = self._cascade.chip_px
         sightings = [found for found in sightings if not self._damage.touches(found.box, view_px)]
+        sightings = list(
+            compress(sightings, self._locator.long_enough(sightings, self._min_length_m))
+        )
         self._damage.forget_above(self._cascade.settled_px - 2 * view_px)
         ships = self._locator.locate(sightings, self.found + 1)
         self.found += len(ships)

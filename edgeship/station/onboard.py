@@ -127,7 +127,7 @@ class Pass:
             ships=stream.found,
             real_time_ratio=round((stream.lines - skipped) / self.line_rate_hz / busy_s, 2),
             coverage=asdict(stream.coverage),
-            provenance=asdict(self.provenance),
+            provenance=self.provenance.as_json(),
             pixel_size_m=stream.plan.pixel_size_m[0],
             pixel_size_from=stream.plan.pixel_size_from,
         )

@@ -69,7 +69,7 @@ class Station:
 
     def setup(self) -> str:
         """A hash of all that decides a report, other than the frame."""
-        options, provenance = asdict(self.job.options), asdict(self.job.finder.provenance)
+        options, provenance = asdict(self.job.options), self.job.finder.provenance.as_json()
         for name in ("aoi", "exclude"):
             options[name] = " ".join(map(file_sha256, as_paths(options[name]))) or None
         del provenance["edgeship"]
@@ -119,7 +119,7 @@ class _Watcher:
 
     def run(self) -> bool:
         station = self._station
-        log_event("started", inbox=str(station.inbox), **asdict(station.job.finder.provenance))
+        log_event("started", inbox=str(station.inbox), **station.job.finder.provenance.as_json())
         ready, present = self._look(), set(self._waiting)
         deadline = time.monotonic() + _ONCE_PATIENCE_S
         with suppress(_Stopped):

@@ -1,6 +1,7 @@
 """ImageNet backbones, with the weights that timm publishes."""
 
 from collections.abc import Callable, Mapping
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ RANDOM = "random"
 _WEIGHTS_FILE = "model.safetensors"
 _XCEPTION_FILE = "xception_weights_tf_dim_ordering_tf_kernels_notop.h5"
 _IMAGENET_MEAN, _IMAGENET_DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
+_GREY_MEAN, _GREY_DEVIATION = 114, 58  # of ImageNet, in levels
+_NORM_PARTS = ("weight", "bias", "running_mean", "running_var")
 
 # timm's name for each Inception convolution, in the order in which Keras creates them.
 _A = ("1x1", "5x5_1", "5x5_2", "3x3dbl_1", "3x3dbl_2", "3x3dbl_3", "_pool")
@@ -59,16 +62,46 @@ def inception(size_px: int, weights: str | None) -> keras.Model:
 
     def load(tensors: Tensors) -> None:
         for convolution, norm, unit in zip(convolutions, norms, _INCEPTION_UNITS, strict=True):
-            gamma, beta, mean, variance = (
-                tensors[f"{unit}.bn.{name}"]
-                for name in ("weight", "bias", "running_mean", "running_var")
-            )
+            gamma, beta, mean, variance = (tensors[f"{unit}.bn.{part}"] for part in _NORM_PARTS)
             # Keras's batch norm has no gamma here, so the kernel and the mean take it.
             convolution.set_weights([_kernel(tensors[f"{unit}.conv.weight"]) * gamma])
             norm.set_weights([beta, mean * gamma, variance])
 
     _initialise(body, "timm/inception_v3.tv_in1k", weights, load)
     return _on_pixels(body, 1 / 127.5, -1)
+
+
+def resnet18(image: Any, weights: str | None) -> Any:
+    """The maps of ResNet-18's third group of blocks, one for every 16 pixels of `image`."""
+    layers, norm_of = keras.layers, dict[str, str]()
+
+    def unit(x: Any, name: str, norm: str, kernel: int, stride: int, channels: int) -> Any:
+        norm_of[name] = norm
+        x = layers.ZeroPadding2D(kernel // 2)(x) if kernel > 1 else x  # as Torch pads
+        x = layers.Conv2D(channels, kernel, stride, use_bias=False, name=name)(x)
+        return layers.BatchNormalization(momentum=0.97, epsilon=1e-5, name=norm)(x)
+
+    # One mean for all bands, so that the padding is one byte in an integer graph.
+    x = layers.Rescaling(1 / _GREY_DEVIATION, -_GREY_MEAN / _GREY_DEVIATION)(image)
+    x = layers.ReLU()(unit(x, "conv1", "bn1", 7, 2, 64))
+    x = layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(x))
+    for group, block in product((1, 2, 3), (0, 1)):
+        name, channels = f"layer{group}.{block}", 32 << group
+        stride = 1 if channels == x.shape[-1] else 2
+        branch = layers.ReLU()(unit(x, f"{name}.conv1", f"{name}.bn1", 3, stride, channels))
+        branch = unit(branch, f"{name}.conv2", f"{name}.bn2", 3, 1, channels)
+        if stride > 1:
+            x = unit(x, f"{name}.downsample.0", f"{name}.downsample.1", 1, stride, channels)
+        x = layers.ReLU()(layers.Add()([x, branch]))
+    body = keras.Model(image, x)
+
+    def load(tensors: Tensors) -> None:
+        for name, norm in norm_of.items():
+            body.get_layer(name).set_weights([_kernel(tensors[f"{name}.weight"])])
+            body.get_layer(norm).set_weights([tensors[f"{norm}.{part}"] for part in _NORM_PARTS])
+
+    _initialise(body, "timm/resnet18.a1_in1k", weights, load)
+    return x
 
 
 def xception(weights: str | None) -> keras.Model:

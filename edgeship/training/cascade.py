@@ -1,14 +1,17 @@
-"""Training the ship screener and verifier together, on composites and real frames."""
+"""Training the ship screener, verifier and judge, on composites and real frames."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
+from edgeship.bundle import Stage
 from edgeship.datasets.chips import Chips
 from edgeship.datasets.scenes import Scene
 from edgeship.datasets.splits import Split
@@ -18,22 +21,30 @@ from edgeship.evaluation.metrics import chip_scores
 from edgeship.geometry import GEOMETRY_CHANNELS, Box, Floats, Pixels, decode
 from edgeship.run import DevData
 from edgeship.scan.chips import cut_chips, cuts_at
-from edgeship.training import composites, curriculum, thresholds
+from edgeship.training import curriculum, judge, thresholds
 from edgeship.training.fitting import Batches, Fitter, Lesson, warm_cosine
-from edgeship.training.materials import Backdrop, Materials
 from edgeship.training.mining import Network, mine
+from edgeship.training.networks import Networks
 from edgeship.training.outcome import Outcome
-from edgeship.training.recipe import CascadeRecipe, Mix, Phase
-from edgeship.training.sources import Sources
-from edgeship.training.stacks import Stacks, grid_of, logits_of
-from edgeship.training.windows import screener_loss, verifier_loss
+from edgeship.training.precision import mixed_precision
+from edgeship.training.recipe import CascadePhase, CascadeRecipe
+from edgeship.training.sources import COARSE_PIXEL_M, Sources
+from edgeship.training.stacks import grid_of, logits_of
+from edgeship.training.synthesis import composites, terminals
+from edgeship.training.synthesis.backdrops import Backdrop
+from edgeship.training.synthesis.materials import Materials
+from edgeship.training.synthesis.photographs import photograph
+from edgeship.training.windows import judge_loss, screener_loss, verifier_loss
 
 _DEV_NEGATIVES, _DEV_COMPOSITES = 400, 60
 _HELD_BACK_SHARE = 0.25
 
 
 class CascadeCourse:
-    """`init` is a cascade to fine-tune or, with some of the recipe's `phases`, to go on from."""
+    """`init` is a cascade to fine-tune or, with some of the recipe's `phases`, to go on from.
+
+    `weights` is where the judge's backbone comes from.
+    """
 
     def __init__(
         self,
@@ -42,11 +53,14 @@ class CascadeCourse:
         split: Split[Chips] | None,
         init: str | Path | None,
         phases: slice | None,
+        weights: str | None,
     ) -> None:
         keras.utils.set_random_seed(recipe.seed)
         self._recipe, self._sources, self._split, self._init = recipe, sources, split, init
-        self._stacks = Stacks.load(init) if init else Stacks.new(recipe, 1 + GEOMETRY_CHANNELS)
-        past = self._stacks.past.get("recipe", {})
+        self._networks = (
+            Networks.load(init) if init else Networks.new(recipe, 1 + GEOMETRY_CHANNELS)
+        )
+        past = self._networks.past.get("recipe", {})
         if init and past.get("method") != recipe.method:
             raise InputError(f"{init} does not find ships. Give --init a model such as ships.")
         if split and init and past["split"] != recipe.split.model_dump(mode="json"):
@@ -54,65 +68,113 @@ class CascadeCourse:
                 f"{init} was trained on another split, so it may have seen this one's test chips. "
                 "Use its split."
             )
-        self._phases = recipe.phases[phases or slice(None)]
-        if init and not phases:
-            self._phases = (recipe.fine_tuning,)
+        self._is_fine_tuning = bool(init and not phases)
+        if self._is_fine_tuning:
+            planned, has_judge = recipe.fine_tuning, self._networks.judge is not None
+        else:
+            planned, has_judge = recipe.phases[phases or slice(None)], recipe.judge is not None
+        self._phases = [phase for phase in planned if phase.trains != "judge" or has_judge]
+        if not has_judge:
+            self._networks = replace(self._networks, judge=None)
+        elif not self._networks.judge and any(phase.trains == "judge" for phase in self._phases):
+            self._networks = replace(
+                self._networks, judge=judge.build_judge(recipe.chip_px, weights)
+            )
         self.epochs = sum(phase.rounds for phase in self._phases)
         # Without chips, frames are held back to calibrate on and, failing --dev, for the threshold.
         self._scenes, self._held_back = (
             (sources.scenes, []) if split else _hold_back(sources.scenes, recipe.seed)
         )
-        self._training = self._materials("train", self._scenes, sources.lands)
+        self._training = replace(
+            self._materials("train", self._scenes, sources.lands),
+            coarse_ports=_coarse(sources.coarse_ports, recipe),
+            coarse_seas=_coarse(sources.coarse_seas, recipe),
+        )
 
     def lessons(self) -> list[Lesson]:
-        return [self._lesson(next(self._rounds(self._phases[0])))]
+        firsts = {phase.trains: phase for phase in reversed(self._phases)}
+        return [self._lesson(phase, next(self._rounds(phase))) for phase in firsts.values()]
 
     def run(self, fitter: Fitter) -> Outcome:
         for phase in self._phases:
-            lesson = self._lesson(iter(()))
-            lesson.compile(warm_cosine(phase))
-            for batches in self._rounds(phase):
-                fitter.epoch(replace(lesson, batches=batches), phase.steps_a_round)
+            with mixed_precision(*self._networks.all):
+                lesson = self._lesson(phase, iter(()))
+                lesson.compile(warm_cosine(phase))
+                for batches in self._rounds(phase):
+                    fitter.epoch(replace(lesson, batches=batches), phase.steps_a_round)
 
-        recipe, stacks, split = self._recipe, self._stacks, self._split
+        recipe, networks, split = self._recipe, self._networks, self._split
         dev_scenes = self._sources.dev_scenes or self._held_back
         seen = {scene.path.name for scene in (*self._sources.scenes, *dev_scenes)}
         notes: dict[str, Any] = {
             "started_from": Path(self._init).name if self._init else None,
             "scenes": [scene.path.name for scene in self._scenes],
-            "seen_frames": sorted(seen | {*stacks.past.get("seen_frames", ())}),
+            "seen_frames": sorted(seen | {*networks.past.get("seen_frames", ())}),
         }
-        threshold = stacks.past.get("threshold", recipe.threshold)
+        *stages, last = self._stages()
         if dev_scenes:
-            models = stacks.stages(recipe.screener_threshold, threshold)
-            threshold, notes["dev_scenes"] = thresholds.choose(models, dev_scenes, recipe)
-        models = stacks.stages(recipe.screener_threshold, threshold)
+            models = networks.models([*stages, last])
+            engines = {stage: ModelEngine(model) for stage, model in models.items()}
+            threshold, notes["dev_scenes"] = thresholds.choose(engines, dev_scenes, recipe)
+            last = replace(last, threshold=threshold)
+        models = networks.models([*stages, last])
         dev = _dev_data(self._materials("dev", self._held_back), recipe)
         if not split:
             return Outcome(recipe, "detect", models, fitter.history, dev, notes=notes)
-        verifier = ModelEngine(list(models.values())[-1])
-        scores = {name: chip_scores(verifier, part.images) for name, part in split.parts().items()}
+        engine = ModelEngine(models[last])
+        scores = {name: chip_scores(engine, part.images) for name, part in split.parts().items()}
         outcome = Outcome.of_chips(recipe, "detect", models, fitter.history, dev, split, scores)
         return replace(outcome, notes=notes)
 
-    def _lesson(self, batches: Batches) -> Lesson:
-        return self._stacks.lesson(self._recipe, [screener_loss, verifier_loss], batches)
+    def _stages(self) -> list[Stage]:
+        """Thresholds and looks suit the networks that they were tuned on. So a model that is
+        fine-tuned keeps its own, and others get the recipe's."""
+        recipe, networks = self._recipe, self._networks
+        if self._is_fine_tuning:
+            screener, *others = networks.past_stages
+            return [replace(screener, cutoffs=()), *others]
+        screener, verifier, *judges = networks.stages(recipe)
+        if not (judges and recipe.judge):
+            return [screener, replace(verifier, looks=replace(recipe.looks, sure=None))]
+        return [
+            screener,
+            replace(
+                verifier,
+                threshold=recipe.judge.verifier_threshold,
+                looks=replace(recipe.looks, sure=recipe.looks.sure or 1.0),
+            ),
+            replace(judges[0], looks=recipe.judge.looks),
+        ]
 
-    def _rounds(self, phase: Phase[Mix]) -> Iterator[Batches]:
+    def _lesson(self, phase: CascadePhase, batches: Batches) -> Lesson:
+        if phase.trains == "judge":
+            decay = self._recipe.weight_decay
+            adam = partial(keras.optimizers.AdamW, weight_decay=decay, global_clipnorm=5.0)
+            # A model of its own, so that the judge is saved without the optimiser's state.
+            image = keras.Input(self._networks.all[-1].input_shape[1:], dtype="uint8")
+            model = keras.Model(image, self._networks.all[-1](image))
+            return Lesson("judge", model, judge_loss, adam, batches)
+        return self._networks.lesson(self._recipe, [screener_loss, verifier_loss], batches)
+
+    def _rounds(self, phase: CascadePhase) -> Iterator[Batches]:
         """The batches of each round, which follow from what the verifier then gets wrong."""
-        grid = grid_of(self._stacks.verifier)
+        grid = grid_of(self._networks.verifier)
         # The seed depends on the phase alone, so a run may stop after one and go on with --init.
         rng = np.random.default_rng([self._recipe.seed, phase.rounds, *dict(phase.batch).values()])
         scenes = self._training.scenes if phase.batch.scenes else ()
         scenes = [_measured(scene, self._verifier, grid.size_px) for scene in scenes]
         usable = replace(self._training, scenes=scenes)
         for round_rng in rng.spawn(phase.rounds):
-            emphasis = mine(self._verifier, usable, grid)
-            lessons = curriculum.batches(round_rng, usable, grid, phase.batch, emphasis)
-            yield ((images, (targets, targets)) for images, targets in lessons)
+            hard = mine(round_rng, self._verifier, usable, grid)
+            if phase.trains == "judge":
+                traced = self._networks.verifier.predict_on_batch
+                yield judge.batches(round_rng, usable, traced, grid, phase.batch, hard)
+            else:
+                batches = curriculum.batches(round_rng, usable, grid, phase.batch, hard)
+                yield ((images, (targets, targets)) for images, targets in batches)
 
     def _verifier(self, images: Pixels) -> Floats:
-        return logits_of(self._stacks.verifier, images)
+        return logits_of(self._networks.verifier, images)
 
     def _materials(
         self, part: str, scenes: Sequence[Scene], lands: Sequence[Scene] = ()
@@ -123,6 +185,11 @@ class CascadeCourse:
             scenes=[Backdrop.of_scene(scene, self._recipe.pixel_size_m) for scene in scenes],
             lands=[Backdrop.of_scene(land, self._recipe.pixel_size_m) for land in lands],
         )
+
+
+def _coarse(scenes: Sequence[Scene], recipe: CascadeRecipe) -> list[Backdrop]:
+    enlargement = COARSE_PIXEL_M / recipe.pixel_size_m
+    return [frame for scene in scenes for frame in Backdrop.of_coarse_scene(scene, enlargement)]
 
 
 def _hold_back(scenes: Sequence[Scene], seed: int) -> tuple[list[Scene], list[Scene]]:
@@ -157,7 +224,7 @@ def _measured(scene: Backdrop, verifier: Network, size_px: int) -> Backdrop:
 
 
 def _dev_data(materials: Materials, recipe: CascadeRecipe) -> DevData:
-    """Real dev chips, and chips of composites, which bring the haze and quays that those lack."""
+    """Real dev chips, and chips of composites for the haze, quays and boats that those lack."""
     size, rng = recipe.chip_px, np.random.default_rng(recipe.seed)
 
     def chips_of(picture: Backdrop, others: int) -> Iterator[tuple[Pixels, bool]]:
@@ -175,9 +242,10 @@ def _dev_data(materials: Materials, recipe: CascadeRecipe) -> DevData:
     ]
     for scene in materials.scenes:
         real += chips_of(scene, _DEV_NEGATIVES // len(materials.scenes) + 1)
-    made = (composites.invent(rng, materials, 3 * size) for _ in range(_DEV_COMPOSITES))
-    extras = [
-        chip for picture in made for chip, _ in chips_of(curriculum.photograph(rng, picture), 3)
-    ]
+    kinds = islice(
+        cycle((composites.invent, composites.invent_boats, terminals.invent)), _DEV_COMPOSITES
+    )
+    made = (invent(rng, materials, 3 * size) for invent in kinds)
+    extras = [chip for picture in made for chip, _ in chips_of(photograph(rng, picture), 3)]
     images, labels = zip(*real, strict=True)
     return DevData(np.stack(images), np.array(labels), np.stack(extras))

@@ -17,13 +17,15 @@ from edgeship.engines.protocol import sigmoid
 from edgeship.engines.reference import ModelEngine
 from edgeship.evaluation.metrics import chip_scores
 from edgeship.geometry import Floats, Pixels
+from edgeship.looks import ALL_FLIPS
 from edgeship.run import DevData
-from edgeship.scan.chips import MIRROR_X, MIRROR_Y, TRANSPOSE, cut_chips, cuts_at
+from edgeship.scan.chips import cut_chips, cuts_at
 from edgeship.scan.screening import find_peaks
 from edgeship.training.fitting import Batches, Fitter, Lesson, warm_cosine
+from edgeship.training.networks import Networks
 from edgeship.training.outcome import Outcome
 from edgeship.training.recipe import ChipCascadeRecipe, ChipMix, Phase
-from edgeship.training.stacks import Stacks, grid_of, logits_of
+from edgeship.training.stacks import grid_of, logits_of
 from edgeship.training.windows import NEGATIVE, POSITIVE, chip_loss, screener_loss
 
 _FAINTEST_ALARM, _MOST_ALARMS, _BATCH = 0.02, 8192, 1024
@@ -39,7 +41,7 @@ class ChipCascadeCourse:
     ) -> None:
         keras.utils.set_random_seed(recipe.seed)
         self._recipe, self._split, self._lands = recipe, split, lands
-        self._stacks = Stacks.new(recipe, verifier_channels=1)
+        self._networks = Networks.new(recipe, verifier_channels=1)
         self._images, self._labels = np.asarray(split.train.images), split.train.labels
         self._mined = self._images[~self._labels][:1]
         self._odds = np.full(len(self._labels), 1 / len(self._labels))
@@ -51,7 +53,7 @@ class ChipCascadeCourse:
 
     def run(self, fitter: Fitter) -> Outcome:
         recipe, split = self._recipe, self._split
-        models = self._stacks.stages(recipe.screener_threshold, recipe.threshold)
+        models = self._networks.models(self._networks.stages(recipe))
         (first, screener), (second, verifier) = models.items()
         for phase in recipe.phases:
             lesson = self._lesson(phase)
@@ -72,12 +74,12 @@ class ChipCascadeCourse:
         )
 
     def _lesson(self, phase: Phase[ChipMix]) -> Lesson:
-        return self._stacks.lesson(
+        return self._networks.lesson(
             self._recipe, [screener_loss, chip_loss], self._batches(phase.batch)
         )
 
     def _batches(self, mix: ChipMix) -> Batches:
-        rng, stride_px = self._rng, grid_of(self._stacks.screener).stride_px
+        rng, stride_px = self._rng, grid_of(self._networks.screener).stride_px
         while True:
             chosen = rng.choice(len(self._labels), mix.chips, p=self._odds)
             mined = self._mined[rng.integers(len(self._mined), size=mix.mined)]
@@ -89,10 +91,10 @@ class ChipCascadeCourse:
 
     def _mine(self) -> None:
         """Keep the screener's false alarms that the verifier likes best, and favour hard chips."""
-        grid, alarms = grid_of(self._stacks.screener), [self._mined[:0]]
+        grid, alarms = grid_of(self._networks.screener), [self._mined[:0]]
         scores: list[Floats] = [np.empty(0)]
         for land in self._lands:
-            heat = sigmoid(logits_of(self._stacks.screener, land[None])[0, :, :, 0])
+            heat = sigmoid(logits_of(self._networks.screener, land[None])[0, :, :, 0])
             peaks = find_peaks(heat, _FAINTEST_ALARM)
             cuts = cuts_at(peaks * grid.stride_px + grid.size_px // 2, grid.size_px)
             alarms.append(cut_chips(land, cuts, grid.size_px))
@@ -105,7 +107,7 @@ class ChipCascadeCourse:
 
     def _scores(self, chips: Pixels) -> Floats:
         parts = (chips[start : start + _BATCH] for start in range(0, len(chips), _BATCH))
-        logits = [logits_of(self._stacks.verifier, part).ravel() for part in parts]
+        logits = [logits_of(self._networks.verifier, part).ravel() for part in parts]
         return sigmoid(np.concatenate([np.empty(0), *logits]))
 
 
@@ -116,7 +118,7 @@ def _varied(rng: Generator, chips: Pixels, stride_px: int) -> Pixels:
     pitch = padded.shape[1]
     shifts = rng.integers(-shift, shift + 1, (count, 2)) * (rng.random((count, 1)) < 0.7)
     centres = pitch // 2 + shifts + np.arange(count)[:, None] * (0, pitch)
-    flips = rng.integers((MIRROR_X | MIRROR_Y | TRANSPOSE) + 1, size=count)
+    flips = rng.integers(ALL_FLIPS + 1, size=count)
     moved = cut_chips(padded.reshape(-1, pitch, 3), cuts_at(centres, size, 1, flips), size)
     mean = moved.mean(axis=(1, 2, 3), keepdims=True, dtype=np.float32)
     contrast = np.exp(rng.normal(0, 0.15, (count, 1, 1, 1))).astype(np.float32)

@@ -1,6 +1,6 @@
 """The batches on which a screener and its verifier learn."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import cv2
@@ -9,61 +9,103 @@ from numpy.random import Generator
 
 from edgeship.datasets.painting import one_of
 from edgeship.geometry import Floats, Pixels, Point
-from edgeship.training import composites, terminals, weather
-from edgeship.training.materials import Backdrop, Materials, cut
 from edgeship.training.recipe import Mix
+from edgeship.training.synthesis import composites, terminals, weather
+from edgeship.training.synthesis.backdrops import Backdrop, cut
+from edgeship.training.synthesis.materials import Materials
+from edgeship.training.synthesis.photographs import flip, photograph
 from edgeship.training.windows import MEASURED, NEGATIVE, POSITIVE, TARGET_CHANNELS, Grid
 
+Spot = tuple[Backdrop, Point]
+
 _CHIPS_ACROSS = 3
+CHIPS_A_SHEET = _CHIPS_ACROSS**2
 _CHIP_SHIFT_PX = 4
 # Making a picture costs about as much as learning from it, so each is shown a few times.
-_POOL_SIZE, _FRESH_SHARE = 600, 0.35
+_POOL_SIZE, _FRESH_SHARE = 600, 0.3
 
 
 @dataclass(frozen=True)
-class Emphasis:
-    """What the last mining found worth seeing often: odds for each chip, and places in frames."""
+class HardExamples:
+    """What the last mining found worth seeing often: odds for each chip, and places in frames.
+
+    `spots` is by the name of the frames in `Materials`.
+    """
 
     chip_odds: Floats
-    land_spots: Sequence[tuple[Backdrop, Point]]
-    scene_spots: Sequence[tuple[Backdrop, Point]]
+    spots: Mapping[str, Sequence[Spot]]
 
 
 def batches(
-    rng: Generator, materials: Materials, grid: Grid, mix: Mix, emphasis: Emphasis
+    rng: Generator, materials: Materials, grid: Grid, mix: Mix, hard: HardExamples
 ) -> Iterator[tuple[Pixels, Floats]]:
-    """Pictures and their targets without end. A source with no material yields to composites."""
+    """Pictures and the targets of all their windows, without end."""
+    for batch in pictures(rng, materials, grid, mix, hard):
+        examples = [(picture.pixels, grid.targets(picture)) for picture in batch]
+        for _ in range(mix.chip_sheets if materials.chips else 0):
+            examples.append(_sheet(real_chips(rng, materials, grid, hard, CHIPS_A_SHEET), grid))
+        images, targets = zip(*examples, strict=True)
+        yield np.stack(images), np.stack(targets)
+
+
+def pictures(
+    rng: Generator, materials: Materials, grid: Grid, mix: Mix, hard: HardExamples
+) -> Iterator[list[Backdrop]]:
+    """Batches of labelled pictures, without end. A source with no material yields to composites."""
     size = _CHIPS_ACROSS * grid.size_px
     composite = _pooled(rng, lambda: composites.invent(rng, materials, size))
-    terminal = _pooled(rng, lambda: terminals.invent(rng, materials, size))
 
-    def piece(frames: Sequence[Backdrop], spots: Sequence[tuple[Backdrop, Point]]) -> Backdrop:
-        if spots and rng.random() < 0.75:
-            frame, near = one_of(rng, spots)
-            return cut(rng, frame, size, near)
-        return cut(rng, one_of(rng, frames), size)
+    def real(name: str, populated: float = 0, most_berths: int = 0) -> Callable[[], Backdrop]:
+        frames, spots = getattr(materials, name), hard.spots[name]
 
-    def land() -> Backdrop:
-        return piece(materials.lands, emphasis.land_spots)
+        def piece() -> Backdrop:
+            is_hard = spots and rng.random() < 0.75
+            frame, near = one_of(rng, spots) if is_hard else (one_of(rng, frames), None)
+            picture = cut(rng, frame, size, near)
+            if rng.random() < populated:
+                berths = int(rng.integers(most_berths + 1))
+                return composites.populate(rng, materials, picture, berths)
+            return picture
 
-    def scene() -> Backdrop:
-        real = piece(materials.scenes, emphasis.scene_spots)
-        return composites.populate(rng, materials, real) if rng.random() < 0.6 else real
+        return piece if frames else composite
 
     sources = [
         *[composite] * mix.composites,
-        *[terminal] * mix.terminals,
-        *[land if materials.lands else composite] * mix.land,
-        *[scene if materials.scenes else composite] * mix.scenes,
+        *[_pooled(rng, lambda: terminals.invent(rng, materials, size))] * mix.terminals,
+        *[_pooled(rng, lambda: composites.invent_boats(rng, materials, size))] * mix.boats,
+        *[real("lands")] * mix.land,
+        *[real("scenes", 0.6, most_berths=3)] * mix.scenes,
+        *[real("coarse_ports", 0.15)] * mix.coarse_ports,
+        *[real("coarse_seas", 0.6)] * mix.coarse_seas,
     ]
     while True:
-        pictures = [photograph(rng, source()) for source in sources]
-        lessons = [(picture.pixels, grid.targets(picture)) for picture in pictures]
-        for _ in range(mix.chip_sheets if materials.chips else 0):
-            chosen = rng.choice(len(materials.chips), _CHIPS_ACROSS**2, p=emphasis.chip_odds)
-            lessons.append(_chip_sheet(rng, materials, grid, chosen))
-        images, targets = zip(*lessons, strict=True)
-        yield np.stack(images), np.stack(targets)
+        yield [photograph(rng, source()) for source in sources]
+
+
+def real_chips(
+    rng: Generator, materials: Materials, grid: Grid, hard: HardExamples, count: int
+) -> Iterator[tuple[Pixels, Floats]]:
+    """So many of the chips, if there are any, and the target of each."""
+    chosen = rng.choice(len(materials.chips), count, p=hard.chip_odds) if materials.chips else ()
+    for number in chosen:
+        ship, chip = materials.chip_ships[number], _varied_chip(rng, materials, number)
+        target = grid.targets(chip)[0, 0]
+        # A chip's own label stands even where its outline lies a little off centre.
+        target[[POSITIVE, NEGATIVE]] = (1.5, 0) if ship else (0, 2)
+        target[MEASURED] *= bool(ship and ship.length_px > 0)
+        yield chip.pixels, target
+
+
+def _varied_chip(rng: Generator, materials: Materials, number: int) -> Backdrop:
+    """One of the chips, flipped, a little off centre, and most often in other colours."""
+    shift, ship, size = _CHIP_SHIFT_PX, materials.chip_ships[number], len(materials.chips[number])
+    left, top = rng.integers(2 * shift + 1, size=2)
+    padded = cv2.copyMakeBorder(materials.chips[number], *[shift] * 4, cv2.BORDER_REFLECT)
+    moved = np.array([[1, 0, shift - left], [0, 1, shift - top]], float)
+    pixels = padded[top : top + size, left : left + size]
+    chip = flip(rng, Backdrop(pixels, pixels[..., 0], (ship.warped(moved),) if ship else ()))
+    change = one_of(rng, (weather.recolour, weather.degrade, None))
+    return replace(chip, pixels=change(rng, chip.pixels)) if change else chip
 
 
 def _pooled(rng: Generator, make: Callable[[], Backdrop]) -> Callable[[], Backdrop]:
@@ -79,48 +121,14 @@ def _pooled(rng: Generator, make: Callable[[], Backdrop]) -> Callable[[], Backdr
     return draw
 
 
-def photograph(rng: Generator, picture: Backdrop) -> Backdrop:
-    picture = _flip(rng, picture)
-    untouched = rng.random() < 0.15
-    pixels = picture.pixels.copy() if untouched else weather.degrade(rng, picture.pixels)
-    pixels[cv2.inRange(picture.pixels, (0, 0, 0), (0, 0, 0)) > 0] = (
-        0  # no-data stays black under any haze
-    )
-    if rng.random() < 0.22:
-        pixels = weather.black_out(rng, pixels)
-    return replace(picture, pixels=pixels)
-
-
-def _flip(rng: Generator, picture: Backdrop) -> Backdrop:
-    """One of the eight symmetries of a square."""
-    pixels, size = picture.pixels, len(picture.pixels)
-    matrix = np.eye(2, 3)
-    if rng.random() < 0.5:
-        pixels, matrix = pixels.swapaxes(0, 1), matrix[::-1]
-    for row in np.flatnonzero(rng.random(2) < 0.5).tolist():
-        pixels, matrix[row] = np.flip(pixels, 1 - row), (0, 0, size) - matrix[row]
-    return replace(picture.with_labels_warped(matrix), pixels=np.ascontiguousarray(pixels))
-
-
-def _chip_sheet(
-    rng: Generator, materials: Materials, grid: Grid, chosen: Iterable[int]
-) -> tuple[Pixels, Floats]:
-    """Real chips side by side. Only the windows that coincide with a chip have a target."""
-    size, step, shift = grid.size_px, grid.size_px // grid.stride_px, _CHIP_SHIFT_PX
+def _sheet(chips: Iterable[tuple[Pixels, Floats]], grid: Grid) -> tuple[Pixels, Floats]:
+    """Chips side by side. Only the windows that coincide with a chip have a target."""
+    size, step = grid.size_px, grid.size_px // grid.stride_px
     sheet = np.zeros((_CHIPS_ACROSS * size, _CHIPS_ACROSS * size, 3), np.uint8)
     windows = len(grid.centres(len(sheet)))
     targets = np.zeros((windows, windows, TARGET_CHANNELS), np.float32)
-    for (row, column), which in zip(np.ndindex(_CHIPS_ACROSS, _CHIPS_ACROSS), chosen, strict=True):
-        ship, (left, top) = materials.chip_ships[which], rng.integers(2 * shift + 1, size=2)
-        padded = cv2.copyMakeBorder(materials.chips[which], *[shift] * 4, cv2.BORDER_REFLECT)
-        moved = np.array([[1, 0, shift - left], [0, 1, shift - top]], float)
-        pixels = padded[top : top + size, left : left + size]
-        chip = _flip(rng, Backdrop(pixels, pixels[..., 0], (ship.warped(moved),) if ship else ()))
-        pixels = weather.recolour(rng, chip.pixels) if rng.random() < 0.7 else chip.pixels
-        sheet[row * size : (row + 1) * size, column * size : (column + 1) * size] = pixels
-        target = targets[row * step, column * step]
-        target[:] = grid.targets(chip)[0, 0]
-        # A chip's own label stands even where its outline lies a little off centre.
-        target[[POSITIVE, NEGATIVE]] = (1.5, 0) if ship else (0, 2)
-        target[MEASURED] *= bool(ship and ship.length_px > 0)
+    places = np.ndindex(_CHIPS_ACROSS, _CHIPS_ACROSS)
+    for (row, column), (chip, target) in zip(places, chips, strict=True):
+        sheet[row * size : (row + 1) * size, column * size : (column + 1) * size] = chip
+        targets[row * step, column * step] = target
     return sheet, targets

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.random import Generator
 
 from edgeship.engines.protocol import sigmoid
-from edgeship.geometry import Floats, Pixels, Point
+from edgeship.geometry import Floats, Pixels
 from edgeship.scan.screening import find_peaks
-from edgeship.training.curriculum import Emphasis
-from edgeship.training.materials import Backdrop, Materials
+from edgeship.training.curriculum import HardExamples, Spot
+from edgeship.training.synthesis.backdrops import Backdrop
+from edgeship.training.synthesis.materials import Materials
 from edgeship.training.windows import NEGATIVE, Grid
 
 Network = Callable[[Pixels], Floats]
@@ -16,17 +18,25 @@ Network = Callable[[Pixels], Floats]
 _FAINTEST_ALARM, _ALARMS_A_FRAME = 0.03, 150
 _HARD_SHARE = 0.4
 _STRIP_WINDOWS = 64
+_MOST_MINED_PX = 36_000_000  # of each kind of frame, in one round
 
 
-def mine(verifier: Network, materials: Materials, grid: Grid) -> Emphasis:
+def mine(rng: Generator, verifier: Network, materials: Materials, grid: Grid) -> HardExamples:
     """`verifier` gives the logits of every window."""
-    scenes = materials.scenes
-    ships = [(scene, (ship.x_px, ship.y_px)) for scene in scenes for ship in scene.ships]
-    alarms = _false_alarms(verifier, scenes, grid)
-    # A few ships must not drown among many alarms.
-    repeats = max(1, len(alarms) // (2 * len(ships) + 1))
-    land_alarms = _false_alarms(verifier, materials.lands, grid)
-    return Emphasis(_chip_odds(verifier, materials), land_alarms, alarms + ships * repeats)
+    spots = {}
+    for name in ("lands", "scenes", "coarse_ports", "coarse_seas"):
+        frames = getattr(materials, name)
+        ships = [(frame, (ship.x_px, ship.y_px)) for frame in frames for ship in frame.ships]
+        alarms = _false_alarms(verifier, _some_of(rng, frames), grid)
+        # A few ships must not drown among many alarms.
+        spots[name] = alarms + ships * max(1, len(alarms) // (len(ships) + 1) // 2 + 1)
+    return HardExamples(_chip_odds(verifier, materials), spots)
+
+
+def _some_of(rng: Generator, frames: Sequence[Backdrop]) -> list[Backdrop]:
+    shuffled = [frames[number] for number in rng.permutation(len(frames))]
+    total_px = np.cumsum([frame.taken.size for frame in shuffled])
+    return shuffled[: np.searchsorted(total_px, _MOST_MINED_PX) + 1]
 
 
 def _chip_odds(verifier: Network, materials: Materials) -> Floats:
@@ -38,9 +48,7 @@ def _chip_odds(verifier: Network, materials: Materials) -> Floats:
     return np.asarray(_HARD_SHARE * errors / errors.sum() + (1 - _HARD_SHARE) / len(errors))
 
 
-def _false_alarms(
-    verifier: Network, frames: Sequence[Backdrop], grid: Grid
-) -> list[tuple[Backdrop, Point]]:
+def _false_alarms(verifier: Network, frames: Sequence[Backdrop], grid: Grid) -> list[Spot]:
     """Places outside every labelled box and circle; the surer the mistake, the more copies."""
     spots = []
     for frame in frames:
@@ -53,10 +61,12 @@ def _false_alarms(
             for top in range(0, height - grid.size_px + 1, step)
         ]
         scores = sigmoid(np.concatenate([verifier(strip)[0, :, :, 0] for strip in strips]))
-        scores *= grid.targets(frame)[..., NEGATIVE]
+        scores *= grid.targets(frame)[..., NEGATIVE] > 0
         peaks = find_peaks(scores, _FAINTEST_ALARM)
         worst = sorted(peaks.tolist(), key=lambda at: -scores[at[1], at[0]])[:_ALARMS_A_FRAME]
         for column, row in worst:
             x, y = (index * grid.stride_px + grid.size_px / 2 for index in (column, row))
-            spots += [(frame, (x, y))] * (1 + int(8 * scores[row, column]))
+            # Where vessels lack labels, the surest mistakes are as likely to be the labeller's.
+            more = int(8 * scores[row, column]) if frame.negative_weight == 1 else 0
+            spots += [(frame, (x, y))] * (1 + more)
     return spots

@@ -108,7 +108,8 @@ def _add_data(page: _Page, outcome: Outcome) -> None:
 
 def _add_details(page: _Page, outcome: Outcome, prefix: str) -> None:
     page.text(f"{prefix}training".capitalize(), "h2")
-    page.picture(f"{prefix}curves", plots.learning_curves(outcome.history))
+    if outcome.history:
+        page.picture(f"{prefix}curves", plots.learning_curves(outcome.history))
     page.table(
         [{"threshold": name, "score": value} for name, value in outcome.thresholds().items()]
     )

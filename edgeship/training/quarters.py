@@ -13,9 +13,9 @@ from edgeship.datasets.painting import Canvas, one_of
 from edgeship.datasets.tiles import Square, Tiles
 from edgeship.geometry import Box, Pixels
 from edgeship.masks import Mask
-from edgeship.training import weather
 from edgeship.training.recipe import TileMix
 from edgeship.training.rectangles import covered, with_masks
+from edgeship.training.synthesis import weather
 
 # A tile that has been decoded stays in a pool, and gives about four squares.
 _POOL_SIZE, _FRESH_SHARE = 160, 0.25

@@ -6,6 +6,7 @@ from typing import Annotated, Generic, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeInt,
@@ -17,6 +18,7 @@ from pydantic import (
 )
 
 from edgeship.errors import InputError
+from edgeship.looks import Looks
 
 SHIPPED = Path(__file__).with_name("recipes")
 
@@ -61,13 +63,16 @@ class Mix(_Table):
     chip_sheets: NonNegativeInt = 0
     composites: NonNegativeInt = 0
     terminals: NonNegativeInt = 0
+    boats: NonNegativeInt = 0
     land: NonNegativeInt = 0
     scenes: NonNegativeInt = 0
+    coarse_ports: NonNegativeInt = 0
+    coarse_seas: NonNegativeInt = 0
 
     @model_validator(mode="after")
     def _is_not_empty(self) -> Self:
-        if not (self.composites or self.terminals or self.land or self.scenes):
-            raise ValueError("a batch needs composites, terminals, land or scenes")
+        if sum(dict(self).values()) == self.chip_sheets:
+            raise ValueError("a batch needs other pictures than chip sheets")
         return self
 
 
@@ -110,10 +115,34 @@ class StacksRecipe(_Recipe):
     weight_decay: Annotated[float, Field(ge=0)]
 
 
+def _none_if_false(table: object) -> object:
+    return None if table is False else table
+
+
+def _as_list(tables: object) -> object:
+    return [tables] if isinstance(tables, dict) else tables
+
+
+class CascadePhase(Phase[Mix]):
+    """`stacks` are the screener and the verifier, which learn together."""
+
+    trains: Literal["stacks", "judge"] = "stacks"
+
+
+class Judge(_Table):
+    """It sees what the verifier scores from `verifier_threshold` up to `sure` in its looks."""
+
+    backbone: Literal["resnet18"]
+    verifier_threshold: Share
+    looks: Looks = Looks()
+
+
 class CascadeRecipe(StacksRecipe):
     method: Literal["cascade"]
-    phases: Annotated[tuple[Phase[Mix], ...], Field(min_length=1)]
-    fine_tuning: Phase[Mix]
+    looks: Looks = Looks()
+    judge: Annotated[Judge | None, BeforeValidator(_none_if_false)] = None
+    phases: Annotated[tuple[CascadePhase, ...], Field(min_length=1)]
+    fine_tuning: Annotated[tuple[CascadePhase, ...], BeforeValidator(_as_list), Field(min_length=1)]
 
 
 class ChipCascadeRecipe(StacksRecipe):
@@ -181,9 +210,12 @@ def load_recipe(recipe: str | Path) -> Recipe:
     names = sorted(file.stem for file in SHIPPED.glob("*.toml"))
     path = SHIPPED / f"{recipe}.toml" if recipe in names else Path(recipe)
     try:
-        return _PARSER.validate_python(
-            {"name": path.stem} | tomllib.loads(path.read_text("utf-8-sig"))
-        )
+        settings = {"name": path.stem} | tomllib.loads(path.read_text("utf-8-sig"))
+        if (base := settings.pop("based_on", None)) in names:
+            settings = tomllib.loads((SHIPPED / f"{base}.toml").read_text("utf-8")) | settings
+        elif base is not None:
+            raise InputError(f"{path} is based on {base!r}. Choose {', '.join(names)}.")
+        return _PARSER.validate_python(settings)
     except OSError as error:
         raise InputError(
             f"{recipe} is not a recipe ({error.strerror}). Give a TOML file, or {', '.join(names)}."

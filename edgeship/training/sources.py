@@ -20,6 +20,8 @@ from edgeship.training.recipe import Recipe
 
 _HELD_OUT = {"dev", "val", "valid", "validation", "test"}
 _SHIPSNET_PX = 80
+COARSE_PIXEL_M = 10.0
+_SENTINEL_2 = FrameOptions(COARSE_PIXEL_M, bands=(3, 2, 1))  # B02, B03, B04 and B08
 _LAND_PX = 12 * _SHIPSNET_PX
 
 
@@ -27,7 +29,7 @@ _LAND_PX = 12 * _SHIPSNET_PX
 class Sources:
     """`chips` may also be tiles. `lands` and `land_chips` hold nothing that is to be found.
 
-    `dev_scenes` serve only to choose a threshold.
+    `dev_scenes` serve only to choose a threshold. The coarse frames are Sentinel-2's.
     """
 
     chips: Path | None = None
@@ -35,6 +37,8 @@ class Sources:
     lands: Sequence[Scene] = ()
     dev_scenes: Sequence[Scene] = ()
     land_chips: Path | None = None
+    coarse_ports: Sequence[Scene] = ()
+    coarse_seas: Sequence[Scene] = ()
 
     def __post_init__(self) -> None:
         trained_on = {scene.path.resolve() for scene in self.scenes}
@@ -45,8 +49,9 @@ class Sources:
 
 
 def find_sources(data: Path, label: str, options: FrameOptions | None = None) -> Sources:
-    """Chips, tiles, labelled frames, or a folder with chips, `scenes/` and `airports/` in it.
+    """Chips, tiles, labelled frames, or a folder with chips and frames in it.
 
+    Those frames are in `scenes/`, `airports/`, `sentinel2/ports/` and `sentinel2/sea/`.
     Nothing else in such a folder is touched, so data for evaluation can safely lie there too.
     Airports are land to ships, as ShipsNet and scenes with labelled ships are to planes.
     """
@@ -62,7 +67,12 @@ def find_sources(data: Path, label: str, options: FrameOptions | None = None) ->
             chips, lands=_unlabelled(scenes) if has_scenes(scenes) else (), land_chips=ships
         )
     labelled = _scenes(scenes, options) if has_scenes(scenes) else ()
-    return Sources(chips, labelled, _unlabelled(data / "airports"))
+    ports, seas = (
+        _scenes(folder, _SENTINEL_2) if has_scenes(folder) else ()
+        for folder in (data / "sentinel2" / "ports", data / "sentinel2" / "sea")
+    )
+    lands = _unlabelled(data / "airports")
+    return Sources(chips, labelled, lands, coarse_ports=ports, coarse_seas=seas)
 
 
 def land_pictures(sources: Sources, recipe: Recipe) -> list[Pixels]:

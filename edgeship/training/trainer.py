@@ -79,7 +79,7 @@ def _course(
 ) -> Course:
     if isinstance(recipe, CascadeRecipe) and (sources.chips or init):
         split = split_chips(sources.chips, recipe) if sources.chips else None
-        return CascadeCourse(recipe, sources, split, init, phases)
+        return CascadeCourse(recipe, sources, split, init, phases, weights)
     if sources.chips is None:
         raise InputError(
             f"The data holds labelled frames and no chips, and {recipe.name} starts from chips. "

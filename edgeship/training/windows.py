@@ -12,7 +12,7 @@ import numpy as np
 from keras import ops
 
 from edgeship.geometry import GEOMETRY_CHANNELS, Floats, encode
-from edgeship.training.materials import Backdrop
+from edgeship.training.synthesis.backdrops import Backdrop
 
 # The channels of a target. The first three are weights; a geometry that is not known is NaN.
 POSITIVE, NEGATIVE, MEASURED = range(3)
@@ -20,7 +20,7 @@ TARGET_CHANNELS = 3 + GEOMETRY_CHANNELS
 
 _CENTRED_PX = 6.5  # a grid of 8 px has a window this close to any point
 _NEARBY_PX = 15.0  # further off than this, a window shows a partial ship, which is a negative
-_SHORTEST_PX = 16.0
+_SHORTEST_PX = 3.0
 # Errors in offset (units of 8 px), log length, log width and the doubled axis.
 _GEOMETRY_WEIGHTS = np.array([0.6, 0.6, 3.0, 1.5, 1.0, 1.0], np.float32)
 
@@ -35,12 +35,13 @@ class Grid:
     def centres(self, extent_px: int) -> Floats:
         return np.arange(0, extent_px - self.size_px + 1, self.stride_px) + self.size_px / 2
 
-    def targets(self, picture: Backdrop) -> Floats:
+    def targets(self, picture: Backdrop, slack: float = 0.0) -> Floats:
+        """Along a hull, `slack` is the share of its length that counts as its centre each way."""
         height, width, _ = picture.pixels.shape
         x, y = np.meshgrid(self.centres(width), self.centres(height))
         targets = np.zeros((*x.shape, TARGET_CHANNELS), np.float32)
-        targets[..., NEGATIVE] = picture.pixels[y.astype(int), x.astype(int)].any(axis=-1)
-        visible = targets[..., NEGATIVE] > 0
+        visible = picture.pixels[y.astype(int), x.astype(int)].any(axis=-1)
+        targets[..., NEGATIVE] = visible * picture.negative_weight
         for centre_x, centre_y, radius in picture.unsure:
             targets[np.hypot(x - centre_x, y - centre_y) <= radius, NEGATIVE] = 0
         nearest = np.full(x.shape, np.inf)
@@ -48,10 +49,11 @@ class Grid:
             if not (0 < ship.x_px < width and 0 < ship.y_px < height):
                 continue
             distance = np.hypot(x - ship.x_px, y - ship.y_px)
-            if ship.length_px > 0.8 * self.size_px:  # with its ends out of view, any middle will do
+            # With its ends out of view, any middle will do.
+            slack_px = max(slack * ship.length_px, (ship.length_px - 0.8 * self.size_px) / 3)
+            if slack_px > 0 and not math.isnan(ship.axis_deg):
                 along, across = ship.local(x, y)
-                slack = (ship.length_px - 0.8 * self.size_px) / 3
-                distance = np.hypot(np.maximum(np.abs(along) - slack, 0), across)
+                distance = np.hypot(np.maximum(np.abs(along) - slack_px, 0), across)
             targets[distance < _NEARBY_PX, NEGATIVE] = 0
             own = (distance < np.minimum(nearest, _NEARBY_PX - 2)) & visible
             if not own.any() or ship.length_px < _SHORTEST_PX:
@@ -73,11 +75,19 @@ def screener_loss(targets: Any, outputs: Any) -> Any:
 
 
 def verifier_loss(targets: Any, outputs: Any) -> Any:
+    scores = _focal_loss(targets, outputs[..., 0], miss_cost=1.5)
+    return scores + 0.6 * _geometry_loss(targets, outputs)
+
+
+def judge_loss(targets: Any, outputs: Any) -> Any:
+    return chip_loss(targets, outputs) + 0.2 * _geometry_loss(targets, outputs)
+
+
+def _geometry_loss(targets: Any, outputs: Any) -> Any:
     wanted = targets[..., 3:]
     errors = ops.where(ops.isnan(wanted), 0.0, ops.nan_to_num(wanted) - outputs[..., 1:])
     errors = ops.sum(ops.sqrt(ops.square(errors) + 4e-4) * _GEOMETRY_WEIGHTS, axis=-1)
-    geometry = ops.sum(errors * targets[..., MEASURED], axis=(1, 2))
-    return _focal_loss(targets, outputs[..., 0], miss_cost=1.0) + 0.6 * geometry
+    return ops.sum(errors * targets[..., MEASURED], axis=(1, 2))
 
 
 def _focal_loss(targets: Any, logits: Any, miss_cost: float) -> Any:
@@ -88,7 +98,7 @@ def _focal_loss(targets: Any, logits: Any, miss_cost: float) -> Any:
 
 
 def chip_loss(targets: Any, outputs: Any) -> Any:
-    """For a verifier that does not measure. Among chips, easy negatives are too few to discount."""
+    """Plain cross-entropy. Among chips, easy negatives are too few to discount."""
     logits = outputs[..., 0]
     losses = targets[..., POSITIVE] * ops.softplus(-logits)
     return ops.sum(losses + targets[..., NEGATIVE] * ops.softplus(logits), axis=(1, 2))

@@ -1,13 +1,36 @@
 """Real hulls, outlined in ship chips by their colour and cut out as sprites."""
 
+import math
+from dataclasses import dataclass
+from typing import Any
+
 import cv2
 import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
 from PIL import Image
 
 from edgeship.geometry import Box, Pixels
 
 
-def outline(chip: Pixels) -> tuple[Box, Image.Image] | None:
+@dataclass(frozen=True)
+class Hull:
+    """A sprite. At `length_px` it is already as blurred as a real ship.
+
+    The hull fills `width_share` of the sprite's width. The rest is the sensor's blur.
+    """
+
+    sprite: Image.Image
+    length_px: float = math.inf
+    width_share: float = 1.0
+
+
+def beam_px(rng: Generator, length_px: float) -> float:
+    """A likely width for a hull, without blur. Small ones are stubbier."""
+    return length_px / rng.uniform(5.5, 8.2) + rng.uniform(0.4, 1.6)
+
+
+def outline(chip: Pixels) -> tuple[Box, Hull] | None:
     """The box and sprite of the ship in the middle, or None unless it is whole and on its own."""
     smooth = cv2.GaussianBlur(chip.astype(np.float32), (0, 0), 0.6)
     sea = np.median(smooth.reshape(-1, 3), axis=0)
@@ -33,14 +56,19 @@ def outline(chip: Pixels) -> tuple[Box, Image.Image] | None:
     if not (whole and centred and solid and length > 30 and 3.8 < length / width < 9):
         return None
     alpha = cv2.fillConvexPoly(np.zeros_like(mask), convex, (255,))
-    return box, _straighten(np.dstack([chip, alpha]), box)
+    sprite = Image.fromarray(_straighten(np.dstack([chip, alpha]), box))
+    # Blur leaves an edge where the contrast is at half its height.
+    straight = _straighten(contrast.astype(np.float32), box)
+    profile = straight[:, sprite.width // 4 : -sprite.width // 4].mean(axis=1)
+    share = max(0.65, float(np.mean(profile > profile.max() / 2)))
+    return box.resized(length, share * width), Hull(sprite, length, share)
 
 
-def _straighten(picture: Pixels, box: Box) -> Image.Image:
+def _straighten(picture: NDArray[Any], box: Box) -> NDArray[Any]:
     """Sample the box at twice the resolution, so that turning it again costs little sharpness."""
     length, width = round(2 * box.length_px), round(2 * box.width_px)
     origin = np.array(box.point((1 - length) / 4, (1 - width) / 4)) - 0.5
     centre = np.array(box.point(0))
     matrix = np.column_stack([box.point(0.5) - centre, box.point(0, 0.5) - centre, origin])
     flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
-    return Image.fromarray(cv2.warpAffine(picture, matrix, (length, width), flags=flags))
+    return np.asarray(cv2.warpAffine(picture, matrix, (length, width), flags=flags))

@@ -1,10 +1,10 @@
-"""Harbours put together from real and simulated parts, with exact labels.
+"""A picture under construction: its quays, piers, islands and ships.
 
 Ships and the things mistaken for them are laid by the same code, from the same textures, so
 neither a seam nor a crane gives the answer away.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import cv2
 import numpy as np
@@ -14,36 +14,13 @@ from PIL import Image
 from edgeship.datasets import painting
 from edgeship.datasets.painting import Canvas, pick
 from edgeship.geometry import Box, Floats
-from edgeship.training.materials import Backdrop, Materials
+from edgeship.training.synthesis.backdrops import Backdrop, Circle
+from edgeship.training.synthesis.hulls import beam_px
+from edgeship.training.synthesis.materials import Materials
 
 SHIP_LENGTHS_PX = (17, 136)  # 50 to 400 m
-BOAT_LENGTHS_PX = (4, 13)
 CRANES = ((238, 232, 220), (226, 220, 210), (196, 120, 96), (110, 140, 170), (200, 170, 110))
 _PROBES = np.reshape(np.meshgrid(np.linspace(-0.5, 0.5, 13), [-0.5, 0, 0.5]), (2, -1))
-
-
-def invent(rng: Generator, materials: Materials, size: int) -> Backdrop:
-    """Open sea, a coast or a port."""
-    harbour = Harbour(rng, materials, Canvas.on_water(materials.water(rng, size)))
-    setting = rng.random()
-    if setting < 0.55:
-        harbour.build_port()
-    elif setting < 0.7:
-        harbour.raise_coast()
-    for _ in range(rng.poisson(0.5)):
-        harbour.build_breakwater()
-    for _ in range(rng.poisson(0.4)):
-        harbour.raise_island()
-    harbour.fill(berths=6 if setting < 0.55 else 0, anchorages=2 if setting < 0.55 else 6)
-    return harbour.finished()
-
-
-def populate(rng: Generator, materials: Materials, real: Backdrop) -> Backdrop:
-    """More ships along the real quays and on the real water of a piece of a scene."""
-    canvas = Canvas(Image.fromarray(real.pixels), Image.fromarray(real.taken), list(real.ships))
-    harbour = Harbour(rng, materials, canvas)
-    harbour.fill(berths=int(rng.integers(4)), anchorages=int(rng.integers(3)))
-    return harbour.finished(real.unsure)
 
 
 @dataclass
@@ -53,19 +30,22 @@ class Harbour:
     rng: Generator
     materials: Materials
     canvas: Canvas
+    unsure: list[Circle] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.size = self.canvas.image.width
-        dx, dy = self.rng.normal(0, self.rng.choice([1.5, 1.5, 3.5]), 2)
+        dx, dy = self.rng.normal(0, self.rng.choice([1.5, 1.5, 3, 4.5]), 2)
         self.canvas.shadow_px = (dx, dy)
-        self.shadow = self.rng.uniform(0.1, 0.7)
-        self.blur_px = self.rng.uniform(0.55, 0.95)
+        self.shadow = self.rng.uniform(0.1, 0.8)
+        # Pixels that were shrunk from a finer sensor's are sharp.
+        self.blur_px = self.rng.uniform(*((0, 0.4) if self.rng.random() < 0.2 else (0.55, 1)))
 
-    def finished(self, unsure: tuple[tuple[float, float, float], ...] = ()) -> Backdrop:
-        canvas = self.canvas
-        return Backdrop(
-            np.asarray(canvas.image), np.asarray(canvas.taken), tuple(canvas.ships), unsure
-        )
+    def finished(self) -> Backdrop:
+        pixels, taken = np.asarray(self.canvas.image), np.asarray(self.canvas.taken)
+        return Backdrop(pixels, taken, tuple(self.canvas.ships), tuple(self.unsure))
+
+    def leave_unlabelled(self, box: Box) -> None:
+        self.unsure.append((box.x_px, box.y_px, box.length_px / 2 + 6))
 
     def build_port(self) -> None:
         """One or two quays, with finger piers and jetties."""
@@ -150,7 +130,7 @@ class Harbour:
         rows, columns = height.shape
         land = self.materials.land(rng, columns, rows)
         if rng.random() < 0.4:
-            scrub = Image.new("RGB", land.size, pick(rng, ((58, 66, 50), (120, 104, 84))))
+            scrub = Image.new("RGB", land.size, pick(rng, painting.SCRUB))
             land = Image.blend(land, painting.weathered(rng, scrub, 10), 0.85)
         rim = np.clip(1.5 - height / rng.uniform(0.02, 0.25), 0, 1) * rng.uniform(0, 255)
         land.paste(pick(rng, painting.PAVING), mask=Image.fromarray(painting.to_pixels(rim)))
@@ -176,20 +156,11 @@ class Harbour:
             spot = self._hull_sized(self.anywhere())
             if self.is_free(spot.resized(spot.length_px + 4, spot.width_px + 4)):
                 if rng.random() < 0.25:
-                    self.lay_wake(spot, rng.uniform(0.8, 3))
+                    self.lay_wake(
+                        spot.moved(rng.choice([0, 0.9]) * spot.length_px), rng.uniform(1, 3)
+                    )
                 self.lay_ship(spot)
                 self.raft_up(spot)
-        for _ in range(rng.poisson(2)):
-            length = rng.uniform(*BOAT_LENGTHS_PX)
-            boat = self.anywhere().resized(length, length / rng.uniform(2, 3.5) + 1)
-            if self.is_free(boat):
-                if (speed := rng.random()) < 0.25:
-                    streak = boat.resized(rng.uniform(25, 130), rng.uniform(7, 20))
-                    streak = streak.moved((length - streak.length_px) / 2)
-                    self.canvas.lay(painting.spray(rng), streak, solid=False)
-                elif speed < 0.5:
-                    self.lay_wake(boat.moved(length / 2), rng.uniform(3, 14))
-                self._lay_hull(boat)
 
     def _berths(self, count: int) -> list[Box]:
         """Places in the water beside a straight shore, which lies to starboard."""
@@ -207,8 +178,8 @@ class Harbour:
             normal = np.sqrt(((right[near] + 1j * down[near]) ** 2).sum())
             normal = normal if (normal * slope.conjugate()).real > 0 else -normal
             edge = self._hull_sized(Box(column + 0.5, row + 0.5, 0, 0, np.angle(normal, deg=True)))
-            berth = edge.moved(0, -edge.width_px / 2 - rng.uniform(-1.5, 2.5))
-            alongside = self._share_taken(edge.moved(0, 1.5).resized(edge.length_px, 0))
+            berth = edge.moved(0, -edge.width_px / 2 - rng.uniform(-0.5, 3.5))
+            alongside = self.share_taken(edge.moved(0, 1.5).resized(edge.length_px, 0))
             if alongside > 0.55 and self.is_free(berth):
                 berths.append(berth)
             if len(berths) == count:
@@ -216,18 +187,25 @@ class Harbour:
         return berths
 
     def raft_up(self, ship: Box) -> None:
-        """Sometimes moor a second ship or a bunker boat on the port side."""
+        """Sometimes moor more ships, or a bunker boat, on the port side."""
         rng, chance = self.rng, self.rng.random()
         if chance > 0.26:
             return
+        is_boat = chance > 0.14
         length = max(SHIP_LENGTHS_PX[0], ship.length_px * rng.uniform(0.7, 1.1))
-        if chance > 0.12:
-            length = min(rng.uniform(8, 34), ship.length_px / 2.5)
-        width = painting.beam_px(rng, length)
-        across = (ship.width_px + width) / 2 + rng.uniform(0, 3)
-        other = ship.moved(rng.normal(0, ship.length_px / 10), -across).resized(length, width)
-        if self.is_free(other):
-            (self._lay_hull if chance > 0.12 else self.lay_ship)(other)
+        if is_boat:
+            length = min(rng.uniform(8, 38), ship.length_px / 2.2)
+        for _ in range(1 + (chance < 0.05)):
+            width = beam_px(rng, length)
+            across = (ship.width_px + width) / 2 + rng.uniform(0.7, 4)
+            ship = ship.moved(rng.normal(0, ship.length_px / 10), -across).resized(length, width)
+            if not self.is_free(ship):
+                return
+            if length < SHIP_LENGTHS_PX[0]:  # against a ship, it is too small to be told from it
+                self.lay_hull(ship)
+                self.leave_unlabelled(ship)
+            else:
+                self.lay_ship(ship)
 
     def _raise_cranes(self, berth: Box) -> None:
         rng = self.rng
@@ -242,19 +220,24 @@ class Harbour:
             )
 
     def lay_ship(self, box: Box) -> None:
-        self._lay_hull(box.turned(self.rng.choice([0, 180])))
+        self.lay_hull(box.turned(self.rng.choice([0, 180])))
         self.canvas.ships.append(box)
 
-    def _lay_hull(self, box: Box) -> None:
-        sprite, natural_px = self.materials.hull(self.rng)
-        missing_blur = max(0, 1 - (box.length_px / natural_px) ** 2) ** 0.5
-        self.canvas.lay(sprite, box, blur_px=self.blur_px * missing_blur, shadow=self.shadow)
+    def lay_hull(self, box: Box) -> None:
+        hull = self.materials.hull(self.rng)
+        missing_blur = max(0, 1 - (box.length_px / hull.length_px) ** 2) ** 0.5
+        self.canvas.lay(
+            hull.sprite,
+            box.resized(box.length_px, box.width_px / hull.width_share),
+            blur_px=self.blur_px * missing_blur,
+            shadow=self.shadow,
+        )
 
-    def lay_wake(self, ship: Box, lengths: float) -> None:
+    def lay_wake(self, ship: Box, lengths: float, opacity: float = 1.0) -> None:
         length = lengths * ship.length_px
         trail = ship.moved(2 - (ship.length_px + length) / 2)
         trail = trail.resized(length, ship.width_px * self.rng.uniform(2, 4))
-        self.canvas.lay(painting.wake(self.rng), trail, solid=False)
+        self.canvas.lay(painting.faded(painting.wake(self.rng), opacity), trail, solid=False)
 
     def lay_land(self, sprite: Image.Image, box: Box) -> None:
         blur_px = self.blur_px * self.rng.uniform(0.6, 1)
@@ -277,12 +260,12 @@ class Harbour:
     def _hull_sized(self, box: Box) -> Box:
         shortest, longest = SHIP_LENGTHS_PX
         length = shortest + (longest - shortest) * self.rng.beta(1.1, 1.45)
-        return box.resized(length, painting.beam_px(self.rng, length))
+        return box.resized(length, beam_px(self.rng, length))
 
     def is_free(self, box: Box) -> bool:
-        return self._share_taken(box.resized(box.length_px, box.width_px - 3)) < 0.07
+        return self.share_taken(box.resized(box.length_px, max(1, box.width_px - 2))) < 0.07
 
-    def _share_taken(self, box: Box) -> float:
+    def share_taken(self, box: Box) -> float:
         """Of a grid of points over the box. Beyond the picture's edge all is free."""
         sin, cos = np.sin(np.radians(box.axis_deg)), np.cos(np.radians(box.axis_deg))
         along, across = _PROBES * [[box.length_px], [box.width_px]]

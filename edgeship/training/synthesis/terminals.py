@@ -10,8 +10,11 @@ from PIL import Image, ImageDraw
 from edgeship.datasets import painting
 from edgeship.datasets.painting import Canvas, pick
 from edgeship.geometry import Box
-from edgeship.training.composites import CRANES, Harbour
-from edgeship.training.materials import Backdrop, Materials
+from edgeship.training.synthesis import boats
+from edgeship.training.synthesis.backdrops import Backdrop
+from edgeship.training.synthesis.harbour import CRANES, Harbour
+from edgeship.training.synthesis.hulls import beam_px
+from edgeship.training.synthesis.materials import Materials
 
 _QUAY_PX = (340, 170)
 
@@ -22,7 +25,7 @@ def invent(rng: Generator, materials: Materials, size: int) -> Backdrop:
     (_container_terminal if rng.random() < 0.55 else _dockyard)(harbour, middle)
     if rng.random() < 0.3:
         _under_way(harbour)
-    harbour.fill(berths=0, anchorages=0)
+    boats.scatter(harbour, rng.poisson(0.7))
     return harbour.finished()
 
 
@@ -40,8 +43,8 @@ def _container_terminal(harbour: Harbour, middle: Box) -> None:
     along, colour = rng.uniform(-130, -50), pick(rng, CRANES, 0.06)
     while along < 70:
         ship_px = rng.uniform(45, 134)
-        beam = painting.beam_px(rng, ship_px) * rng.uniform(0.8, 1)
-        berth = edge.moved(along + ship_px / 2, rng.uniform(-1.5, 1.5) - beam / 2)
+        beam = beam_px(rng, ship_px) * rng.uniform(0.85, 1)
+        berth = edge.moved(along + ship_px / 2, rng.uniform(-2, 1) - beam / 2)
         berth, occupied = berth.resized(ship_px, beam), rng.random() < 0.7
         if occupied:
             _lay_container_ship(harbour, berth)
@@ -87,13 +90,13 @@ def _dockyard(harbour: Harbour, middle: Box) -> None:
         across += width
         for slip in range(rng.integers(1, 3)):  # one berth, or one on each side of the basin
             ship_px = rng.uniform(35, min(pier_px + 10, 130))
-            beam = painting.beam_px(rng, ship_px)
-            across += slip * rng.uniform(1, 40) + rng.uniform(-1, 2)
+            beam = beam_px(rng, ship_px)
+            across += slip * rng.uniform(1, 40) + rng.uniform(0, 3)
             along = ship_px / 2 + rng.uniform(2, max(3, pier_px - ship_px))
             ships += [root.moved(along, across + beam / 2).resized(ship_px, beam)] * (
                 rng.random() < 0.6
             )
-            across += beam + rng.uniform(-1, 2)
+            across += beam + rng.uniform(0, 3)
     for ship in ships:
         harbour.lay_ship(ship)
 
@@ -110,7 +113,7 @@ def _with_shed(rng: Generator, deck: Image.Image) -> Image.Image:
 def _under_way(harbour: Harbour) -> None:
     """A laden container ship is darker and more ragged than any hull in ShipsNet."""
     length = harbour.rng.uniform(50, 134)
-    ship = harbour.anywhere().resized(length, painting.beam_px(harbour.rng, length))
+    ship = harbour.anywhere().resized(length, beam_px(harbour.rng, length))
     if harbour.is_free(ship):
         harbour.lay_wake(
             ship.moved(length * harbour.rng.uniform(0, 0.5)), harbour.rng.uniform(1, 2)

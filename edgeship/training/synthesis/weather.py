@@ -11,23 +11,34 @@ _AIR = ((214, 198, 184), (200, 200, 200), (168, 178, 192), (150, 156, 144), (226
 
 
 def degrade(rng: Generator, pixels: Pixels) -> Pixels:
-    """A random mix of glint, cloud, tone, haze, blur, sharpening, noise and JPEG artefacts."""
+    """A random mix of glint, cloud, blur, sharpening, tone, haze, stripes, noise and JPEG."""
     if rng.random() < 0.12:
         pixels = _veil(pixels, _glint(rng, len(pixels)))
     if rng.random() < 0.15:
         pixels = _veil(pixels, _cloud(rng, len(pixels)))
     if rng.random() < 0.3:
-        pixels = cv2.GaussianBlur(pixels, (0, 0), rng.uniform(0.4, 1.1))
+        pixels = cv2.GaussianBlur(pixels, (0, 0), rng.choice([0.4, 0.4, 0.9]) + rng.uniform(0, 0.7))
     if rng.random() < 0.45:
-        amount, soft = rng.uniform(0.2, 0.9), cv2.GaussianBlur(pixels, (0, 0), rng.uniform(1, 2))
+        amount = rng.uniform(0.2, 2.2 if rng.random() < 0.3 else 0.9)
+        soft = cv2.GaussianBlur(pixels, (0, 0), rng.uniform(1, 2.5))
         pixels = cv2.addWeighted(pixels, 1 + amount, soft, -amount, 0)
-    pixels = recolour(rng, pixels)
-    if rng.random() < 0.4:
-        grain = painting.mottle(rng, len(pixels), len(pixels), rng.uniform(1, 2)) * rng.uniform(
-            0.4, 2
-        )
-        pixels = painting.to_pixels(pixels + grain[..., None])
+    if rng.random() < 0.05:
+        pixels = _misaligned(rng, pixels)
+    pixels = _stretched(rng, pixels) if rng.random() < 0.14 else recolour(rng, pixels)
+    if rng.random() < 0.1:
+        pixels = _striped(rng, pixels)
+    if rng.random() < 0.45:
+        pixels = grainy(rng, pixels, rng.uniform(0.4, 6 if rng.random() < 0.15 else 2))
+    if rng.random() < 0.12:
+        return _underexposed(rng, pixels)
     return compress(rng, pixels) if rng.random() < 0.3 else pixels
+
+
+def grainy(rng: Generator, pixels: Pixels, strength: float) -> Pixels:
+    """With noise, either the same in all bands or different in each."""
+    size, grain_px = len(pixels), rng.uniform(1, 1.8)
+    bands = [painting.mottle(rng, size, size, grain_px) for _ in range(rng.choice([1, 3]))]
+    return painting.to_pixels(pixels + np.float32(strength) * np.dstack(bands))
 
 
 def compress(rng: Generator, pixels: Pixels) -> Pixels:
@@ -38,7 +49,7 @@ def compress(rng: Generator, pixels: Pixels) -> Pixels:
 
 def recolour(rng: Generator, pixels: Pixels) -> Pixels:
     """Another exposure, white balance and saturation, and often haze."""
-    saturation = rng.uniform(0.6, 1.3)
+    saturation = rng.uniform(0.6, 1.9 if rng.random() < 0.2 else 1.3)
     pixels = cv2.transform(pixels, saturation * np.eye(3) + (1 - saturation) / 3)
     levels = np.linspace(0, 1, 256)[:, None] ** np.exp(rng.normal(0, 0.18))
     levels = 255 * levels * (rng.normal(0.98, 0.08) + rng.normal(0, 0.025, 3))
@@ -53,12 +64,46 @@ def recolour(rng: Generator, pixels: Pixels) -> Pixels:
 def black_out(rng: Generator, pixels: Pixels) -> Pixels:
     """No-data on one or two sides. The pipeline shows the world beyond a frame's edge this way."""
     size, pixels = len(pixels), pixels.copy()
+    if rng.random() < 0.2:  # land that a mask took out
+        pixels[painting.mottle(rng, size, size, rng.uniform(50, 150)) > rng.uniform(0.2, 1.2)] = 0
+        return pixels
     axis = rng.choice([0, 90, 180, 270]) if rng.random() < 0.65 else rng.uniform(0, 360)
     for turn in rng.permutation([0, 90, 180, 270])[: rng.choice([1, 1, 2, 2, 4])]:
         void = Box(size / 2, size / 2, 2 * size, size, axis + turn)
         void = void.moved(0, size / 2 + rng.uniform(0.08, 0.36) * size)
         cv2.fillConvexPoly(pixels, np.rint(void.corners()).astype(np.int32), (0, 0, 0))
     return pixels
+
+
+def _stretched(rng: Generator, pixels: Pixels) -> Pixels:
+    """As a percentile stretch leaves it: the water nearly black, and the land near white."""
+    sample = pixels[::6, ::6].reshape(-1, 3)
+    low, high = np.percentile(sample, (rng.uniform(2, 30), 98), axis=0)
+    if rng.random() < 0.5:
+        low, high = np.full(3, low.min()), np.full(3, high.max())
+    gain = 255 / np.maximum(high - low, rng.uniform(90, 200))
+    levels = (np.arange(256)[:, None] - low) * gain + rng.uniform(0, 50)
+    return np.asarray(cv2.LUT(pixels, painting.to_pixels(levels.clip(1))[None]))
+
+
+def _underexposed(rng: Generator, pixels: Pixels) -> Pixels:
+    """Stored in few levels, and then brightened in part or in full, as a dark frame is."""
+    gain = rng.uniform(0.22, 0.6)
+    dark = cv2.convertScaleAbs(pixels, alpha=gain)
+    dark = compress(rng, dark) if rng.random() < 0.5 else dark
+    return np.asarray(cv2.convertScaleAbs(dark, alpha=rng.uniform(0.55, 1.1) / gain))
+
+
+def _striped(rng: Generator, pixels: Pixels) -> Pixels:
+    """Each of a push-broom sensor's detectors has a gain of its own."""
+    gains = rng.normal(1, rng.uniform(0.01, 0.07), (len(pixels), rng.choice([1, 3])))
+    across: Floats = np.expand_dims(gains.astype(np.float32), int(rng.integers(2)))
+    return painting.to_pixels(across * pixels)
+
+
+def _misaligned(rng: Generator, pixels: Pixels) -> Pixels:
+    step = rng.integers(-1, 2, 2)
+    return np.dstack([np.roll(pixels[..., n], (n - 1) * step, (0, 1)) for n in range(3)])
 
 
 def _veil(pixels: Pixels, opacity: Floats) -> Pixels:

@@ -1,0 +1,200 @@
+"""The native engine's integers as ONNX graphs in Q/DQ form, for processors and for TensorRT."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from edgeship.bundle import Stage
+from edgeship.engines.operations import (
+    ADD_UNIT,
+    Add,
+    Convolution,
+    MaxPool,
+    Operation,
+    SumPool,
+    Window,
+)
+from edgeship.export.graphs import OPSET
+
+
+def to_int8(operations: Sequence[Operation], stage: Stage) -> onnx.ModelProto:
+    """With unsigned bytes between all layers, as on the native engine."""
+    return _UnsignedGraph(operations).model(stage)
+
+
+def to_int8_trt(operations: Sequence[Operation], stage: Stage) -> onnx.ModelProto:
+    """TensorRT wants signed bytes about zero, so what has passed a ReLU keeps 7 bits."""
+    return _SignedGraph(operations).model(stage)
+
+
+class _Graph(ABC):
+    """Tensor n holds unit × (byte − zero), so that sums and means need no factors of their own."""
+
+    def __init__(self, operations: Sequence[Operation]) -> None:
+        self._operations, count = operations, len(operations) + 1
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: list[onnx.TensorProto] = []
+        self._units, self._zeros = [1.0] * count, [0] * count
+        for number, operation in reversed(list(enumerate(operations, 1))):
+            unit = self._units[number]
+            if isinstance(operation, Add):
+                for source, factor, zero in operation.terms:
+                    self._units[source], self._zeros[source] = unit * factor / ADD_UNIT, zero
+            elif isinstance(operation, SumPool):
+                area = operation.window.height * operation.window.width
+                self._units[operation.source] = unit * operation.scale * area
+            elif isinstance(operation, MaxPool):
+                self._units[operation.source] = unit
+
+    @abstractmethod
+    def _picture(self, convolution: Convolution) -> tuple[str, Any]:
+        """The picture less a level in each band, which is the padding if any, and those levels."""
+
+    @abstractmethod
+    def _rounded(self, values: str, tensor: int) -> str:
+        """The tensor, after it has been through bytes."""
+
+    @abstractmethod
+    def _bias(self, bias: Any, step: Any) -> str: ...
+
+    def model(self, stage: Stage) -> onnx.ModelProto:
+        tensors = ["image"]
+        for number, operation in enumerate(self._operations, 1):
+            if isinstance(operation, Convolution):
+                values = self._convolution(operation, number, tensors)
+            elif isinstance(operation, Add):
+                values = self._node("Add", tensors[operation.first], tensors[operation.second])
+            else:
+                kind = "MaxPool" if isinstance(operation, MaxPool) else "AveragePool"
+                counting = {"count_include_pad": 1} if kind == "AveragePool" else {}
+                values = self._node(
+                    kind, tensors[operation.source], **_sliding(operation.window), **counting
+                )
+            is_last = number == len(self._operations)
+            tensors.append(values if is_last else self._rounded(values, number))
+        sides: list[int | str] = ["height", "width"] if stage.stride_px else [stage.input_px] * 2
+        image = helper.make_tensor_value_info("image", TensorProto.UINT8, ["batch", *sides, 3])
+        outputs = self._outputs(tensors[-1], stage)
+        graph = helper.make_graph(self._nodes, stage.name, [image], outputs, self._constants)
+        return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)])
+
+    def _convolution(self, layer: Convolution, number: int, tensors: Sequence[str]) -> str:
+        inputs, zeros = (
+            (tensors[layer.source], self._zeros[layer.source])
+            if layer.source
+            else self._picture(layer)
+        )
+        sliding = _sliding(layer.window)
+        if np.any(zeros != layer.padding) and any(layer.window.pads):
+            inputs, sliding["pads"] = self._padded(inputs, layer, zeros), (0, 0, 0, 0)
+        step = layer.scale * np.float32(self._units[number])
+        bias = layer.bias + (np.reshape(zeros, (-1, 1)) * layer.weights.sum(axis=(0, 1))).sum(
+            axis=0
+        )
+        bias = bias - self._zeros[number] / layer.scale
+        weights = layer.weights.transpose(3, 2, 0, 1)
+        weight_step = step / np.float32(self._units[layer.source])
+        return self._node(
+            "Conv",
+            inputs,
+            self._dequantised(weights, weight_step),
+            self._bias(bias, step),
+            **sliding,
+        )
+
+    def _padded(self, inputs: str, layer: Convolution, zeros: Any) -> str:
+        """With another byte in each channel, which a convolution's own padding cannot do."""
+        top, left, bottom, right = layer.window.pads
+        levels = (layer.padding.astype(int) - zeros) * self._units[layer.source]
+        shift = levels.astype(np.float32)[:, None, None]
+        pads = np.array([0, 0, top, left, 0, 0, bottom, right])
+        padded = self._node("Add", self._node("Pad", self._node("Sub", inputs, shift), pads), shift)
+        return self._rounded(padded, layer.source)
+
+    def _outputs(self, last: str, stage: Stage) -> list[onnx.ValueInfoProto]:
+        final = self._operations[-1]
+        assert isinstance(final, Convolution)
+        leading = ["batch", "rows", "columns"] if stage.stride_px else ["batch"]
+        logits = (
+            self._node("Transpose", last, perm=(0, 2, 3, 1))
+            if stage.stride_px
+            else self._node("Flatten", last)
+        )
+        widths = [1, len(final.bias) - 1][: len(stage.outputs)]
+        if len(widths) > 1:
+            inputs, logits = [logits, self._constant(np.array(widths))], "score_logit"
+            self._nodes.append(
+                helper.make_node("Split", inputs, [logits, stage.outputs[1]], axis=-1)
+            )
+        self._nodes.append(helper.make_node("Sigmoid", [logits], ["score"]))
+        return [
+            helper.make_tensor_value_info(name, TensorProto.FLOAT, [*leading, width])
+            for name, width in zip(stage.outputs, widths, strict=True)
+        ]
+
+    def _dequantised(self, integers: Any, steps: Any) -> str:
+        zeros = np.zeros(len(integers), integers.dtype)
+        return self._node("DequantizeLinear", integers, steps, zeros, axis=0)
+
+    def _through_bytes(self, values: str, step: float, zero: np.integer[Any]) -> str:
+        settings = self._constant(np.float32(step)), self._constant(zero)
+        return self._node(
+            "DequantizeLinear", self._node("QuantizeLinear", values, *settings), *settings
+        )
+
+    def _node(self, operator: str, *inputs: Any, **attributes: Any) -> str:
+        """Inputs are names or arrays. Gives the name of the result."""
+        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        name = f"{operator}{len(self._nodes)}"
+        self._nodes.append(helper.make_node(operator, names, [name], name, **attributes))
+        return name
+
+    def _constant(self, value: Any) -> str:
+        name = f"constant{len(self._constants)}"
+        self._constants.append(numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+
+class _UnsignedGraph(_Graph):
+    def _picture(self, convolution: Convolution) -> tuple[str, Any]:
+        padding = convolution.padding
+        zero = self._zeros[0] = int(padding[0]) if len(set(padding)) == 1 else 0
+        planes = self._node("Transpose", "image", perm=(0, 3, 1, 2))
+        return self._node("DequantizeLinear", planes, np.float32(1), np.uint8(zero)), zero
+
+    def _rounded(self, values: str, tensor: int) -> str:
+        # Clamping to 0–255 is the ReLU too.
+        return self._through_bytes(values, self._units[tensor], np.uint8(self._zeros[tensor]))
+
+    def _bias(self, bias: Any, step: Any) -> str:
+        return self._dequantised(np.rint(bias).astype(np.int32), step)
+
+
+class _SignedGraph(_Graph):
+    def _picture(self, convolution: Convolution) -> tuple[str, Any]:
+        zeros = convolution.padding.astype(int) if any(convolution.window.pads) else np.full(3, 128)
+        centred = self._node(
+            "Sub", self._node("Cast", "image", to=TensorProto.FLOAT), np.float32(zeros)
+        )
+        planes = self._node("Transpose", centred, perm=(0, 3, 1, 2))
+        step = max(zeros.max() / 128, (255 - zeros.min()) / 127)
+        return self._through_bytes(planes, step, np.int8(0)), zeros
+
+    def _rounded(self, values: str, tensor: int) -> str:
+        if self._zeros[tensor]:  # a term of a sum, which TensorRT adds before it rounds
+            return values
+        if not isinstance(self._operations[tensor - 1], MaxPool | SumPool):
+            values = self._node("Relu", values)
+        return self._through_bytes(values, self._units[tensor] * 255 / 127, np.int8(0))
+
+    def _bias(self, bias: Any, step: Any) -> str:
+        return self._constant(np.float32(bias * step))
+
+
+def _sliding(window: Window) -> dict[str, Any]:
+    size, strides = (window.height, window.width), (window.stride,) * 2
+    return {"kernel_shape": size, "strides": strides, "pads": window.pads}

@@ -1,0 +1,51 @@
+"""The settings by which a stage is looked through. They are tuning, so a bundle carries them."""
+
+from dataclasses import dataclass
+
+MIRROR_X, MIRROR_Y, TRANSPOSE = 1, 2, 4
+ALL_FLIPS = MIRROR_X | MIRROR_Y | TRANSPOSE
+_MOST_LOOKS = 8
+
+
+@dataclass(frozen=True)
+class Looks:
+    """How a stage that measures ships looks at one. docs/pipeline.md explains each setting.
+
+    Lengths without a unit are shares of the chip's side. The defaults are those of format 1, whose
+    manifests have no looks.
+    """
+
+    flips: tuple[tuple[int, ...], ...] = ((0, ALL_FLIPS), (MIRROR_X | MIRROR_Y, TRANSPOSE))
+    sure_logit: float = 1.0
+    second_look: float = 0.15
+    shift: float = 0.4
+    long: float = 0.8
+    endless: float = 1.1
+    very_long: float = 1.4
+    wide_trusted: tuple[float, float] = (0.85, 1.05)
+    wide_weight: float = 0.25
+    plain_water: float = 0.1
+    gap_px: float = 1.0
+    abreast: int = 1
+    same_ship_px: float = 0.0
+    # For a verifier that a judge follows:
+    sure: float | None = None
+    verifier_weight: float = 0.0
+
+    def __post_init__(self) -> None:
+        flips = [flip for group in self.flips for flip in group]
+        shares = (self.second_look, self.plain_water, self.verifier_weight, self.sure or 0)
+        lengths = (self.long, self.endless, self.very_long, *self.wide_trusted)
+        checks = {
+            "flips": all(self.flips) and 0 < len(flips) <= _MOST_LOOKS
+            and all(flip in range(ALL_FLIPS + 1) and isinstance(flip, int) for flip in flips),
+            "shares": all(0 <= share <= 1 for share in shares),
+            "lengths": all(0 <= length <= 16 for length in lengths),
+            "wide_trusted": len(trusted := self.wide_trusted) == 2 and trusted[0] < trusted[1],
+            "shift and wide_weight": 0 <= self.shift <= 0.5 and 0 <= self.wide_weight <= 0.5,
+            "sure_logit": self.sure_logit >= 0,
+            "distances": 0 <= self.gap_px <= 16 and 0 <= self.same_ship_px <= 16,
+            "abreast": isinstance(self.abreast, int) and 0 <= self.abreast <= 4,
+        }  # fmt: skip
+        if wrong := [name for name, holds in checks.items() if not holds]:
+            raise ValueError(f"the looks are out of range in their {' and '.join(wrong)}")

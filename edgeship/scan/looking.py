@@ -1,0 +1,136 @@
+"""One stage's looks at places in a frame: from a ship's centre, flipped, and at half scale.
+
+Results are tables with a row for each ship and the columns named below. What is not known is NaN.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgeship.engines.protocol import logit, sigmoid
+from edgeship.geometry import GEOMETRY_CHANNELS, Floats, Integers, decode
+from edgeship.looks import ALL_FLIPS, MIRROR_X, MIRROR_Y, TRANSPOSE, Looks
+from edgeship.scan.chips import ChipScorer, View, cuts_at
+
+X, Y, LENGTH, WIDTH, AXIS, SCORE = range(6)
+NO_SHIPS: Floats = np.empty((0, 6))
+
+_ONCE, _FLIPPED = ((0,),), ((ALL_FLIPS,),)
+
+
+@dataclass(frozen=True)
+class Looker:
+    """A stage, and how it is looked through.
+
+    No look strays more than `shift_px` from its origin, which is the candidate that led to it.
+    """
+
+    scorer: ChipScorer
+    looks: Looks
+    shift_px: int
+    threshold: float
+
+    def glance(self, view: View, places: Floats | Integers, origins: Integers) -> Floats:
+        """One look at each place."""
+        return self._look(view, self._near(places, origins), _ONCE)
+
+    def study(
+        self, view: View, places: Floats, origins: Integers, seen: NDArray[np.bool_] | bool = False
+    ) -> Floats:
+        """Look from each ship's centre, flipped as well; at long ones, at half scale too."""
+        ships = self._look(view, self._near(places, origins), self.looks.flips)
+        lengths = ships[:, LENGTH] / self.scorer.size_px
+        long = (lengths > self.looks.long) & self.is_promising(ships)
+        # A hull that was `seen` from near one end may show neither end from its middle.
+        long |= (lengths > self.looks.endless) & seen
+        if long.any():
+            ships[long] = self._with_wide_view(view, ships[long], origins[long])
+        ships[:, :2] = np.clip(ships[:, :2], origins - self.shift_px, origins + self.shift_px)
+        return ships
+
+    def is_promising(self, ships: Floats) -> NDArray[np.bool_]:
+        """Whether each is worth another look."""
+        return ships[:, SCORE] >= min(self.looks.second_look, self.threshold)
+
+    def _with_wide_view(self, view: View, close: Floats, origins: Integers) -> Floats:
+        """Long ships, after another look at half scale."""
+        size_px, looks = self.scorer.size_px, self.looks
+        wide = self._look(view, self._near(close, origins), _FLIPPED, shrink=2)
+        # From near one end of a hull, even the wide view falls short of the middle. And the very
+        # longest ships are measured by it alone.
+        far = np.hypot(*(wide[:, :2] - close[:, :2]).T) > size_px / 10
+        far |= wide[:, LENGTH] > looks.very_long * size_px
+        wide[far] = self._look(view, self._near(wide[far], origins[far]), looks.flips[:1], shrink=2)
+        trust = np.interp(wide[:, LENGTH] / size_px, looks.wide_trusted, (0, 1))
+        close[:, LENGTH] += trust * (wide[:, LENGTH] - close[:, LENGTH])
+        # Only the wide view can place the centre along the hull; the close one is better across it.
+        forward = ahead(close)
+        along = ((wide[:, :2] - close[:, :2]) * forward).sum(axis=1)
+        close[:, :2] += (trust * along)[:, None] * forward
+        # Without its ends, a plain hull looks like a pier, so there the wide view may speak up.
+        weight = looks.wide_weight * (1 + trust * (wide[:, SCORE] > close[:, SCORE]))
+        close[:, SCORE] = blended(close[:, SCORE], wide[:, SCORE], weight)
+        return close
+
+    def _near(self, ships: Floats | Integers, origins: Integers) -> Integers:
+        centres = np.rint(ships[:, :2]).astype(np.int64)
+        return np.clip(centres, origins - self.shift_px, origins + self.shift_px)
+
+    def _look(
+        self, view: View, centres: Integers, turns: Sequence[Sequence[int]], shrink: int = 1
+    ) -> Floats:
+        """What the stage sees at each centre, averaged over groups of flips.
+
+        A later group is spent only where the earlier ones leave doubt.
+        """
+        if not len(centres):
+            return NO_SHIPS.copy()
+        sums, counts = np.zeros((len(centres), 1 + GEOMETRY_CHANNELS)), np.zeros((len(centres), 1))
+        doubted = np.arange(len(centres))
+        for flips in map(np.array, turns):
+            if len(doubted):
+                sums[doubted] += self._logits(view, centres[doubted], flips, shrink).sum(axis=1)
+                counts[doubted] += len(flips)
+                doubted = np.flatnonzero(np.abs(sums[:, :1] / counts) < self.looks.sure_logit)
+        means = sums / counts
+        ships = np.column_stack([decode(means[:, 1:]), sigmoid(means[:, 0])])
+        ships[:, :AXIS] *= shrink
+        ships[:, :2] += centres
+        return ships
+
+    def _logits(self, view: View, centres: Integers, flips: Integers, shrink: int) -> Floats:
+        """(centre, flip, channel): the score's logit, then geometry as for the unflipped chip."""
+        cuts = cuts_at((centres - view.origin)[:, None], self.scorer.size_px, shrink, flips)
+        outputs, shape = self.scorer.score(view.pixels, cuts), (len(centres), len(flips), -1)
+        codes = outputs.get("geometry", np.zeros((len(cuts), GEOMETRY_CHANNELS))).reshape(shape)
+        scores = outputs["score"].astype(float).reshape(shape)
+        return np.concatenate([logit(scores), _unflip(codes, flips)], axis=-1)
+
+
+def blended(scores: Floats, others: Floats, weight: Floats | float) -> Floats:
+    """The weighted mean of two scores' logits, as a score. `weight` is that of the `others`."""
+    return sigmoid((1 - weight) * logit(scores) + weight * logit(others))
+
+
+def ahead(ships: Floats) -> Floats:
+    """A step of one pixel along each hull."""
+    axis = np.radians(ships[:, AXIS])
+    return np.stack([np.sin(axis), -np.cos(axis)], axis=-1)
+
+
+def _unflip(codes: Floats, flips: Integers) -> Floats:
+    """Geometry codes of flipped chips, as they would be for the chips as they lie in the frame."""
+    return np.asarray((codes[..., None, :] @ _UNFLIP[flips])[..., 0, :])
+
+
+def _undoing(flips: int) -> Floats:
+    matrix = np.eye(GEOMETRY_CHANNELS)
+    if flips & TRANSPOSE:
+        matrix = matrix[:, [1, 0, 2, 3, 4, 5]] * (1, 1, 1, 1, -1, 1)
+    across, down = (-1 if flips & mirror else 1 for mirror in (MIRROR_X, MIRROR_Y))
+    return matrix * (across, down, 1, 1, 1, across * down)
+
+
+_UNFLIP = np.stack([_undoing(flips) for flips in range(ALL_FLIPS + 1)])

@@ -1,0 +1,132 @@
+"""Labelled pictures, and squares cut from them at any angle."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from edgeship.datasets.scenes import Scene
+from edgeship.frames.opening import open_frame
+from edgeship.geometry import Box, Floats, Pixels, Point
+
+Circle = tuple[float, float, float]  # x, y, radius
+
+# A coarse frame's ships serve as ships when it is enlarged in full, and as boats when it is not.
+_COARSE_ZOOMS = (1.0, 0.55, 0.35)  # as shares of the zoom that gives the model's pixel size
+_MOST_ENLARGED = 4.0  # beyond this there is only blur to learn from
+_COARSE_NEGATIVE_WEIGHT = 0.5
+_BOAT_RADIUS_PX = 10.0
+
+
+@dataclass(frozen=True)
+class Backdrop:
+    """A picture and its labels. `taken` is non-zero wherever there is anything but open water.
+
+    A circle in `unsure` holds no negatives. Elsewhere they have the `negative_weight`, which is
+    under 1 where some vessels have no label.
+    """
+
+    pixels: Pixels
+    taken: Pixels
+    ships: tuple[Box, ...] = ()
+    unsure: tuple[Circle, ...] = ()
+    negative_weight: float = 1.0
+
+    @classmethod
+    def of_scene(cls, scene: Scene, pixel_size_m: float | None) -> "Backdrop":
+        """Labels seldom include boats, so whatever looks like one is left unsure."""
+        with open_frame(scene.path, scene.options, pixel_size_m) as frame:
+            pixels, zoom = frame.whole(), frame.plan.zoom
+        ships = tuple(ship.box for ship in scene.ships)
+        boxed = [(ship.box.x_px, ship.box.y_px, ship.diagonal_px / 2) for ship in scene.ships]
+        backdrop = cls(pixels, not_water(pixels), ships, (*boxed, *(scene.ignore or ())))
+        backdrop = backdrop.with_labels_warped(np.diag([*zoom, 1])[:2])
+        return replace(backdrop, unsure=(*backdrop.unsure, *possible_boats(pixels)))
+
+    @classmethod
+    def of_coarse_scene(cls, scene: Scene, enlargement: float) -> list["Backdrop"]:
+        """A frame at several scales. Its pixels are `enlargement` times the model's."""
+        own = replace(cls.of_scene(scene, None), negative_weight=_COARSE_NEGATIVE_WEIGHT)
+        zooms = [share * enlargement for share in _COARSE_ZOOMS]
+        return [own.zoomed(zoom) for zoom in zooms if zoom <= _MOST_ENLARGED]
+
+    def zoomed(self, zoom: float) -> "Backdrop":
+        pixels, taken = (
+            cv2.resize(picture, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC)
+            for picture in (self.pixels, self.taken)
+        )
+        warped = self.with_labels_warped(np.diag([zoom, zoom, 1])[:2])
+        return replace(warped, pixels=pixels, taken=taken)
+
+    def with_labels_warped(self, matrix: Floats) -> "Backdrop":
+        circles = np.reshape(self.unsure, (-1, 3))
+        centres = circles[:, :2] @ matrix[:, :2].T + matrix[:, 2]
+        circles = np.column_stack([centres, circles[:, 2] * np.hypot(*matrix[:, 0])])
+        ships = tuple(ship.warped(matrix) for ship in self.ships)
+        return replace(self, ships=ships, unsure=tuple(map(tuple, circles.tolist())))
+
+    def anywhere(self, rng: Generator) -> Point:
+        height, width = self.taken.shape
+        return rng.uniform(0, width), rng.uniform(0, height)
+
+
+def not_water(pixels: Pixels) -> Pixels:
+    """A rough mask, 255 on land and ships: water is what is both smooth and dark."""
+    grey = cv2.GaussianBlur(pixels.mean(axis=-1, dtype=np.float32), (0, 0), 0.8)
+    rough = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((3, 3))) > 12
+    mask = cv2.morphologyEx(rough.astype(np.uint8), cv2.MORPH_CLOSE, np.ones((9, 9)))
+    mask = cv2.erode(mask, np.ones((3, 3)))
+    sea_level = np.percentile(grey[mask == 0], 30) if not mask.all() else 0
+    return np.where((mask > 0) | (grey > sea_level + 45), 255, 0).astype(np.uint8)
+
+
+def possible_boats(pixels: Pixels) -> list[Circle]:
+    """Circles round small bright things that stand alone on a plain ground.
+
+    Whitecaps are as small and bright, but they come in numbers.
+    """
+    grey = cv2.GaussianBlur(pixels.mean(axis=-1), (0, 0), 0.7).round().astype(np.uint8)
+    above = cv2.subtract(grey, ground := cv2.medianBlur(grey, 21))
+    roughness = cv2.medianBlur(cv2.absdiff(grey, ground), 31).astype(np.float32)
+    specks = ((above > 12) & (above > 9 * roughness) & (roughness <= 3)).astype(np.uint8)
+    _, _, statistics, centres = cv2.connectedComponentsWithStats(specks)
+    sides = statistics[1:, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max(axis=1)
+    circles = []
+    for (x, y), side_px in zip(centres[1:] + 0.5, sides.tolist(), strict=True):
+        if side_px <= 30 and np.count_nonzero(np.abs(centres[1:] - (x, y)).max(axis=1) < 25) <= 3:
+            circles.append((float(x), float(y), _BOAT_RADIUS_PX + side_px / 2))
+    return circles
+
+
+def cut(rng: Generator, backdrop: Backdrop, size: int, near: Point | None = None) -> Backdrop:
+    """A square of the backdrop, turned and zoomed at random, around `near` or anywhere."""
+    # The pipeline looks at long ships again at half scale, so some pictures are at that scale.
+    zoom = rng.uniform(0.5, 0.7) if rng.random() < 0.15 else rng.uniform(0.8, 1.2)
+    view = view_of(rng, size, near or backdrop.anywhere(rng), zoom)
+    view[:, 2] += rng.uniform(-size / 4, size / 4, 2)
+    pixels = crop(backdrop.pixels, view, size)
+    taken = np.where(pixels.any(axis=-1), crop(backdrop.taken, view, size), 255)
+    whole = backdrop.with_labels_warped(view)
+
+    def is_near(x: float, y: float, radius: float = 0) -> bool:
+        return max(abs(x - size / 2), abs(y - size / 2)) < size / 2 + radius
+
+    ships = tuple(ship for ship in whole.ships if is_near(ship.x_px, ship.y_px))
+    unsure = tuple(circle for circle in whole.unsure if is_near(*circle))
+    return replace(whole, pixels=pixels, taken=taken, ships=ships, unsure=unsure)
+
+
+def view_of(rng: Generator, size: int, centre: Point, zoom: float) -> Floats:
+    """A transform that brings `centre` to the middle of a square, at any angle."""
+    view: Floats = cv2.getRotationMatrix2D((0, 0), rng.uniform(0, 360), zoom)
+    view[:, 2] = size / 2 - view[:, :2] @ centre
+    return view
+
+
+def crop(picture: NDArray[Any], view: Floats, size: int) -> NDArray[Any]:
+    matrix = view.copy()
+    matrix[:, 2] += view[:, :2] @ (0.5, 0.5) - 0.5  # OpenCV counts from the first pixel's centre
+    return np.asarray(cv2.warpAffine(picture, matrix, (size, size), flags=cv2.INTER_CUBIC))

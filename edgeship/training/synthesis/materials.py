@@ -1,0 +1,126 @@
+"""The real things that composites are made of: hulls, sea texture, land and labelled scenes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+from PIL import Image
+
+from edgeship.datasets import painting
+from edgeship.datasets.chips import Chips
+from edgeship.datasets.painting import Colour, one_of
+from edgeship.geometry import Box, Pixels
+from edgeship.training.synthesis.backdrops import Backdrop, crop, not_water, possible_boats, view_of
+from edgeship.training.synthesis.hulls import Hull, outline
+
+MUDDY = ((122, 116, 92), (104, 126, 108), (104, 102, 98), (150, 128, 104))
+_DEEP_AND_SHALLOW = ((92, 146, 140), (26, 36, 34), (22, 48, 78), (40, 104, 132), (52, 56, 72))
+_WATERS = painting.SEAS * 2 + MUDDY + _DEEP_AND_SHALLOW
+
+
+@dataclass(frozen=True)
+class Materials:
+    """Whatever is missing here is simulated. `chip_ships` has the ship in each chip, if any.
+
+    `coarse_ports` and `coarse_seas` are frames from a coarser sensor, each at several scales.
+    """
+
+    chips: Sequence[Pixels] = ()
+    chip_ships: Sequence[Box | None] = ()
+    hulls: Sequence[Hull] = ()
+    seas: Sequence[Pixels] = ()
+    land_chips: Sequence[Pixels] = ()
+    lands: Sequence[Backdrop] = ()
+    scenes: Sequence[Backdrop] = ()
+    coarse_ports: Sequence[Backdrop] = ()
+    coarse_seas: Sequence[Backdrop] = ()
+
+    @classmethod
+    def of_chips(cls, chips: Chips) -> "Materials":
+        ships: list[Box | None] = []
+        hulls, seas, lands = [], [], []
+        images = []
+        for chip, is_ship in zip(np.asarray(chips.images), chips.labels, strict=True):
+            if not is_ship and _has_boat(chip):
+                continue
+            images.append(chip)
+            if not is_ship:
+                ships.append(None)
+                if chip.std(axis=(0, 1)).max() < 6:
+                    seas.append(chip)
+                elif not_water(chip).mean() > 250:
+                    lands.append(chip)
+            elif found := outline(chip):
+                ships.append(found[0])
+                hulls.append(found[1])
+            else:
+                ships.append(Box(len(chip) / 2, len(chip) / 2))
+        return cls(images, ships, hulls, seas, lands)
+
+    def hull(self, rng: Generator) -> Hull:
+        """A real hull or a painted one, in other colours."""
+        is_painted = not self.hulls or rng.random() < 0.36
+        hull = Hull(painting.hull(rng)) if is_painted else one_of(rng, self.hulls)
+        pixels = np.array(hull.sprite)[:: rng.choice([-1, 1])]
+        colour = pixels[..., :3].astype(np.float32)
+        grey = colour.mean(axis=-1, keepdims=True)
+        tint = (colour - grey) * rng.uniform(0.4, 1.8 if is_painted else 1.3)
+        if rng.random() < 0.18:
+            tint = tint[..., rng.permutation(3)]
+        gain = rng.uniform(0.45, 0.9) if rng.random() < 0.35 else rng.uniform(0.9, 1.15)
+        pixels[..., :3] = painting.to_pixels((grey + tint) * gain)
+        return replace(hull, sprite=Image.fromarray(pixels))
+
+    def water(self, rng: Generator, size: int, palette: tuple[Colour, ...] = _WATERS) -> Pixels:
+        """Real ripples on water that is clear, shallow or muddy, with slicks and plumes."""
+        colour = painting.pick(rng, palette, 0.18)
+        if not self.seas:
+            return painting.water(rng, size, size, colour)
+        sea = one_of(rng, self.seas)
+        ripples = sea - cv2.GaussianBlur(sea.astype(np.float32), (0, 0), 6)
+        ripples = np.rot90(_tiled(ripples, size), int(rng.integers(4))) * rng.uniform(0.5, 1.3)
+        plume = np.tanh(
+            painting.mottle(rng, size, size, rng.uniform(25, 160)) * rng.uniform(0.3, 3)
+        )
+        silt = (rng.normal(1, 0.3, 3) * rng.exponential(3.5)).astype(np.float32)
+        return painting.to_pixels(ripples + plume[..., None] * silt + np.array(colour, np.float32))
+
+    def land(self, rng: Generator, length: int, width: int) -> Image.Image:
+        """A rectangle of town, country or port."""
+        size, source = max(length, width), rng.random()
+        backdrops = [*self.lands, *self.scenes, *self.scenes]
+        if self.coarse_ports and rng.random() < 0.35:
+            backdrops = list(self.coarse_ports)
+        for _ in range(6 if backdrops and source < 0.55 else 0):
+            backdrop = one_of(rng, backdrops)
+            view = view_of(rng, size, backdrop.anywhere(rng), rng.uniform(0.7, 1.2))
+            clear = all(
+                np.hypot(*(view @ (x, y, 1) - (length / 2, width / 2))) > size / 2 + radius
+                for x, y, radius in backdrop.unsure
+            )
+            if clear and crop(backdrop.taken, view, size)[:width, :length].mean() > 225:
+                return Image.fromarray(crop(backdrop.pixels, view, size)[:width, :length])
+        if self.land_chips and source < 0.72:
+            chip = one_of(rng, self.land_chips)
+            return Image.fromarray(
+                _tiled(np.rot90(chip, int(rng.integers(4))), size)[:width, :length]
+            )
+        return painting.yard(rng, length, width)
+
+
+def _has_boat(chip: Pixels) -> bool:
+    """Whether one may lie in the middle. Sets of chips count a boat as no ship."""
+    middle = len(chip) / 2
+    is_water = not_water(chip).mean() < 60
+    return is_water and any(
+        np.hypot(x - middle, y - middle) < 15 for x, y, _ in possible_boats(chip)
+    )
+
+
+def _tiled(chip: NDArray[Any], size: int) -> NDArray[Any]:
+    missing = max(0, size - len(chip))
+    return np.pad(chip, ((0, missing), (0, missing), (0, 0)), "symmetric")[:size, :size]

@@ -1,0 +1,196 @@
+"""The cascade's decisions, on engines that follow a script instead of weights.
+
+A frame has hulls painted on it, each in a colour that says what the stages make of it: red is the
+verifier's score and green the judge's, in hundredths, and blue tells the hulls apart.
+"""
+
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from edgeship import Detector
+from edgeship.bundle import Stage
+from edgeship.errors import UsageError
+from edgeship.geometry import Box, encode
+from edgeship.looks import Looks
+from support import assert_same_ships
+
+SEA = 70
+MEASURES = ("score", "geometry")
+LOOKS = Looks(sure=0.9, second_look=0.05, gap_px=2, abreast=2)
+
+
+class Scripted:
+    name, precision, detail, batch = "scripted", "fp32", "", 16
+
+
+class PeaksAt(Scripted):
+    """A screener that fires on windows with a hull of the given blues in their middle."""
+
+    def __init__(self, blues=range(100, 256)):
+        self.blues = blues
+
+    def run(self, images):
+        middles = images[:, 40:-39:8, 40:-39:8, 2]
+        return {"score": np.isin(middles, self.blues).astype(np.float32)[..., None]}
+
+
+class Reader(Scripted):
+    """Gives the score in one band of the hull nearest the chip's middle, and measures that hull."""
+
+    def __init__(self, band):
+        self.band, self.chips = band, []
+
+    def run(self, images):
+        self.chips += list(images.copy())
+        scores, boxes = zip(*map(self._read, images), strict=True)
+        return {"score": np.float32(scores)[:, None], "geometry": encode(np.array(boxes))}
+
+    def _read(self, chip):
+        places = np.argwhere(chip[..., 2] >= 100)
+        distances = np.hypot(*(places + 0.5 - 40).T)
+        if not len(places) or distances.min() > 4:
+            return 0.001, (0, 0, 9, 9, 0)
+        colour = chip[*places[distances.argmin()]]
+        hull = np.argwhere(chip[..., 2] == colour[2])[:, ::-1] + 0.5 - 40
+        across, down = np.ptp(hull, axis=0) + 1
+        size = (down, across, 0) if down > across else (across, down, 90)
+        return colour[self.band] / 100, (*hull.mean(axis=0), *size)
+
+
+def paint(*hulls):
+    """Each is an upright box, the verifier's score and the judge's."""
+    frame = np.full((320, 400, 3), SEA, np.uint8)
+    for number, (box, verified, judged) in enumerate(hulls):
+        top, left = int(box.y_px - box.length_px / 2), int(box.x_px - box.width_px / 2)
+        colour = (round(100 * verified), round(100 * judged), 200 + number)
+        frame[top : top + int(box.length_px), left : left + int(box.width_px)] = colour
+    return frame
+
+
+def cascade(looks=LOOKS, screener=None, **settings):
+    verifier, judge = Reader(0), Reader(1)
+    engines = {
+        Stage("screener", 80, ("score",), 0.3, 8): screener or PeaksAt(),
+        Stage("verifier", 80, MEASURES, 0.1, looks=looks): verifier,
+        Stage("judge", 80, MEASURES, 0.5, looks=Looks(flips=((0,), (7,)))): judge,
+    }
+    return Detector.from_engines(engines, 3.0, **settings), verifier, judge
+
+
+HULL = Box(200, 160, 40, 12, 0)
+
+
+@pytest.mark.parametrize(
+    ("verified", "judged", "scores", "is_judged"),
+    [
+        (0.95, 0.02, [0.95], False),
+        (0.07, 0.99, [], False),
+        (0.2, 0.8, [0.8], True),
+        (0.85, 0.3, [], True),
+    ],
+)
+def test_judge_decides_only_what_the_verifier_leaves_in_doubt(verified, judged, scores, is_judged):
+    detector, _, judge = cascade()
+    found = detector.detect(paint((HULL, verified, judged))).detections
+    assert ([ship.score for ship in found], bool(judge.chips)) == (pytest.approx(scores), is_judged)
+    assert_same_ships(found, [HULL] * len(scores), within_px=0.6)
+
+
+def test_verifiers_score_counts_by_its_weight():
+    detector, _, _ = cascade(replace(LOOKS, verifier_weight=0.5))
+    (ship,) = detector.detect(paint((HULL, 0.5, 0.9))).detections
+    assert ship.score == pytest.approx(0.75, abs=1e-3)  # odds of 1 and of 9 give odds of 3
+
+
+def test_judge_looks_again_only_while_in_doubt():
+    counts = []
+    for judged in (0.97, 0.6):
+        detector, _, judge = cascade()
+        detector.detect(paint((HULL, 0.5, judged)))
+        counts.append(len(judge.chips))
+    assert counts[1] == 2 * counts[0] > 0
+
+
+def test_threshold_under_the_verifiers_own_sends_more_to_the_judge():
+    frame = paint((HULL, 0.07, 0.99))
+    assert [ship.score for ship in cascade(threshold=0.06)[0].detect(frame).detections] == [0.99]
+
+
+def test_sure_ship_still_has_to_reach_the_threshold():
+    assert not cascade(threshold=0.97)[0].detect(paint((HULL, 0.95, 0.99))).detections
+
+
+def test_hull_longer_than_a_chip_is_measured_at_half_scale():
+    long = Box(200, 160, 120, 12, 0)
+    frame = paint((long, 0.5, 0.9))
+    frame[152, 208, 2] = 99  # the screener fires beside its middle, from where no end is in view
+    frame[152, 206:208] = frame[152, 200]
+    (ship,) = cascade(screener=PeaksAt([99]))[0].detect(frame).detections
+    assert (ship.length_m, ship.y_px) == pytest.approx((360, 160), abs=3)
+
+
+@pytest.mark.parametrize("abreast", [0, 1, 2])
+def test_hulls_abreast_are_found_from_one_peak_as_far_as_the_looks_say(abreast):
+    hulls = [Box(200 + 12 * n, 160, 12 + 28, 10, 0) for n in range(3)]
+    detector, _, _ = cascade(replace(LOOKS, abreast=abreast), PeaksAt([200]))
+    found = detector.detect(paint(*((hull, 0.6, 0.9) for hull in hulls))).detections
+    assert_same_ships(found, hulls[: abreast + 1], within_px=1)
+
+
+def test_min_length_leaves_out_shorter_vessels_in_frames_and_streams():
+    boat = Box(80, 64, 10, 4, 0)
+    frame = paint((boat, 0.95, 0.9), (HULL, 0.95, 0.9))
+    assert [ship.length_m for ship in cascade()[0].detect(frame).detections] == [30, 120]
+    assert len(cascade(min_length_m=30)[0].detect(frame).detections) == 2
+    detector, _, _ = cascade(min_length_m=31)
+    report, stream = detector.detect(frame), detector.stream(400)
+    assert [(ship.id, ship.length_m) for ship in report.detections] == [(1, 120)]
+    assert stream.push(frame) + stream.flush() == list(report.detections)
+    assert report.entry().fact("provenance", "min_length_m") == 31
+
+
+@pytest.mark.parametrize("length_m", [-1, float("nan"), float("inf")])
+def test_min_length_that_is_no_length_is_refused(length_m):
+    with pytest.raises(UsageError, match="--min-length"):
+        cascade(min_length_m=length_m)
+
+
+def test_min_length_is_refused_for_a_model_that_measures_nothing():
+    with pytest.raises(UsageError, match="planes measures no lengths"):
+        Detector("planes", min_length_m=20)
+
+
+@pytest.mark.parametrize("rows", [1, 37, 320])
+def test_verdicts_do_not_depend_on_how_the_rows_arrive(rows):
+    hulls = [
+        (Box(64 + 48 * n, 48 + 40 * n, 20 + 8 * n, 10, 0), 0.3 + 0.13 * n, 0.9) for n in range(6)
+    ]
+    frame, (detector, _, _) = paint(*hulls), cascade()
+    stream = detector.stream(400)
+    found = [ship for top in range(0, 320, rows) for ship in stream.push(frame[top : top + rows])]
+    assert found + stream.flush() == list(detector.detect(frame).detections)
+    assert stream.found == 6
+
+
+def test_detector_from_engines_says_that_it_cannot_be_pickled():
+    with pytest.raises(TypeError, match="built from engines"):
+        pickle.dumps(cascade()[0])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"flips": ()},
+        {"flips": ((8,),)},
+        {"flips": ((0,), ())},
+        {"sure": 2},
+        {"shift": 3},
+        {"abreast": 99},
+    ],
+)
+def test_looks_out_of_range_are_refused(settings):
+    with pytest.raises(ValueError, match="out of range"):
+        Looks(**settings)
