@@ -1,4 +1,4 @@
-"""A large chip classifier in INT8 against Keras, alone and on a whole scene.
+"""A large chip classifier on the native engine against Keras and ONNX Runtime, alone and on a whole scene.
 
     python benchmarks/classifier.py BUNDLE SCENE
 
@@ -20,8 +20,8 @@ with open_frame(scene) as frame:
     pixels = frame.whole()
 crop = pixels[:260, :260]
 chips = cut_chips(crop, np.array([(10 * y, 10 * x, 1, 0) for y, x in np.ndindex(19, 19)]), 80)
-keras, exhaustive = (Detector(model, name, exhaustive=True) for name in ("keras", "onnxruntime"))
-screened = Detector(model, "onnxruntime")
+keras, exhaustive = (Detector(model, name, exhaustive=True) for name in ("keras", "native"))
+screened, peer = Detector(model, "native"), Detector(model, "onnxruntime")
 
 
 def bare(detector: Detector) -> list[object]:
@@ -31,11 +31,13 @@ def bare(detector: Detector) -> list[object]:
 
 contenders = {
     "Keras": (lambda: bare(keras), len(chips)),
+    "INT8 on ONNX Runtime": (lambda: bare(peer), len(chips)),
     "INT8": (lambda: bare(exhaustive), len(chips)),
     "INT8 --exhaustive": (lambda: exhaustive.detect(crop[:180, :180]), len(chips)),
     "INT8 behind the screener": (lambda: screened.detect(pixels), pixels.size / 3 / 100),
 }
 rates = race(contenders, 5, "windows/s")
 print_ratio(rates, "INT8", "Keras")
+print_ratio(rates, "INT8", "INT8 on ONNX Runtime")
 print_ratio(rates, "INT8 --exhaustive", "INT8")
 print_ratio(rates, "INT8 behind the screener", "Keras")

@@ -15,6 +15,7 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -30,11 +31,13 @@ from onnx import TensorProto, helper, numpy_helper
 
 from edgeship import Detector
 from edgeship.bench.timing import machine, times_s
+from edgeship.bundle import SHIPPED
+from edgeship.datasets.simulator import simulate_sea
 from edgeship.engines import open_engine
 from edgeship.engines.operations import Convolution, load_operations
 from edgeship.frames.deliveries.listing import expand
 from edgeship.frames.opening import open_frame
-from edgeship.geometry import Pixels
+from edgeship.geometry import Box, Pixels
 from racing import Work, print_ratio, race
 
 Runner = Callable[[Pixels], np.ndarray]
@@ -156,8 +159,13 @@ def main(folder: Path, yolo: Path | None, rounds: int, avx2: bool) -> None:
         "dense kernel": (lambda: [dense.run(scene[None]) for scene in scenes], mpx),
         "score_map": (lambda: list(map(one.score_map, scenes)), mpx),
         "score_map, two threads": (lambda: list(map(two.score_map, scenes)), mpx),
-        "detect": (lambda: list(map(one.detect, scenes)), mpx),
     }
+    sea, detects = simulate_sea(4000, 3000, [Box(2000, 1500, 70, 11, 30)]).pixels, []
+    for model in sorted(folder.name for folder in SHIPPED.glob("ships*")):
+        detect = Detector(model, "native", threads=1).detect
+        contenders[model] = (lambda detect=detect: list(map(detect, scenes)), mpx)
+        contenders[f"{model}, open sea"] = (partial(detect, sea), sea.size / 3e6)
+        detects += [(model, "YOLO"), (f"{model}, open sea", "YOLO")]
     if yolo:
         tile = np.float32(scenes[0][None, :640, :640].transpose(0, 3, 1, 2) / 255).copy()
         network = on_openvino(yolo, tile.shape)
@@ -169,7 +177,7 @@ def main(folder: Path, yolo: Path | None, rounds: int, avx2: bool) -> None:
         rates = race(contenders, rounds, "Mpx/s")
     peer = max(("OpenVINO", "ONNX Runtime"), key=lambda name: statistics.median(rates[name]))
     pairs = [("score_map", peer), ("dense kernel", peer), ("score_map, two threads", "score_map")]
-    for ours, theirs in pairs + [("detect", "YOLO")] * bool(yolo):
+    for ours, theirs in pairs + (detects if yolo else []):
         print_ratio(rates, ours, theirs)
 
     layers = load_operations(one.bundle.file(stage, "native.npz"))

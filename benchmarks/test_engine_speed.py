@@ -28,7 +28,8 @@ def test_screener(benchmark, choice, harbour):
 
 
 @pytest.mark.parametrize("batch", [1, 64])
-def test_verifier(benchmark, choice, batch):
-    benchmark.group = f"verifier, {batch} chips"
-    scores = benchmark(engine_for("verifier", choice).run, simulate_chips(batch)[0])["score"]
+@pytest.mark.parametrize("stage", list(load_bundle("ships").stages)[1:])
+def test_chips(benchmark, choice, stage, batch):
+    benchmark.group = f"{stage}, {batch} chips"
+    scores = benchmark(engine_for(stage, choice).run, simulate_chips(batch)[0])["score"]
     assert scores[0] > 0.5

@@ -19,6 +19,7 @@ _Choice = TypeVar("_Choice")
 
 # A 3 m sensor spreads a point over about this much.
 OPTICS_BLUR_PX = 0.7
+_SHADOW_STEP_PX = 3
 
 SEAS = ((62, 84, 76), (38, 62, 68), (84, 96, 80), (70, 108, 104), (52, 76, 96))
 DECKS = (
@@ -80,11 +81,30 @@ class Canvas:
         alpha = patch.getchannel("A")
         if shadow:
             dx, dy = (round(height * step) for step in self.shadow_px)
-            shade = Image.fromarray((np.asarray(alpha) * np.float32(shadow)).astype(np.uint8))
-            self.image.paste((8, 14, 18), (left + dx, top + dy), shade)
+            mask = np.asarray(alpha)
+            mask, (x, y) = _swept(mask, dx, dy) if solid else (mask, (dx, dy))
+            shade = Image.fromarray((mask * np.float32(shadow)).astype(np.uint8))
+            self.image.paste((8, 14, 18), (left + x, top + y), shade)
         self.image.paste(patch, (left, top), alpha)
         if solid:
             self.taken.paste(255, (left, top), alpha)
+
+
+def _swept(mask: Pixels, dx: int, dy: int) -> tuple[Pixels, tuple[int, int]]:
+    """The shadow of a solid thing, which reaches back to its foot, and where its corner lies."""
+    steps = max(abs(dx), abs(dy)) // _SHADOW_STEP_PX + 1
+    if steps == 1:
+        return mask, (dx, dy)
+    height, width = mask.shape
+    swept, corner = (
+        np.zeros((height + abs(dy), width + abs(dx)), np.uint8),
+        (min(dx, 0), min(dy, 0)),
+    )
+    for step in range(1, steps + 1):
+        x, y = dx * step // steps - corner[0], dy * step // steps - corner[1]
+        part = swept[y : y + height, x : x + width]
+        np.maximum(part, mask, out=part)
+    return swept, corner
 
 
 def one_of(rng: Generator, choices: Sequence[_Choice]) -> _Choice:

@@ -58,7 +58,9 @@ def export_run(run: Run, out: Path, log: Callable[[str], None] = lambda _: None)
                 break
             for name, precision in over:
                 log(f"Leaving {count} more layers at each end of the {name} out of {precision}")
-                fp32, file = onnx.load(folder / f"{name}.fp32.onnx"), f"{name}.{precision}.onnx"
+                # The quantiser takes only constants for weights, and a judge's are first widened.
+                fp32 = graphs.simplified(onnx.load(folder / f"{name}.fp32.onnx"))
+                file = f"{name}.{precision}.onnx"
                 onnx.save(_QUANTISERS[precision](fp32, pictures, count), folder / file)
                 spared[file] = count
                 if precision == "int8":

@@ -37,7 +37,7 @@ def to_fp32(model: keras.Model, stage: Stage) -> onnx.ModelProto:
     outputs = sorted(graph.graph.output, key=lambda output: stage.outputs.index(output.name))
     graph.graph.ClearField("output")
     graph.graph.output.extend(outputs)
-    return _simplified(graph)
+    return simplified(graph)
 
 
 def to_fp16(fp32: onnx.ModelProto) -> onnx.ModelProto:
@@ -119,7 +119,7 @@ def _quantised(
         return onnx.load(target)
 
 
-def _simplified(graph: onnx.ModelProto) -> onnx.ModelProto:
+def simplified(graph: onnx.ModelProto) -> onnx.ModelProto:
     """With batch norm folded into the convolutions, and constants worked out."""
     with tempfile.TemporaryDirectory() as folder, _quiet():
         source, target = Path(folder, "raw.onnx"), Path(folder, "simple.onnx")

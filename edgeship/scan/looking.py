@@ -47,8 +47,28 @@ class Looker:
         long |= (lengths > self.looks.endless) & seen
         if long.any():
             ships[long] = self._with_wide_view(view, ships[long], origins[long])
-        ships[:, :2] = np.clip(ships[:, :2], origins - self.shift_px, origins + self.shift_px)
-        return ships
+        return self._held_near(ships, origins)
+
+    def review(self, view: View, ships: Floats, origins: Integers) -> Floats:
+        """A second opinion on ships that another stage has placed and measured.
+
+        A long one is seen at half scale first, with its surroundings, and closely only if that
+        leaves doubt.
+        """
+        looks, centres = self.looks, self._near(ships, origins)
+        long = ships[:, LENGTH] > looks.long * self.scorer.size_px
+        wide = self._look(view, centres[long], _FLIPPED, shrink=2)
+        is_settled = np.abs(logit(wide[:, SCORE])) >= looks.sure_logit
+        reviewed, doubted = ships.copy(), np.flatnonzero(long)[~is_settled]
+        reviewed[~long] = self._look(view, centres[~long], looks.flips)
+        reviewed[doubted] = self._look(view, centres[doubted], looks.flips[:1])
+        close = reviewed[long]
+        self._measure_by_wide_view(close, wide)
+        close[:, SCORE] = blended(
+            close[:, SCORE], wide[:, SCORE], np.where(is_settled, 1, looks.wide_weight)
+        )
+        reviewed[long] = close
+        return self._held_near(reviewed, origins)
 
     def is_promising(self, ships: Floats) -> NDArray[np.bool_]:
         """Whether each is worth another look."""
@@ -63,16 +83,25 @@ class Looker:
         far = np.hypot(*(wide[:, :2] - close[:, :2]).T) > size_px / 10
         far |= wide[:, LENGTH] > looks.very_long * size_px
         wide[far] = self._look(view, self._near(wide[far], origins[far]), looks.flips[:1], shrink=2)
-        trust = np.interp(wide[:, LENGTH] / size_px, looks.wide_trusted, (0, 1))
+        trust = self._measure_by_wide_view(close, wide)
+        # Without its ends, a plain hull looks like a pier, so there the wide view may speak up.
+        weight = looks.wide_weight * (1 + trust * (wide[:, SCORE] > close[:, SCORE]))
+        close[:, SCORE] = blended(close[:, SCORE], wide[:, SCORE], weight)
+        return close
+
+    def _measure_by_wide_view(self, close: Floats, wide: Floats) -> Floats:
+        """Mend the lengths and centres in `close`. Returns how far each wide view was trusted."""
+        trust = np.interp(wide[:, LENGTH] / self.scorer.size_px, self.looks.wide_trusted, (0, 1))
         close[:, LENGTH] += trust * (wide[:, LENGTH] - close[:, LENGTH])
         # Only the wide view can place the centre along the hull; the close one is better across it.
         forward = ahead(close)
         along = ((wide[:, :2] - close[:, :2]) * forward).sum(axis=1)
         close[:, :2] += (trust * along)[:, None] * forward
-        # Without its ends, a plain hull looks like a pier, so there the wide view may speak up.
-        weight = looks.wide_weight * (1 + trust * (wide[:, SCORE] > close[:, SCORE]))
-        close[:, SCORE] = blended(close[:, SCORE], wide[:, SCORE], weight)
-        return close
+        return np.asarray(trust)
+
+    def _held_near(self, ships: Floats, origins: Integers) -> Floats:
+        ships[:, :2] = np.clip(ships[:, :2], origins - self.shift_px, origins + self.shift_px)
+        return ships
 
     def _near(self, ships: Floats | Integers, origins: Integers) -> Integers:
         centres = np.rint(ships[:, :2]).astype(np.int64)

@@ -94,7 +94,7 @@ class Verifier:
             ships[:, SCORE] < (looks.sure or np.inf)
         )
         if self.judge and doubted.any():
-            judged = self.judge.study(view, ships[doubted], origins[doubted])
+            judged = self.judge.review(view, ships[doubted], origins[doubted])
             judged[:, SCORE] = blended(
                 judged[:, SCORE], ships[doubted, SCORE], looks.verifier_weight
             )

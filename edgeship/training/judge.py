@@ -33,9 +33,12 @@ _FAINTEST_ALARM, _ALARMS_A_PICTURE = 0.008, 4
 _CLEAR_ALARM = 0.05  # fainter ones are kept in proportion to their scores
 _SURE_SHIPS_KEPT = 0.4
 # From this length, in chips, a ship or a false alarm is also seen at half scale.
-_LONG, _WIDE_SHARE = 0.5, 0.5
+_LONG, _WIDE_SHARE = 0.4, 0.6
 # The verifier places a ship well across its hull, but may be this share of its length off along it.
 _SLACK = 0.2
+# Across a hull, a pier or a shadow beside it must not pass for it. By shrink, as in `Grid`.
+_TOLERANCES_PX = {1: (6.0, 11.0), 2: (3.8, 6.5)}
+_ABEAM_SHARE = 0.25
 
 
 def build_judge(size_px: int, weights: str | None) -> keras.Model:
@@ -83,7 +86,7 @@ def examples(rng: Generator, picture: Backdrop, logits: Floats, grid: Grid) -> I
         chip = cut_chips(padded, cuts_at(centre[None] + margin, size, shrink), size)[0]
         to_chip = np.column_stack([np.eye(2) / shrink, margin - centre / shrink])
         labelled = replace(picture.with_labels_warped(to_chip), pixels=chip)
-        target = grid.targets(labelled, _SLACK)
+        target = Grid(size, size, *_TOLERANCES_PX[shrink], _SLACK).targets(labelled)
         if target[..., [POSITIVE, NEGATIVE, MEASURED]].any():
             yield chip, _evenly_weighted(target, picture.negative_weight)
 
@@ -91,7 +94,7 @@ def examples(rng: Generator, picture: Backdrop, logits: Floats, grid: Grid) -> I
 def _ships(
     rng: Generator, picture: Backdrop, scores: Floats, grid: Grid
 ) -> Iterator[tuple[Point, float]]:
-    """A place near each of some ships' centres, and the ship's length."""
+    """Places near some ships' centres, and a few abeam of them, each with the ship's length."""
     centres = grid.centres(len(picture.pixels))
     for ship in picture.ships:
         columns, rows = (np.abs(centres - at) < grid.stride_px for at in (ship.x_px, ship.y_px))
@@ -102,8 +105,13 @@ def _ships(
         hull = ship if is_measured else Box(ship.x_px, ship.y_px, 0, 0, 0)
         for _ in range(1 + (hull.length_px > _LONG * grid.size_px)):
             if rng.random() < _SURE_SHIPS_KEPT + doubt:
-                spread = rng.choice([0.6, 0.6, 2]) * np.array([2 + 0.07 * hull.length_px, 2])
+                spread = rng.choice([0.6, 1, 2]) * np.array([2 + 0.07 * hull.length_px, 1.7])
                 yield hull.point(*rng.normal(0, spread)), hull.length_px
+        if hull.length_px > _LONG * grid.size_px and rng.random() < _ABEAM_SHARE:
+            yield (
+                hull.point(rng.normal(0, 6), rng.choice([-1, 1]) * rng.uniform(13, 22)),
+                hull.length_px,
+            )
 
 
 def _alarms(

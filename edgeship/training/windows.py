@@ -18,25 +18,31 @@ from edgeship.training.synthesis.backdrops import Backdrop
 POSITIVE, NEGATIVE, MEASURED = range(3)
 TARGET_CHANNELS = 3 + GEOMETRY_CHANNELS
 
-_CENTRED_PX = 6.5  # a grid of 8 px has a window this close to any point
-_NEARBY_PX = 15.0  # further off than this, a window shows a partial ship, which is a negative
 _SHORTEST_PX = 3.0
+_LENGTH, _LARGE_CODE = 5, math.log(0.5)  # the channel of log length, and 30 pixels in it
 # Errors in offset (units of 8 px), log length, log width and the doubled axis.
 _GEOMETRY_WEIGHTS = np.array([0.6, 0.6, 3.0, 1.5, 1.0, 1.0], np.float32)
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Where the windows of a stage lie."""
+    """Where the windows of a stage lie, and which of them count as showing a ship.
+
+    One within `centred_px` of a ship's centre does; a grid of 8 px has one that close to any point.
+    One beyond `nearby_px` shows part of a ship at most, and is a negative. Along a hull, `slack` is
+    the share of its length that counts as its centre each way.
+    """
 
     size_px: int
     stride_px: int
+    centred_px: float = 6.5
+    nearby_px: float = 15.0
+    slack: float = 0.0
 
     def centres(self, extent_px: int) -> Floats:
         return np.arange(0, extent_px - self.size_px + 1, self.stride_px) + self.size_px / 2
 
-    def targets(self, picture: Backdrop, slack: float = 0.0) -> Floats:
-        """Along a hull, `slack` is the share of its length that counts as its centre each way."""
+    def targets(self, picture: Backdrop) -> Floats:
         height, width, _ = picture.pixels.shape
         x, y = np.meshgrid(self.centres(width), self.centres(height))
         targets = np.zeros((*x.shape, TARGET_CHANNELS), np.float32)
@@ -50,16 +56,16 @@ class Grid:
                 continue
             distance = np.hypot(x - ship.x_px, y - ship.y_px)
             # With its ends out of view, any middle will do.
-            slack_px = max(slack * ship.length_px, (ship.length_px - 0.8 * self.size_px) / 3)
+            slack_px = max(self.slack * ship.length_px, (ship.length_px - 0.8 * self.size_px) / 3)
             if slack_px > 0 and not math.isnan(ship.axis_deg):
                 along, across = ship.local(x, y)
                 distance = np.hypot(np.maximum(np.abs(along) - slack_px, 0), across)
-            targets[distance < _NEARBY_PX, NEGATIVE] = 0
-            own = (distance < np.minimum(nearest, _NEARBY_PX - 2)) & visible
+            targets[distance < self.nearby_px, NEGATIVE] = 0
+            own = (distance < np.minimum(nearest, self.nearby_px - 2)) & visible
             if not own.any() or ship.length_px < _SHORTEST_PX:
                 continue
             nearest[own] = distance[own]
-            centred = distance[own] < _CENTRED_PX
+            centred = distance[own] < self.centred_px
             targets[own, POSITIVE] = centred / math.sqrt(max(centred.sum(), 2) * 2)
             targets[own, MEASURED] = np.where(centred, 3, 1) / (own.sum() + 2 * centred.sum())
             seen = np.broadcast_arrays(
@@ -71,7 +77,12 @@ class Grid:
 
 def screener_loss(targets: Any, outputs: Any) -> Any:
     """A miss costs the ship, while a false candidate only costs the verifier's time."""
-    return _focal_loss(targets, outputs[..., 0], miss_cost=4.0)
+    return _focal_loss(targets, outputs[..., 0], miss_cost=3.5 * _ship_weights(targets))
+
+
+def _ship_weights(targets: Any) -> Any:
+    """Composites hold more boats than ships, but a ship is the greater loss."""
+    return ops.where(targets[..., _LENGTH] > _LARGE_CODE, 2.0, 1.0)
 
 
 def verifier_loss(targets: Any, outputs: Any) -> Any:
@@ -90,7 +101,7 @@ def _geometry_loss(targets: Any, outputs: Any) -> Any:
     return ops.sum(errors * targets[..., MEASURED], axis=(1, 2))
 
 
-def _focal_loss(targets: Any, logits: Any, miss_cost: float) -> Any:
+def _focal_loss(targets: Any, logits: Any, miss_cost: Any) -> Any:
     """Cross-entropy in which the mass of easy negatives counts for next to nothing."""
     misses = targets[..., POSITIVE] * ops.softplus(-logits)
     alarms = targets[..., NEGATIVE] * ops.softplus(logits) * ops.sigmoid(logits)

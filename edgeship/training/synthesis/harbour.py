@@ -19,7 +19,7 @@ from edgeship.training.synthesis.hulls import beam_px
 from edgeship.training.synthesis.materials import Materials
 
 SHIP_LENGTHS_PX = (17, 136)  # 50 to 400 m
-CRANES = ((238, 232, 220), (226, 220, 210), (196, 120, 96), (110, 140, 170), (200, 170, 110))
+CRANES = ((238, 232, 220), (226, 220, 210), (196, 120, 96), (110, 140, 170), (222, 176, 124))
 _PROBES = np.reshape(np.meshgrid(np.linspace(-0.5, 0.5, 13), [-0.5, 0, 0.5]), (2, -1))
 
 

@@ -22,7 +22,8 @@ _QUAY_PX = (340, 170)
 def invent(rng: Generator, materials: Materials, size: int) -> Backdrop:
     harbour = Harbour(rng, materials, Canvas.on_water(materials.water(rng, size)))
     middle = Box(size / 2, size / 2, 0, 0, rng.uniform(0, 360))
-    (_container_terminal if rng.random() < 0.55 else _dockyard)(harbour, middle)
+    build = painting.one_of(rng, [_container_terminal] * 4 + [_dockyard] * 3 + [_dry_docks])
+    build(harbour, middle)
     if rng.random() < 0.3:
         _under_way(harbour)
     boats.scatter(harbour, rng.poisson(0.7))
@@ -55,9 +56,10 @@ def _container_terminal(harbour: Harbour, middle: Box) -> None:
 def _gang_of_cranes(harbour: Harbour, berth: Box, colour: painting.Colour, lowered: bool) -> None:
     rng = harbour.rng
     sprite, span, behind = painting.crane(rng, colour), rng.uniform(8, 12), rng.uniform(16, 28)
-    reach = berth.width_px * rng.uniform(0.9, 1.3) if lowered else rng.uniform(2, 8)
-    along = rng.uniform(-0.45, 0) * berth.length_px
-    for _ in range(rng.integers(2, 8)):
+    reach = berth.width_px * rng.uniform(0.9, 1.6) if lowered else rng.uniform(2, 8)
+    along = rng.uniform(-0.48, -0.05) * berth.length_px
+    gap_px = rng.choice([1.5, 6])
+    for _ in range(rng.integers(2, 10)):
         crane = berth.moved(along, (berth.width_px + behind - reach) / 2).turned(-90)
         harbour.canvas.lay(
             sprite,
@@ -67,7 +69,7 @@ def _gang_of_cranes(harbour: Harbour, berth: Box, colour: painting.Colour, lower
             height=4,
             solid=False,
         )
-        along += span + rng.exponential(6)
+        along += span + rng.exponential(gap_px)
         if along > 0.45 * berth.length_px:
             break
 
@@ -99,6 +101,27 @@ def _dockyard(harbour: Harbour, middle: Box) -> None:
             across += beam + rng.uniform(0, 3)
     for ship in ships:
         harbour.lay_ship(ship)
+
+
+def _dry_docks(harbour: Harbour, middle: Box) -> None:
+    """Trenches cut into the land, with no water round the ships that stand in them."""
+    rng, (length, depth) = harbour.rng, _QUAY_PX
+    gate, paving = middle.moved(rng.uniform(35, 80)), pick(rng, painting.PAVING)
+    yard = harbour.quay(length, depth)
+    yard = Image.blend(yard, harbour.paving(length, depth, (paving,), 14), rng.uniform(0.2, 0.9))
+    harbour.lay_land(yard, gate.turned(90).moved(0, depth / 2).resized(length, depth))
+    across = rng.uniform(-90, -60)
+    while across < 70:
+        dock_px = rng.uniform(60, 150)
+        width = dock_px / rng.uniform(4, 6.5)
+        dock = gate.moved(-dock_px / 2 - 2, across + width / 2).resized(dock_px, width)
+        red, green, blue = np.rint(np.multiply(paving, rng.uniform(0.45, 0.9))).astype(int).tolist()
+        harbour.lay_land(harbour.paving(100, 20, ((red, green, blue),), 12), dock)
+        if rng.random() < 0.65:
+            ship_px = dock_px * rng.uniform(0.55, 0.92)
+            ship = dock.resized(ship_px, min(beam_px(rng, ship_px), width - 2))
+            harbour.lay_ship(ship.moved(rng.uniform(-0.5, 0.5) * (dock_px - ship_px)))
+        across += width + rng.uniform(5, 30)
 
 
 def _with_shed(rng: Generator, deck: Image.Image) -> Image.Image:
@@ -135,7 +158,7 @@ def _lay_container_ship(harbour: Harbour, box: Box) -> None:
         (bridge, 0, bridge + rng.uniform(1, 4), width), pick(rng, painting.WHITE)
     )
     sprite.putalpha(painting.hull_outline(rng, length, width))
-    heading, height = box.turned(rng.choice([0, 180])), rng.uniform(1, 2)
+    heading, height = box.turned(rng.choice([0, 180])), rng.uniform(1, 3)
     harbour.canvas.lay(
         sprite, heading, blur_px=harbour.blur_px, shadow=harbour.shadow, height=height
     )
@@ -148,5 +171,6 @@ def _cargo(rng: Generator, length: int, width: int, floor: painting.Colour) -> I
     grey = stacks.mean(axis=-1, keepdims=True)
     stacks = grey + (stacks - grey) * rng.uniform(0.3, 1.2)
     stacks *= 1 + rng.uniform(0.1, 0.4) * painting.mottle(rng, width, length, 2.5)[..., None]
+    stacks += (stacks.mean() - stacks) * rng.choice([0, rng.uniform(0, 0.65)])
     bare = painting.mottle(rng, width, length, 7)[..., None] > rng.uniform(0.6, 2)
     return Image.fromarray(painting.to_pixels(np.where(bare, floor, stacks)))

@@ -24,7 +24,8 @@ def degrade(rng: Generator, pixels: Pixels) -> Pixels:
         pixels = cv2.addWeighted(pixels, 1 + amount, soft, -amount, 0)
     if rng.random() < 0.05:
         pixels = _misaligned(rng, pixels)
-    pixels = _stretched(rng, pixels) if rng.random() < 0.14 else recolour(rng, pixels)
+    tone = rng.random()
+    pixels = (_stretched if tone < 0.12 else _dusty if tone < 0.3 else recolour)(rng, pixels)
     if rng.random() < 0.1:
         pixels = _striped(rng, pixels)
     if rng.random() < 0.45:
@@ -73,6 +74,19 @@ def black_out(rng: Generator, pixels: Pixels) -> Pixels:
         void = void.moved(0, size / 2 + rng.uniform(0.08, 0.36) * size)
         cv2.fillConvexPoly(pixels, np.rint(void.corners()).astype(np.int32), (0, 0, 0))
     return pixels
+
+
+def _dusty(rng: Generator, pixels: Pixels) -> Pixels:
+    """As a desert port is delivered: pale water, and all else squeezed into the last few levels."""
+    saturation = rng.uniform(0.3, 0.9)
+    pixels = cv2.transform(pixels, saturation * np.eye(3) + (1 - saturation) / 3)
+    cast = np.multiply(painting.pick(rng, (*_AIR, _AIR[0], _AIR[-1]), 0.05), 1.0)
+    cast /= cast.max()
+    darkest, brightest = rng.uniform(70, 180) * cast, rng.uniform(225, 275) * cast**0.7
+    curve = 1 - np.linspace(1, 0, 256)[:, None] ** rng.uniform(0.9, 2)
+    return np.asarray(
+        cv2.LUT(pixels, painting.to_pixels(darkest + (brightest - darkest) * curve)[None])
+    )
 
 
 def _stretched(rng: Generator, pixels: Pixels) -> Pixels:
