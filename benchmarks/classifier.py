@@ -1,4 +1,4 @@
-"""A large chip classifier on the native engine against Keras and ONNX Runtime, alone and on a whole scene.
+"""A large chip classifier on each CPU engine and in Keras, alone and on a whole scene.
 
     python benchmarks/classifier.py BUNDLE SCENE
 

@@ -96,8 +96,8 @@ def sizes(chips: Path) -> None:
         for hull in real.hulls:
             sea = real.seas[rng.integers(len(real.seas))]
             canvas = Canvas.on_water(np.pad(sea, [(40, 40), (40, 40), (0, 0)], "symmetric"))
-            size_px = np.array([1, hull.height / hull.width]) * length_m / 3
-            canvas.lay(hull, Box(*rng.uniform(76, 84, 2), *size_px, rng.uniform(0, 360)))
+            size_px = np.array([1, hull.sprite.height / hull.sprite.width]) * length_m / 3
+            canvas.lay(hull.sprite, Box(*rng.uniform(76, 84, 2), *size_px, rng.uniform(0, 360)))
             found += bool(detector.detect(np.asarray(canvas.image)).detections)
         print(f"At {length_m} m, {found} of {len(real.hulls)} are found.")
 

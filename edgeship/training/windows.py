@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 from keras import ops
+from numpy.typing import NDArray
 
-from edgeship.geometry import GEOMETRY_CHANNELS, Floats, encode
+from edgeship.geometry import GEOMETRY_CHANNELS, Box, Floats, encode
 from edgeship.training.synthesis.backdrops import Backdrop
 
 # The channels of a target. The first three are weights; a geometry that is not known is NaN.
@@ -49,30 +50,58 @@ class Grid:
         visible = picture.pixels[y.astype(int), x.astype(int)].any(axis=-1)
         targets[..., NEGATIVE] = visible * picture.negative_weight
         for centre_x, centre_y, radius in picture.unsure:
-            targets[np.hypot(x - centre_x, y - centre_y) <= radius, NEGATIVE] = 0
+            near = self._windows_near(centre_x, centre_y, radius)
+            targets[near][np.hypot(x[near] - centre_x, y[near] - centre_y) <= radius, NEGATIVE] = 0
         nearest = np.full(x.shape, np.inf)
         for ship in picture.ships:
-            if not (0 < ship.x_px < width and 0 < ship.y_px < height):
-                continue
-            distance = np.hypot(x - ship.x_px, y - ship.y_px)
-            # With its ends out of view, any middle will do.
-            slack_px = max(self.slack * ship.length_px, (ship.length_px - 0.8 * self.size_px) / 3)
-            if slack_px > 0 and not math.isnan(ship.axis_deg):
-                along, across = ship.local(x, y)
-                distance = np.hypot(np.maximum(np.abs(along) - slack_px, 0), across)
-            targets[distance < self.nearby_px, NEGATIVE] = 0
-            own = (distance < np.minimum(nearest, self.nearby_px - 2)) & visible
-            if not own.any() or ship.length_px < _SHORTEST_PX:
-                continue
-            nearest[own] = distance[own]
-            centred = distance[own] < self.centred_px
-            targets[own, POSITIVE] = centred / math.sqrt(max(centred.sum(), 2) * 2)
-            targets[own, MEASURED] = np.where(centred, 3, 1) / (own.sum() + 2 * centred.sum())
-            seen = np.broadcast_arrays(
-                ship.x_px - x[own], ship.y_px - y[own], ship.length_px, ship.width_px, ship.axis_deg
-            )
-            targets[own, 3:] = encode(np.stack(seen, axis=-1))
+            if 0 < ship.x_px < width and 0 < ship.y_px < height:
+                near = self._windows_near(
+                    ship.x_px, ship.y_px, self._slack_px(ship) + self.nearby_px
+                )
+                self._mark(ship, targets[near], nearest[near], x[near], y[near], visible[near])
         return targets
+
+    def _windows_near(self, x_px: float, y_px: float, reach_px: float) -> tuple[slice, slice]:
+        """The rows and columns that hold every window whose centre is within reach of a place."""
+
+        def span(at_px: float) -> slice:
+            middle, half = (at_px - self.size_px / 2) / self.stride_px, reach_px / self.stride_px
+            return slice(max(0, math.floor(middle - half)), max(0, math.ceil(middle + half) + 1))
+
+        return span(y_px), span(x_px)
+
+    def _slack_px(self, ship: Box) -> float:
+        """How far along a hull its centre reaches. With no end in view, any middle will do."""
+        if math.isnan(ship.axis_deg) or math.isnan(ship.length_px):
+            return 0
+        return max(self.slack * ship.length_px, (ship.length_px - 0.8 * self.size_px) / 3)
+
+    def _mark(
+        self,
+        ship: Box,
+        targets: Floats,
+        nearest: Floats,
+        x: Floats,
+        y: Floats,
+        visible: NDArray[np.bool_],
+    ) -> None:
+        """Write a ship into the `targets` of the windows at (x, y), unless another is `nearest`."""
+        distance = np.hypot(x - ship.x_px, y - ship.y_px)
+        if slack_px := self._slack_px(ship):
+            along, across = ship.local(x, y)
+            distance = np.hypot(np.maximum(np.abs(along) - slack_px, 0), across)
+        targets[distance < self.nearby_px, NEGATIVE] = 0
+        own = (distance < np.minimum(nearest, self.nearby_px - 2)) & visible
+        if not own.any() or ship.length_px < _SHORTEST_PX:
+            return
+        nearest[own] = distance[own]
+        centred = distance[own] < self.centred_px
+        targets[own, POSITIVE] = centred / math.sqrt(max(centred.sum(), 2) * 2)
+        targets[own, MEASURED] = np.where(centred, 3, 1) / (own.sum() + 2 * centred.sum())
+        seen = np.broadcast_arrays(
+            ship.x_px - x[own], ship.y_px - y[own], ship.length_px, ship.width_px, ship.axis_deg
+        )
+        targets[own, 3:] = encode(np.stack(seen, axis=-1))
 
 
 def screener_loss(targets: Any, outputs: Any) -> Any:
