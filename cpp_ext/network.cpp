@@ -208,12 +208,13 @@ Network::Network(Shape chip, std::span<const Operation> operations,
   require(!operations.empty() && operations.size() <= 1024, "a network has 1 to 1024 operations");
   require(std::holds_alternative<Convolution>(operations.back()),
           "the last operation is not a convolution");
+  require(chip.size() <= kMaxTensorBytes, "the chip is too large");
   tensors_.push_back({chip});
   for (const Operation& operation : operations) {
-    require(tensors_.back().shape.size() <= kMaxTensorBytes, "a tensor is too large");
     const bool last = &operation == &operations.back();
     const auto append_it = [&](const auto& kind) { return append(kind, last, set); };
     tensors_.push_back({std::visit(append_it, operation)});
+    require(tensors_.back().shape.size() <= kMaxTensorBytes, "a tensor is too large");
   }
   assign_buffers();
 }

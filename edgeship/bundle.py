@@ -86,6 +86,13 @@ class Bundle:
     files: Mapping[str, str]
     training: Mapping[str, Any]
 
+    def __post_init__(self) -> None:
+        if judge := self.stages.get("judge"):
+            verifier = self.stages["verifier"]
+            both_measure = judge.outputs == verifier.outputs == _MEASURING
+            if not both_measure or judge.input_px != verifier.input_px:
+                raise ValueError("a judge and its verifier must measure ships in chips of one size")
+
     @property
     def name(self) -> str:
         return self.path.resolve().name
@@ -177,7 +184,7 @@ def bundle_entries(folder: Path) -> set[str]:
 
 def parse_stage(entry: Mapping[str, Any]) -> Stage:
     settings = {key: _frozen(value) for key, value in entry.items()}
-    if looks := entry.get("looks"):
+    if (looks := entry.get("looks")) is not None:
         settings["looks"] = Looks(**{key: _frozen(value) for key, value in looks.items()})
     return Stage(**settings)
 
@@ -205,13 +212,6 @@ def _parse(path: Path, content: bytes) -> Bundle:
     if any(Path(name).name != name for name in manifest["files"]):
         raise ValueError("its manifest names a file outside the folder")
     stages = {entry["name"]: parse_stage(entry) for entry in manifest["stages"]}
-    if "judge" in stages:
-        judge, verifier = stages["judge"], stages["verifier"]
-        if (
-            judge.input_px != verifier.input_px
-            or not judge.outputs == verifier.outputs == _MEASURING
-        ):
-            raise ValueError("its judge and its verifier must measure ships in chips of one size")
     return Bundle(
         path,
         hashlib.sha256(content).hexdigest(),

@@ -28,14 +28,17 @@ class Looks:
     gap_px: float = 1.0
     abreast: int = 1
     same_ship_px: float = 0.0
+    boat: float = 0.0
+    boat_score: float = 0.0
     # For a verifier that a judge follows:
     sure: float | None = None
     verifier_weight: float = 0.0
 
     def __post_init__(self) -> None:
         flips = [flip for group in self.flips for flip in group]
-        shares = (self.second_look, self.plain_water, self.verifier_weight, self.sure or 0)
-        lengths = (self.long, self.endless, self.very_long, *self.wide_trusted)
+        scores = (self.second_look, self.boat_score, self.sure or 0)
+        shares = (*scores, self.plain_water, self.verifier_weight)
+        lengths = (self.boat, self.long, self.endless, self.very_long, *self.wide_trusted)
         checks = {
             "flips": all(self.flips) and 0 < len(flips) <= _MOST_LOOKS
             and all(flip in range(ALL_FLIPS + 1) and isinstance(flip, int) for flip in flips),

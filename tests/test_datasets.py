@@ -180,6 +180,20 @@ def test_evaluate_on_scenes(cli, tmp_path):
     assert "open_water" in cli("evaluate", "ships", "--data", ".").out
 
 
+def test_evaluate_with_min_length_leaves_shorter_labels_out(cli, tmp_path, flat):
+    (folder := tmp_path / "frames").mkdir()
+    write_picture(folder / "a.png")
+    ships = [{"box": box} for box in (*BOUNDS, [10, 300, 18, 306])]
+    (folder / "labels.json").write_text(json.dumps({"a.png": {"ships": ships}}))
+    figures = json.loads(
+        cli("evaluate", "ships", "--data", folder, "--json", "--min-length=50").out
+    )
+    assert (figures["model"]["min_length_m"], figures["ships"], figures["recall"]) == (50, 3, 1)
+    refusal = cli("evaluate", "ships", "--data", flat, "--min-length=50")
+    assert refusal.code == 2
+    assert "not for chips" in refusal.err
+
+
 def test_evaluate_on_chips(cli, flat):
     figures = json.loads(cli("evaluate", "ships", "--data", flat, "--threshold", "0", "--json").out)
     assert [figures[name] for name in ("tp", "fp", "tn", "fn")] == [10, 20, 0, 0]

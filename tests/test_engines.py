@@ -15,6 +15,7 @@ from edgeship.bundle import SHIPPED, load_bundle, seal_bundle
 from edgeship.datasets.simulator import simulate_chips
 from edgeship.engines import CPU_ENGINES, driver
 from edgeship.engines.operations import load_operations, save_operations
+from edgeship.errors import BundleError
 from edgeship.evaluation.parity import Drift, chip_drifts, compare, frame_drifts
 from support import HARBOUR, SHIPS, assert_same_ships, write_chips, write_picture
 
@@ -66,6 +67,13 @@ def wrong_native(tmp_path):
     layers[2] = replace(layers[2], scale=layers[2].scale * np.float32(0.6))
     save_operations(file, layers)
     return resealed(file.parent).path
+
+
+def test_native_weights_with_a_layer_too_few_are_refused(tmp_path):
+    file = shutil.copytree(SHIPPED / "ships", tmp_path / "model") / "verifier.native.npz"
+    save_operations(file, load_operations(file)[:-1])
+    with pytest.raises(BundleError, match=r"verifier.native.npz is damaged .*outputs of shape"):
+        Detector(resealed(file.parent).path, "native")
 
 
 def test_engine_with_wrong_known_answers_refuses_to_run(cli, tmp_path, wrong_native):

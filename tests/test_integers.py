@@ -96,3 +96,13 @@ def test_layer_that_the_engine_lacks_is_named(middle, named):
 
     with pytest.raises(UnsupportedLayerError, match=named):
         float_network(graph_of(body), STAGE)
+
+
+def test_layer_past_the_engines_limits_keeps_a_network_off_it():
+    def body(image):
+        x = layers.Conv2D(4, 24, activation="relu")(layers.Rescaling(1 / 255)(image))
+        x = layers.Conv2D(4200, 1, activation="relu")(x)
+        return layers.Dense(1, "sigmoid")(flat(x))
+
+    with pytest.raises(UnsupportedLayerError, match="past its limits"):
+        integers.quantise(float_network(graph_of(body), STAGE), CHIPS[:8])

@@ -141,6 +141,15 @@ def test_fine_tuning_round_trip(tuned_run, cli, tmp_path, detector):
     assert not np.array_equal(tuned.score_map(HARBOUR.pixels), detector.score_map(HARBOUR.pixels))
 
 
+def test_fine_tuning_with_the_fast_recipe_drops_the_judge(tuned_run, tmp_path):
+    fast = recipe.load_recipe("ships-fast")
+    brief = fast.fine_tuning[0].model_copy(update={"rounds": 1, "steps_a_round": 1})
+    sources = find_sources(tuned_run.path.with_name("data"), "ship")
+    fast = fast.model_copy(update={"fine_tuning": (brief, *fast.fine_tuning[1:])})
+    _, verifier = train(fast, sources, tmp_path / "run", init="ships").models
+    assert (verifier.looks, verifier.passes_on) == (fast.looks, False)
+
+
 @pytest.fixture
 def earlier_bundle(tmp_path, detector):
     folder = shutil.copytree(detector.bundle.path, tmp_path / "out" / "bundle")
@@ -234,6 +243,12 @@ def test_weights_that_cannot_be_had_are_named_with_the_fix(cli, chips, monkeypat
 def test_wrong_recipe_is_refused_by_its_key(tmp_path, settings, cause):
     with pytest.raises(InputError, match=f"vgg16.toml.*{cause}"):
         recipe.load_recipe(shortened("vgg16", tmp_path, **settings))
+
+
+def test_recipe_may_be_based_on_one_that_is_based_on_another(tmp_path):
+    (tmp_path / "mine.toml").write_text('based_on = "ships-fast"\nseed = 7\n')
+    expected = recipe.load_recipe("ships-fast").model_copy(update={"name": "mine", "seed": 7})
+    assert recipe.load_recipe(tmp_path / "mine.toml") == expected
 
 
 def test_hull_is_outlined_by_its_colour():

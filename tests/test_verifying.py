@@ -119,8 +119,31 @@ def test_threshold_under_the_verifiers_own_sends_more_to_the_judge():
     assert [ship.score for ship in cascade(threshold=0.06)[0].detect(frame).detections] == [0.99]
 
 
-def test_sure_ship_still_has_to_reach_the_threshold():
-    assert not cascade(threshold=0.97)[0].detect(paint((HULL, 0.95, 0.99))).detections
+@pytest.mark.parametrize(("judged", "count"), [(0.99, 1), (0.9, 0)])
+def test_threshold_over_sure_leaves_the_verdict_to_the_judge(judged, count):
+    assert len(cascade(threshold=0.97)[0].detect(paint((HULL, 0.95, judged))).detections) == count
+
+
+@pytest.mark.parametrize(
+    ("length_px", "verified", "threshold", "count"),
+    [(10, 0.2, None, 0), (10, 0.4, None, 1), (20, 0.2, None, 1), (10, 0.2, 0.15, 1)],
+)
+def test_boat_needs_a_higher_score_than_a_ship_to_be_judged(length_px, verified, threshold, count):
+    detector, _, _ = cascade(replace(LOOKS, boat=0.2, boat_score=0.3), threshold=threshold)
+    frame = paint((Box(200, 160, length_px, 4, 0), verified, 0.9))
+    assert len(detector.detect(frame).detections) == count
+
+
+@pytest.mark.parametrize(("judged", "shrinks"), [(0.95, {2}), (0.05, {2}), (0.6, {1, 2})])
+def test_judge_sees_a_long_ship_closely_only_if_the_wide_view_leaves_doubt(judged, shrinks):
+    frame = paint((Box(200, 160, 68, 12, 0), 0.5, judged))
+    frame[160, 208, 2] = 99  # the screener fires beside its middle
+    frame[160, 206:208] = frame[160, 200]
+    detector, _, judge = cascade(screener=PeaksAt([99]))
+    found = detector.detect(frame).detections
+    areas = [np.count_nonzero(chip[..., 2] >= 100) for chip in judge.chips]
+    assert {round((68 * 12 / area) ** 0.5) for area in areas} == shrinks
+    assert [ship.score for ship in found] == pytest.approx([judged] * (judged > 0.5))
 
 
 def test_hull_longer_than_a_chip_is_measured_at_half_scale():
@@ -138,6 +161,13 @@ def test_hulls_abreast_are_found_from_one_peak_as_far_as_the_looks_say(abreast):
     detector, _, _ = cascade(replace(LOOKS, abreast=abreast), PeaksAt([200]))
     found = detector.detect(paint(*((hull, 0.6, 0.9) for hull in hulls))).detections
     assert_same_ships(found, hulls[: abreast + 1], within_px=1)
+
+
+def test_hull_abreast_that_the_verifier_doubts_reaches_the_judge():
+    hulls = [Box(200 + 12 * n, 160, 40, 10, 0) for n in range(2)]
+    frame = paint((hulls[0], 0.95, 0.9), (hulls[1], 0.15, 0.9))
+    found = cascade(screener=PeaksAt([200]))[0].detect(frame).detections
+    assert_same_ships(found, hulls, within_px=1)
 
 
 def test_min_length_leaves_out_shorter_vessels_in_frames_and_streams():
@@ -166,13 +196,19 @@ def test_min_length_is_refused_for_a_model_that_measures_nothing():
 @pytest.mark.parametrize("rows", [1, 37, 320])
 def test_verdicts_do_not_depend_on_how_the_rows_arrive(rows):
     hulls = [
-        (Box(64 + 48 * n, 48 + 40 * n, 20 + 8 * n, 10, 0), 0.3 + 0.13 * n, 0.9) for n in range(6)
+        (Box(64 + 48 * n, 48 + 40 * n, 20 + 12 * n, 10, 0), 0.3 + 0.13 * n, 0.9) for n in range(6)
     ]
     frame, (detector, _, _) = paint(*hulls), cascade()
     stream = detector.stream(400)
     found = [ship for top in range(0, 320, rows) for ship in stream.push(frame[top : top + rows])]
     assert found + stream.flush() == list(detector.detect(frame).detections)
     assert stream.found == 6
+
+
+def test_judge_that_measures_nothing_is_refused():
+    stages = [Stage("verifier", 80, MEASURES, 0.1), Stage("judge", 80, ("score",), 0.5)]
+    with pytest.raises(ValueError, match="must measure ships"):
+        Detector.from_engines(dict.fromkeys(stages, Reader(0)), 3.0)
 
 
 def test_detector_from_engines_says_that_it_cannot_be_pickled():

@@ -12,7 +12,7 @@ from edgeship.bundle import Bundle, Stage
 from edgeship.engines.operations import is_stack, load_operations
 from edgeship.engines.protocol import Outputs, sigmoid
 from edgeship.errors import BundleError, EngineError
-from edgeship.geometry import Pixels
+from edgeship.geometry import GEOMETRY_CHANNELS, Pixels
 
 ENDING = "native.npz"
 
@@ -65,8 +65,18 @@ class NativeEngine:
                 self._network = _native.Stack(operations, self.detail)
             else:
                 self._network = _native.Network(chip_shape, operations, self.detail)
+            self._check_outputs()
         except (OSError, ValueError, KeyError, TypeError, AttributeError, BadZipFile) as error:
             raise BundleError(f"{path} is damaged ({error}). Export the model again.") from error
+
+    def _check_outputs(self) -> None:
+        network = self._network
+        if isinstance(network, _native.Stack):
+            shape = (*[network.windows(self.stage.input_px)] * 2, network.outputs)
+        else:
+            shape = tuple(network.output_shape)
+        if shape != (1, 1, 1 + GEOMETRY_CHANNELS * ("geometry" in self.stage.outputs)):
+            raise ValueError(f"for one chip it gives outputs of shape {shape}")
 
     def run(self, images: Pixels, marks: NDArray[np.bool_] | None = None) -> Outputs:
         """With `marks`, shaped (count, rows, columns), a stack computes only those windows."""

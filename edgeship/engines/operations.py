@@ -91,10 +91,13 @@ _KINDS: dict[str, type[Operation]] = {
 }
 
 
-def is_stack(operations: Sequence[Operation]) -> bool:
-    """Whether they are square, unpadded convolutions, each on the one before."""
+def is_stack(operations: Sequence[Any], convolution: type[Any] = Convolution) -> bool:
+    """Whether they are square, unpadded convolutions, each on the one before.
+
+    Export also asks it of layers in floating point, whose `convolution` is another class.
+    """
     return all(
-        isinstance(operation, Convolution)
+        isinstance(operation, convolution)
         and operation.source == number
         and operation.window.height == operation.window.width
         and not any(operation.window.pads)

@@ -69,9 +69,9 @@ def plan_file(bundle: Bundle, stage: Stage, precision: str) -> Path:
         from edgeship.engines.device import gpu_model
 
         gpu = gpu_model()
-    # A graph may keep its weights in other files of its stage.
-    checksums = [bundle.files.get(f"{stage.name}.{ending}") for ending in _WEIGHT_FILES]
-    parts = [bundle.files[graph.name], checksums, load_tensorrt().version, gpu, shape_range(stage)]
+    parts = [bundle.files[graph.name], load_tensorrt().version, gpu, shape_range(stage)]
+    if f"{stage.name}.{_WEIGHT_FILES[0]}" in bundle.files:  # the graph holds no weights itself
+        parts += [bundle.files.get(f"{stage.name}.{ending}") for ending in _WEIGHT_FILES]
     key = hashlib.sha256(json.dumps([*parts, platform.machine()]).encode()).hexdigest()
     return cache_folder("tensorrt") / f"{stage.name}.{precision}.{key[:24]}.plan"
 

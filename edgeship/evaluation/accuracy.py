@@ -9,7 +9,7 @@ from edgeship.console import track
 from edgeship.datasets.chips import load_chips
 from edgeship.datasets.scenes import Scene, has_scenes, load_scenes
 from edgeship.datasets.tiles import Tile, find_table, load_tiles
-from edgeship.errors import InputError
+from edgeship.errors import InputError, UsageError
 from edgeship.evaluation.metrics import chip_metrics, chip_scores
 from edgeship.evaluation.overlap import score_tiles
 from edgeship.evaluation.scoring import score_scenes
@@ -27,6 +27,11 @@ def evaluate_on(
     setup = {
         name: getattr(provenance, name) for name in ("model", "engine", "precision", "threshold")
     }
+    has_frames = bundle.task != "segment" and not find_table(data) and has_scenes(data)
+    if provenance.min_length_m:
+        if not has_frames:
+            raise UsageError("--min-length is for labelled frames, and not for chips or tiles.")
+        setup["min_length_m"] = provenance.min_length_m
     if bundle.task == "segment":
         tiles = load_tiles(data)
         tiles = tiles[tiles.masked]
@@ -34,7 +39,7 @@ def evaluate_on(
             _masks(detector, tiles.read(n), options) for n in track(range(len(tiles)), "Tiles")
         )
         return {"model": setup, **score_tiles(pairs)}
-    if not find_table(data) and has_scenes(data):
+    if has_frames:
         scenes = load_scenes(data, options)
         seen = sum(scene.path.name in bundle.training.get("seen_frames", ()) for scene in scenes)
         figures = score_scenes(scan_scenes(detector, scenes)).summary()

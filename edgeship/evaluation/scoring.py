@@ -87,20 +87,24 @@ def score_scenes(results: Sequence[tuple[Scene, Report]]) -> SceneScore:
     alarms: list[tuple[Scene, Detection]] = []
     small: list[tuple[Scene, Detection]] = []
     for scene, report in results:
-        unfound = list(scene.ships)
+        unfound, shortest_px = (
+            list(scene.ships),
+            (report.provenance.min_length_m or 0) / sizes[scene],
+        )
         for found in sorted(report.detections, key=lambda found: -found.score):
             length_m = found.length_m or math.inf
             if near := [ship for ship in unfound if _lies_on(found, ship)]:
                 centre = (found.x_px, found.y_px)
                 ship = min(near, key=lambda ship: math.dist(centre, (ship.box.x_px, ship.box.y_px)))
                 unfound.remove(ship)
-                hits.append((scene, ship, found))
+                if ship.extent_px >= shortest_px:
+                    hits.append((scene, ship, found))
             elif length_m < _BOAT_M and not labels_boats:
                 boats += 1
             elif not _is_excused(found, scene, report):
                 is_small = scene.ignore is None and length_m < _SMALL_SHIP_M
                 (small if is_small else alarms).append((scene, found))
-        misses += [(scene, ship) for ship in unfound]
+        misses += [(scene, ship) for ship in unfound if ship.extent_px >= shortest_px]
     alarms += small[_SMALL_SHIPS_FORGIVEN_A_SCENE * len(results) :]
     scanned_km2 = sum(report.coverage.scanned_km2 for _, report in results)
     return SceneScore(hits, misses, alarms, boats, scanned_km2, sizes)

@@ -27,15 +27,20 @@ def choose_cutoffs(bundle: Bundle, dev: DevData) -> tuple[float, ...]:
     screener = next(iter(bundle.stages.values()))
     if not (screener.has_cells and f"{screener.name}.{native.ENDING}" in bundle.files):
         return ()
-    engines = [
-        (open_engine(bundle, stage, "native"), CUTOFFS_HOLD_FROM * stage.threshold)
-        for stage in bundle.stages.values()
-    ]
+    engines = {stage: open_engine(bundle, stage, "native") for stage in bundle.stages.values()}
+    last = list(engines)[-1]
 
     def found(chips: Pixels) -> Pixels:
-        for engine, threshold in engines:
-            chips = chips[chip_scores(engine, chips) >= threshold] if len(chips) else chips
-        return chips
+        """A ship that the verifier is sure of needs no judge, so either may have the last word."""
+        accepted = []
+        for stage, engine in engines.items():
+            scores = chip_scores(engine, chips) if len(chips) else np.empty(0)
+            if stage is not screener:
+                is_accepted = scores >= CUTOFFS_HOLD_FROM * last.threshold
+                accepted.append(chips[is_accepted])
+                chips, scores = chips[~is_accepted], scores[~is_accepted]
+            chips = chips[scores >= CUTOFFS_HOLD_FROM * stage.threshold]
+        return np.concatenate(accepted)
 
     ships = np.concatenate([found(chips)[:_MOST_SHIPS] for chips in (dev.images, dev.extras)])
     faintest = np.full(_BANDS, np.inf)

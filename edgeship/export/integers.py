@@ -22,6 +22,7 @@ from edgeship.engines.operations import (
     Operation,
     SumPool,
     Window,
+    is_stack,
 )
 from edgeship.export import layers
 from edgeship.export.rounding import in_batches
@@ -52,7 +53,7 @@ def quantise(network: layers.FloatNetwork, pictures: Pixels) -> list[Operation]:
     """
     tensors = {0: _Tensor(pictures, network.gain, -network.offset / network.gain)}
     operations: list[Operation] = []
-    summed, is_stack = _summed_tensors(network.layers), _is_stack(network.layers)
+    summed, in_stack = _summed_tensors(network.layers), is_stack(network.layers, layers.Convolution)
     for number, layer in enumerate(network.layers, 1):
         operation: Operation
         if isinstance(layer, layers.Sum):
@@ -63,7 +64,7 @@ def quantise(network: layers.FloatNetwork, pictures: Pixels) -> list[Operation]:
             role = (
                 "logits" if number == len(network.layers) else "summed" if number in summed else ""
             )
-            operation, tensors[number] = _convolution(layer, tensors[layer.source], role, is_stack)
+            operation, tensors[number] = _convolution(layer, tensors[layer.source], role, in_stack)
         operations.append(operation)
         needed = {source for later in network.layers[number:] for source in _sources(later)}
         tensors = {key: tensor for key, tensor in tensors.items() if key in needed}
@@ -72,12 +73,6 @@ def quantise(network: layers.FloatNetwork, pictures: Pixels) -> list[Operation]:
 
 def _sources(layer: layers.Layer) -> tuple[int, ...]:
     return (layer.first, layer.second) if isinstance(layer, layers.Sum) else (layer.source,)
-
-
-def _is_stack(network: Sequence[layers.Layer]) -> bool:
-    return all(
-        isinstance(each, layers.Convolution) and not any(each.window.pads) for each in network
-    )
 
 
 def _summed_tensors(network: Sequence[layers.Layer]) -> set[int]:
@@ -178,7 +173,10 @@ def _copy(source: int, choice: Floats) -> Convolution:
 def _run(operations: Sequence[Operation], inputs: Pixels) -> Pixels:
     """On the native engine, with the last operation's results as bytes."""
     count, height, width, channels = inputs.shape
-    network = _native.Network((height, width, channels), operations, instruction_set())
+    try:
+        network = _native.Network((height, width, channels), operations, instruction_set())
+    except ValueError as error:
+        raise layers.UnsupportedLayerError(f"a layer past its limits ({error})") from error
     outputs, done = np.empty((count, *network.output_shape), np.uint8), 0
     for batch in in_batches(inputs):
         values = np.empty((len(batch), *network.output_shape), np.float32)

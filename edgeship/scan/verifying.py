@@ -68,9 +68,9 @@ class Verifier:
         if not self.measures:
             glances[:, LENGTH:SCORE] = np.nan
             return glances[glances[:, SCORE] >= self.threshold]
-        promising = self.first.is_promising(glances)
+        promising = self.first.is_promising(glances) & ~self._is_unlikely_boat(glances)
         glances, origins = glances[promising], candidates[promising]
-        ships = self._studied(view, glances, origins, glances[:, SCORE] >= self.threshold)
+        ships = self._studied(view, glances, origins, glances[:, SCORE] >= self.first.threshold)
         accepted = ships[:, SCORE] >= self.threshold
         ships, origins = ships[accepted], origins[accepted]
         found = [ships]
@@ -90,9 +90,8 @@ class Verifier:
         if not len(places):
             return NO_SHIPS
         ships, looks = self.first.study(view, places, origins, seen), self.first.looks
-        doubted = (ships[:, SCORE] >= self.first.threshold) & (
-            ships[:, SCORE] < (looks.sure or np.inf)
-        )
+        doubted = (ships[:, SCORE] >= self.first.threshold) & ~self._is_unlikely_boat(ships)
+        doubted &= ships[:, SCORE] < max(looks.sure or np.inf, self.threshold)
         if self.judge and doubted.any():
             judged = self.judge.review(view, ships[doubted], origins[doubted])
             judged[:, SCORE] = blended(
@@ -100,6 +99,12 @@ class Verifier:
             )
             ships[doubted] = judged
         return ships
+
+    def _is_unlikely_boat(self, ships: Floats) -> NDArray[np.bool_]:
+        """Land is full of specks that look a little like boats, too many to spend looks on."""
+        looks = self.first.looks
+        is_short = ships[:, LENGTH] < looks.boat * self.chip_px
+        return is_short & (ships[:, SCORE] < min(looks.boat_score, self.threshold))
 
     def _moored_alongside(
         self, view: View, ships: Floats, origins: Integers, steps: Floats
@@ -110,7 +115,7 @@ class Verifier:
         glances = self.first.glance(view, beside[kept], origins[kept])
         # A glance is drawn towards the gap between the hulls, so the study starts from `beside`.
         apart = np.hypot(*(glances[:, :2] - ships[kept, :2]).T) > 0.4 * ships[kept, WIDTH]
-        kept = kept[apart & (glances[:, SCORE] >= self.threshold / 2)]
+        kept = kept[apart & (glances[:, SCORE] >= self.first.threshold / 2)]
         others = self._studied(view, beside[kept], origins[kept])
         accepted = others[:, SCORE] >= self.threshold
         return others[accepted], origins[kept[accepted]], steps[kept[accepted]]

@@ -69,10 +69,11 @@ class CascadeCourse:
                 "Use its split."
             )
         self._is_fine_tuning = bool(init and not phases)
+        has_judge = recipe.judge is not None
         if self._is_fine_tuning:
-            planned, has_judge = recipe.fine_tuning, self._networks.judge is not None
+            planned, has_judge = recipe.fine_tuning, has_judge and self._networks.judge is not None
         else:
-            planned, has_judge = recipe.phases[phases or slice(None)], recipe.judge is not None
+            planned = recipe.phases[phases or slice(None)]
         self._phases = [phase for phase in planned if phase.trains != "judge" or has_judge]
         if not has_judge:
             self._networks = replace(self._networks, judge=None)
@@ -128,9 +129,9 @@ class CascadeCourse:
 
     def _stages(self) -> list[Stage]:
         """Thresholds and looks suit the networks that they were tuned on. So a model that is
-        fine-tuned keeps its own, and others get the recipe's."""
+        fine-tuned keeps its own, unless it loses its judge, and others get the recipe's."""
         recipe, networks = self._recipe, self._networks
-        if self._is_fine_tuning:
+        if self._is_fine_tuning and len(networks.past_stages) == len(networks.all):
             screener, *others = networks.past_stages
             return [replace(screener, cutoffs=()), *others]
         screener, verifier, *judges = networks.stages(recipe)

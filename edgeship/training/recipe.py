@@ -211,10 +211,10 @@ def load_recipe(recipe: str | Path) -> Recipe:
     path = SHIPPED / f"{recipe}.toml" if recipe in names else Path(recipe)
     try:
         settings = {"name": path.stem} | tomllib.loads(path.read_text("utf-8-sig"))
-        if (base := settings.pop("based_on", None)) in names:
+        while (base := settings.pop("based_on", None)) is not None:
+            if base not in names:
+                raise InputError(f"{path} is based on {base!r}. Choose {', '.join(names)}.")
             settings = tomllib.loads((SHIPPED / f"{base}.toml").read_text("utf-8")) | settings
-        elif base is not None:
-            raise InputError(f"{path} is based on {base!r}. Choose {', '.join(names)}.")
         return _PARSER.validate_python(settings)
     except OSError as error:
         raise InputError(
