@@ -92,6 +92,15 @@ def test_frame_is_done_again_only_when_it_or_the_options_change(once, tmp_path):
     assert read_geojson(tmp_path / "out" / "x.png.geojson")[0].detections[0].lon > 10
 
 
+def test_report_that_another_model_replaces_is_kept(once, tmp_path):
+    write_picture(tmp_path / "in" / "a" / "x.png")
+    once()
+    (report := tmp_path / "out" / "a" / "x.png.geojson").write_text("as the analyst left it")
+    assert once("--model", "planes") == (0, {"a/x.png": "done"})
+    (kept,) = (tmp_path / "out" / ".earlier" / "a").glob("x.png.geojson.*")
+    assert (kept.read_text(), len(read_geojson(report))) == ("as the analyst left it", 1)
+
+
 def test_frame_stays_pending_while_the_disk_is_full(once, tmp_path, monkeypatch):
     write_picture(tmp_path / "in" / "x.png")
 

@@ -49,6 +49,11 @@ class Ledger:
             WHERE (path, setup, content, status) = (?, ?, ?, 'done') RETURNING 1"""
         return bool(self._one(query, stamp, bytes(path), self._setup, content))
 
+    def had_other_setup(self, path: Path) -> bool:
+        """Whether it was last finished with another model or other options."""
+        query = "SELECT 1 FROM frames WHERE path = ? AND setup != ?"
+        return bool(self._one(query, bytes(path), self._setup))
+
     def attempts(self, path: Path) -> int:
         return int(self._one("SELECT attempts FROM frames WHERE path = ?", bytes(path)) or 0)
 

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from edgeship.reports.ais import Ais
 
 STATUS_VERSION = 1
-STATUS, LEDGER, LOCK = "status.json", ".ledger.sqlite", ".lock"
+STATUS, LEDGER, LOCK, EARLIER = "status.json", ".ledger.sqlite", ".lock", ".earlier"
 
 _POLL_S, _NAP_S, _HEARTBEAT_S = 0.5, 0.1, 2.0
 _MOST_CRASHES = 25
@@ -283,7 +283,11 @@ class _Watcher:
         for entry in entries if self._station.chips else ():
             save_portraits(entry, Path(self._station.chips or "", entry.frame))
         for name, group in files.items():
-            write_file(outbox / f"{name}{form.endings[0]}", form.render(group))
+            report = outbox / f"{name}{form.endings[0]}"
+            if report.exists() and self._ledger.had_other_setup(path):
+                kept = f"{name}{form.endings[0]}.{file_sha256(report)[:12]}"
+                write_file(outbox / EARLIER / kept, report.read_bytes())
+            write_file(report, form.render(group))
 
     def _heed_stop(self) -> None:
         if self._stop.is_set():
