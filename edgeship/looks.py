@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 MIRROR_X, MIRROR_Y, TRANSPOSE = 1, 2, 4
 ALL_FLIPS = MIRROR_X | MIRROR_Y | TRANSPOSE
-_MOST_LOOKS = 8
+_MOST_LOOKS = 16
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,7 @@ class Looks:
     """
 
     flips: tuple[tuple[int, ...], ...] = ((0, ALL_FLIPS), (MIRROR_X | MIRROR_Y, TRANSPOSE))
+    measuring_flips: tuple[int, ...] = ()
     sure_logit: float = 1.0
     second_look: float = 0.15
     shift: float = 0.4
@@ -35,12 +36,12 @@ class Looks:
     verifier_weight: float = 0.0
 
     def __post_init__(self) -> None:
-        flips = [flip for group in self.flips for flip in group]
+        flips = [flip for group in (*self.flips, self.measuring_flips) for flip in group]
         scores = (self.second_look, self.boat_score, self.sure or 0)
         shares = (*scores, self.plain_water, self.verifier_weight)
         lengths = (self.boat, self.long, self.endless, self.very_long, *self.wide_trusted)
         checks = {
-            "flips": all(self.flips) and 0 < len(flips) <= _MOST_LOOKS
+            "flips": self.flips and all(self.flips) and len(flips) <= _MOST_LOOKS
             and all(flip in range(ALL_FLIPS + 1) and isinstance(flip, int) for flip in flips),
             "shares": all(0 <= share <= 1 for share in shares),
             "lengths": all(0 <= length <= 16 for length in lengths),

@@ -155,6 +155,18 @@ def test_hull_longer_than_a_chip_is_measured_at_half_scale():
     assert (ship.length_m, ship.y_px) == pytest.approx((360, 160), abs=3)
 
 
+def test_long_ship_that_was_seen_from_near_one_end_is_measured_again():
+    frame = paint((Box(200, 160, 150, 12, 0), 0.95, 0.9))
+    frame[128, 208, 2] = 99
+    frame[128, 206:208] = frame[128, 200]
+    centres_px = []
+    for flips in ((), (0, 3)):
+        looks = replace(LOOKS, shift=0.5, measuring_flips=flips)
+        (ship,) = cascade(looks, PeaksAt([99]))[0].detect(frame).detections
+        centres_px.append(ship.y_px)
+    assert centres_px == pytest.approx([156, 160], abs=0.5)
+
+
 @pytest.mark.parametrize("abreast", [0, 1, 2])
 def test_hulls_abreast_are_found_from_one_peak_as_far_as_the_looks_say(abreast):
     hulls = [Box(200 + 12 * n, 160, 12 + 28, 10, 0) for n in range(3)]

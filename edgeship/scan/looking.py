@@ -18,6 +18,7 @@ X, Y, LENGTH, WIDTH, AXIS, SCORE = range(6)
 NO_SHIPS: Floats = np.empty((0, 6))
 
 _ONCE, _FLIPPED = ((0,),), ((ALL_FLIPS,),)
+_CLEAR = 0.5  # a stage's measures of what it takes for no ship are not worth having
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,20 @@ class Looker:
         )
         reviewed[long] = close
         return self._held_near(reviewed, origins)
+
+    def measure(self, view: View, ships: Floats, origins: Integers) -> Floats:
+        """Accepted ships, with the long ones measured once more. Their scores stand.
+
+        A long hull is often first seen from near one end, which draws its centre that way.
+        """
+        long = ships[:, LENGTH] > self.looks.long * self.scorer.size_px
+        if (flips := self.looks.measuring_flips) and long.any():
+            centres = self._near(ships[long], origins[long])
+            close, wide = (self._look(view, centres, (flips,), shrink) for shrink in (1, 2))
+            self._measure_by_wide_view(close, wide)
+            is_clear = wide[:, SCORE] >= _CLEAR
+            ships[np.flatnonzero(long)[is_clear], :SCORE] = close[is_clear, :SCORE]
+        return self._held_near(ships, origins)
 
     def is_promising(self, ships: Floats) -> NDArray[np.bool_]:
         """Whether each is worth another look."""

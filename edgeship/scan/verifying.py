@@ -72,7 +72,8 @@ class Verifier:
         glances, origins = glances[promising], candidates[promising]
         ships = self._studied(view, glances, origins, glances[:, SCORE] >= self.first.threshold)
         accepted = ships[:, SCORE] >= self.threshold
-        ships, origins = ships[accepted], origins[accepted]
+        origins = origins[accepted]
+        ships = self.first.measure(view, ships[accepted], origins)
         found = [ships]
         # Hulls side by side make one peak on the screener's map, so look on both sides.
         steps = ahead(ships)[:, ::-1] * (-1, 1)
