@@ -52,7 +52,7 @@ def test_pipe_gets_geojson_with_coverage_and_provenance(cli, tmp_path, detector)
     (frame,) = report["edgeship"]["frames"]
     assert (frame["status"], frame["ships"], ran.code) == ("ships", 3, 0)
     assert frame["coverage"]["scanned_km2"] == pytest.approx(1.872, rel=0.01)
-    assert frame["provenance"] == vars(detector.provenance)
+    assert frame["provenance"] == detector.provenance.as_json()
     assert cli("detect", "20170719_180901_101d.tif", "--engine", "native").out == ran.out
 
 

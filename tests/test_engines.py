@@ -23,9 +23,11 @@ BUNDLE = load_bundle("ships")
 no_gpu = pytest.mark.skipif(not driver.gpu_fault(), reason="needs a machine without a GPU")
 
 
-def test_shipped_bundle_is_small_and_has_a_model_card():
-    assert sum(file.stat().st_size for file in BUNDLE.path.iterdir()) < 5e6
-    assert BUNDLE.sha256[:12] in (BUNDLE.path / "README.md").read_text("utf-8")
+@pytest.mark.parametrize(("name", "most_mb"), [("ships", 21), ("ships-fast", 5)])
+def test_shipped_bundle_is_small_and_has_a_model_card(name, most_mb):
+    bundle = load_bundle(name)
+    assert sum(file.stat().st_size for file in bundle.path.iterdir()) < most_mb * 1e6
+    assert bundle.sha256[:12] in (bundle.path / "README.md").read_text("utf-8")
 
 
 def test_every_engine_stays_within_its_budget_on_chips():
@@ -87,7 +89,11 @@ def test_engine_with_wrong_known_answers_refuses_to_run(cli, tmp_path, wrong_nat
 @no_gpu
 def test_auto_takes_the_best_engine_that_passes(wrong_native):
     report = Detector(wrong_native).detect(HARBOUR.pixels)
-    assert (report.provenance.engine, Detector().provenance.engine) == ("onnxruntime", "native")
+    assert report.provenance.screener.endswith("; its verifier on onnxruntime, int8")
+    assert (report.provenance.engine, Detector().provenance.screener) == (
+        "native",
+        "ships on native, int8",
+    )
     assert_same_ships(report.detections, SHIPS)
 
 
@@ -123,8 +129,8 @@ def test_budgets(precision, flips, fault):
     reference = np.where(labels, 0.99, 0.01)
     scores = np.where(np.arange(4000) < flips, 0.02, reference)
     drift = compare(
-        Drift("verifier", "x", precision),
-        BUNDLE.stage("verifier"),
+        Drift("judge", "x", precision),
+        BUNDLE.stage("judge"),
         {"score": reference},
         {"score": scores},
         labels,

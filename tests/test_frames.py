@@ -14,7 +14,7 @@ from affine import Affine
 from PIL import Image
 from rasterio.enums import ColorInterp
 
-from edgeship import FrameOptions
+from edgeship import Detector, FrameOptions
 from edgeship.datasets.simulator import simulate_sea
 from edgeship.errors import InputError
 from edgeship.frames.deliveries.locations import Location
@@ -186,8 +186,9 @@ def test_form_gives_the_ships_of_its_clean_twin(detector, tmp_path, name):
 
 @pytest.mark.data
 @pytest.mark.parametrize("name", FORMS)
-def test_form_of_real_pixels_gives_the_ships_of_its_clean_twin(detector, data, tmp_path, name):
+def test_form_of_real_pixels_gives_the_ships_of_its_clean_twin(data, tmp_path, name):
     anchorage = read(data / "scenes" / "sfbay_1.jpg")[0][380:1400, 1640:2600]
+    detector = Detector(engine="native", min_length_m=60)  # a lossy form may change a faint boat
     expected = detector.detect(anchorage).detections
     assert len(expected) == 8
     assert_same_ships(detector.detect(FORMS[name](tmp_path / name, anchorage)).detections, expected)

@@ -20,7 +20,7 @@ from support import HARBOUR, SHIPS, assert_same_ships, write_picture
 
 real_cuda = pytest.importorskip("cuda.bindings.runtime")
 BUNDLE = load_bundle("ships")
-SCREENER, VERIFIER = BUNDLE.stages.values()
+SCREENER, VERIFIER, _ = BUNDLE.stages.values()
 CHIPS = simulate_chips(21)[0]
 
 
@@ -224,7 +224,7 @@ def test_real_parser_and_builder_make_engines_of_the_shipped_graphs(
     monkeypatch.setenv("EDGESHIP_CACHE", str(tmp_path))
     arguments = ["build", "ships", *(f"--precision={name}" for name in ("int8", "fp16", "fp32"))]
     first, second = cli(*arguments), cli(*arguments)
-    assert (first.code, first.out.count("built"), second.out.count("cached")) == (0, 6, 6)
+    assert (first.code, first.out.count("built"), second.out.count("cached")) == (0, 9, 9)
     assert all(len(tensorrt_builder.cached_plan(p)) > 10_000 for p in tmp_path.rglob("*.plan"))
 
 

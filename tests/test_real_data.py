@@ -1,6 +1,8 @@
 """The shipped model on real imagery. These are floors under the figures in its model card."""
 
 import csv
+import math
+from collections import defaultdict
 
 import pytest
 
@@ -14,6 +16,9 @@ from edgeship.training.sources import split_chips
 
 pytestmark = pytest.mark.data
 
+# Model-labelled: hulls of about 200 m at a berth, which have neither a box nor a circle.
+UNLABELLED = defaultdict(list, {"lb_3.jpg": [(874, 549), (829, 638), (907, 702)]})
+
 
 def test_chips_of_unseen_scenes(detector, data):
     test = split_chips(data / "shipsnet.zip", load_recipe("ships")).test
@@ -24,15 +29,29 @@ def test_chips_of_unseen_scenes(detector, data):
 
 def test_scenes_that_it_was_trained_on(detector, data):
     figures = evaluate_on(detector, data / "scenes")
+    alarms = score_scenes(scan_scenes(detector, load_scenes(data / "scenes"))).false_alarms
+    wrong = [
+        found
+        for scene, found in alarms
+        if all(math.dist(at, (found.x_px, found.y_px)) > 10 for at in UNLABELLED[scene.path.name])
+    ]
     assert figures["seen_before"] == 4
     assert figures["recall_by_kind"]["open_water"]["found"] == 21
-    assert figures["false_alarms"] <= 3
+    assert len(wrong) <= 3
     assert figures["mean_length_error_m"] <= 12
     assert figures["mean_axis_error_deg"] <= 3
 
 
-def test_foreign_ports(detector, data):
-    assert score_scenes(scan_scenes(detector, load_scenes(data / "ports" / "test"))).f1 >= 0.6
+@pytest.mark.parametrize(("model", "f1"), [("ships", 0.77), ("ships-fast", 0.67)])
+def test_foreign_ports(data, model, f1):
+    assert evaluate_on(Detector(model, "native"), data / "ports" / "test")["f1"] >= f1
+
+
+@pytest.mark.parametrize(
+    ("place", "kind", "recall"), [("corsica", "moving", 0.6), ("mekong", "boat", 0.45)]
+)
+def test_boats(detector, data, place, kind, recall):
+    assert evaluate_on(detector, data / "boats" / place)["recall_by_kind"][kind]["recall"] >= recall
 
 
 @pytest.mark.long

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,15 +15,26 @@ from edgeship.frames.deliveries.listing import expand
 from support import HARBOUR, SHIPS
 
 DENSE = Detector(engine="native", skip_water=False)
+BLACK = np.zeros((200, 200, 3), np.uint8)
 
 
-def test_skipped_windows_score_zero_and_the_others_as_on_the_dense_path(detector):
-    scores, dense = (d.score_map(HARBOUR.pixels) for d in (detector, DENSE))
+@pytest.mark.parametrize(
+    ("model", "pixels"),
+    [
+        (Path(__file__).with_name("format_1") / "ships", HARBOUR.pixels),
+        # A model of boats has cut-offs under the simulated sea's noise, so it gets a calm one.
+        ("ships", np.where(HARBOUR.pixels.max(axis=2, keepdims=True) < 110, 70, HARBOUR.pixels)),
+    ],
+    ids=["without boats", "with boats"],
+)
+def test_skipped_windows_score_zero_and_the_others_as_on_the_dense_path(model, pixels):
+    detector, every = (Detector(model, "native", skip_water=skip) for skip in (True, False))
+    scores, dense = detector.score_map(pixels), every.score_map(pixels)
     assert (dense > 0).all()
     assert (scores == 0).mean() > 0.5
     np.testing.assert_array_equal(scores[scores > 0], dense[scores > 0])
     assert dense[scores == 0].max() < 0.2
-    assert not detector.score_map(np.zeros((200, 200, 3), np.uint8)).any()
+    assert not detector.score_map(BLACK).any()
 
 
 @pytest.mark.parametrize("air", [(220, 205, 190), (150, 150, 150), (62, 84, 76)])
@@ -36,7 +48,7 @@ def test_ships_that_fade_are_found_for_as_long_as_on_the_dense_path(detector, ai
 
 
 def test_nothing_is_skipped_at_a_threshold_below_those_that_the_cutoffs_hold_for():
-    assert Detector(engine="native", threshold=0.2).score_map(HARBOUR.pixels).all()
+    assert Detector(engine="native", threshold=0.2).score_map(BLACK).all()
 
 
 def test_verify_fails_on_cutoffs_that_lose_hazy_ships(cli, tmp_path):

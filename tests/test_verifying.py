@@ -4,6 +4,7 @@ A frame has hulls painted on it, each in a colour that says what the stages make
 verifier's score and green the judge's, in hundredths, and blue tells the hulls apart.
 """
 
+import csv
 import pickle
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from edgeship.bundle import Stage
 from edgeship.errors import UsageError
 from edgeship.geometry import Box, encode
 from edgeship.looks import Looks
+from edgeship.reports.tables import to_csv
 from support import assert_same_ships
 
 SEA = 70
@@ -191,7 +193,10 @@ def test_min_length_leaves_out_shorter_vessels_in_frames_and_streams():
     report, stream = detector.detect(frame), detector.stream(400)
     assert [(ship.id, ship.length_m) for ship in report.detections] == [(1, 120)]
     assert stream.push(frame) + stream.flush() == list(report.detections)
-    assert report.entry().fact("provenance", "min_length_m") == 31
+    assert "1 ship of 31 m or more" in report.entry().headline()
+    assert (
+        next(csv.DictReader(to_csv([report.entry()]).decode().splitlines()))["min_length_m"] == "31"
+    )
 
 
 @pytest.mark.parametrize("length_m", [-1, float("nan"), float("inf")])

@@ -29,7 +29,7 @@ def demo(
     output: Annotated[Path, Option("--output", "-o", help="Where the picture goes.")] = Path(
         "demo.png"
     ),
-    seed: Annotated[int, Option(kind=IntRange(0), help="Another seed gives another harbour.")] = 1,
+    seed: Annotated[int, Option(kind=IntRange(0), help="Another seed gives another harbour.")] = 3,
 ) -> None:
     """Simulate a harbour, find its ships, and save a picture."""
     from edgeship.datasets.simulator import simulate_harbour

@@ -44,7 +44,7 @@ class EngineFlags:
         str | None, Option(help="int8, fp16 or fp32.  [default: the engine's]")
     ] = None
     threshold: Annotated[
-        float | None, Option(help="The lowest score to report.  [default: the model's]")
+        float | None, Option(help="The lowest score to seek and report.  [default: the model's]")
     ] = None
     threads: Threads = None
     min_length_m: Annotated[

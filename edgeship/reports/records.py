@@ -184,6 +184,8 @@ class Entry:
             return f"{self.frame}: nothing visible, as all of it is no-data or outside the areas"
         count, label = len(self.detections), self.fact("provenance", "label") or "ship"
         line = f"{self.frame}: {count or 'no'} {label}{'s' * (count != 1)}"
+        if shortest_m := self.fact("provenance", "min_length_m"):
+            line += f" of {shortest_m} m or more"
         if (scanned_km2 := self.fact("coverage", "scanned_km2")) is not None:
             line += f" in {_area(scanned_km2)}"
         if unreadable_km2 := self.fact("coverage", "unreadable_km2"):

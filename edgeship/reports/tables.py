@@ -11,7 +11,7 @@ from edgeship.reports.records import MEASURES, Entry
 
 _CONTEXT = {
     "coverage": ("scanned_km2", "masked_km2", "unreadable_km2"),
-    "provenance": ("model_sha256", "engine", "precision", "threshold"),
+    "provenance": ("model_sha256", "engine", "precision", "threshold", "min_length_m"),
     "reading": ("pixel_size_from",),
 }
 _DECIMALS = {"score": 3, "lon": 5, "lat": 5}

@@ -31,7 +31,8 @@ class Detector:
 
     model: a shipped model's name, or the folder of a bundle.
     engine, precision: see docs/engines.md. A named engine that cannot run raises `EngineError`.
-    threshold: the lowest score to report; by default, the model's.
+    threshold: the lowest score to report; by default, the model's. A low one also lets more
+        candidates past the early stages, so it can add vessels that score well above it.
     min_length_m: leave out shorter vessels.
     exhaustive: score every window, `stride_px` apart, with the verifier, and use no screener.
     skip_water: let the native screener pass over featureless water and no-data.
@@ -133,6 +134,8 @@ class Detector:
             grid = (stage.input_px, stride_px, looker.threshold / 2)
             self._screener = ExhaustiveScreener(*grid, looker.scorer)
             screened_by = f"none: every window, {stride_px} px apart"
+        if engines[stage].name != self.engine.name:
+            screened_by += f"; its verifier on {engines[stage].name}, {engines[stage].precision}"
         self.provenance = provenance_of(bundle, self.engine, threshold, screened_by, min_length_m)
 
     def __reduce__(self) -> tuple[Any, ...]:

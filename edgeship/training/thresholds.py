@@ -14,7 +14,8 @@ from edgeship.evaluation.scoring import score_scenes
 from edgeship.scan.detector import Detector
 from edgeship.training.recipe import CascadeRecipe
 
-_CHOICES = np.arange(0.2, 0.91, 0.1).round(1).tolist()
+# Lower ones would let in false boats, which labels without boats do not count.
+_CHOICES = np.arange(0.3, 0.91, 0.1).round(1).tolist()
 # F1 is flat over a wide range, where its highest point is chance. So the middle of it is taken.
 _F1_SLACK = 0.02
 
