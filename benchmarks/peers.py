@@ -52,24 +52,25 @@ def graph_forms(path: Path) -> Iterator[tuple[str, onnx.ModelProto, Callable[[Pi
     for layout, requantised in product(("interleaved", "planar", "12 channels"), (False, True)):
         model = onnx.load(path)
         graph, dims = model.graph, model.graph.input[0].type.tensor_type.shape.dim
+        first, (pixels, *steps) = graph.node[0], graph.node[1].input  # a Transpose, and its reader
         prepare: Callable[[Pixels], Pixels] = np.ascontiguousarray
         if layout == "planar":
-            graph.node[0].CopyFrom(helper.make_node("Identity", ["image"], ["bytes0"]))
+            first.CopyFrom(helper.make_node("Identity", ["image"], [pixels]))
             dims[1].dim_value, dims[3].dim_param = 3, "columns_px"
             prepare = lambda strip: np.ascontiguousarray(strip.transpose(0, 3, 1, 2))  # noqa: E731
         elif layout == "12 channels":  # four pixels side by side, read as one
-            tensor = next(tensor for tensor in graph.initializer if tensor.name == "weights0")
+            tensor = next(tensor for tensor in graph.initializer if len(tensor.dims) == 4)
             weights = numpy_helper.to_array(tensor).transpose(0, 3, 1, 2).reshape(-1, 12, 4, 1)
-            tensor.CopyFrom(numpy_helper.from_array(weights, "weights0"))
-            next(node for node in graph.node if node.op_type == "Conv").attribute[0].ints[1] = 1
+            tensor.CopyFrom(numpy_helper.from_array(weights, tensor.name))
+            for setting in next(node for node in graph.node if node.op_type == "Conv").attribute:
+                if setting.name in ("kernel_shape", "strides"):
+                    setting.ints[1] = 1
             dims[3].dim_value = 12
             prepare = lambda strip: np.ascontiguousarray(strip).reshape(1, len(strip[0]), -1, 12)  # noqa: E731
         if requantised:  # some engines choose integer kernels only after a whole Q/DQ pair
-            graph.node[0].output[0] = "raw"
+            first.output[0] = "raw"
             graph.node.insert(1, helper.make_node("Cast", ["raw"], ["real"], to=TensorProto.FLOAT))
-            graph.node.insert(
-                2, helper.make_node("QuantizeLinear", ["real", "one", "zero"], ["bytes0"])
-            )
+            graph.node.insert(2, helper.make_node("QuantizeLinear", ["real", *steps], [pixels]))
         yield layout + ", requantised" * requantised, model, prepare
 
 
