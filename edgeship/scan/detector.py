@@ -127,8 +127,9 @@ class Detector:
                 self._screener = SkippingScreener(*grid, dense)
             else:
                 self._screener = DenseScreener(*grid, dense)
-            name = owner.name if owner is bundle else f"{owner.name} ({owner.sha256[:12]})"
-            screened_by = f"{name} on {dense.name}, {dense.precision}"
+            screened_by = f"{owner.name} on {dense.name}, {dense.precision}"
+            if owner is not bundle:
+                screened_by += f", from manifest {owner.sha256[:12]}"
         else:
             stride_px, looker = stride_px or max(1, stage.input_px // 8), self._verifier.first
             grid = (stage.input_px, stride_px, looker.threshold / 2)
