@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from edgeship.datasets.tiles import Tile, load_tiles
 from edgeship.engines import PRECISIONS, tensorrt_builder
 from edgeship.evaluation.overlap import tile_f2
 from edgeship.evaluation.parity import Drift, compare
-from edgeship.export import graphs
+from edgeship.export import integer_graphs
 from edgeship.export.exporter import export_run
 from edgeship.geometry import Box
 from edgeship.masks import Mask
@@ -96,8 +97,13 @@ def test_planes_cnn_has_the_published_parameters_and_borrows_the_planes_screener
 
 
 def test_int8_graph_over_budget_is_made_again_with_fewer_layers(made, tmp_path, monkeypatch):
-    run, quantise = load_run(made("planes-cnn") / "run"), graphs.to_int8_trt
-    monkeypatch.setattr(graphs, "to_int8_trt", lambda fp32, chips: quantise(fp32, chips * 0 + 128))
+    run, write = load_run(made("planes-cnn") / "run"), integer_graphs.to_int8_trt
+
+    def damaged(operations, stage):
+        *others, last = operations
+        return write([*others, replace(last, scale=last.scale / 50)], stage)
+
+    monkeypatch.setattr(integer_graphs, "to_int8_trt", damaged)
     assert not any(drift.fault for drift in export_run(run, tmp_path / "bundle"))
     assert load_bundle(tmp_path / "bundle").training["spared"] == {"verifier.int8-trt.onnx": 1}
 

@@ -5,6 +5,7 @@ import re
 import shutil
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 
@@ -333,7 +334,9 @@ def test_judges_chips_have_their_ships_where_the_targets_say():
             assert chip[int(40 + dy), int(40 + dx), 0] > 200
             lengths.add(round(length))
         elif target[NEGATIVE]:
-            assert chip[38:42, 38:42].max() == 9
+            # The end of a long hull is a negative too, but no ship's middle is.
+            *_, centres = cv2.connectedComponentsWithStats(np.uint8(chip[..., 0] > 200))
+            assert (np.hypot(*(centres[1:] + 0.5 - 40).T) > 6).all()
     assert lengths == {70, 35, 12}  # the long ship is also seen at half scale
     assert sum(target[0, 0, NEGATIVE] for _, target in examples) >= 20
 
@@ -344,7 +347,9 @@ def test_fast_recipe_trains_the_same_stacks_and_no_judge(chips, tmp_path):
     brief = [
         phase.model_copy(update={"rounds": 1, "steps_a_round": 1}) for phase in fast.phases[:2]
     ]
-    outcome = train(fast.model_copy(update={"phases": brief}), Sources(chips), tmp_path / "run")
+    outcome = train(
+        fast.model_copy(update={"phases": tuple(brief)}), Sources(chips), tmp_path / "run"
+    )
     assert [(s.name, s.passes_on) for s in outcome.models] == [
         ("screener", True),
         ("verifier", False),

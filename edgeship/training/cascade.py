@@ -34,7 +34,7 @@ from edgeship.training.synthesis import composites, terminals
 from edgeship.training.synthesis.backdrops import Backdrop
 from edgeship.training.synthesis.materials import Materials
 from edgeship.training.synthesis.photographs import photograph
-from edgeship.training.windows import judge_loss, screener_loss, verifier_loss
+from edgeship.training.windows import judge_loss, ship_screener_loss, verifier_loss
 
 _DEV_NEGATIVES, _DEV_COMPOSITES = 400, 60
 _HELD_BACK_SHARE = 0.25
@@ -155,7 +155,7 @@ class CascadeCourse:
             image = keras.Input(self._networks.all[-1].input_shape[1:], dtype="uint8")
             model = keras.Model(image, self._networks.all[-1](image))
             return Lesson("judge", model, judge_loss, adam, batches)
-        return self._networks.lesson(self._recipe, [screener_loss, verifier_loss], batches)
+        return self._networks.lesson(self._recipe, [ship_screener_loss, verifier_loss], batches)
 
     def _rounds(self, phase: CascadePhase) -> Iterator[Batches]:
         """The batches of each round, which follow from what the verifier then gets wrong."""

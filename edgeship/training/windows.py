@@ -106,12 +106,13 @@ class Grid:
 
 def screener_loss(targets: Any, outputs: Any) -> Any:
     """A miss costs the ship, while a false candidate only costs the verifier's time."""
-    return _focal_loss(targets, outputs[..., 0], miss_cost=3.5 * _ship_weights(targets))
+    return _focal_loss(targets, outputs[..., 0], miss_cost=4.0)
 
 
-def _ship_weights(targets: Any) -> Any:
+def ship_screener_loss(targets: Any, outputs: Any) -> Any:
     """Composites hold more boats than ships, but a ship is the greater loss."""
-    return ops.where(targets[..., _LENGTH] > _LARGE_CODE, 2.0, 1.0)
+    miss_costs = ops.where(targets[..., _LENGTH] > _LARGE_CODE, 7.0, 3.5)
+    return _focal_loss(targets, outputs[..., 0], miss_costs)
 
 
 def verifier_loss(targets: Any, outputs: Any) -> Any:
