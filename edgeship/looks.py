@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 MIRROR_X, MIRROR_Y, TRANSPOSE = 1, 2, 4
 ALL_FLIPS = MIRROR_X | MIRROR_Y | TRANSPOSE
-_MOST_LOOKS = 16
+_MOST_LOOKS = 8
 
 
 @dataclass(frozen=True)

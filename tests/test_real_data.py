@@ -1,8 +1,7 @@
 """The shipped model on real imagery. These are floors under the figures in its model card."""
 
 import csv
-import math
-from collections import defaultdict
+from dataclasses import replace
 
 import pytest
 
@@ -17,7 +16,7 @@ from edgeship.training.sources import split_chips
 pytestmark = pytest.mark.data
 
 # Model-labelled: hulls of about 200 m at a berth, which have neither a box nor a circle.
-UNLABELLED = defaultdict(list, {"lb_3.jpg": [(874, 549), (829, 638), (907, 702)]})
+UNLABELLED = {"lb_3.jpg": ((874, 549, 10), (829, 638, 10), (907, 702, 10))}
 
 
 def test_chips_of_unseen_scenes(detector, data):
@@ -29,12 +28,11 @@ def test_chips_of_unseen_scenes(detector, data):
 
 def test_scenes_that_it_was_trained_on(detector, data):
     figures = evaluate_on(detector, data / "scenes")
-    alarms = score_scenes(scan_scenes(detector, load_scenes(data / "scenes"))).false_alarms
-    wrong = [
-        found
-        for scene, found in alarms
-        if all(math.dist(at, (found.x_px, found.y_px)) > 10 for at in UNLABELLED[scene.path.name])
+    scenes = [
+        replace(scene, ignore=scene.ignore + UNLABELLED.get(scene.path.name, ()))
+        for scene in load_scenes(data / "scenes")
     ]
+    wrong = score_scenes(scan_scenes(detector, scenes)).false_alarms
     assert figures["seen_before"] == 4
     assert figures["recall_by_kind"]["open_water"]["found"] == 21
     assert len(wrong) <= 3

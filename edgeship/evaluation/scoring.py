@@ -87,10 +87,8 @@ def score_scenes(results: Sequence[tuple[Scene, Report]]) -> SceneScore:
     alarms: list[tuple[Scene, Detection]] = []
     small: list[tuple[Scene, Detection]] = []
     for scene, report in results:
-        unfound, shortest_px = (
-            list(scene.ships),
-            (report.provenance.min_length_m or 0) / sizes[scene],
-        )
+        unfound = list(scene.ships)
+        shortest_px = (report.provenance.min_length_m or 0) / sizes[scene]
         for found in sorted(report.detections, key=lambda found: -found.score):
             length_m = found.length_m or math.inf
             if near := [ship for ship in unfound if _lies_on(found, ship)]:

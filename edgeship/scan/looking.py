@@ -83,7 +83,8 @@ class Looker:
             self._measure_by_wide_view(close, wide)
             is_clear = wide[:, SCORE] >= _CLEAR
             ships[np.flatnonzero(long)[is_clear], :SCORE] = close[is_clear, :SCORE]
-        return self._held_near(ships, origins)
+            return self._held_near(ships, origins)
+        return ships
 
     def is_promising(self, ships: Floats) -> NDArray[np.bool_]:
         """Whether each is worth another look."""
