@@ -16,7 +16,8 @@ if(EDGESHIP_SANITIZE)
 endif()
 
 add_library(engine STATIC
-  features.cpp images.cpp instruction_sets.cpp isa_portable.cpp network.cpp pack.cpp stack.cpp)
+  features.cpp images.cpp instruction_sets.cpp isa_portable.cpp network.cpp pack.cpp probes.cpp
+  shares.cpp stack.cpp)
 target_link_libraries(engine PUBLIC Threads::Threads)
 target_include_directories(engine PUBLIC .)
 if(NOT MSVC)
@@ -56,6 +57,7 @@ if(SKBUILD)
   nanobind_add_module(_native bindings.cpp)
   target_link_libraries(_native PRIVATE engine)
   install(TARGETS _native LIBRARY DESTINATION edgeship)
+  install(DIRECTORY cuda DESTINATION edgeship)  # NVRTC compiles these for the GPU at hand
 else()
   add_executable(replay tests/replay.cpp)
   target_link_libraries(replay PRIVATE engine)

@@ -10,6 +10,7 @@
 #include "features.hpp"
 #include "instruction_sets.hpp"
 #include "network.hpp"
+#include "probes.hpp"
 #include "require.hpp"
 #include "stack.hpp"
 
@@ -136,6 +137,24 @@ void cut_chips(const Pictures& frame, const Dense<const std::int64_t, 2>& cuts,
   gather(images_of(frame), table, chips.shape_ptr()[1], span_of(chips));
 }
 
+void copy_rows(const Pictures& rows, std::ptrdiff_t left, const Dense<std::uint8_t, 3>& target,
+               int threads) {
+  nb::gil_scoped_release unlocked;
+  place_rows(images_of(rows), left, target.shape_ptr()[1], span_of(target), threads);
+}
+
+bool probe_lines(const Pictures& rows, std::ptrdiff_t column_px, std::ptrdiff_t row_px,
+                 int threads) {
+  nb::gil_scoped_release unlocked;
+  return may_have_dead_lines(images_of(rows), {column_px, row_px}, threads);
+}
+
+void probe_black(const Pictures& rows, std::ptrdiff_t top, std::ptrdiff_t left, std::ptrdiff_t step,
+                 const Dense<std::uint8_t, 2>& marks, int threads) {
+  nb::gil_scoped_release unlocked;
+  mark_black(images_of(rows), top, left, step, span_of(marks), threads);
+}
+
 void join_bands(const Pictures& planes, const Dense<std::uint8_t, 3>& pixels) {
   nb::gil_scoped_release unlocked;
   interleave(images_of(planes), span_of(pixels));
@@ -146,6 +165,10 @@ void join_bands(const Pictures& planes, const Dense<std::uint8_t, 3>& pixels) {
 NB_MODULE(_native, module) {
   module.def("instruction_sets", instruction_sets);
   module.def("gather", cut_chips, "frame"_a, "cuts"_a, "chips"_a.noconvert());
+  module.def("place_rows", copy_rows, "rows"_a, "left"_a, "target"_a.noconvert(), "threads"_a);
+  module.def("may_have_dead_lines", probe_lines, "rows"_a, "column_px"_a, "row_px"_a, "threads"_a);
+  module.def("mark_black", probe_black, "rows"_a, "top"_a, "left"_a, "step"_a,
+             "marks"_a.noconvert(), "threads"_a);
   module.def("interleave", join_bands, "planes"_a, "pixels"_a.noconvert());
   module.def("mark_features", mark, "frame"_a, "cell_px"_a, "cells"_a, "cutoffs"_a,
              "marks"_a.noconvert(), "threads"_a);

@@ -6,12 +6,13 @@
 #include <vector>
 
 #include "require.hpp"
+#include "shares.hpp"
 
 namespace edgeship {
 namespace {
 
 using Index = std::ptrdiff_t;
-constexpr Index kRgb = 3;
+constexpr Index kRgb = 3, kBytesWorthAThread = 512 << 10;
 
 void copy_square(const Images& frame, Index top, Index left, Index size, std::uint8_t* square) {
   const Index first = std::clamp<Index>(-left, 0, size);
@@ -88,6 +89,25 @@ void gather(const Images& frame, std::span<const Cut> cuts, Index size,
     if (!plain) flip(square.data(), size, cut.flips, chip);
     chip += chip_bytes;
   }
+}
+
+void place_rows(const Images& rows, Index left, Index width, std::span<std::uint8_t> target,
+                int threads) {
+  require(rows.count == 1 && rows.channels == kRgb, "rows come from one RGB picture");
+  require(
+      left >= 0 && left + rows.width <= width && std::ssize(target) == rows.height * width * kRgb,
+      "the rows do not fit their target");
+  require(threads >= 1, "at least one thread is needed");
+  const Index workers = std::clamp<Index>(std::ssize(target) / kBytesWorthAThread, 1, threads);
+  const Index pitch = width * kRgb, start = left * kRgb, end = start + rows.width * kRgb;
+  in_parallel(workers, [&](Index i) {
+    for (Index y = rows.height * i / workers; y < rows.height * (i + 1) / workers; ++y) {
+      std::uint8_t* const row = target.data() + y * pitch;
+      std::fill(row, row + start, 0);
+      std::copy_n(rows.data + y * rows.row_pitch, end - start, row + start);
+      std::fill(row + end, row + pitch, 0);
+    }
+  });
 }
 
 void interleave(const Images& planes, std::span<std::uint8_t> pixels) {

@@ -1,4 +1,4 @@
-// Pictures in the caller's memory, cutting chips out of them, and joining their bands.
+// Pictures in the caller's memory, and the loops that copy them: as chips, rows or bands.
 #pragma once
 
 #include <cstddef>
@@ -26,6 +26,11 @@ inline constexpr int kMirrorX = 1, kMirrorY = 2, kTranspose = 4;
 // Fills `chips`, shaped (cuts, size, size, 3), from one RGB picture. Beyond its edges all is black.
 void gather(const Images& frame, std::span<const Cut> cuts, std::ptrdiff_t size,
             std::span<std::uint8_t> chips);
+
+// Fills `target`, whose rows are wider than the picture's, with the picture from column `left` on
+// and with black on both sides.
+void place_rows(const Images& rows, std::ptrdiff_t left, std::ptrdiff_t width,
+                std::span<std::uint8_t> target, int threads);
 
 // Fills `pixels`, shaped (height, width, 3), from three pictures of one channel each.
 void interleave(const Images& planes, std::span<std::uint8_t> pixels);

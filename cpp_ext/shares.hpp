@@ -3,21 +3,17 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <future>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <vector>
 
 namespace edgeship {
 
-// Calls `work(worker)` for each worker, the first of them on this thread.
-void in_parallel(std::ptrdiff_t workers, const auto& work) {
-  std::vector<std::future<void>> helpers;
-  for (std::ptrdiff_t i = 1; i < workers; ++i)
-    helpers.push_back(std::async(std::launch::async, std::cref(work), i));
-  work(0);
-  for (auto& helper : helpers) helper.get();
-}
+// Calls `work(worker)` for each worker, on this thread and on others that are kept for the next
+// call. A worker must not wait for another, since this thread takes on those that no other has
+// begun.
+void in_parallel(std::ptrdiff_t workers, const std::function<void(std::ptrdiff_t)>& work);
 
 // Each worker starts with an equal run. One that finishes takes the far half of the longest that is
 // left, so a core that is slow, or late to wake, does not hold the others up.

@@ -11,7 +11,7 @@ import sys
 
 from edgeship.bundle import load_bundle
 from edgeship.engines import KINDS, open_engine
-from edgeship.engines.tensorrt_builder import build_ahead
+from edgeship.engines.gpu.tensorrt_builder import build_ahead
 from edgeship.errors import EdgeshipError, needs_extra
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+import gpu_stand_in
 from edgeship import Detector
 from edgeship.cli import main
 from support import HARBOUR
@@ -96,6 +97,21 @@ def site(tmp_path, monkeypatch):
 @pytest.fixture(scope="session", params=[1, 3], ids="{} threads".format)
 def threaded(request):
     return Detector(engine="native", threads=request.param)
+
+
+@pytest.fixture(scope="session")
+def emulated_kernels(tmp_path_factory):
+    """The GPU's kernels, built for this processor, unless a test has named a build of them."""
+    pytest.importorskip("cuda.bindings")
+    named = os.environ.get("EDGESHIP_EMULATED_KERNELS")
+    return named or gpu_stand_in.build_kernels(tmp_path_factory.mktemp("kernels"), "-O3")
+
+
+@pytest.fixture
+def cuda(monkeypatch, tmp_path, emulated_kernels):
+    """A stand-in for a GPU."""
+    monkeypatch.setenv("EDGESHIP_CACHE", str(tmp_path / "cache"))
+    return gpu_stand_in.install(monkeypatch, emulated_kernels)
 
 
 @pytest.fixture

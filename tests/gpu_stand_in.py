@@ -1,46 +1,77 @@
-"""TensorRT and the CUDA runtime without a GPU: real results, and as asynchronous as can be.
+"""CUDA and TensorRT without a GPU: real results, and as asynchronous as can be.
 
-Nothing queued on a stream happens until that stream is synchronised. Until then a download's
-target holds NaN, and a change to an upload's source is an error. So code that is right only by
-luck of timing is wrong here every time.
+Nothing queued on a stream happens until that stream is waited for. Until then a download's target
+holds NaN, and a change to an upload's source is an error. So code that is right only by luck of
+timing is wrong here every time. Kernels are the real ones, built for the CPU.
 """
 # ruff: noqa: N802, N815
 
+import ctypes
 import enum
 import json
+import subprocess
+import threading
 import types
+import weakref
+from collections import Counter
+from pathlib import Path
 
 import numpy as np
-import onnx
-import onnxruntime
+
+KERNELS = Path(__file__).parents[1] / "cpp_ext" / "tests" / "emulated_kernels.cpp"
 
 
-class CudaRuntime:
-    cudaError_t = enum.IntEnum("cudaError_t", {"cudaSuccess": 0, "cudaErrorMemoryAllocation": 2})
-    cudaMemcpyKind = enum.Enum(
-        "cudaMemcpyKind", ["cudaMemcpyHostToDevice", "cudaMemcpyDeviceToHost"]
-    )
-    cudaStreamNonBlocking = 1
+def build_kernels(folder, *options):
+    library = folder / "kernels.so"
+    flags = ["-std=c++20", "-shared", "-fPIC", "-fno-strict-aliasing", "-ffp-contract=off"]
+    subprocess.run(["c++", *flags, *options, KERNELS, "-o", library], check=True)
+    return library
 
-    def __init__(self):
-        self._blocks, self._queues, self._log, self._failing = {}, {}, [], None
+
+class Cuda:
+    """Both the runtime and the driver. `_traffic` counts the waits, and the bytes up and down."""
+
+    cudaMemcpyKind = enum.Enum("cudaMemcpyKind", ["cudaMemcpyDefault"])
+    cudaStreamNonBlocking, cudaEventDisableTiming = 1, 2
+    _Status = enum.IntEnum("_Status", {"cudaSuccess": 0, "cudaErrorMemoryAllocation": 2})
+    _launching = threading.RLock()
+
+    def __init__(self, kernels):
+        self._blocks, self._queues, self._events, self._log, self._failing = {}, {}, {}, [], None
+        self._library, self._kernels = ctypes.CDLL(kernels), []
+        self._traffic, self._capability = Counter(), (8, 7)
 
     def _done(self, name, *values):
         self._log.append(name)
-        return (self.cudaError_t(2 if name == self._failing else 0), *values)
+        return (self._Status(2 if name == self._failing else 0), *values)
 
     def _allocate(self, name, size, where):
         block = np.full(size, 0xAB, np.uint8)
-        self._blocks[block.ctypes.data] = (where, block)
+        if name != self._failing:
+            self._blocks[block.ctypes.data] = (where, block)
         return self._done(name, block.ctypes.data)
 
+    def _find(self, address, size):
+        """The kind of memory that those bytes lie in, and the bytes."""
+        start = max(start for start in list(self._blocks) if start <= address)
+        where, block = self._blocks[start]
+        assert address + size <= start + len(block), "past the end of an allocation"
+        return where, block[address - start :][:size]
+
     def _block(self, address, size, where):
-        kind, block = self._blocks[address]
-        assert (kind, size <= len(block)) == (where, True)
-        return block[:size]
+        kind, block = self._find(address, size)
+        assert kind == where
+        return block
+
+    def _work_off(self, stream, until=None):
+        with self._launching:
+            queue = self._queues.get(stream, [])
+            while queue and (until is None or until in queue):
+                queue.pop(0)()
 
     def _free(self, name, address):
-        assert not any(self._queues.values()), "freed with work in flight"
+        for stream in list(self._queues):  # as the real ones do
+            self._work_off(stream)
         del self._blocks[address]
         return self._done(name)
 
@@ -48,7 +79,8 @@ class CudaRuntime:
         return self._done("cudaGetDevice", 0)
 
     def cudaGetDeviceProperties(self, device):
-        gpu = types.SimpleNamespace(name=b"Stand-in\0\0", major=8, minor=7)
+        major, minor = self._capability
+        gpu = types.SimpleNamespace(name=b"Stand-in\0\0", major=major, minor=minor)
         return self._done("cudaGetDeviceProperties", gpu)
 
     def cudaMalloc(self, size):
@@ -64,37 +96,90 @@ class CudaRuntime:
         return self._free("cudaFreeHost", address)
 
     def cudaStreamCreateWithFlags(self, flags):
-        self._queues[handle := len(self._log) + 1] = []
-        return self._done("cudaStreamCreateWithFlags", handle)
+        with self._launching:
+            self._queues[handle := len(self._log) + 1] = []
+            return self._done("cudaStreamCreateWithFlags", handle)
 
     def cudaStreamDestroy(self, stream):
-        assert not self._queues.pop(stream)
+        self._work_off(stream)
+        del self._queues[stream]
         return self._done("cudaStreamDestroy")
 
     def cudaStreamSynchronize(self, stream):
-        queue, self._queues[stream] = self._queues[stream], []
-        for work in queue:
-            work()
+        self._traffic["waits"] += 1
+        self._work_off(stream)
         return self._done("cudaStreamSynchronize")
 
+    def cudaEventCreateWithFlags(self, flags):
+        self._events[event := object()] = None
+        return self._done("cudaEventCreateWithFlags", event)
+
+    def cudaEventDestroy(self, event):
+        del self._events[event]
+        return self._done("cudaEventDestroy")
+
+    def cudaEventRecord(self, event, stream):
+        self._events[event] = (stream, lambda: None)
+        self._queues[stream].append(self._events[event][1])
+        return self._done("cudaEventRecord")
+
+    def cudaEventSynchronize(self, event):
+        self._traffic["waits"] += 1
+        self._work_off(*self._events[event])
+        return self._done("cudaEventSynchronize")
+
     def cudaMemcpyAsync(self, target, source, size, kind, stream):
-        up = kind == self.cudaMemcpyKind.cudaMemcpyHostToDevice
-        target = self._block(target, size, "device" if up else "pinned")
-        source = self._block(source, size, "pinned" if up else "device")
-        queued = source.copy()
-        if not up:
+        assert abs(target - source) >= size, "a copy overlaps its source"
+        (to, target), (start, source) = self._find(target, size), self._find(source, size)
+        way = {("pinned", "device"): "up", ("device", "pinned"): "down"}.get((start, to), "within")
+        self._traffic[way] += size
+        queued = source.copy() if way == "up" else source
+        if way == "down":
             target[:] = 0xFF
 
         def copy():
-            assert not up or np.array_equal(source, queued), "changed while it was being uploaded"
+            assert np.array_equal(source, queued), "changed while it was being uploaded"
             target[:] = source
 
         self._queues[stream].append(copy)
         return self._done("cudaMemcpyAsync")
 
+    def cuLibraryLoadData(self, code, options, values, count, others, other_values, other_count):
+        return self._done("cuLibraryLoadData", code)
+
+    def cuLibraryUnload(self, library):
+        return self._done("cuLibraryUnload")
+
+    def cuLibraryGetKernel(self, library, name):
+        size = ctypes.c_int.in_dll(self._library, f"size_{name.decode()}").value
+        self._kernels.append((self._library[f"launch_{name.decode()}"], size))
+        return self._done("cuLibraryGetKernel", len(self._kernels) - 1)
+
+    def cuLaunchKernel(self, kernel, x, y, z, wide, high, deep, shared, stream, parameters, extra):
+        assert (x > 0, y, z, wide, high, deep, shared, extra) == (True, 1, 1, 128, 1, 1, 0, 0)
+        launch, size = self._kernels[kernel]
+        job = ctypes.string_at(ctypes.c_void_p.from_address(parameters).value, size)
+        self._queues[stream].append(lambda: launch(x, job))
+        return self._done("cuLaunchKernel")
+
+
+def install(monkeypatch, kernels):
+    """Puts a stand-in in the place of CUDA and of NVRTC, and returns it."""
+    cuda, gpu = Cuda(kernels), "edgeship.engines.gpu"
+    monkeypatch.setattr(f"{gpu}.device.runtime", cuda)
+    monkeypatch.setattr(f"{gpu}.device.driver", cuda)
+    monkeypatch.setattr(f"{gpu}.driver.gpu_fault", lambda: None)
+    monkeypatch.setattr(f"{gpu}.pictures._shared", weakref.WeakValueDictionary())
+    monkeypatch.setattr(f"{gpu}.kernels._compiler", lambda: "a stand-in")
+    monkeypatch.setattr(f"{gpu}.kernels.compile_kernels", lambda name, _: (name.encode(), ""))
+    return cuda
+
 
 def tensorrt_module(cuda, version="10.7.0"):
     """A plan is the ONNX graph itself, after its profile."""
+    import onnx
+    import onnxruntime
+
     module = types.ModuleType("tensorrt")
     module.__version__, module._builds, module._failing = version, [], None
 
@@ -135,6 +220,8 @@ def tensorrt_module(cuda, version="10.7.0"):
     @export
     class Builder:
         def __init__(self, logger):
+            if module._failing == "Builder":
+                raise TypeError("pybind11::init(): factory function returned nullptr")
             self._logger = logger
 
         def create_network(self, flags):
@@ -210,11 +297,13 @@ def tensorrt_module(cuda, version="10.7.0"):
     @export
     class Runtime:
         def __init__(self, logger):
-            pass
+            if module._failing == "Runtime":
+                raise TypeError("pybind11::init(): factory function returned nullptr")
 
         def deserialize_cuda_engine(self, serialized_engine):
             header, _, graph = serialized_engine.partition(b"\n")
             built_by, limits = json.loads(header)
-            return ICudaEngine(limits, graph) if built_by == version else None
+            loads = built_by == version and module._failing != "deserialize_cuda_engine"
+            return ICudaEngine(limits, graph) if loads else None
 
     return module

@@ -13,7 +13,8 @@ import pytest
 from edgeship import Detector, _native
 from edgeship.bundle import SHIPPED, load_bundle, seal_bundle
 from edgeship.datasets.simulator import simulate_chips
-from edgeship.engines import CPU_ENGINES, driver
+from edgeship.engines import CPU_ENGINES
+from edgeship.engines.gpu import driver
 from edgeship.engines.operations import load_operations, save_operations
 from edgeship.errors import BundleError
 from edgeship.evaluation.parity import Drift, chip_drifts, compare, frame_drifts
@@ -168,6 +169,7 @@ def test_doctor_says_why_each_engine_works_or_not(cli):
     found = json.loads(cli("doctor", "--json").out)
     works = {row["engine"]: row["works"] for row in found["engines"]}
     assert works == {
+        "native-cuda": False,
         "tensorrt": False,
         "cuda": False,
         "native": True,

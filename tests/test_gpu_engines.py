@@ -1,9 +1,9 @@
-"""The GPU engines without a GPU: building with TensorRT-RTX, and running on a stand-in."""
+"""The engines of GPU libraries, without a GPU: built by TensorRT-RTX, and run on a stand-in."""
 
 import gc
 import inspect
+import json
 import re
-import threading
 from pathlib import Path
 
 import numpy as np
@@ -13,21 +13,22 @@ import pytest
 from edgeship import Detector
 from edgeship.bundle import load_bundle
 from edgeship.datasets.simulator import simulate_chips
-from edgeship.engines import driver, open_engine, tensorrt_builder
-from edgeship.errors import BrokenEngineError
-from gpu_stand_in import CudaRuntime, tensorrt_module
+from edgeship.engines import open_engine
+from edgeship.engines.gpu import cache, tensorrt_builder
+from edgeship.errors import BrokenEngineError, EngineError
+from edgeship.station.jobs import forget_finder
+from gpu_stand_in import Cuda, tensorrt_module
 from support import HARBOUR, SHIPS, assert_same_ships, write_picture
 
-real_cuda = pytest.importorskip("cuda.bindings.runtime")
+pytest.importorskip("cuda.bindings")
 BUNDLE = load_bundle("ships")
 SCREENER, VERIFIER, _ = BUNDLE.stages.values()
 CHIPS = simulate_chips(21)[0]
 
 
 @pytest.fixture
-def gpu(monkeypatch, tmp_path):
+def gpu(cuda, monkeypatch):
     """Small pieces, so that little work takes many."""
-    cuda = CudaRuntime()
 
     def install(version):
         cuda.trt = tensorrt_module(cuda, version)
@@ -36,13 +37,11 @@ def gpu(monkeypatch, tmp_path):
 
     cuda.install = install
     install("10.7.0")
-    monkeypatch.setattr("edgeship.engines.device.runtime", cuda)
-    monkeypatch.setattr(driver, "gpu_fault", lambda: None)
-    monkeypatch.setattr("edgeship.engines.pieces._BATCH_PX", 4 * 80 * 80)
-    monkeypatch.setattr("edgeship.engines.pieces._STRIP_WINDOWS", (16, 32))
-    monkeypatch.setenv("EDGESHIP_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("edgeship.engines.gpu.pieces._BATCH_PX", 4 * 80 * 80)
+    monkeypatch.setattr("edgeship.engines.gpu.pieces._STRIP_WINDOWS", (16, 32))
     yield cuda
     cuda._failing = None
+    forget_finder()
     gc.collect()
 
 
@@ -68,31 +67,62 @@ def test_strips_are_cut_padded_and_put_together(gpu, shape):
     )
 
 
-def test_two_pieces_are_in_flight_at_once_and_nothing_is_allocated(gpu, monkeypatch):
-    engine = open_engine(BUNDLE, VERIFIER, "tensorrt", threads=2)
-    both, wait = threading.Barrier(2, timeout=30), gpu.cudaStreamSynchronize
-    monkeypatch.setattr(gpu, "cudaStreamSynchronize", lambda s: (both.wait(), wait(s))[1])
-    assert len(gpu._queues) == 1
-    engine.run(CHIPS[:8])  # this adds the second lane
+def test_nothing_is_allocated_once_an_engine_is_warm(gpu):
+    engine = open_engine(BUNDLE, VERIFIER, "tensorrt")
+    engine.run(CHIPS[:16])
     gpu._log.clear()
     engine.run(CHIPS[:16])
-    piece = ["cudaMemcpyAsync", "execute", *["cudaMemcpyAsync"] * 2, "cudaStreamSynchronize"]
-    assert sorted(gpu._log) == sorted(piece * 4)
+    assert set(gpu._log) == {
+        "cudaMemcpyAsync",
+        "cuLaunchKernel",
+        "execute",
+        "cudaStreamSynchronize",
+    }
 
 
 def test_reading_before_the_stream_is_synchronised_is_caught(gpu, monkeypatch):
-    monkeypatch.setattr("edgeship.engines.device.Stream.wait", lambda _: None)
-    monkeypatch.setattr("edgeship.engines.device._release", lambda *_: None)
+    monkeypatch.setattr("edgeship.engines.gpu.device.Stream.wait", lambda _: None)
+    monkeypatch.setattr("edgeship.engines.gpu.device.release", lambda *_: None)
     with pytest.raises(BrokenEngineError, match="known answers"):
         open_engine(BUNDLE, VERIFIER, "tensorrt")
 
 
 @pytest.mark.parametrize("version", ["10.3.0", "11.0.1"])
-def test_auto_takes_tensorrt_in_its_own_int8_and_the_report_says_so(gpu, version):
+def test_tensorrt_reads_the_frame_on_the_device_and_runs_its_own_int8(gpu, version):
     gpu.install(version)
-    report = Detector(precision="int8").detect(HARBOUR.pixels)
+    detector = Detector(engine="tensorrt", precision="int8")
+    gpu._traffic.clear()
+    report = detector.detect(HARBOUR.pixels)
     assert_same_ships(report.detections, SHIPS)
     assert (report.provenance.engine, report.provenance.precision) == ("tensorrt", "int8-trt")
+    assert 1 <= gpu._traffic["up"] / (3 * (520 + 80) * (400 + 80)) < 1.01  # with its border
+
+
+def test_auto_takes_a_library_only_for_what_the_native_engines_cannot_run(gpu):
+    def chosen(precision, **others):
+        return open_engine(BUNDLE, VERIFIER, "auto", precision, **others).name
+
+    assert (chosen("int8"), chosen(None, gpu_pays=True)) == ("native", "native-cuda")
+    assert (chosen("fp16"), chosen("int8-trt")) == ("tensorrt", "tensorrt")
+
+
+def test_tensorrt_rtx_is_absent_and_builds_nothing_on_a_gpu_that_it_cannot_run(gpu):
+    tensorrt_builder.load_tensorrt().is_rtx, gpu._capability = True, (9, 0)
+    with pytest.raises(EngineError, match=r"does not run on Stand-in .*9\.0") as caught:
+        open_engine(BUNDLE, VERIFIER, "tensorrt")
+    assert (isinstance(caught.value, BrokenEngineError), gpu.trt._builds) == (False, [])
+    gpu._capability = (8, 9)
+    assert open_engine(BUNDLE, VERIFIER, "tensorrt").name == "tensorrt"
+
+
+def test_plan_that_never_loaded_is_not_built_again_but_is_tried_again(gpu):
+    gpu.trt._failing = "deserialize_cuda_engine"
+    for _ in range(3):
+        with pytest.raises(BrokenEngineError, match="cannot load its own engine"):
+            open_engine(BUNDLE, VERIFIER, "tensorrt")
+    gpu.trt._failing = None
+    open_engine(BUNDLE, VERIFIER, "tensorrt")
+    assert len(gpu.trt._builds) == 1
 
 
 @pytest.mark.parametrize(
@@ -103,6 +133,11 @@ def test_auto_takes_tensorrt_in_its_own_int8_and_the_report_says_so(gpu, version
         "cudaMemcpyAsync",
         "cudaStreamSynchronize",
         "cudaGetDevice",
+        "cuLibraryLoadData",
+        "cuLaunchKernel",
+        "Builder",
+        "Runtime",
+        "deserialize_cuda_engine",
         "parse",
         "build_serialized_network",
         "create_execution_context",
@@ -110,17 +145,20 @@ def test_auto_takes_tensorrt_in_its_own_int8_and_the_report_says_so(gpu, version
         "execute_async_v3",
     ],
 )
-def test_failed_call_is_exit_code_3_when_asked_for_and_passed_over_by_auto(
+def test_failed_call_is_exit_code_3_when_asked_for_and_named_when_auto_passes_over_it(
     gpu, cli, tmp_path, call
 ):
     gpu._failing = gpu.trt._failing = call
     ran = cli("detect", write_picture(tmp_path / "a.png"), "--engine", "tensorrt")
     assert (ran.code, ran.out) == (3, "")
     expected = {"build_serialized_network": "cannot build .*: no tactic fits$"}.get(call, "cannot ")
-    assert re.search(
-        f"{call} failed" if call.startswith("cuda") else expected, ran.err, re.MULTILINE
+    assert re.search(f"{call} failed" if call.startswith("cu") else expected, ran.err, re.MULTILINE)
+    ran = cli("detect", "a.png", "--precision", "fp32", "--model", "ships-fast", "--format=geojson")
+    assert (ran.code, json.loads(ran.out)["edgeship"]["frames"][0]["provenance"]["engine"]) == (
+        0,
+        "onnxruntime",
     )
-    assert Detector().provenance.engine == "native"
+    assert ran.err.count("Using the onnxruntime engine, since tensorrt is broken. ") == 1
 
 
 def test_engine_works_again_after_a_fault_and_frees_all_that_it_took(gpu):
@@ -173,7 +211,7 @@ def test_silent_fall_back_to_the_cpu_is_refused(cuda_listed, cli, tmp_path):
     assert "CUDA provider" in ran.err
 
 
-def test_cuda_engine_reads_what_its_lanes_have_uploaded(cuda_listed, monkeypatch):
+def test_cuda_engine_reads_the_frame_on_the_device(cuda_listed, monkeypatch):
     bind = onnxruntime.IOBinding.bind_input
     monkeypatch.setattr(cuda_listed, "get_providers", lambda _: ["CUDAExecutionProvider"])
     monkeypatch.setattr(
@@ -181,11 +219,25 @@ def test_cuda_engine_reads_what_its_lanes_have_uploaded(cuda_listed, monkeypatch
         "bind_input",
         lambda self, name, _, *rest: bind(self, name, "cpu", *rest),
     )
-    monkeypatch.setattr("edgeship.engines.onnx_cuda._MOST_SESSIONS", 2)
+    monkeypatch.setattr("edgeship.engines.gpu.onnx_cuda._MOST_SESSIONS", 2)
     detector = Detector(engine="cuda")
     assert detector.provenance.precision == "fp16"
     for _ in range(2):
         assert_same_ships(detector.detect(HARBOUR.pixels).detections, SHIPS)
+
+
+@pytest.mark.parametrize(("precision", "allowed"), [("fp16", 1), ("fp32", 0)])
+def test_tensor_cores_are_ruled_out_for_fp32_alone(cuda_listed, monkeypatch, precision, allowed):
+    asked, start = [], cuda_listed.__init__
+
+    def noted(self, path, options, providers, **others):
+        asked.append(providers[0][1]["use_tf32"])
+        start(self, path, options, providers, **others)
+
+    monkeypatch.setattr(cuda_listed, "__init__", noted)
+    with pytest.raises(EngineError, match="CUDA provider"):
+        open_engine(BUNDLE, VERIFIER, "cuda", precision)
+    assert asked == [allowed]
 
 
 def public(thing):
@@ -205,17 +257,18 @@ def test_every_tensorrt_name_of_the_stand_in_is_in_the_real_bindings(rtx):
 
 
 def test_every_cuda_call_is_in_the_real_bindings_and_the_stand_in():
-    from edgeship.engines import device
+    from cuda.bindings import driver, runtime
 
-    source = Path(device.__file__).read_text()
-    names = set(re.findall(r'(?:"|runtime\.)(cuda[A-Z]\w+)', source))
-    assert names == set(public(CudaRuntime))
+    folder = Path(tensorrt_builder.__file__).parent
+    source = "".join((folder / name).read_text() for name in ("device.py", "kernels.py"))
+    names = set(re.findall(r'(?:"|runtime\.)(cu(?:da)?[A-Z]\w+)', source))
+    assert names == set(public(Cuda))
     for name in names:
-        ours, theirs = getattr(CudaRuntime, name), getattr(real_cuda, name)
+        ours, theirs = getattr(Cuda, name), getattr(runtime if "cuda" in name else driver, name)
         if inspect.isfunction(ours):
             assert len(inspect.signature(theirs).parameters) == ours.__code__.co_argcount - 1
         assert all(hasattr(theirs, member) for member in getattr(ours, "__members__", ()))
-    assert all(hasattr(real_cuda.cudaDeviceProp, field) for field in ("name", "major", "minor"))
+    assert all(hasattr(runtime.cudaDeviceProp, field) for field in ("name", "major", "minor"))
 
 
 def test_real_parser_and_builder_make_engines_of_the_shipped_graphs(
@@ -225,7 +278,7 @@ def test_real_parser_and_builder_make_engines_of_the_shipped_graphs(
     arguments = ["build", "ships", *(f"--precision={name}" for name in ("int8", "fp16", "fp32"))]
     first, second = cli(*arguments), cli(*arguments)
     assert (first.code, first.out.count("built"), second.out.count("cached")) == (0, 9, 9)
-    assert all(len(tensorrt_builder.cached_plan(p)) > 10_000 for p in tmp_path.rglob("*.plan"))
+    assert all(len(cache.load(p)) > 10_000 for p in tmp_path.rglob("*.plan"))
 
 
 def test_real_parser_rejects_the_graph_that_is_meant_for_cpus(rtx):

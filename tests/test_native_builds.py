@@ -1,15 +1,18 @@
 """Builds that Python cannot load face the same cases through cpp_ext/tests/replay.cpp."""
 
+import os
 import platform
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import example, given, settings
 
+from gpu_stand_in import build_kernels
 from integer_reference import (
     feature_cases,
     gather_cases,
@@ -124,6 +127,26 @@ def test_gathering_agrees_with_numpy(replay, case):
     frame, cuts, size = case
     chips = send([*replay, "gather"], [1, *frame.shape], frame, [size, len(cuts)], cuts)
     assert chips == reference_chips(frame, cuts, size).tobytes()
+
+
+@pytest.mark.skipif(platform.system() != "Linux", reason="preloads the sanitizer as Linux does")
+def test_gpu_kernels_are_clean_under_the_sanitizers(tmp_path):
+    """The stand-in's device memory is NumPy's, which the preloaded sanitizer guards too."""
+    pytest.importorskip("cuda.bindings")
+    # Its watch on the stack does not follow coroutines.
+    options = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "--param=asan-stack=0"]
+    runtimes = [f"-print-file-name={name}" for name in ("libasan.so", "libstdc++.so")]
+    environment = os.environ | {
+        "EDGESHIP_EMULATED_KERNELS": str(build_kernels(tmp_path, "-O2", *options)),
+        "LD_PRELOAD": " ".join(
+            subprocess.check_output(["c++", r], text=True).strip() for r in runtimes
+        ),
+        "ASAN_OPTIONS": "detect_leaks=0",
+    }
+    tests = [Path(__file__).with_name("test_native_cuda.py"), "-k", "random or (peaks and 0.3)"]
+    command = [sys.executable, "-m", "pytest", "-qxs", "-p", "no:cacheprovider", *tests]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 processor")

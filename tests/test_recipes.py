@@ -15,7 +15,8 @@ from edgeship.bundle import Stage, load_bundle
 from edgeship.datasets.scenes import Ship
 from edgeship.datasets.simulator import simulate_airfield, simulate_sea
 from edgeship.datasets.tiles import Tile, load_tiles
-from edgeship.engines import PRECISIONS, tensorrt_builder
+from edgeship.engines import PRECISIONS
+from edgeship.engines.gpu import tensorrt_builder
 from edgeship.evaluation.overlap import tile_f2
 from edgeship.evaluation.parity import Drift, compare
 from edgeship.export import integer_graphs

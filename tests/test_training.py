@@ -13,7 +13,7 @@ from edgeship import Detector
 from edgeship.bundle import load_bundle
 from edgeship.datasets.scenes import Scene
 from edgeship.datasets.simulator import simulate_harbour, simulate_sea
-from edgeship.engines import tensorrt_builder
+from edgeship.engines.gpu import tensorrt_builder
 from edgeship.errors import DriftError, InputError, OutputError
 from edgeship.export import exporter, integer_graphs, integers
 from edgeship.geometry import Box, decode

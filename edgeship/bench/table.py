@@ -18,7 +18,8 @@ from edgeship.bench.trial import Trial
 from edgeship.bundle import load_bundle
 from edgeship.console import track
 from edgeship.datasets.simulator import simulate_harbour
-from edgeship.engines import GPU_ENGINES, driver, thread_count
+from edgeship.engines import GPU_ENGINES, thread_count
+from edgeship.engines.gpu import driver
 from edgeship.errors import EngineError, UsageError
 from edgeship.evaluation.parity import candidates
 from edgeship.frames.opening import open_frame

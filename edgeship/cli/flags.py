@@ -39,7 +39,9 @@ def numbers(text: str | None, kind: type[_Number], flag: str) -> Any:
 
 @dataclass(frozen=True)
 class EngineFlags:
-    engine: Annotated[str, Option(help="auto, native, onnxruntime, cuda or tensorrt.")] = "auto"
+    engine: Annotated[
+        str, Option(help="auto, native, native-cuda, onnxruntime, cuda or tensorrt.")
+    ] = "auto"
     precision: Annotated[
         str | None, Option(help="int8, fp16 or fp32.  [default: the engine's]")
     ] = None

@@ -104,7 +104,7 @@ def doctor(
     """List the engines, and why each does or does not work here."""
     from edgeship.bench.timing import machine
     from edgeship.bundle import load_bundle
-    from edgeship.engines import KINDS, open_engine
+    from edgeship.engines import AUTO_ORDER, KINDS, open_engine
     from edgeship.reports.tables import aligned, listed
 
     bundle, rows = load_bundle(model), list[dict[str, Any]]()
@@ -115,7 +115,8 @@ def doctor(
             rows.append({"engine": name, "works": True, "detail": detail})
         except (EngineError, BundleError) as error:
             rows.append({"engine": name, "works": False, "detail": str(error)})
-    auto = next((row["engine"] for row in rows if row["works"] and row["engine"] != "keras"), None)
+    working = {row["engine"] for row in rows if row["works"]}
+    auto = next((name for name in AUTO_ORDER if name in working), None)
     if as_json:
         print_json({"auto": auto, "engines": rows, "machine": machine()})
     else:

@@ -109,7 +109,7 @@ def build(
     """Build TensorRT engines ahead of time, where they will run."""
     from edgeship.bundle import load_bundle
     from edgeship.engines import KINDS
-    from edgeship.engines.tensorrt_builder import build_ahead
+    from edgeship.engines.gpu.tensorrt_builder import build_ahead
 
     kind = KINDS["tensorrt"]
     precisions = [kind.resolve(name) for name in precision or ["int8"]]

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from importlib import import_module
 
 from edgeship.bundle import Bundle, Stage
-from edgeship.engines import driver
+from edgeship.console import say
 from edgeship.engines.answers import check_answers
+from edgeship.engines.gpu import driver
 from edgeship.engines.protocol import Engine
-from edgeship.errors import BundleError, EngineError, UsageError, needs_extra
+from edgeship.errors import BrokenEngineError, BundleError, EngineError, UsageError, needs_extra
 
 
 @dataclass(frozen=True)
@@ -28,16 +29,19 @@ class Kind:
 
 
 KINDS = {
+    "native-cuda": Kind("gpu.native_cuda", "NativeCudaEngine", "native-cuda", ("int8",)),
     "tensorrt": Kind(
-        "tensorrt_runtime", "TensorRtEngine", "tensorrt", ("int8-trt", "fp16", "fp32")
+        "gpu.tensorrt_runtime", "TensorRtEngine", "tensorrt", ("int8-trt", "fp16", "fp32")
     ),
-    "cuda": Kind("onnx_cuda", "CudaEngine", "gpu", ("fp16", "fp32")),
+    "cuda": Kind("gpu.onnx_cuda", "CudaEngine", "gpu", ("fp16", "fp32")),
     "native": Kind("native", "NativeEngine", "", ("int8",)),
     "onnxruntime": Kind("onnx_runtime", "CpuEngine", "cpu", ("int8", "fp16", "fp32", "int8-trt")),
     "keras": Kind("reference", "KerasEngine", "train,cpu", ("fp32",)),
 }
-# In the order in which `auto` tries them. Keras is the reference, and is never chosen.
-GPU_ENGINES, CPU_ENGINES = ("tensorrt", "cuda"), ("native", "onnxruntime")
+GPU_ENGINES, CPU_ENGINES = ("native-cuda", "tensorrt", "cuda"), ("native", "onnxruntime")
+# As `auto` tries them, with those first whose results are the same on every machine. Keras is the
+# reference, and is never chosen.
+AUTO_ORDER = ("native-cuda", "native", "tensorrt", "cuda", "onnxruntime")
 PRECISIONS = ("fp32", "fp16", "int8", "int8-trt")
 MAX_THREADS = 1024
 
@@ -48,8 +52,15 @@ def open_engine(
     engine: str = "auto",
     precision: str | None = None,
     threads: int | None = None,
+    *,
+    gpu_pays: bool = False,
+    broken: set[str] | None = None,
 ) -> Engine:
-    """Load a stage and check it against its known answers. A named engine never falls back."""
+    """Load a stage and check it against its known answers. A named engine never falls back.
+
+    What the native engine can run, `auto` takes to a GPU only if the caller knows that it pays.
+    It adds the engines that it finds broken to `broken`, and does not try those again.
+    """
     if engine != "auto" and engine not in KINDS:
         raise UsageError(f"There is no engine {engine!r}. Choose auto, {', '.join(KINDS)}.")
     if precision is not None and precision not in PRECISIONS:
@@ -57,13 +68,26 @@ def open_engine(
     threads = thread_count(threads)
     if engine != "auto":
         return _open(engine, bundle, stage, precision, threads)
-    reasons = []
-    for name in CPU_ENGINES if driver.gpu_fault() else GPU_ENGINES + CPU_ENGINES:
+    reasons, faults, broken = [], {}, set() if broken is None else broken
+    for name in AUTO_ORDER if gpu_pays else AUTO_ORDER[1:]:
+        if name in broken or (name in GPU_ENGINES and driver.gpu_fault()):
+            continue
         try:
-            return _open(name, bundle, stage, precision, threads)
+            opened = _open(name, bundle, stage, precision, threads)
         except (EngineError, BundleError) as error:
             reasons.append(str(error))
-    raise EngineError(f"No engine here can run {bundle.name}. {' '.join(reasons[-2:])}")
+            if isinstance(error, BrokenEngineError):
+                faults[name] = error
+            continue
+        for passed_over, fault in faults.items():
+            say_passed_over(passed_over, opened.name, fault)
+        broken.update(faults)
+        return opened
+    raise EngineError(f"No engine here can run {bundle.name}. {' '.join(reasons)}")
+
+
+def say_passed_over(broken: str, chosen: str, fault: BrokenEngineError) -> None:
+    say(f"Using the {chosen} engine, since {broken} is broken. {fault}")
 
 
 def thread_count(threads: int | None) -> int:
@@ -83,6 +107,8 @@ def _open(name: str, bundle: Bundle, stage: Stage, precision: str | None, thread
             f"The {name} engine runs {' and '.join(kind.precisions)}, not {precision}. "
             "Choose another engine or precision."
         )
+    if name in GPU_ENGINES:
+        driver.require_driver(name)
     with needs_extra(kind.extra, f"The {name} engine"):
         engine_class = getattr(import_module(f"edgeship.engines.{kind.module}"), kind.class_name)
         engine: Engine = engine_class(bundle, stage, precision, threads)

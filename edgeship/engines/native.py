@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from edgeship import _native
 from edgeship.bundle import Bundle, Stage
-from edgeship.engines.operations import is_stack, load_operations
+from edgeship.engines.operations import Operation, is_stack, load_operations, multiply_adds
 from edgeship.engines.protocol import Outputs, sigmoid
 from edgeship.errors import BundleError, EngineError
-from edgeship.geometry import GEOMETRY_CHANNELS, Pixels
+from edgeship.geometry import GEOMETRY_CHANNELS, Floats, Pixels
 
 ENDING = "native.npz"
 
@@ -34,6 +34,11 @@ def packed_rows(images: Pixels) -> Pixels:
     return images if images.strides[-2:] == (3, 1) else np.ascontiguousarray(images)
 
 
+def place_rows(rows: Pixels, target: Pixels, left_px: int, threads: int) -> None:
+    """Copies rows into wider ones, from that column on, and makes the rest black."""
+    _native.place_rows(packed_rows(rows)[None], left_px, target, threads)
+
+
 def features(
     pixels: Pixels, stage: Stage, cutoffs: Sequence[float], threads: int = 1
 ) -> NDArray[np.bool_]:
@@ -44,39 +49,54 @@ def features(
     return marks
 
 
+def load_network(
+    bundle: Bundle, stage: Stage, engine: str
+) -> tuple[list[Operation], _native.Stack | _native.Network]:
+    """A stage's operations, and the network that has checked them."""
+    if not has_weights(bundle, stage):
+        raise EngineError(
+            f"The {engine} engine cannot run the {stage.name} of {bundle.name}, which was "
+            "exported without its weights for it. Use the onnxruntime engine."
+        )
+    path, size_px = bundle.file(stage, ENDING), stage.input_px
+    network: _native.Stack | _native.Network
+    try:
+        operations = load_operations(path)
+        if stage.stride_px or is_stack(operations):
+            network = _native.Stack(operations, instruction_set())
+            shape = (*[network.windows(size_px)] * 2, network.outputs)
+        else:
+            network = _native.Network((size_px, size_px, 3), operations, instruction_set())
+            shape = tuple(network.output_shape)
+        if shape != (1, 1, 1 + GEOMETRY_CHANNELS * ("geometry" in stage.outputs)):
+            raise ValueError(f"for one chip it gives outputs of shape {shape}")
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, BadZipFile) as error:
+        raise BundleError(f"{path} is damaged ({error}). Export the model again.") from error
+    return operations, network
+
+
+def has_weights(bundle: Bundle, stage: Stage) -> bool:
+    """Whether export found that the stage's layers can run in these integers."""
+    return f"{stage.name}.{ENDING}" in bundle.files
+
+
+def outputs_of(logits: Floats, stage: Stage) -> Outputs:
+    """The first channel is the score's logit, and any others are the second output."""
+    if stage.stride_px is None:
+        logits = logits.reshape(len(logits), logits.shape[-1])
+    return dict(zip(stage.outputs, (sigmoid(logits[..., :1]), logits[..., 1:]), strict=False))
+
+
 class NativeEngine:
     """A stack has its layers fused, and takes pictures of any size. Other networks take chips."""
 
     name, batch = "native", 64
 
     def __init__(self, bundle: Bundle, stage: Stage, precision: str, threads: int) -> None:
-        if f"{stage.name}.{ENDING}" not in bundle.files:
-            raise EngineError(
-                f"The native engine cannot run the {stage.name} of {bundle.name}, which was "
-                "exported without its weights for it. Use the onnxruntime engine."
-            )
+        operations, self._network = load_network(bundle, stage, self.name)
         self.precision, self.detail = precision, instruction_set()
         self.stage, self.threads = stage, threads
-        path, chip_shape = bundle.file(stage, ENDING), (stage.input_px, stage.input_px, 3)
-        self._network: _native.Stack | _native.Network
-        try:
-            operations = load_operations(path)
-            if stage.stride_px or is_stack(operations):
-                self._network = _native.Stack(operations, self.detail)
-            else:
-                self._network = _native.Network(chip_shape, operations, self.detail)
-            self._check_outputs()
-        except (OSError, ValueError, KeyError, TypeError, AttributeError, BadZipFile) as error:
-            raise BundleError(f"{path} is damaged ({error}). Export the model again.") from error
-
-    def _check_outputs(self) -> None:
-        network = self._network
-        if isinstance(network, _native.Stack):
-            shape = (*[network.windows(self.stage.input_px)] * 2, network.outputs)
-        else:
-            shape = tuple(network.output_shape)
-        if shape != (1, 1, 1 + GEOMETRY_CHANNELS * ("geometry" in self.stage.outputs)):
-            raise ValueError(f"for one chip it gives outputs of shape {shape}")
+        self.multiply_adds = multiply_adds(operations, stage.input_px)
 
     def run(self, images: Pixels, marks: NDArray[np.bool_] | None = None) -> Outputs:
         """With `marks`, shaped (count, rows, columns), a stack computes only those windows."""
@@ -89,8 +109,4 @@ class NativeEngine:
         else:
             logits = np.empty((count, *network.output_shape), np.float32)
             network.run(packed_rows(images), logits, self.threads)
-        if self.stage.stride_px is None:
-            logits = logits.reshape(count, logits.shape[-1])
-        # The first channel is the score's logit, and any others are the second output.
-        outputs = (sigmoid(logits[..., :1]), logits[..., 1:])
-        return dict(zip(self.stage.outputs, outputs, strict=False))
+        return outputs_of(logits, self.stage)

@@ -4,6 +4,7 @@ Tensor 0 is the picture, and tensor n + 1 is what operation n gives. All but the
 docs/native-engine.md has the arithmetic.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -29,6 +30,12 @@ class Window(NamedTuple):
     @property
     def pads(self) -> tuple[int, int, int, int]:
         return self.top, self.left, self.bottom, self.right
+
+    def slid(self, height: int, width: int) -> tuple[int, int]:
+        """The rows and columns of its output, for an input of that size."""
+        rows = (height + self.top + self.bottom - self.height) // self.stride + 1
+        columns = (width + self.left + self.right - self.width) // self.stride + 1
+        return max(0, rows), max(0, columns)
 
 
 @dataclass(frozen=True)
@@ -103,6 +110,19 @@ def is_stack(operations: Sequence[Any], convolution: type[Any] = Convolution) ->
         and not any(operation.window.pads)
         for number, operation in enumerate(operations)
     )
+
+
+def multiply_adds(operations: Sequence[Operation], size_px: int) -> int:
+    """For one chip."""
+    sizes, total = [(size_px, size_px)], 0
+    for operation in operations:
+        if isinstance(operation, Add):
+            sizes.append(sizes[operation.first])
+            continue
+        sizes.append(operation.window.slid(*sizes[operation.source]))
+        if isinstance(operation, Convolution):
+            total += math.prod(sizes[-1]) * operation.weights.size
+    return total
 
 
 def save_operations(path: Path, operations: Sequence[Operation]) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import keras
 
 from edgeship.bundle import Bundle, Stage
-from edgeship.engines import driver
+from edgeship.engines.gpu import driver
 from edgeship.engines.protocol import Outputs
 from edgeship.errors import BundleError
 from edgeship.geometry import Pixels

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from edgeship import _native
 from edgeship.frames.runs import Runs
 from edgeship.frames.sources.source import Mask, Rows, Values, either
 from edgeship.frames.validity import NoData, in_all_bands
@@ -23,8 +24,8 @@ class LineRepairer:
     it is black or has no data, or if it is saturated from end to end.
     """
 
-    def __init__(self, no_data: NoData) -> None:
-        self._no_data = no_data
+    def __init__(self, no_data: NoData, threads: int = 1) -> None:
+        self._no_data, self._threads = no_data, threads
         self._held: Rows | None = None
         self._above: Rows | None = None  # the last row that was given back
         self._rows_seen = 0
@@ -42,6 +43,10 @@ class LineRepairer:
         count = len(rows.values)
         ready = count if last else count - count % _COLUMN_SEGMENT_PX
         if ready:
+            self._note_saturated(rows.values[:ready:_COLUMN_SEGMENT_PX])
+        if ready and self._is_plainly_sound(rows.values[:ready]):
+            self._always_dead = None
+        elif ready:
             rows, waiting_from = self._mend_rows(self._mend_columns(rows, ready), ready)
             ready = ready if last else waiting_from - waiting_from % _COLUMN_SEGMENT_PX
         self._held = rows.part(slice(ready, None)).copy() if ready < count else None
@@ -50,9 +55,7 @@ class LineRepairer:
             self._rows_seen += ready
         return rows.part(slice(ready)) if ready else None
 
-    def _mend_columns(self, rows: Rows, count: int) -> Rows:
-        values = rows.values[:count]
-        probes = values[::_COLUMN_SEGMENT_PX]
+    def _note_saturated(self, probes: Values) -> None:
         if self._always_saturated is not None:
             saturated = None
             if probes[0].max() == _saturation(probes):
@@ -60,6 +63,18 @@ class LineRepairer:
             self._always_saturated = (
                 saturated if saturated is not None and saturated.any() else None
             )
+
+    def _is_plainly_sound(self, values: Values) -> bool:
+        """A quick look at ordinary 8-bit rows, which spares most of them a closer one."""
+        is_ordinary = values.dtype == np.uint8 and values.strides[1:] == (3, 1)
+        if not is_ordinary or self._no_data.undeclared or self._always_saturated is not None:
+            return False
+        segments_px = (_COLUMN_SEGMENT_PX, _ROW_SEGMENT_PX)
+        return not _native.may_have_dead_lines(values[None], *segments_px, self._threads)
+
+    def _mend_columns(self, rows: Rows, count: int) -> Rows:
+        values = rows.values[:count]
+        probes = values[::_COLUMN_SEGMENT_PX]
         if self._always_saturated is None and not self._no_data.any_dead(probes):
             self._always_dead = None
             return rows

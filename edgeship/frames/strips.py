@@ -43,7 +43,8 @@ class StripMaker:
 
     def __init__(self, plan: Plan, threads: int = 1) -> None:
         self._plan, self._top_px, self._specks_px = plan, 0, 0
-        self._repairer = LineRepairer(plan.no_data)
+        self._repairer = LineRepairer(plan.no_data, threads)
+        self._threads = threads
         self._resampler = Resampler(plan.width_px, plan.zoom, threads)
 
     @property
@@ -90,7 +91,7 @@ class StripMaker:
         if blank is not None and blank.any():
             pixels = np.array(pixels, order="C") if pixels is rows.values else pixels
             pixels[blank] = 0
-        return self._finished(pixels, *_cells(pixels, wanted, rows.unreadable))
+        return self._finished(pixels, *_cells(pixels, wanted, rows.unreadable, self._threads))
 
     def _finished(self, pixels: Pixels, cells: NDArray[np.uint8], counts_px: Floats) -> Strip:
         top_px, self._top_px = self._top_px, self._top_px + len(pixels)
@@ -98,24 +99,26 @@ class StripMaker:
 
 
 def _interleaved(pixels: Pixels) -> Pixels:
-    """With the bands of each pixel side by side in memory, if each band lay on its own."""
-    if pixels.strides[1] != 1:
+    """With the bands of each pixel, and the pixels of each row, side by side in memory."""
+    if pixels.strides[1:] == (3, 1):
         return pixels
+    if pixels.strides[1] != 1:
+        return pixels.copy()
     joined = np.empty(pixels.shape, np.uint8)
     _native.interleave(pixels.transpose(2, 0, 1)[..., None], joined)
     return joined
 
 
 def _cells(
-    pixels: Pixels, wanted: Mask | None, unreadable: Mask | None
+    pixels: Pixels, wanted: Mask | None, unreadable: Mask | None, threads: int
 ) -> tuple[NDArray[np.uint8], Floats]:
     """One pixel speaks for each cell, except that every unreadable pixel is seen and counted."""
     height, width, _ = pixels.shape
     # From the cells' middles, or as near as keeps the last, partial cell in the count.
     top, left = (min(CELL_PX // 2, (side - 1) % CELL_PX) for side in (height, width))
     probes = np.s_[top::CELL_PX, left::CELL_PX]
-    red, green, blue = (pixels[..., band][probes] for band in range(3))
-    cells = ((red | green | blue) == 0).view(np.uint8)  # which is NO_DATA, or else SCANNED
+    cells = np.empty(cell_shape(height, width), np.uint8)
+    _native.mark_black(pixels[None], top, left, CELL_PX, cells, threads)  # NO_DATA, or else SCANNED
     if wanted is not None:
         cells[~wanted] = Cell.OUTSIDE
         if unreadable is not None:  # damage where nobody looks is no loss

@@ -42,7 +42,7 @@ class NoData:
     outlier: tuple[float, ...] | None = None
 
     @property
-    def _undeclared(self) -> set[float]:
+    def undeclared(self) -> set[float]:
         return {*self.fills, *(self.outlier or ())}
 
     def describe(self, is_float: bool) -> list[str]:
@@ -56,12 +56,12 @@ class NoData:
     def is_dead(self, samples: Values) -> Mask:
         """Whether each value is one that a detector without a signal gives."""
         dead, missing = samples == 0, self._missing(samples)
-        for fill in self._undeclared:
+        for fill in self.undeclared:
             dead |= samples == fill
         return np.asarray(dead if missing is None else dead | missing)
 
     def any_dead(self, samples: Values) -> bool:
-        return bool(self._undeclared) or not samples.all() or self._missing(samples) is not None
+        return bool(self.undeclared) or not samples.all() or self._missing(samples) is not None
 
     def find(self, rows: Rows, black_too: bool = True) -> tuple[Mask | None, Mask | None]:
         """The pixels of RGB rows that are blank for any reason, and the bands that others lack.

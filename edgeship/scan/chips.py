@@ -1,7 +1,6 @@
 """Chips cut from a frame and scored in batches."""
 
 from queue import Empty, SimpleQueue
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,13 +9,6 @@ from edgeship import _native
 from edgeship.ahead import one_ahead
 from edgeship.engines.protocol import Engine, Outputs
 from edgeship.geometry import Integers, Pixels
-
-
-class View(NamedTuple):
-    """Part of a frame, and the (x, y) of its top left corner in that frame."""
-
-    pixels: Pixels
-    origin: Integers
 
 
 def cuts_at(

@@ -1,5 +1,6 @@
 """The public face of the pipeline."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -7,23 +8,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from edgeship.bundle import CUTOFFS_HOLD_FROM, Bundle, Stage, load_bundle
+from edgeship.bundle import Bundle, Stage, load_bundle
 from edgeship.engines import open_engine, thread_count
-from edgeship.engines.native import NativeEngine
 from edgeship.engines.protocol import Engine
-from edgeship.errors import InputError, UsageError
+from edgeship.errors import BrokenEngineError, InputError
 from edgeship.frames.opening import FrameLike, open_frame
 from edgeship.frames.options import FrameOptions
 from edgeship.geometry import Floats, Pixels
-from edgeship.reports.records import Report
-from edgeship.scan.cascade import Cascade
-from edgeship.scan.scanner import Progress, provenance_of, scan_frame
-from edgeship.scan.screening import DenseScreener, ExhaustiveScreener, Screener, SkippingScreener
+from edgeship.reports.records import Provenance, Report
+from edgeship.scan.offloading import Offloader
+from edgeship.scan.pipeline import Pipeline, Settings
+from edgeship.scan.scanner import Progress, scan_frame
 from edgeship.scan.stream import Stream
-from edgeship.scan.verifying import Verifier
-
-# Whose screener a lone chip classifier borrows, by its label and chip size.
-_SHIPPED_SCREENERS = {("ship", 80): "ships", ("plane", 20): "planes"}
 
 
 class Detector:
@@ -62,10 +58,18 @@ class Detector:
             type(self), bundle.address, engine, precision, threshold, threads, **settings
         )
 
-        def engine_of(stage: Stage) -> Engine:
-            return open_engine(bundle, stage, engine, precision, threads)
+        broken: set[str] = set()
 
-        self._assemble(bundle, engine_of, threshold, threads, **settings)
+        def open_stage(owner: Bundle, stage: Stage, gpu_pays: bool) -> Engine:
+            # The engine and precision that were asked for are about the user's model.
+            choice = (engine, precision) if owner is bundle else ("auto", None)
+            return open_engine(owner, stage, *choice, threads, gpu_pays=gpu_pays, broken=broken)
+
+        self.bundle, self.threads = bundle, thread_count(threads)
+        chosen = Settings(threshold, self.threads, **settings)
+        self._first, self._offloader = Pipeline(bundle, open_stage, chosen), None
+        if engine == "auto" and all(each.name == "native" for each in self._first.engines):
+            self._offloader = Offloader(bundle, self._first, chosen)
 
     @classmethod
     def from_engines(
@@ -83,61 +87,36 @@ class Detector:
         """
         stages = {stage.name: stage for stage in engines}
         bundle = Bundle(Path("unsaved"), "", "detect", label, pixel_size_m, stages, {}, {})
+
+        def open_stage(owner: Bundle, stage: Stage, gpu_pays: bool) -> Engine:
+            return (
+                engines[stage] if owner is bundle else open_engine(owner, stage, gpu_pays=gpu_pays)
+            )
+
         detector = cls.__new__(cls)
-        detector._load_again = None
-        detector._assemble(bundle, engines.__getitem__, threshold, None, **settings)
+        detector.bundle, detector.threads = bundle, thread_count(None)
+        detector._load_again = detector._offloader = None
+        chosen = Settings(threshold, detector.threads, **settings)
+        detector._first = Pipeline(bundle, open_stage, chosen)
         return detector
 
-    def _assemble(
-        self,
-        bundle: Bundle,
-        engine_of: Callable[[Stage], Engine],
-        threshold: float | None,
-        threads: int | None,
-        *,
-        min_length_m: float | None = None,
-        exhaustive: bool = False,
-        stride_px: int | None = None,
-        skip_water: bool = True,
-    ) -> None:
-        if threshold is not None and not 0 <= threshold <= 1:
-            raise UsageError(f"The threshold is {threshold}. Give a score from 0 to 1.")
-        self.bundle, self.threads = bundle, thread_count(threads)
-        stage, last = bundle.stage("verifier"), bundle.last_stage
-        if stride_px is not None and not (exhaustive and 1 <= stride_px <= stage.input_px):
-            raise UsageError(f"--stride goes with --exhaustive, and is from 1 to {stage.input_px}.")
-        if min_length_m and "geometry" not in stage.outputs:
-            raise UsageError(f"{bundle.name} measures no lengths. Leave out --min-length.")
-        threshold = last.threshold if threshold is None else threshold
-        engines = {each: engine_of(each) for each in dict.fromkeys((stage, last))}
-        self.engine, self._verifier = engines[last], Verifier.of_stages(engines, threshold)
+    @property
+    def engine(self) -> Engine:
+        """That of the last stage."""
+        return self._pipeline.engines[0]
 
-        self._screener: Screener
-        if owner := None if exhaustive else _screener_owner(bundle):
-            first = owner.stage("screener")
-            # The engine and precision that were asked for are about the user's model.
-            dense = (
-                engine_of(first) if owner is bundle else open_engine(owner, first, threads=threads)
-            )
-            lowest = min(first.threshold, threshold) if owner is bundle else first.threshold
-            grid = (first.input_px, first.step_px, lowest)
-            # The cut-offs hold for what the owner's own stages can find.
-            usual = owner is bundle and threshold >= CUTOFFS_HOLD_FROM * last.threshold
-            if skip_water and usual and first.cutoffs and isinstance(dense, NativeEngine):
-                self._screener = SkippingScreener(*grid, dense)
-            else:
-                self._screener = DenseScreener(*grid, dense)
-            screened_by = f"{owner.name} on {dense.name}, {dense.precision}"
-            if owner is not bundle:
-                screened_by += f", from manifest {owner.sha256[:12]}"
-        else:
-            stride_px, looker = stride_px or max(1, stage.input_px // 8), self._verifier.first
-            grid = (stage.input_px, stride_px, looker.threshold / 2)
-            self._screener = ExhaustiveScreener(*grid, looker.scorer)
-            screened_by = f"none: every window, {stride_px} px apart"
-        if engines[stage].name != self.engine.name:
-            screened_by += f"; its verifier on {engines[stage].name}, {engines[stage].precision}"
-        self.provenance = provenance_of(bundle, self.engine, threshold, screened_by, min_length_m)
+    @property
+    def provenance(self) -> Provenance:
+        return self._pipeline.provenance
+
+    @property
+    def _pipeline(self) -> Pipeline:
+        return self._offloader.pipeline if self._offloader else self._first
+
+    def use_gpu(self) -> None:
+        """With the engine `auto`, moves to a GPU now if there is one, and not once that pays."""
+        if self._offloader:
+            self._offloader.move()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process loads the model again, with the same settings."""
@@ -158,15 +137,20 @@ class Detector:
         With `pictures`, the report also holds an overview and a portrait of each ship.
         `progress` is called with the share of the frame that is done.
         """
-        with open_frame(frame, options, self.bundle.pixel_size_m, self.threads) as opened:
-            return scan_frame(
-                opened,
-                self._screener,
-                self._verifier,
-                self.provenance,
-                pictures=pictures,
-                progress=progress,
-            )
+        pipeline = self._first
+        try:
+            with open_frame(frame, options, self.bundle.pixel_size_m, self.threads) as opened:
+                size_px = opened.reading.scanned_size_px
+                if self._offloader:
+                    self._offloader.expect(math.prod(size_px) / 1e6)
+                pipeline = self._pipeline
+                cascade = pipeline.cascade(*size_px, portraits=pictures)
+                return scan_frame(opened, cascade, pipeline.provenance, pictures, progress)
+        except BrokenEngineError as fault:
+            if pipeline is self._first or not self._offloader:
+                raise
+            self._offloader.retreat(fault)  # another program may have taken the GPU's memory
+        return self.detect(frame, options, pictures=pictures, progress=progress)
 
     def stream(
         self,
@@ -182,7 +166,8 @@ class Detector:
         `band_offsets` are the lines by which red, green and blue lag. With a line rate,
         `options.time` is that of the first line, and each ship gets the time of its own.
         """
-        cascade = partial(Cascade, self._screener, self._verifier, portraits=pictures)
+        self.use_gpu()
+        cascade = partial(self._pipeline.cascade, portraits=pictures)
         model_m, options = self.bundle.pixel_size_m, options or FrameOptions()
         shortest_m = self.provenance.min_length_m
         return Stream(cascade, width_px, model_m, options, band_offsets, line_rate_hz, shortest_m)
@@ -199,12 +184,4 @@ class Detector:
                 f"The array is {pixels.dtype} of shape {pixels.shape}. "
                 "Give uint8 of shape (rows, columns, 3), or use `detect`."
             )
-        return self._screener.score_map(pixels)
-
-
-def _screener_owner(bundle: Bundle) -> Bundle | None:
-    if "screener" in bundle.stages:
-        return bundle
-    shipped = _SHIPPED_SCREENERS.get((bundle.label, bundle.stage("verifier").input_px))
-    owner = load_bundle(shipped) if shipped else None
-    return owner if owner and owner.pixel_size_m == bundle.pixel_size_m else None
+        return self._pipeline.screener.score_map(pixels)

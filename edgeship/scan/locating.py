@@ -1,6 +1,5 @@
 """From sightings in scanned pixels to detections in the frame's pixels, metres and degrees."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -26,9 +25,10 @@ class Locator:
     georeference: "Georeference | None" = None
     time: datetime | None = None
 
-    def centre(self, sighting: Sighting) -> tuple[float, float]:
-        x_px, y_px = sighting.box.x_px / self.zoom[0], sighting.box.y_px / self.zoom[1]
-        return min(x_px, self.size_px[0]), min(y_px, self.size_px[1])
+    def centres(self, sightings: Sequence[Sighting]) -> Floats:
+        """The (x, y) of each, in the frame's pixels."""
+        scanned = np.array([(sighting.box.x_px, sighting.box.y_px) for sighting in sightings])
+        return np.asarray(np.minimum(scanned / self.zoom, self.size_px))
 
     def long_enough(self, sightings: Sequence[Sighting], min_length_m: float | None) -> list[bool]:
         """By the length that each would be reported with."""
@@ -39,7 +39,7 @@ class Locator:
     def locate(self, sightings: Sequence[Sighting], first_id: int = 1) -> list[Detection]:
         if not sightings:
             return []
-        centres = np.array([self.centre(sighting) for sighting in sightings])
+        centres = self.centres(sightings)
         axes = np.radians([sighting.box.axis_deg for sighting in sightings])
         sin, cos = np.sin(axes), np.cos(axes)
         # For each ship, the frame's pixels in a scanned pixel along its hull, and across it.
@@ -52,33 +52,19 @@ class Locator:
         if self.georeference:
             places = np.stack(self.georeference.to_lonlat(*centres.T), axis=-1)
             steps = self.georeference.ground_steps(centres)
-        table = np.column_stack([centres, places, sizes_m, _bearings(steps @ hulls)])
+        axes_deg = _bearings(steps @ hulls).round(1) % 180
+        scores = np.round([sighting.score for sighting in sightings], 4)
+        columns = [centres.round(1), scores, places.round(6), sizes_m.round(1), axes_deg]
+        fields = (table := np.column_stack(columns)).astype(object)
+        fields[np.isnan(table)] = None
         boxes = np.column_stack([centres, sizes_px, _bearings(hulls * [[1], [-1]])])
+        rows = zip(sightings, fields.tolist(), boxes.tolist(), strict=True)
         return [
-            Detection(
-                first_id + number,
-                round(x_px, 1),
-                round(y_px, 1),
-                round(sighting.score, 4),
-                _known(lon, 6),
-                _known(lat, 6),
-                _known(length_m, 1),
-                _known(width_m, 1),
-                _known(round(axis_deg, 1) % 180, 1),
-                self.time,
-                box=Box(*box),
-                portrait=sighting.portrait,
-            )
-            for number, (sighting, box, (x_px, y_px, lon, lat, length_m, width_m, axis_deg)) in (
-                enumerate(zip(sightings, boxes.tolist(), table.tolist(), strict=True))
-            )
+            Detection(number, *known, time=self.time, box=Box(*box), portrait=sighting.portrait)  # type: ignore[misc]
+            for number, (sighting, known, box) in enumerate(rows, first_id)
         ]
 
 
 def _bearings(hulls: Floats) -> Floats:
     """Of each matrix's first column, which is a step (east, north)."""
     return np.degrees(np.arctan2(hulls[:, 0, 0], hulls[:, 1, 0])) % 180
-
-
-def _known(value: float, digits: int) -> float | None:
-    return None if math.isnan(value) else round(value, digits)

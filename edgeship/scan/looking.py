@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from edgeship.engines.protocol import logit, sigmoid
 from edgeship.geometry import GEOMETRY_CHANNELS, Floats, Integers, decode
 from edgeship.looks import ALL_FLIPS, MIRROR_X, MIRROR_Y, TRANSPOSE, Looks
-from edgeship.scan.chips import ChipScorer, View, cuts_at
+from edgeship.scan.chips import ChipScorer
+from edgeship.scan.holding import HeldFrame
 
 X, Y, LENGTH, WIDTH, AXIS, SCORE = range(6)
 NO_SHIPS: Floats = np.empty((0, 6))
@@ -33,24 +34,28 @@ class Looker:
     shift_px: int
     threshold: float
 
-    def glance(self, view: View, places: Floats | Integers, origins: Integers) -> Floats:
+    def glance(self, frame: HeldFrame, places: Floats | Integers, origins: Integers) -> Floats:
         """One look at each place."""
-        return self._look(view, self._near(places, origins), _ONCE)
+        return self._look(frame, self._near(places, origins), _ONCE)
 
     def study(
-        self, view: View, places: Floats, origins: Integers, seen: NDArray[np.bool_] | bool = False
+        self,
+        frame: HeldFrame,
+        places: Floats,
+        origins: Integers,
+        seen: NDArray[np.bool_] | bool = False,
     ) -> Floats:
         """Look from each ship's centre, flipped as well; at long ones, at half scale too."""
-        ships = self._look(view, self._near(places, origins), self.looks.flips)
+        ships = self._look(frame, self._near(places, origins), self.looks.flips)
         lengths = ships[:, LENGTH] / self.scorer.size_px
         long = (lengths > self.looks.long) & self.is_promising(ships)
         # A hull that was `seen` from near one end may show neither end from its middle.
         long |= (lengths > self.looks.endless) & seen
         if long.any():
-            ships[long] = self._with_wide_view(view, ships[long], origins[long])
+            ships[long] = self._with_wide_view(frame, ships[long], origins[long])
         return self._held_near(ships, origins)
 
-    def review(self, view: View, ships: Floats, origins: Integers) -> Floats:
+    def review(self, frame: HeldFrame, ships: Floats, origins: Integers) -> Floats:
         """A second opinion on ships that another stage has placed and measured.
 
         A long one is seen at half scale first, with its surroundings, and closely only if that
@@ -58,11 +63,11 @@ class Looker:
         """
         looks, centres = self.looks, self._near(ships, origins)
         long = ships[:, LENGTH] > looks.long * self.scorer.size_px
-        wide = self._look(view, centres[long], _FLIPPED, shrink=2)
+        wide = self._look(frame, centres[long], _FLIPPED, shrink=2)
         is_settled = np.abs(logit(wide[:, SCORE])) >= looks.sure_logit
         reviewed, doubted = ships.copy(), np.flatnonzero(long)[~is_settled]
-        reviewed[~long] = self._look(view, centres[~long], looks.flips)
-        reviewed[doubted] = self._look(view, centres[doubted], looks.flips[:1])
+        reviewed[~long] = self._look(frame, centres[~long], looks.flips)
+        reviewed[doubted] = self._look(frame, centres[doubted], looks.flips[:1])
         close = reviewed[long]
         self._measure_by_wide_view(close, wide)
         close[:, SCORE] = blended(
@@ -71,7 +76,7 @@ class Looker:
         reviewed[long] = close
         return self._held_near(reviewed, origins)
 
-    def measure(self, view: View, ships: Floats, origins: Integers) -> Floats:
+    def measure(self, frame: HeldFrame, ships: Floats, origins: Integers) -> Floats:
         """Accepted ships, with the long ones measured once more. Their scores stand.
 
         A long hull is often first seen from near one end, which draws its centre that way.
@@ -79,7 +84,7 @@ class Looker:
         long = ships[:, LENGTH] > self.looks.long * self.scorer.size_px
         if (flips := self.looks.measuring_flips) and long.any():
             centres = self._near(ships[long], origins[long])
-            close, wide = (self._look(view, centres, (flips,), shrink) for shrink in (1, 2))
+            close, wide = (self._look(frame, centres, (flips,), shrink) for shrink in (1, 2))
             self._measure_by_wide_view(close, wide)
             is_clear = wide[:, SCORE] >= _CLEAR
             ships[np.flatnonzero(long)[is_clear], :SCORE] = close[is_clear, :SCORE]
@@ -90,15 +95,17 @@ class Looker:
         """Whether each is worth another look."""
         return ships[:, SCORE] >= min(self.looks.second_look, self.threshold)
 
-    def _with_wide_view(self, view: View, close: Floats, origins: Integers) -> Floats:
+    def _with_wide_view(self, frame: HeldFrame, close: Floats, origins: Integers) -> Floats:
         """Long ships, after another look at half scale."""
         size_px, looks = self.scorer.size_px, self.looks
-        wide = self._look(view, self._near(close, origins), _FLIPPED, shrink=2)
+        wide = self._look(frame, self._near(close, origins), _FLIPPED, shrink=2)
         # From near one end of a hull, even the wide view falls short of the middle. And the very
         # longest ships are measured by it alone.
         far = np.hypot(*(wide[:, :2] - close[:, :2]).T) > size_px / 10
         far |= wide[:, LENGTH] > looks.very_long * size_px
-        wide[far] = self._look(view, self._near(wide[far], origins[far]), looks.flips[:1], shrink=2)
+        wide[far] = self._look(
+            frame, self._near(wide[far], origins[far]), looks.flips[:1], shrink=2
+        )
         trust = self._measure_by_wide_view(close, wide)
         # Without its ends, a plain hull looks like a pier, so there the wide view may speak up.
         weight = looks.wide_weight * (1 + trust * (wide[:, SCORE] > close[:, SCORE]))
@@ -124,7 +131,7 @@ class Looker:
         return np.clip(centres, origins - self.shift_px, origins + self.shift_px)
 
     def _look(
-        self, view: View, centres: Integers, turns: Sequence[Sequence[int]], shrink: int = 1
+        self, frame: HeldFrame, centres: Integers, turns: Sequence[Sequence[int]], shrink: int = 1
     ) -> Floats:
         """What the stage sees at each centre, averaged over groups of flips.
 
@@ -132,26 +139,32 @@ class Looker:
         """
         if not len(centres):
             return NO_SHIPS.copy()
-        sums, counts = np.zeros((len(centres), 1 + GEOMETRY_CHANNELS)), np.zeros((len(centres), 1))
+        sums, count = self._summed(frame, centres, turns[0], shrink), len(turns[0])
+        means = sums / count
         doubted = np.arange(len(centres))
-        for flips in map(np.array, turns):
+        for flips in turns[1:]:
+            doubted = doubted[np.abs(means[doubted, 0]) < self.looks.sure_logit]
             if len(doubted):
-                sums[doubted] += self._logits(view, centres[doubted], flips, shrink).sum(axis=1)
-                counts[doubted] += len(flips)
-                doubted = np.flatnonzero(np.abs(sums[:, :1] / counts) < self.looks.sure_logit)
-        means = sums / counts
+                sums[doubted] += self._summed(frame, centres[doubted], flips, shrink)
+                count += len(flips)
+                means[doubted] = sums[doubted] / count
         ships = np.column_stack([decode(means[:, 1:]), sigmoid(means[:, 0])])
         ships[:, :AXIS] *= shrink
         ships[:, :2] += centres
         return ships
 
-    def _logits(self, view: View, centres: Integers, flips: Integers, shrink: int) -> Floats:
-        """(centre, flip, channel): the score's logit, then geometry as for the unflipped chip."""
-        cuts = cuts_at((centres - view.origin)[:, None], self.scorer.size_px, shrink, flips)
-        outputs, shape = self.scorer.score(view.pixels, cuts), (len(centres), len(flips), -1)
-        codes = outputs.get("geometry", np.zeros((len(cuts), GEOMETRY_CHANNELS))).reshape(shape)
-        scores = outputs["score"].astype(float).reshape(shape)
-        return np.concatenate([logit(scores), _unflip(codes, flips)], axis=-1)
+    def _summed(
+        self, frame: HeldFrame, centres: Integers, flips: Sequence[int], shrink: int
+    ) -> Floats:
+        """For each centre, the score's logit and then the geometry codes, summed over the flips."""
+        outputs = frame.score(self.scorer, centres, shrink, np.array(flips))
+        logits = logit(outputs["score"].astype(float))
+        sums = np.zeros((len(centres), 1 + GEOMETRY_CHANNELS))
+        for number, flip in enumerate(flips):
+            sums[:, :1] += logits[number :: len(flips)]
+            if "geometry" in outputs:
+                sums[:, 1:] += outputs["geometry"][number :: len(flips)] @ _UNFLIP[flip]
+        return sums
 
 
 def blended(scores: Floats, others: Floats, weight: Floats | float) -> Floats:
@@ -165,12 +178,8 @@ def ahead(ships: Floats) -> Floats:
     return np.stack([np.sin(axis), -np.cos(axis)], axis=-1)
 
 
-def _unflip(codes: Floats, flips: Integers) -> Floats:
-    """Geometry codes of flipped chips, as they would be for the chips as they lie in the frame."""
-    return np.asarray((codes[..., None, :] @ _UNFLIP[flips])[..., 0, :])
-
-
 def _undoing(flips: int) -> Floats:
+    """The matrix that turns a flipped chip's geometry codes into those of the chip as it lies."""
     matrix = np.eye(GEOMETRY_CHANNELS)
     if flips & TRANSPOSE:
         matrix = matrix[:, [1, 0, 2, 3, 4, 5]] * (1, 1, 1, 1, -1, 1)

@@ -21,8 +21,6 @@ from edgeship.reports.records import Coverage, Provenance, Report
 from edgeship.scan.cascade import Cascade, Sighting
 from edgeship.scan.damage import Damage
 from edgeship.scan.locating import Locator
-from edgeship.scan.screening import Screener
-from edgeship.scan.verifying import Verifier
 
 Progress = Callable[[float], None]
 
@@ -31,19 +29,16 @@ _OVERVIEW_PX, _OVERVIEW_SIDE_PX = 24_000_000, 16_000
 
 def scan_frame(
     frame: Frame,
-    screener: Screener,
-    verifier: Verifier,
+    cascade: Cascade,
     provenance: Provenance,
-    *,
-    pictures: bool = False,
-    progress: Progress | None = None,
+    pictures: bool,
+    progress: Progress | None,
 ) -> Report:
     scan, sightings = Scan(frame, pictures, progress), []
-    cascade = Cascade(screener, verifier, frame.reading.scanned_size_px[0], pictures)
-    with scan.strips(screener.rows_a_pass) as strips:
+    with scan.strips(cascade.most_rows) as strips:
         for rows in strips:
             sightings += cascade.push(rows, last=scan.share_given == 1)
-    kept = scan.keeps(sightings, verifier.chip_px, provenance.min_length_m)
+    kept = scan.keeps(sightings, cascade.chip_px, provenance.min_length_m)
     return scan.report(list(compress(sightings, kept)), provenance)
 
 
@@ -83,8 +78,7 @@ class Scan:
             for sighting, is_long in zip(sightings, long_enough, strict=True)
         ]
         if sightings and (areas := self._frame.plan.areas):
-            centres = np.array([self._locator.centre(sighting) for sighting in sightings])
-            kept = list(areas.hold(centres) & kept)
+            kept = list(areas.hold(self._locator.centres(sightings)) & kept)
         return kept
 
     def report(self, sightings: Sequence[Sighting], provenance: Provenance) -> Report:

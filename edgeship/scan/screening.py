@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgeship.engines import native
 from edgeship.engines.protocol import Engine
 from edgeship.geometry import Floats, Integers, Pixels
 from edgeship.scan.chips import ChipScorer, cuts_at
 
-# The steps to a window's eight neighbours, in reading order.
-_DOWN, _RIGHT = np.array([(-1, -1, -1, 0, 0, 1, 1, 1), (-1, 0, 1, -1, 1, -1, 0, 1)])
-_COMES_FIRST = np.arange(8) < 4
+OFF_THE_MAP = -1  # the score of a window that is no candidate, and beats no neighbour
+# The steps to a window and its eight neighbours, in reading order.
+_DOWN, _RIGHT = np.indices((3, 3)).reshape(2, 9) - 1
 
 
 @dataclass(frozen=True)
@@ -42,24 +43,21 @@ class Screener(ABC):
 
 @dataclass(frozen=True)
 class DenseScreener(Screener):
-    """A network that scores all windows in one pass."""
+    """A network that scores all windows in one pass.
+
+    With `cutoffs`, windows with no more contrast than plain water are passed over.
+    """
 
     engine: Engine
+    cutoffs: tuple[float, ...] = ()
 
     def _score(self, pixels: Pixels, rows: int, columns: int) -> Floats:
-        return self.engine.run(pixels[None])["score"][0, :, :, 0]
-
-
-@dataclass(frozen=True)
-class SkippingScreener(Screener):
-    """The same network, run only where there is more than plain water. Other windows score 0."""
-
-    engine: native.NativeEngine
-
-    def _score(self, pixels: Pixels, rows: int, columns: int) -> Floats:
-        pixels, stage = native.packed_rows(pixels), self.engine.stage
-        marks = native.features(pixels, stage, stage.cutoffs, self.engine.threads)
-        return self.engine.run(pixels[None], marks[None])["score"][0, :, :, 0]
+        engine = self.engine
+        if not (self.cutoffs and isinstance(engine, native.NativeEngine)):
+            return engine.run(pixels[None])["score"][0, :, :, 0]
+        pixels = native.packed_rows(pixels)
+        marks = native.features(pixels, engine.stage, self.cutoffs, engine.threads)
+        return engine.run(pixels[None], marks[None])["score"][0, :, :, 0]
 
 
 @dataclass(frozen=True)
@@ -70,23 +68,33 @@ class ExhaustiveScreener(Screener):
 
     rows_a_pass = 64
 
-    def _score(self, pixels: Pixels, rows: int, columns: int) -> Floats:
+    def cuts(self, rows: int, columns: int) -> Integers:
         grid = np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), axis=-1)
-        cuts = cuts_at(grid * self.stride_px + self.size_px // 2, self.size_px)
-        return self.scorer.score(pixels, cuts)["score"].reshape(rows, columns)
+        return cuts_at(grid * self.stride_px + self.size_px // 2, self.size_px)
+
+    def _score(self, pixels: Pixels, rows: int, columns: int) -> Floats:
+        return self.scorer.score(pixels, self.cuts(rows, columns))["score"].reshape(rows, columns)
 
 
 def find_peaks(scores: Floats, threshold: float) -> Integers:
     """(column, row) of each local maximum, leaving out the first and last rows.
 
-    Those two rows are only neighbours. Of equal neighbours, the first in reading order wins.
+    Those two rows are only neighbours.
     """
     width = scores.shape[1]
     flat = scores.reshape(-1)
     at = np.flatnonzero(flat[width : len(flat) - width] >= threshold) + width
     if len(at):
-        others = flat.take(at[:, None] + _DOWN * width + _RIGHT, mode="clip")
-        own, beside = flat[at, None], at[:, None] % width + _RIGHT
-        higher = np.where(_COMES_FIRST, own > others, own >= others)
-        at = at[(higher | (beside < 0) | (beside >= width)).all(axis=1)]
+        around = flat.take(at[:, None] + _DOWN * width + _RIGHT, mode="clip")
+        beside = at[:, None] % width + _RIGHT
+        around[(beside < 0) | (beside >= width)] = OFF_THE_MAP
+        at = at[is_peak(around, threshold)]
     return np.stack([at % width, at // width], axis=-1)
+
+
+def is_peak(around: Floats, threshold: float) -> NDArray[np.bool_]:
+    """From rows of nine scores in reading order, with the window's own in the middle. Of equal
+    neighbours, the first wins."""
+    own = around[:, 4]
+    beats_earlier, matches_later = own > around[:, :4].max(axis=1), own >= around[:, 5:].max(axis=1)
+    return np.asarray((own >= threshold) & beats_earlier & matches_later)

@@ -48,9 +48,10 @@ class Segmenter:
         self.bundle = bundle = load_bundle(model)
         self.threads = thread_count(threads)
         unet, gate = bundle.stage("unet"), bundle.stage("gate")
+        broken: set[str] = set()
         gates, unets = (
             [
-                open_engine(bundle, stage, engine, precision, threads)
+                open_engine(bundle, stage, engine, precision, threads, gpu_pays=True, broken=broken)
                 for stage in bundle.stages.values()
                 if stage.kind == kind
             ]

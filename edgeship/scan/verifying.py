@@ -13,10 +13,15 @@ from edgeship.bundle import Stage
 from edgeship.engines.protocol import Engine
 from edgeship.geometry import Floats, Integers
 from edgeship.looks import Looks
-from edgeship.scan.chips import ChipScorer, View, cut_chips, cuts_at
+from edgeship.scan.chips import ChipScorer
+from edgeship.scan.holding import HeldFrame
 from edgeship.scan.looking import LENGTH, NO_SHIPS, SCORE, WIDTH, Looker, ahead, blended
 
 _APART = 0.7  # of the chip's side, at most
+_ALONG_THE_HULL = np.linspace(-0.35, 0.35, 12)[:, None]  # in lengths
+_ACROSS_THE_HULL = np.array([0, 1.15, 2.2])[
+    :, None, None
+]  # in steps to where a neighbour would lie
 
 
 @dataclass(frozen=True)
@@ -60,20 +65,20 @@ class Verifier:
         """How far from a candidate any pixel is read."""
         return self.shift_px + self.chip_px
 
-    def verify(self, view: View, candidates: Integers) -> Floats:
+    def verify(self, frame: HeldFrame, candidates: Integers) -> Floats:
         """The ships among (x, y) candidates. One ship may be found from several."""
         if not len(candidates):
             return NO_SHIPS
-        glances = self.first.glance(view, candidates, candidates)
+        glances = self.first.glance(frame, candidates, candidates)
         if not self.measures:
             glances[:, LENGTH:SCORE] = np.nan
             return glances[glances[:, SCORE] >= self.threshold]
         promising = self.first.is_promising(glances) & ~self._is_unlikely_boat(glances)
         glances, origins = glances[promising], candidates[promising]
-        ships = self._studied(view, glances, origins, glances[:, SCORE] >= self.first.threshold)
+        ships = self._studied(frame, glances, origins, glances[:, SCORE] >= self.first.threshold)
         accepted = ships[:, SCORE] >= self.threshold
         origins = origins[accepted]
-        ships = self.first.measure(view, ships[accepted], origins)
+        ships = self.first.measure(frame, ships[accepted], origins)
         found = [ships]
         # Hulls side by side make one peak on the screener's map, so look on both sides.
         steps = ahead(ships)[:, ::-1] * (-1, 1)
@@ -81,20 +86,24 @@ class Verifier:
         steps = np.concatenate([steps, -steps])
         for _ in range(self.first.looks.abreast):
             if len(ships):
-                ships, origins, steps = self._moored_alongside(view, ships, origins, steps)
+                ships, origins, steps = self._moored_alongside(frame, ships, origins, steps)
                 found.append(ships)
         return np.concatenate(found)
 
     def _studied(
-        self, view: View, places: Floats, origins: Integers, seen: NDArray[np.bool_] | bool = False
+        self,
+        frame: HeldFrame,
+        places: Floats,
+        origins: Integers,
+        seen: NDArray[np.bool_] | bool = False,
     ) -> Floats:
         if not len(places):
             return NO_SHIPS
-        ships, looks = self.first.study(view, places, origins, seen), self.first.looks
+        ships, looks = self.first.study(frame, places, origins, seen), self.first.looks
         doubted = (ships[:, SCORE] >= self.first.threshold) & ~self._is_unlikely_boat(ships)
         doubted &= ships[:, SCORE] < max(looks.sure or np.inf, self.threshold)
         if self.judge and doubted.any():
-            judged = self.judge.review(view, ships[doubted], origins[doubted])
+            judged = self.judge.review(frame, ships[doubted], origins[doubted])
             judged[:, SCORE] = blended(
                 judged[:, SCORE], ships[doubted, SCORE], looks.verifier_weight
             )
@@ -108,28 +117,34 @@ class Verifier:
         return is_short & (ships[:, SCORE] < min(looks.boat_score, self.threshold))
 
     def _moored_alongside(
-        self, view: View, ships: Floats, origins: Integers, steps: Floats
+        self, frame: HeldFrame, ships: Floats, origins: Integers, steps: Floats
     ) -> tuple[Floats, Integers, Floats]:
         """The ships that lie next to these, towards the unit `steps`, with origins and steps."""
         beside = ships[:, :2] + steps * (ships[:, [WIDTH]] + self.first.looks.gap_px)
-        kept = np.flatnonzero(~self._is_water(view, ships, beside, origins))
-        glances = self.first.glance(view, beside[kept], origins[kept])
+        kept = np.flatnonzero(~self._is_water(frame, ships, beside, origins))
+        glances = self.first.glance(frame, beside[kept], origins[kept])
         # A glance is drawn towards the gap between the hulls, so the study starts from `beside`.
         apart = np.hypot(*(glances[:, :2] - ships[kept, :2]).T) > 0.4 * ships[kept, WIDTH]
         kept = kept[apart & (glances[:, SCORE] >= self.first.threshold / 2)]
-        others = self._studied(view, beside[kept], origins[kept])
+        others = self._studied(frame, beside[kept], origins[kept])
         accepted = others[:, SCORE] >= self.threshold
         return others[accepted], origins[kept[accepted]], steps[kept[accepted]]
 
     def _is_water(
-        self, view: View, ships: Floats, beside: Floats, origins: Integers
+        self, frame: HeldFrame, ships: Floats, beside: Floats, origins: Integers
     ) -> NDArray[np.bool_]:
         """Whether a line beside each hull is far more like the sea beyond it than the hull is."""
-        along = np.linspace(-0.35, 0.35, 12)[:, None, None] * ships[:, [LENGTH]] * ahead(ships)
-        across = np.array([0, 1.15, 2.2])[:, None, None] * (beside - ships[:, :2])
-        steps = np.rint(ships[:, :2] + across[:, None] + along).astype(np.int64) - origins
-        points = origins + np.clip(steps, 1 - self.reach_px, self.reach_px - 1) - view.origin
-        patches = cut_chips(view.pixels, cuts_at(points, 2), 2)
-        hull, line, sea = patches.reshape(*points.shape[:3], 4, 3).mean(axis=3)
-        own, other = (np.square(part - sea.mean(axis=0)).sum(axis=(0, 2)) for part in (hull, line))
+        # NumPy is slow along a short last axis, so the ships go last: (x or y, line, point, ship).
+        centres, origin = ships[:, :2].T[:, None, None], origins.T[:, None, None]
+        along = _ALONG_THE_HULL * ships[:, LENGTH] * ahead(ships).T[:, None, None]
+        across = _ACROSS_THE_HULL * (beside.T[:, None, None] - centres)
+        steps = np.rint(np.add(centres + across, along, order="C")) - origin
+        points = origin + np.clip(steps, 1 - self.reach_px, self.reach_px - 1)
+        patches = frame.chips_around(np.moveaxis(points, 0, -1), 2).reshape(-1, 12).T
+        sums = sum(patches[first : first + 3].astype(np.int32, order="C") for first in (0, 3, 6, 9))
+        hull, line, sea = np.reshape(sums, (3, *points.shape[1:])).swapaxes(0, 1)
+        own, other = (
+            np.square(part - sea.mean(axis=1, keepdims=True)).sum(axis=(0, 1))
+            for part in (hull, line)
+        )
         return np.asarray(other < self.first.looks.plain_water**2 * own)

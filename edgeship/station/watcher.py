@@ -24,6 +24,7 @@ from edgeship.frames.options import as_paths
 from edgeship.reports.formats import Format
 from edgeship.reports.pictures import save_portraits
 from edgeship.reports.records import Entry
+from edgeship.scan.detector import Detector
 from edgeship.station.inbox import Arrival, arrivals
 from edgeship.station.jobs import Job, as_entry
 from edgeship.station.ledger import Ledger
@@ -73,6 +74,8 @@ class Station:
         for name in ("aoi", "exclude"):
             options[name] = " ".join(map(file_sha256, as_paths(options[name]))) or None
         del provenance["edgeship"]
+        for name in ("engine", "screener"):  # the two give the same reports
+            provenance[name] = provenance[name].replace("native-cuda", "native")
         # Not the AIS file itself: tomorrow's must not undo today's matches.
         parts = [provenance, options, self.format.endings[0], bool(self.ais), bool(self.chips)]
         return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()
@@ -88,6 +91,8 @@ def watch(station: Station, stop: Event, once: bool = False) -> bool:
     Returns whether every frame that it took up was read whole and reported.
     """
     setup = station.setup()
+    if not once and isinstance(finder := station.job.finder, Detector):
+        finder.use_gpu()
     with (
         _sole_use(station.outbox),
         closing(Ledger(station.outbox / LEDGER, setup)) as ledger,

@@ -4,27 +4,27 @@ TensorRT 11 has no precision flags or calibrators. So the precision is in the gr
 is strongly typed, which works the same in version 10 and in TensorRT-RTX.
 """
 
-import hashlib
+import functools
 import json
 import platform
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from edgeship.bundle import Bundle, Stage
-from edgeship.engines import driver
-from edgeship.engines.pieces import shape_range
+from edgeship.engines.gpu import cache, driver
+from edgeship.engines.gpu.pieces import Cutter
 from edgeship.errors import BrokenEngineError, EngineError
-from edgeship.storage import cache_folder, write_file
 
+if TYPE_CHECKING:
+    from edgeship.engines.gpu.device import Model
+
+_RTX_CAPABILITIES = ((8, 0), (8, 6), (8, 9))  # and all from 12.0; Turing needs a build of its own
 _MODULES = ("tensorrt", "tensorrt_rtx", "tensorrt_rtx_bindings")
-_DIGEST_BYTES = 32
 _WEIGHT_FILES = ("weights.bin", "native.npz")
 
 
@@ -45,6 +45,20 @@ class TensorRt:
 
         self.logger = Logger()
 
+    def create(self, kind: str) -> Any:
+        """A `Builder` or a `Runtime`, whose constructors raise TypeError when they fail."""
+        try:
+            return getattr(self.api, kind)(self.logger)
+        except TypeError:
+            return self.check(None, f"create a {kind.lower()}")
+
+    def require_support(self, gpu: "Model") -> None:
+        """TensorRT-RTX builds an engine for any GPU, and only then refuses to load it."""
+        if self.is_rtx and gpu.capability not in _RTX_CAPABILITIES and gpu.capability < (12, 0):
+            raise EngineError(
+                f"{self.version} does not run on {gpu}. Install TensorRT, or use native-cuda."
+            )
+
     def check(self, result: Any, action: str) -> Any:
         """TensorRT reports failure by returning False or None."""
         if result is None or result is False:
@@ -54,7 +68,7 @@ class TensorRt:
         return result
 
 
-@cache
+@functools.cache
 def load_tensorrt() -> TensorRt:
     name = next(filter(find_spec, _MODULES), _MODULES[0])
     if name.endswith("_bindings"):
@@ -66,35 +80,22 @@ def plan_file(bundle: Bundle, stage: Stage, precision: str) -> Path:
     """Where the engine for this graph, TensorRT version, GPU and range of shapes is kept."""
     graph, gpu = bundle.file(stage, f"{precision}.onnx"), None
     if not driver.gpu_fault():  # TensorRT-RTX builds without one
-        from edgeship.engines.device import gpu_model
+        from edgeship.engines.gpu.device import gpu_model
 
-        gpu = gpu_model()
-    parts = [bundle.files[graph.name], load_tensorrt().version, gpu, shape_range(stage)]
+        gpu = str(gpu_model())
+    shapes = Cutter.for_library(stage).shape_range
+    parts = [bundle.files[graph.name], load_tensorrt().version, gpu, shapes]
     if f"{stage.name}.{_WEIGHT_FILES[0]}" in bundle.files:  # the graph holds no weights itself
         parts += [bundle.files.get(f"{stage.name}.{ending}") for ending in _WEIGHT_FILES]
-    key = hashlib.sha256(json.dumps([*parts, platform.machine()]).encode()).hexdigest()
-    return cache_folder("tensorrt") / f"{stage.name}.{precision}.{key[:24]}.plan"
-
-
-def cached_plan(path: Path) -> bytes | None:
-    """None if it is missing, truncated or damaged. TensorRT itself may crash on such a file."""
-    with suppress(OSError):
-        content = path.read_bytes()
-        digest, plan = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
-        if hashlib.sha256(plan).digest() == digest:
-            return plan
-    return None
-
-
-def save_plan(path: Path, plan: bytes) -> None:
-    write_file(path, hashlib.sha256(plan).digest() + plan)
+    key = json.dumps([*parts, platform.machine()])
+    return cache.path("tensorrt", f"{stage.name}.{precision}", key, "plan")
 
 
 def build_plan(bundle: Bundle, stage: Stage, precision: str) -> bytes:
     trt, graph = load_tensorrt(), bundle.file(stage, f"{precision}.onnx")
     if not trt.is_rtx:
         driver.require_driver("tensorrt")
-    builder = trt.api.Builder(trt.logger)
+    builder = trt.create("Builder")
     typed = 1 << int(trt.api.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
     network = trt.check(builder.create_network(typed), "create a network")
     parser = trt.api.OnnxParser(network, trt.logger)
@@ -102,7 +103,7 @@ def build_plan(bundle: Bundle, stage: Stage, precision: str) -> bytes:
     config = trt.check(builder.create_builder_config(), "create a configuration")
     config.clear_flag(trt.api.BuilderFlag.TF32)
     profile = trt.check(builder.create_optimization_profile(), "create a profile")
-    smallest, largest = shape_range(stage)
+    smallest, largest = Cutter.for_library(stage).shape_range
     profile.set_shape("image", smallest, largest, largest)
     trt.check(config.add_optimization_profile(profile) >= 0, "add a profile")
     return bytes(trt.check(builder.build_serialized_network(network, config), f"build {graph}"))
@@ -112,6 +113,6 @@ def build_ahead(bundle: Bundle, precisions: Sequence[str]) -> Iterator[tuple[Pat
     """Fill the cache. Yields each engine's file, and whether it had to be built."""
     for stage, precision in product(bundle.stages.values(), precisions):
         path = plan_file(bundle, stage, precision)
-        if missing := cached_plan(path) is None:
-            save_plan(path, build_plan(bundle, stage, precision))
+        if missing := cache.load(path) is None:
+            cache.save(path, build_plan(bundle, stage, precision))
         yield path, missing

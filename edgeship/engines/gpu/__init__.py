@@ -1,0 +1,1 @@
+"""The engines that run on an NVIDIA GPU, and what they share."""

@@ -1,0 +1,135 @@
+"""When `auto` takes a GPU, here the stand-in."""
+
+import json
+import os
+import pickle
+import shutil
+from threading import Event
+
+import pytest
+
+from edgeship import Detector
+from edgeship.bundle import SHIPPED
+from edgeship.engines.gpu import driver
+from edgeship.engines.native import NativeEngine
+from edgeship.frames.options import FrameOptions
+from edgeship.reports.formats import FORMATS
+from edgeship.station.jobs import Job, forget_finder
+from edgeship.station.watcher import Station, watch
+from support import HARBOUR, write_picture
+
+PIXELS = HARBOUR.pixels
+
+
+@pytest.fixture
+def eager(cuda, monkeypatch):
+    """A GPU that starts in the time of two or three of the test's frames."""
+    monkeypatch.setattr("edgeship.scan.offloading._SERIAL_S_A_MPX", 2.0)
+    monkeypatch.setattr("edgeship.scan.offloading._START_UP_S", 1.0)
+    return cuda
+
+
+def engines_over(detector, count):
+    reports = [detector.detect(PIXELS) for _ in range(count)]
+    assert all(report.detections == reports[0].detections != () for report in reports)
+    return [report.provenance.engine for report in reports]
+
+
+def test_small_file_does_not_so_much_as_look_for_a_gpu(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(driver, "gpu_fault", lambda: pytest.fail("it started the driver"))
+    assert cli("detect", write_picture(tmp_path / "a.png")).code == 0
+
+
+def test_many_frames_move_to_the_gpu_with_the_same_ships(eager):
+    assert engines_over(Detector("ships-fast"), 4) == ["native"] * 2 + ["native-cuda"] * 2
+
+
+@pytest.mark.parametrize(
+    ("settings", "mpx", "engine"),
+    [
+        ({}, 5, "native"),
+        ({}, 400, "native-cuda"),
+        ({"threads": 1}, 60, "native-cuda"),
+        ({"threads": 2, "exhaustive": True}, 5, "native-cuda"),
+    ],
+)
+def test_large_frame_or_heavy_model_starts_on_the_gpu(cuda, settings, mpx, engine):
+    detector = Detector(**settings)
+    detector._offloader.expect(mpx)
+    assert detector.provenance.engine == engine
+
+
+def test_sensor_lines_go_to_the_gpu_at_once(cuda):
+    detector = Detector("ships-fast")
+    stream = detector.stream(PIXELS.shape[1])
+    cuda._traffic.clear()
+    assert len(stream.push(PIXELS) + stream.flush()) == 3
+    assert (detector.provenance.engine, cuda._traffic["up"] > PIXELS.size) == ("native-cuda", True)
+
+
+def test_watcher_takes_the_gpu_and_redoes_nothing_for_that(cuda, tmp_path):
+    (inbox := tmp_path / "in").mkdir()
+    job, stop = Job((("model", "ships-fast"),), FrameOptions()), Event()
+    station = Station(inbox, tmp_path / "out", job, FORMATS["geojson"])
+    forget_finder()
+    before = station.setup()
+    stop.set()
+    watch(station, stop)
+    assert (job.finder.provenance.engine, station.setup()) == ("native-cuda", before)
+    forget_finder()
+
+
+def test_named_engine_stays_where_it_is(eager):
+    assert engines_over(Detector("ships-fast", "native"), 4) == ["native"] * 4
+
+
+def test_gpu_that_cannot_start_is_named_once(eager, capsys):
+    eager._failing = "cudaMalloc"
+    assert engines_over(Detector("ships-fast"), 5) == ["native"] * 5
+    assert capsys.readouterr().err.count("native-cuda is broken. CUDA's cudaMalloc failed") == 1
+
+
+def test_gpu_that_gives_wrong_answers_is_named(eager, capsys, monkeypatch):
+    monkeypatch.setattr("edgeship.engines.gpu.kernels.Kernel.launch", lambda *_: None)
+    assert engines_over(Detector("ships-fast"), 3) == ["native"] * 3
+    assert "known answers of ships-fast wrong" in capsys.readouterr().err
+
+
+def test_gpu_that_is_too_old_is_passed_over_in_silence(eager, capsys):
+    eager._capability = (7, 5)
+    assert (engines_over(Detector("ships-fast"), 3), capsys.readouterr().err) == (
+        ["native"] * 3,
+        "",
+    )
+
+
+def test_frame_that_the_gpu_fails_on_is_done_by_the_processor(cuda, capsys):
+    detector = Detector("ships-fast")
+    detector.use_gpu()
+    cuda._failing = "cudaMalloc"
+    assert engines_over(detector, 2) == ["native"] * 2
+    assert capsys.readouterr().err.count("native-cuda is broken") == 1
+
+
+def test_forked_child_leaves_the_parents_gpu_alone(cuda, monkeypatch):
+    detector = Detector("ships-fast")
+    detector.use_gpu()
+    monkeypatch.setattr(os, "getpid", lambda: -1)
+    assert isinstance(detector.engine, NativeEngine)
+
+
+def test_detector_on_the_gpu_can_be_pickled(cuda):
+    detector = Detector("ships-fast")
+    detector.use_gpu()
+    assert engines_over(pickle.loads(pickle.dumps(detector)), 1) == ["native"]
+
+
+def test_model_that_was_replaced_on_disk_is_not_taken_to_the_gpu(eager, tmp_path):
+    detector = Detector(shutil.copytree(SHIPPED / "ships-fast", tmp_path / "model"))
+    shutil.copytree(SHIPPED / "planes", tmp_path / "model", dirs_exist_ok=True)
+    assert engines_over(detector, 4) == ["native"] * 4
+
+
+def test_doctor_names_the_gpu_that_auto_would_take(cuda, cli):
+    ran = cli("doctor", "--model", "ships-fast", "--json")
+    assert json.loads(ran.out)["auto"] == "native-cuda"
