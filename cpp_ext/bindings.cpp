@@ -130,11 +130,11 @@ void mark(const Pictures& frame, std::ptrdiff_t cell_px, std::ptrdiff_t cells,
 }
 
 void cut_chips(const Pictures& frame, const Dense<const std::int64_t, 2>& cuts,
-               const Dense<std::uint8_t, 4>& chips) {
+               const Dense<std::uint8_t, 4>& chips, int threads) {
   nb::gil_scoped_release unlocked;
   require(cuts.shape(1) * sizeof(std::int64_t) == sizeof(Cut), "a cut has four numbers");
   const std::span table(reinterpret_cast<const Cut*>(cuts.data()), cuts.shape(0));
-  gather(images_of(frame), table, chips.shape_ptr()[1], span_of(chips));
+  gather(images_of(frame), table, chips.shape_ptr()[1], span_of(chips), threads);
 }
 
 void copy_rows(const Pictures& rows, std::ptrdiff_t left, const Dense<std::uint8_t, 3>& target,
@@ -164,7 +164,7 @@ void join_bands(const Pictures& planes, const Dense<std::uint8_t, 3>& pixels) {
 
 NB_MODULE(_native, module) {
   module.def("instruction_sets", instruction_sets);
-  module.def("gather", cut_chips, "frame"_a, "cuts"_a, "chips"_a.noconvert());
+  module.def("gather", cut_chips, "frame"_a, "cuts"_a, "chips"_a.noconvert(), "threads"_a = 1);
   module.def("place_rows", copy_rows, "rows"_a, "left"_a, "target"_a.noconvert(), "threads"_a);
   module.def("may_have_dead_lines", probe_lines, "rows"_a, "column_px"_a, "row_px"_a, "threads"_a);
   module.def("mark_black", probe_black, "rows"_a, "top"_a, "left"_a, "step"_a,

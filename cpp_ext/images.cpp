@@ -12,7 +12,7 @@ namespace edgeship {
 namespace {
 
 using Index = std::ptrdiff_t;
-constexpr Index kRgb = 3, kBytesWorthAThread = 512 << 10;
+constexpr Index kRgb = 3, kBytesWorthAThread = 512 << 10, kChipBytesWorthAThread = 128 << 10;
 
 void copy_square(const Images& frame, Index top, Index left, Index size, std::uint8_t* square) {
   const Index first = std::clamp<Index>(-left, 0, size);
@@ -68,27 +68,34 @@ void flip(const std::uint8_t* square, Index size, Index flips, std::uint8_t* chi
   }
 }
 
+// `square` has room for four chips.
+void cut_chip(const Images& frame, const Cut& cut, Index size, std::uint8_t* square,
+              std::uint8_t* chip) {
+  constexpr std::int64_t kFar = std::int64_t{1} << 40;
+  require(std::min(cut.top, cut.left) > -kFar && std::max(cut.top, cut.left) < kFar &&
+              (cut.shrink == 1 || cut.shrink == 2) && cut.flips >= 0 && cut.flips < 8,
+          "a cut is out of range");
+  const bool plain = cut.shrink == 1 && cut.flips == 0;
+  copy_square(frame, cut.top, cut.left, cut.shrink * size, plain ? chip : square);
+  if (cut.shrink == 2) halve(square, size);
+  if (!plain) flip(square, size, cut.flips, chip);
+}
+
 }  // namespace
 
 void gather(const Images& frame, std::span<const Cut> cuts, Index size,
-            std::span<std::uint8_t> chips) {
+            std::span<std::uint8_t> chips, int threads) {
   const Index chip_bytes = size * size * kRgb;
   require(frame.count == 1 && frame.channels == kRgb, "chips are cut from one RGB picture");
   require(std::ssize(chips) == std::ssize(cuts) * chip_bytes, "the chips have the wrong size");
+  require(threads >= 1, "at least one thread is needed");
   if (chips.empty()) return;
-  std::vector<std::uint8_t> square(4 * chip_bytes);
-  std::uint8_t* chip = chips.data();
-  for (const Cut& cut : cuts) {
-    constexpr std::int64_t kFar = std::int64_t{1} << 40;
-    require(std::min(cut.top, cut.left) > -kFar && std::max(cut.top, cut.left) < kFar &&
-                (cut.shrink == 1 || cut.shrink == 2) && cut.flips >= 0 && cut.flips < 8,
-            "a cut is out of range");
-    const bool plain = cut.shrink == 1 && cut.flips == 0;
-    copy_square(frame, cut.top, cut.left, cut.shrink * size, plain ? chip : square.data());
-    if (cut.shrink == 2) halve(square.data(), size);
-    if (!plain) flip(square.data(), size, cut.flips, chip);
-    chip += chip_bytes;
-  }
+  const Index workers = std::clamp<Index>(std::ssize(chips) / kChipBytesWorthAThread, 1, threads);
+  in_parallel(workers, [&](Index i) {
+    std::vector<std::uint8_t> square(4 * chip_bytes);
+    for (Index n = std::ssize(cuts) * i / workers; n < std::ssize(cuts) * (i + 1) / workers; ++n)
+      cut_chip(frame, cuts[n], size, square.data(), &chips[n * chip_bytes]);
+  });
 }
 
 void place_rows(const Images& rows, Index left, Index width, std::span<std::uint8_t> target,

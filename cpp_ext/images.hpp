@@ -25,7 +25,7 @@ inline constexpr int kMirrorX = 1, kMirrorY = 2, kTranspose = 4;
 
 // Fills `chips`, shaped (cuts, size, size, 3), from one RGB picture. Beyond its edges all is black.
 void gather(const Images& frame, std::span<const Cut> cuts, std::ptrdiff_t size,
-            std::span<std::uint8_t> chips);
+            std::span<std::uint8_t> chips, int threads);
 
 // Fills `target`, whose rows are wider than the picture's, with the picture from column `left` on
 // and with black on both sides.

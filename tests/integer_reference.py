@@ -184,6 +184,29 @@ def gather_cases(draw):
     return frame, cuts, int(rng.integers(1, 30))
 
 
+@st.composite
+def row_cases(draw):
+    """Rows with some black and white, black columns for both sides, a step and threads."""
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+    shape = draw(st.sampled_from([(900, 1200), *[rng.integers(1, 40, 2)] * 9]))
+    rows = rng.integers(1, 255, (*shape, 3), np.uint8)
+    for value in (0, 0, 255):
+        top, left = rng.integers(shape)
+        rows[top:, left:][: rng.integers(12), : rng.integers(40), rng.integers(2) :] = value
+    return rows, *rng.integers(0, 9, 2).tolist(), int(rng.integers(2, 9)), draw(st.integers(1, 3))
+
+
+def reference_rows(rows, left, right, step):
+    """The rows with their sides, their black probes, and whether they may have dead lines."""
+    extreme, is_dead = (rows == 0) | (rows == 255), (rows[:, :: 2 * step] == 255).all(axis=1).any()
+    for axis, length in ((0, step), (1, 2 * step)):
+        starts = np.arange(0, rows.shape[axis], length)
+        is_flat = np.logical_and.reduceat(extreme, starts, axis)
+        is_dead |= (is_flat & (rows.take(starts, axis) == 0)).any()
+    placed = np.pad(rows, ((0, 0), (left, right), (0, 0)))
+    return placed, ~rows[::step, ::step].any(axis=2), is_dead
+
+
 SCREENER = [(4, 4, 16), (2, 2, 16), (2, 1, 16), (3, 1, 16), (3, 1, 16), (3, 1, 16), (3, 1, 1)]
 
 

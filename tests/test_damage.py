@@ -12,6 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edgeship.errors import InputError
+from edgeship.frames.cells import Cell
+from edgeship.frames.options import FrameOptions
+from edgeship.frames.plan import plan_lines
+from edgeship.frames.sources.source import Rows
+from edgeship.frames.strips import StripMaker
 from support import (
     ANCHORAGE,
     HARBOUR,
@@ -222,3 +227,34 @@ def test_bug_is_reported_as_one_and_the_other_frames_are_done(cli, tmp_path, mon
     assert ran.code == 1
     assert "b.tif met a bug in edgeship" in ran.err
     assert "Traceback" in ran.err
+
+
+@settings(max_examples=150)
+@given(st.integers(0, 2**32))
+def test_quick_look_for_dead_lines_changes_no_strip(monkeypatch, seed):
+    """With lines and scraps of lines that are black or saturated, in one band or in all."""
+    rng = np.random.default_rng(seed)
+    pixels = rng.integers(20, 200, (300, 280, 3), np.uint8)
+    pixels[rng.random(pixels.shape) < rng.choice([0, 0.02])] = 0
+    for _ in range(rng.integers(4)):
+        lines = pixels if rng.random() < 0.5 else pixels.swapaxes(0, 1)
+        first, along = (
+            rng.integers(280),
+            slice(*rng.choice([(0, 300), sorted(rng.integers(300, size=2))])),
+        )
+        lines[first : first + rng.choice([1, 2, 9, 30]), along, rng.integers(3) :] = rng.choice(
+            [0, 0, 255]
+        )
+    cuts = sorted(rng.integers(1, 300, 3))
+
+    def strips():
+        maker = StripMaker(plan_lines("rows", 280, FrameOptions(), 3.0))
+        made = [s for rows in np.split(pixels, cuts) for s in maker.push(Rows(rows))]
+        made += maker.flush()
+        lost_px = sum(strip.counts_px[Cell.UNREADABLE] for strip in made)
+        return np.concatenate([strip.pixels for strip in made]), lost_px, maker.repaired_px
+
+    quick = strips()
+    with monkeypatch.context() as patch:
+        patch.setattr("edgeship._native.may_have_dead_lines", lambda *_: True)
+        np.testing.assert_equal(quick, strips())

@@ -27,6 +27,8 @@ from integer_reference import (
     reference_chips,
     reference_features,
     reference_logits,
+    reference_rows,
+    row_cases,
     screener_case,
     some_marked,
     stack_cases,
@@ -190,3 +192,25 @@ def test_planes_are_interleaved_from_any_view(height, width, step):
     np.testing.assert_array_equal(pixels, view.transpose(1, 2, 0))
     with pytest.raises(ValueError, match="shaped"):
         _native.interleave(view[..., None], np.empty((height + 1, width, 3), np.uint8))
+
+
+@given(row_cases())
+def test_rows_are_placed_and_probed_as_in_numpy(case):
+    rows, left, right, step, threads = case
+    expected, expected_black, is_dead = reference_rows(rows, left, right, step)
+    placed, black = np.full_like(expected, 9), np.full(expected_black.shape, 9, np.uint8)
+    _native.place_rows(rows[None], left, placed, threads)
+    _native.mark_black(rows[None], 0, 0, step, black, threads)
+    np.testing.assert_equal((placed, black), (expected, expected_black))
+    assert _native.may_have_dead_lines(rows[None], step, 2 * step, threads) == is_dead
+
+
+def test_fault_on_any_thread_is_raised_and_the_threads_work_on():
+    frame, chips = np.full((1, 90, 90, 3), 7, np.uint8), np.zeros((64, 80, 80, 3), np.uint8)
+    cuts = np.tile([0, 0, 1, 0], (64, 1))
+    cuts[-1, 2] = 3
+    with pytest.raises(ValueError, match="out of range"):
+        _native.gather(frame, cuts, chips, 4)
+    cuts[-1, 2] = 1
+    _native.gather(frame, cuts, chips, 4)
+    assert (chips == 7).all()

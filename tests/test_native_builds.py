@@ -20,6 +20,8 @@ from integer_reference import (
     reference_chips,
     reference_features,
     reference_logits,
+    reference_rows,
+    row_cases,
     screener_case,
     some_marked,
     stack_cases,
@@ -127,6 +129,15 @@ def test_gathering_agrees_with_numpy(replay, case):
     frame, cuts, size = case
     chips = send([*replay, "gather"], [1, *frame.shape], frame, [size, len(cuts)], cuts)
     assert chips == reference_chips(frame, cuts, size).tobytes()
+
+
+@settings(max_examples=40)
+@given(case=row_cases())
+def test_placing_and_probing_rows_agree_with_numpy(replay, case):
+    rows, left, right, step, threads = case
+    sizes = [left, left + rows.shape[1] + right, step, threads]
+    expected = b"".join(part.tobytes() for part in reference_rows(rows, left, right, step))
+    assert send([*replay, "rows"], [1, *rows.shape], rows, sizes) == expected
 
 
 @pytest.mark.skipif(platform.system() != "Linux", reason="preloads the sanitizer as Linux does")

@@ -8,10 +8,10 @@ namespace pictures {
 #include "../cuda/pictures.cu"
 }
 
-#define EXPORT(FILE, NAME, HAS_BARRIERS)                                  \
+#define EXPORT(FILE, NAME, HAS_BARRIERS)                                   \
   extern "C" void launch_##NAME(unsigned blocks, const void* parameters) { \
-    emulated::launch(FILE::NAME, HAS_BARRIERS, blocks, parameters);       \
-  }                                                                       \
+    emulated::launch(FILE::NAME, HAS_BARRIERS, blocks, parameters);        \
+  }                                                                        \
   extern "C" const int size_##NAME = size_of(FILE::NAME);
 
 template <class Job>

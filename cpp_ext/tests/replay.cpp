@@ -8,6 +8,7 @@
 #include "features.hpp"
 #include "instruction_sets.hpp"
 #include "network.hpp"
+#include "probes.hpp"
 #include "stack.hpp"
 
 using namespace edgeship;
@@ -85,7 +86,7 @@ void replay_gather(const Images& frame) {
   const int size = number();
   const auto cuts = read<Cut>(number());
   std::vector<std::uint8_t> chips(cuts.size() * size * size * 3);
-  gather(frame, cuts, size, chips);
+  gather(frame, cuts, size, chips, 3);
   write(chips);
 }
 
@@ -94,6 +95,16 @@ void replay_features(const Images& frame) {
   std::vector<std::uint8_t> marks(number());
   mark_features(frame, {cell_px, cells}, read<float>(number()), marks, threads);
   write(marks);
+}
+
+void replay_rows(const Images& rows) {
+  const int left = number(), width = number(), step = number(), threads = number();
+  std::vector<std::uint8_t> placed(rows.height * width * 3);
+  std::vector<std::uint8_t> black(divide_up(rows.height, step) * divide_up(rows.width, step));
+  place_rows(rows, left, width, placed, threads);
+  mark_black(rows, 0, 0, step, black, threads);
+  write(placed), write(black);
+  write(std::vector<std::uint8_t>{may_have_dead_lines(rows, {step, 2 * step}, threads)});
 }
 
 }  // namespace
@@ -111,5 +122,6 @@ int main(int argc, char** argv) {
   if (job == "stack") replay_stack(images);
   else if (job == "network") replay_network(images);
   else if (job == "gather") replay_gather(images);
+  else if (job == "rows") replay_rows(images);
   else replay_features(images);
 }

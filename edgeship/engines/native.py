@@ -90,12 +90,12 @@ def outputs_of(logits: Floats, stage: Stage) -> Outputs:
 class NativeEngine:
     """A stack has its layers fused, and takes pictures of any size. Other networks take chips."""
 
-    name, batch = "native", 64
+    name = "native"
 
     def __init__(self, bundle: Bundle, stage: Stage, precision: str, threads: int) -> None:
         operations, self._network = load_network(bundle, stage, self.name)
         self.precision, self.detail = precision, instruction_set()
-        self.stage, self.threads = stage, threads
+        self.stage, self.threads, self.batch = stage, threads, min(64 * threads, 1024)
         self.multiply_adds = multiply_adds(operations, stage.input_px)
 
     def run(self, images: Pixels, marks: NDArray[np.bool_] | None = None) -> Outputs:

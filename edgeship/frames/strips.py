@@ -125,7 +125,13 @@ def _cells(
             unreadable = unreadable & cell_pixels(wanted, (height, width))
     readable = cells if unreadable is None else cells[~unreadable[probes]]
     lost_px = 0 if unreadable is None else np.count_nonzero(unreadable)
-    counts = np.array([np.count_nonzero(readable == kind.value) for kind in Cell], float)
+    counts, blank = np.zeros(len(Cell)), np.count_nonzero(readable)
+    outside = 0 if wanted is None else np.count_nonzero(readable == Cell.OUTSIDE.value)
+    counts[[Cell.SCANNED, Cell.NO_DATA, Cell.OUTSIDE]] = (
+        readable.size - blank,
+        blank - outside,
+        outside,
+    )
     counts[Cell.NO_DATA] += not readable.size
     counts *= (height * width - lost_px) / counts.sum()
     counts[Cell.UNREADABLE] = lost_px

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edgeship import _native
-from edgeship.ahead import one_ahead
 from edgeship.engines.protocol import Engine, Outputs
 from edgeship.geometry import Integers, Pixels
 
@@ -22,38 +21,29 @@ def cuts_at(
     return cuts.reshape(-1, 4)
 
 
-def cut_chips(pixels: Pixels, cuts: Integers, size_px: int) -> Pixels:
+def cut_chips(pixels: Pixels, cuts: Integers, size_px: int, threads: int = 1) -> Pixels:
     chips = np.empty((len(cuts), size_px, size_px, 3), np.uint8)
     if len(cuts):
-        _native.gather(pixels[None], cuts, chips)
+        _native.gather(pixels[None], cuts, chips, threads)
     return chips
 
 
 class ChipScorer:
-    """Fills one batch buffer while the engine works on the other."""
+    """An engine, fed with chips from the host's memory one batch at a time."""
 
     def __init__(self, engine: Engine, size_px: int) -> None:
-        self.engine, self.size_px, self._batch = engine, size_px, engine.batch
-        self._spare: SimpleQueue[Pixels] = (
-            SimpleQueue()
-        )  # a pair for each thread that calls at once
+        self.engine, self.size_px = engine, size_px
+        self._spare: SimpleQueue[Pixels] = SimpleQueue()  # a batch for each caller at a time
 
-    def score(self, pixels: Pixels, cuts: Integers) -> Outputs:
+    def score(self, pixels: Pixels, cuts: Integers, threads: int = 1) -> Outputs:
         try:
-            buffers = self._spare.get_nowait()
+            buffer = self._spare.get_nowait()
         except Empty:
-            buffers = np.empty((2, self._batch, self.size_px, self.size_px, 3), np.uint8)
-
-        def gather(number: int) -> Pixels:
-            batch = cuts[number * self._batch :][: self._batch]
-            chips: Pixels = buffers[number % 2, : len(batch)]
-            _native.gather(pixels[None], batch, chips)
-            return chips
-
-        count = -(-len(cuts) // self._batch)
-        batches = map(gather, range(count))
-        results = [
-            self.engine.run(chips) for chips in (one_ahead(batches) if count > 2 else batches)
-        ]
-        self._spare.put(buffers)
+            buffer = np.empty((self.engine.batch, self.size_px, self.size_px, 3), np.uint8)
+        results = []
+        for start in range(0, len(cuts), len(buffer)):
+            batch = cuts[start : start + len(buffer)]
+            _native.gather(pixels[None], batch, buffer[: len(batch)], threads)
+            results.append(self.engine.run(buffer[: len(batch)]))
+        self._spare.put(buffer)
         return {name: np.concatenate([result[name] for result in results]) for name in results[0]}

@@ -1,6 +1,5 @@
 """A frame that is held on the GPU. Each row goes up once, and little but scores comes back."""
 
-import math
 import weakref
 from typing import cast
 
@@ -15,22 +14,18 @@ from edgeship.scan.chips import ChipScorer
 from edgeship.scan.holding import DATA_PX, HeldFrame
 from edgeship.scan.screening import DenseScreener, ExhaustiveScreener, Screener, is_peak
 
-# Each batch of looks costs a wait and Python's time, so a file is taken in bands of up to this.
 _BAND_PX = 80_000_000
 
 
 class DeviceFrame(HeldFrame):
-    """For a model all of whose stages run on that GPU. A sensor's lines have no `height_px`, and
-    are screened as soon as the host would screen them."""
+    """For a model all of whose stages run on that GPU."""
 
     def __init__(
         self, gpu: Gpu, screener: Screener, width_px: int, threads: int, height_px: int = 0
     ) -> None:
         self._gpu, self._lane, self._address = gpu, gpu.take_lane(), 0
         weakref.finalize(self, gpu.give_back, self._lane)
-        bands = max(1, math.ceil(width_px * height_px / _BAND_PX))
-        pass_rows = 0 if screener.rows_a_pass else math.ceil(height_px / bands)
-        super().__init__(screener, width_px, threads, pass_rows)
+        super().__init__(screener, width_px, threads, height_px)
 
     def peaks(self, ended: bool) -> Integers:
         screener = self.screener
@@ -50,6 +45,9 @@ class DeviceFrame(HeldFrame):
         places[:, 1] += first_row
         is_new = (places[:, 1] >= first_new) & (ended | (places[:, 1] < self.screened - 1))
         return places[is_new & is_peak(around, screener.threshold)] * screener.stride_px
+
+    def _band_px(self, threads: int) -> int:
+        return _BAND_PX
 
     @property
     def _pitch(self) -> int:

@@ -4,6 +4,7 @@ This is the seam below the cascade's decisions. The host can hold the rows for a
 can hold them for its own engines.
 """
 
+import math
 from abc import ABC, abstractmethod
 
 import numpy as np
@@ -17,6 +18,7 @@ from edgeship.scan.screening import OFF_THE_MAP, Screener, find_peaks
 
 DATA_PX = 4  # one black pixel may be a shadow
 _SPARE_ROWS = 160
+_BAND_PX_A_THREAD, _MOST_BAND_THREADS = 1_500_000, 24
 
 
 class HeldFrame(ABC):
@@ -25,12 +27,15 @@ class HeldFrame(ABC):
     It is given a black border, as if no-data surrounded it, so that windows are centred on every
     part of it: window (column, row) has its centre at (column, row) × stride.
 
-    pass_rows: how many rows are worth waiting for before any are screened.
+    pass_rows: how many rows are worth waiting for before any are screened. A sensor's lines, of
+    which no `height_px` is known, are never waited for.
     screened: how many rows of windows have been scored.
     """
 
-    def __init__(self, screener: Screener, width_px: int, threads: int, pass_rows: int = 0) -> None:
-        self.screener, self.width_px, self.pass_rows = screener, width_px, pass_rows
+    def __init__(self, screener: Screener, width_px: int, threads: int, height_px: int = 0) -> None:
+        self.screener, self.width_px = screener, width_px
+        bands = max(1, math.ceil(width_px * height_px / self._band_px(threads)))
+        self.pass_rows = 0 if screener.rows_a_pass else math.ceil(height_px / bands)
         self.height_px = self.screened = 0
         self._threads, self._border_px = threads, screener.size_px // 2
         self._bordered_width_px = self._bordered(width_px)
@@ -116,6 +121,10 @@ class HeldFrame(ABC):
         self._end += len(rows)
 
     @abstractmethod
+    def _band_px(self, threads: int) -> int:
+        """The most pixels for one pass. Each batch of looks costs time in Python, and a wait."""
+
+    @abstractmethod
     def _move_to_top(self) -> None:
         """Puts the rows that are held at the top of a block of `_capacity` rows."""
 
@@ -140,6 +149,9 @@ class HostFrame(HeldFrame):
 
     _block: Pixels = np.empty((0, 0, 3), np.uint8)
 
+    def _band_px(self, threads: int) -> int:
+        return _BAND_PX_A_THREAD * min(threads, _MOST_BAND_THREADS)
+
     def _move_to_top(self) -> None:
         kept = self._block[self._start : self._end]
         if len(self._block) < self._capacity:
@@ -155,7 +167,7 @@ class HostFrame(HeldFrame):
         return self.screener.score_map(self._block[self._place_of(top) : self._end])
 
     def _cut(self, cuts: Integers, size_px: int) -> Pixels:
-        return cut_chips(self._block[self._start : self._end], cuts, size_px)
+        return cut_chips(self._block[self._start : self._end], cuts, size_px, self._threads)
 
     def _score(self, scorer: ChipScorer, cuts: Integers) -> Outputs:
-        return scorer.score(self._block[self._start : self._end], cuts)
+        return scorer.score(self._block[self._start : self._end], cuts, self._threads)

@@ -77,7 +77,7 @@ class Pipeline:
                 self.verifier.first,
             )
             grid = (stage.input_px, stride_px, looker.threshold / 2)
-            self.screener = ExhaustiveScreener(*grid, looker.scorer)
+            self.screener = ExhaustiveScreener(*grid, looker.scorer, settings.threads)
             screened_by = f"none: every window, {stride_px} px apart"
         if engines[stage].name != engines[last].name:
             screened_by += f"; its verifier on {engines[stage].name}, {engines[stage].precision}"
@@ -99,7 +99,7 @@ class Pipeline:
 
             frame = DeviceFrame(gpu, self.screener, width_px, self._threads, height_px)
         else:
-            frame = HostFrame(self.screener, width_px, self._threads)
+            frame = HostFrame(self.screener, width_px, self._threads, height_px)
         return Cascade(frame, self.verifier, portraits)
 
     def _open(self, bundle: Bundle, stage: Stage) -> Engine:

@@ -65,6 +65,7 @@ class ExhaustiveScreener(Screener):
     """A chip classifier, run on every window in turn."""
 
     scorer: ChipScorer
+    threads: int
 
     rows_a_pass = 64
 
@@ -73,7 +74,8 @@ class ExhaustiveScreener(Screener):
         return cuts_at(grid * self.stride_px + self.size_px // 2, self.size_px)
 
     def _score(self, pixels: Pixels, rows: int, columns: int) -> Floats:
-        return self.scorer.score(pixels, self.cuts(rows, columns))["score"].reshape(rows, columns)
+        outputs = self.scorer.score(pixels, self.cuts(rows, columns), self.threads)
+        return outputs["score"].reshape(rows, columns)
 
 
 def find_peaks(scores: Floats, threshold: float) -> Integers:

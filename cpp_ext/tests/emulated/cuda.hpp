@@ -1,8 +1,8 @@
 // As much of CUDA as cpp_ext/cuda/ uses, on a CPU.
 //
-// The threads of a block are coroutines, and each runs until its next barrier. What a GPU does in the
-// background is put off for as long as is allowed: a copy until it is awaited, and a warp's matrix
-// products until the barrier. So a kernel that reads too early is wrong here every time.
+// The threads of a block are coroutines, and each runs until its next barrier. What a GPU does in
+// the background is put off for as long as is allowed: a copy until it is awaited, and a warp's
+// matrix products until the barrier. So a kernel that reads too early is wrong here every time.
 #pragma once
 
 #include <ucontext.h>
@@ -31,7 +31,9 @@ struct alignas(16) uint4 {
   unsigned x, y, z, w;
 };
 
-inline struct { unsigned x; } threadIdx, blockIdx;
+inline struct {
+  unsigned x;
+} threadIdx, blockIdx;
 
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline float __int2float_rn(int a) { return static_cast<float>(a); }
@@ -132,7 +134,8 @@ inline void multiply_add(int (&sums)[4], uint4 weights, uint2 pixels) {
 // Its target is spoilt at once, since a GPU may write it at any moment from now on.
 template <int kBytes>
 void start_copy(void* shared, const void* global) {
-  if ((reinterpret_cast<std::uintptr_t>(shared) | reinterpret_cast<std::uintptr_t>(global)) % kBytes)
+  if ((reinterpret_cast<std::uintptr_t>(shared) | reinterpret_cast<std::uintptr_t>(global)) %
+      kBytes)
     std::abort();
   std::memset(shared, 0xAB, kBytes);
   emulated::Thread& thread = emulated::threads[threadIdx.x];

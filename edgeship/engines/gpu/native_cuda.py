@@ -93,8 +93,8 @@ class NativeCudaEngine(GpuEngine):
         self._find_peaks.launch(lane.stream, windows, scores, peaks, count, *grid)
         (total,) = lane.download([Tensor(count, (), np.int32)])
         (found,) = lane.download([Tensor(peaks, (int(total),), _PEAK)])
-        found = found[np.lexsort(found["place"].T)]
-        logits_around = found["logits"]
+        found = found.take(np.argsort(found["place"] @ (1, grid[1])))
+        logits_around = found["logits"].copy()
         around = np.where(logits_around == _LEFT_OUT, -1, sigmoid(logits_around))
         return found["place"].astype(np.int64), around
 
