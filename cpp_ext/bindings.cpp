@@ -138,9 +138,9 @@ void cut_chips(const Pictures& frame, const Dense<const std::int64_t, 2>& cuts,
 }
 
 void copy_rows(const Pictures& rows, std::ptrdiff_t left, const Dense<std::uint8_t, 3>& target,
-               int threads) {
+               int threads, bool past_cache) {
   nb::gil_scoped_release unlocked;
-  place_rows(images_of(rows), left, target.shape_ptr()[1], span_of(target), threads);
+  place_rows(images_of(rows), left, target.shape_ptr()[1], span_of(target), threads, past_cache);
 }
 
 bool probe_lines(const Pictures& rows, std::ptrdiff_t column_px, std::ptrdiff_t row_px,
@@ -165,7 +165,8 @@ void join_bands(const Pictures& planes, const Dense<std::uint8_t, 3>& pixels) {
 NB_MODULE(_native, module) {
   module.def("instruction_sets", instruction_sets);
   module.def("gather", cut_chips, "frame"_a, "cuts"_a, "chips"_a.noconvert(), "threads"_a = 1);
-  module.def("place_rows", copy_rows, "rows"_a, "left"_a, "target"_a.noconvert(), "threads"_a);
+  module.def("place_rows", copy_rows, "rows"_a, "left"_a, "target"_a.noconvert(), "threads"_a,
+             "past_cache"_a);
   module.def("may_have_dead_lines", probe_lines, "rows"_a, "column_px"_a, "row_px"_a, "threads"_a);
   module.def("mark_black", probe_black, "rows"_a, "top"_a, "left"_a, "step"_a,
              "marks"_a.noconvert(), "threads"_a);

@@ -5,6 +5,10 @@
 #include <cstring>
 #include <vector>
 
+#ifdef EDGESHIP_X86
+#include <emmintrin.h>
+#endif
+
 #include "require.hpp"
 #include "shares.hpp"
 
@@ -13,6 +17,7 @@ namespace {
 
 using Index = std::ptrdiff_t;
 constexpr Index kRgb = 3, kBytesWorthAThread = 512 << 10, kChipBytesWorthAThread = 128 << 10;
+constexpr Index kBytesAtATime = 16 << 10;
 
 void copy_square(const Images& frame, Index top, Index left, Index size, std::uint8_t* square) {
   const Index first = std::clamp<Index>(-left, 0, size);
@@ -81,6 +86,20 @@ void cut_chip(const Images& frame, const Cut& cut, Index size, std::uint8_t* squ
   if (!plain) flip(square, size, cut.flips, chip);
 }
 
+void copy_past_cache(const std::uint8_t* source, Index size, std::uint8_t* target) {
+  Index done = 0;
+#ifdef EDGESHIP_X86
+  constexpr Index kLine = 64, kVector = sizeof(__m128i);
+  done = std::min<Index>(size, -reinterpret_cast<std::uintptr_t>(target) % kLine);
+  std::copy_n(source, done, target);
+  for (const Index end = size - (size - done) % kLine; done < end; done += kVector)
+    _mm_stream_si128(reinterpret_cast<__m128i*>(target + done),
+                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(source + done)));
+  _mm_sfence();
+#endif
+  std::copy(source + done, source + size, target + done);
+}
+
 }  // namespace
 
 void gather(const Images& frame, std::span<const Cut> cuts, Index size,
@@ -99,7 +118,7 @@ void gather(const Images& frame, std::span<const Cut> cuts, Index size,
 }
 
 void place_rows(const Images& rows, Index left, Index width, std::span<std::uint8_t> target,
-                int threads) {
+                int threads, bool past_cache) {
   require(rows.count == 1 && rows.channels == kRgb, "rows come from one RGB picture");
   require(
       left >= 0 && left + rows.width <= width && std::ssize(target) == rows.height * width * kRgb,
@@ -107,12 +126,20 @@ void place_rows(const Images& rows, Index left, Index width, std::span<std::uint
   require(threads >= 1, "at least one thread is needed");
   const Index workers = std::clamp<Index>(std::ssize(target) / kBytesWorthAThread, 1, threads);
   const Index pitch = width * kRgb, start = left * kRgb, end = start + rows.width * kRgb;
+  const Index step = kBytesAtATime / (pitch + 1) + 1;
   in_parallel(workers, [&](Index i) {
-    for (Index y = rows.height * i / workers; y < rows.height * (i + 1) / workers; ++y) {
-      std::uint8_t* const row = target.data() + y * pitch;
-      std::fill(row, row + start, 0);
-      std::copy_n(rows.data + y * rows.row_pitch, end - start, row + start);
-      std::fill(row + end, row + pitch, 0);
+    std::vector<std::uint8_t> aside(past_cache ? step * pitch : 0);
+    const Index last = rows.height * (i + 1) / workers;
+    for (Index top = rows.height * i / workers; top < last; top += step) {
+      const Index count = std::min(step, last - top);
+      std::uint8_t* const place = target.data() + top * pitch;
+      for (Index y = 0; y < count; ++y) {
+        std::uint8_t* const row = (past_cache ? aside.data() : place) + y * pitch;
+        std::fill(row, row + start, 0);
+        std::copy_n(rows.data + (top + y) * rows.row_pitch, end - start, row + start);
+        std::fill(row + end, row + pitch, 0);
+      }
+      if (past_cache) copy_past_cache(aside.data(), count * pitch, place);
     }
   });
 }

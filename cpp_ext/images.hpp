@@ -28,9 +28,10 @@ void gather(const Images& frame, std::span<const Cut> cuts, std::ptrdiff_t size,
             std::span<std::uint8_t> chips, int threads);
 
 // Fills `target`, whose rows are wider than the picture's, with the picture from column `left` on
-// and with black on both sides.
+// and with black on both sides. `past_cache` is for rows that a GPU will fetch, which it does five
+// times faster from memory than from the cores' caches.
 void place_rows(const Images& rows, std::ptrdiff_t left, std::ptrdiff_t width,
-                std::span<std::uint8_t> target, int threads);
+                std::span<std::uint8_t> target, int threads, bool past_cache);
 
 // Fills `pixels`, shaped (height, width, 3), from three pictures of one channel each.
 void interleave(const Images& planes, std::span<std::uint8_t> pixels);

@@ -10,7 +10,7 @@ def gather(
     frame: NDArray[np.uint8], cuts: NDArray[np.int64], chips: NDArray[np.uint8], threads: int = 1
 ) -> None: ...
 def place_rows(
-    rows: NDArray[np.uint8], left: int, target: NDArray[np.uint8], threads: int
+    rows: NDArray[np.uint8], left: int, target: NDArray[np.uint8], threads: int, past_cache: bool
 ) -> None: ...
 def may_have_dead_lines(
     rows: NDArray[np.uint8], column_px: int, row_px: int, threads: int

@@ -94,9 +94,11 @@ def encode(boxes: Floats) -> Floats:
 
 def decode(codes: Floats) -> Floats:
     """The inverse of `encode`."""
-    axis = np.degrees(np.arctan2(codes[..., 5:], codes[..., 4:5])) / 2 % 180
-    offset, size = codes[..., :2] * _OFFSET_UNIT_PX, np.exp(codes[..., 2:4]) * _TYPICAL_SIZE_PX
-    return np.concatenate([offset, size, axis], axis=-1)
+    # NumPy is slow along a short last axis, and slower still at remainders.
+    dx, dy, length, width, cos, sin = np.ascontiguousarray(codes.T)
+    axis = np.degrees(np.arctan2(sin, cos)) / 2
+    sizes = np.exp(length) * _TYPICAL_SIZE_PX[0], np.exp(width) * _TYPICAL_SIZE_PX[1]
+    return np.array([dx * _OFFSET_UNIT_PX, dy * _OFFSET_UNIT_PX, *sizes, axis + 180 * (axis < 0)]).T
 
 
 def wrap_deg(angle_deg: _Coordinate) -> _Coordinate:

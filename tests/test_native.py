@@ -194,12 +194,12 @@ def test_planes_are_interleaved_from_any_view(height, width, step):
         _native.interleave(view[..., None], np.empty((height + 1, width, 3), np.uint8))
 
 
-@given(row_cases())
-def test_rows_are_placed_and_probed_as_in_numpy(case):
+@given(row_cases(), st.booleans())
+def test_rows_are_placed_and_probed_as_in_numpy(case, past_cache):
     rows, left, right, step, threads = case
     expected, expected_black, is_dead = reference_rows(rows, left, right, step)
     placed, black = np.full_like(expected, 9), np.full(expected_black.shape, 9, np.uint8)
-    _native.place_rows(rows[None], left, placed, threads)
+    _native.place_rows(rows[None], left, placed, threads, past_cache)
     _native.mark_black(rows[None], 0, 0, step, black, threads)
     np.testing.assert_equal((placed, black), (expected, expected_black))
     assert _native.may_have_dead_lines(rows[None], step, 2 * step, threads) == is_dead

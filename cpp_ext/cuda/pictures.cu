@@ -1,5 +1,5 @@
 // The loops over a frame that lies on the GPU: cutting chips, and finding the peaks of a screener's
-// map. edgeship/engines/gpu/pictures.py and peaks.py fill in the structs.
+// map. edgeship/engines/gpu/pictures.py and native_cuda.py fill in the structs.
 
 using Byte = unsigned char;
 
@@ -35,27 +35,41 @@ struct Gather {
   int pixel_bytes;  // 3, or 4 with a zero
 };
 
-// A thread gives one pixel.
+// A thread gives so many pixels of one column, which spreads the cost of finding its place.
+constexpr int kGatheredRows = 8;
+
 extern "C" __global__ void gather(const Gather job) {
-  const unsigned pixel = thread_number(), line = pixel / job.width, chip = line / job.height;
+  const unsigned runs = (job.height + kGatheredRows - 1) / kGatheredRows;
+  const unsigned run = thread_number() / job.width, chip = run / runs;
   if (chip >= unsigned(job.count)) return;
   const Cut cut = job.cuts[chip];
-  const int row = line - chip * job.height, column = pixel - line * job.width;
-  int y = cut.flips & kTranspose ? column : row, x = cut.flips & kTranspose ? row : column;
-  if (cut.flips & kMirrorY) y = job.height - 1 - y;
-  if (cut.flips & kMirrorX) x = job.width - 1 - x;
-  y = cut.top + y * cut.shrink, x = cut.left + x * cut.shrink;
+  const int first_row = (run - chip * runs) * kGatheredRows;
+  const int column = thread_number() - run * job.width;
 
-  int colour[kRgb] = {};
-  job.frame.add_pixel(y, x, colour);
-  if (cut.shrink == 2) {
-    for (int i = 1; i < 4; ++i) job.frame.add_pixel(y + i / 2, x + i % 2, colour);
-    for (int& band : colour) band = (band + 2) / 4;
+  int colours[kGatheredRows][kRgb] = {};
+#pragma unroll
+  for (int i = 0; i < kGatheredRows; ++i) {
+    const int row = first_row + i;
+    int y = cut.flips & kTranspose ? column : row, x = cut.flips & kTranspose ? row : column;
+    if (cut.flips & kMirrorY) y = job.height - 1 - y;
+    if (cut.flips & kMirrorX) x = job.width - 1 - x;
+    y = cut.top + y * cut.shrink, x = cut.left + x * cut.shrink;
+    job.frame.add_pixel(y, x, colours[i]);
+    if (cut.shrink == 2) {
+      for (int n = 1; n < 4; ++n) job.frame.add_pixel(y + n / 2, x + n % 2, colours[i]);
+      for (int& band : colours[i]) band = (band + 2) / 4;
+    }
   }
-  if (job.pixel_bytes == 4)
-    reinterpret_cast<unsigned*>(job.chips)[pixel] = colour[0] | colour[1] << 8 | colour[2] << 16;
-  else
-    for (int band = 0; band < kRgb; ++band) job.chips[pixel * kRgb + band] = colour[band];
+#pragma unroll
+  for (int i = 0; i < kGatheredRows; ++i) {
+    if (first_row + i >= job.height) return;
+    const unsigned pixel = (chip * job.height + first_row + i) * job.width + column;
+    const int(&colour)[kRgb] = colours[i];
+    if (job.pixel_bytes == 4)
+      reinterpret_cast<unsigned*>(job.chips)[pixel] = colour[0] | colour[1] << 8 | colour[2] << 16;
+    else
+      for (int band = 0; band < kRgb; ++band) job.chips[pixel * kRgb + band] = colour[band];
+  }
 }
 
 // The host has the last word on each peak, since its sigmoid rounds in its own way. So scores are

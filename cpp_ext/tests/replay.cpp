@@ -101,7 +101,7 @@ void replay_rows(const Images& rows) {
   const int left = number(), width = number(), step = number(), threads = number();
   std::vector<std::uint8_t> placed(rows.height * width * 3);
   std::vector<std::uint8_t> black(divide_up(rows.height, step) * divide_up(rows.width, step));
-  place_rows(rows, left, width, placed, threads);
+  place_rows(rows, left, width, placed, threads, left % 2);
   mark_black(rows, 0, 0, step, black, threads);
   write(placed), write(black);
   write(std::vector<std::uint8_t>{may_have_dead_lines(rows, {step, 2 * step}, threads)});

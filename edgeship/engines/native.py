@@ -34,9 +34,11 @@ def packed_rows(images: Pixels) -> Pixels:
     return images if images.strides[-2:] == (3, 1) else np.ascontiguousarray(images)
 
 
-def place_rows(rows: Pixels, target: Pixels, left_px: int, threads: int) -> None:
+def place_rows(
+    rows: Pixels, target: Pixels, left_px: int, threads: int, past_cache: bool = False
+) -> None:
     """Copies rows into wider ones, from that column on, and makes the rest black."""
-    _native.place_rows(packed_rows(rows)[None], left_px, target, threads)
+    _native.place_rows(packed_rows(rows)[None], left_px, target, threads, past_cache)
 
 
 def features(

@@ -39,6 +39,8 @@ class Frame:
         stored = header.georeference
         self.georeference = stored if stored and stored.crs else None
         self.plan = plan = plan_frame(self._reader, self.name, file_name, options, model_m)
+        if header.format == "array" and plan.leaves_pixels_alone:
+            self._reader.widen_strips()
         time, time_from = find_time(header.tags, file_name)
         if options.time:
             time, time_from = as_utc(options.time), "--time"

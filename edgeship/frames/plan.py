@@ -49,6 +49,11 @@ class Plan:
     hidden_by: str | None = None
     areas: "Areas | None" = None
 
+    @property
+    def leaves_pixels_alone(self) -> bool:
+        is_plain = self.tone.curve is None and self.zoom == (1, 1) and self.bands.rgb == (1, 2, 3)
+        return is_plain and not (self.zones or self.no_data.fills or self.bands.alpha)
+
 
 def plan_lines(name: str, width_px: int, options: FrameOptions, model_m: float) -> Plan:
     """The plan for a sensor's red, green and blue lines, of which no sample can be taken."""

@@ -58,7 +58,7 @@ class LineRepairer:
     def _note_saturated(self, probes: Values) -> None:
         if self._always_saturated is not None:
             saturated = None
-            if probes[0].max() == _saturation(probes):
+            if (_is_saturated(probes[0]) & _is_saturated(probes[-1])).any():
                 saturated = self._always_saturated & _is_saturated(probes).all(axis=0)
             self._always_saturated = (
                 saturated if saturated is not None and saturated.any() else None

@@ -12,6 +12,7 @@ _STRIP_PX, _FEWEST_STRIP_ROWS, _ROW_STEP = 4_000_000, 32, 16
 _SAMPLE_ROWS, _FEWEST_PLACES, _MOST_PLACES = 16, 4, 16
 _SAMPLED_WHOLE_PX = 2 * _STRIP_PX
 _KEPT_BYTES = 128_000_000
+_WIDENING = 4
 
 
 class RowReader:
@@ -36,6 +37,10 @@ class RowReader:
     @property
     def has_several_strips(self) -> bool:
         return self.header.height_px > self._strip_rows
+
+    def widen_strips(self) -> None:
+        """For rows that are in memory and will not be copied, so that only the calls cost time."""
+        self._strip_rows *= _WIDENING
 
     def sample(self, bands: Sequence[int]) -> Iterator[Rows]:
         """Rows from even steps down the frame, its first and last among them."""

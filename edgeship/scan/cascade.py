@@ -1,14 +1,14 @@
 """Screen, verify and merge, over a frame that arrives a few rows at a time."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
-from edgeship.geometry import Box, Floats, Integers, Pixels
+from edgeship.geometry import Floats, Integers, Pixels
 from edgeship.scan.holding import HeldFrame
 from edgeship.scan.looking import NO_SHIPS, SCORE, X, Y
 from edgeship.scan.merging import duplicates, merge_reach_px
+from edgeship.scan.sightings import NO_SIGHTINGS, Sightings
 from edgeship.scan.verifying import Verifier
 
 # Each pass recomputes the rows that its windows share with the last, so passes are put off until
@@ -17,33 +17,25 @@ _LATENCY_CHIPS = 3
 _PORTRAIT_CHIPS = 1.8
 
 
-@dataclass(frozen=True)
-class Sighting:
-    """A finished ship, in the pixels that were scanned. `portrait` is a picture centred on it."""
-
-    box: Box
-    score: float
-    portrait: Pixels | None
-
-
 class Cascade:
     """The results depend neither on how the rows are cut up, nor on where they are held."""
 
     def __init__(self, frame: HeldFrame, verifier: Verifier, portraits: bool = False) -> None:
         self._frame, self._verifier = frame, verifier
         self._portraits, self.chip_px = portraits, verifier.chip_px
-        self.most_rows = frame.screener.rows_a_pass  # for one push, so that progress shows
+        self.most_rows = frame.screener.rows_a_pass or frame.pass_rows  # for one push
         self._candidates = np.empty((0, 2), np.int64)
         self._ships = NO_SHIPS
         self.settled_px = -math.inf  # every ship above this line has been handed out
         self._due_px: float = frame.pass_rows
 
-    def push(self, rows: Pixels, last: bool = False) -> list[Sighting]:
+    def push(self, rows: Pixels, last: bool = False) -> Sightings:
         """Take more rows, and return the ships that are now final, from the top down."""
         self._frame.append(rows, last)
-        return self._advance(last) if last or self._frame.height_px >= self._due_px else []
+        is_due = last or self._frame.height_px >= self._due_px
+        return self._advance(last) if is_due else NO_SIGHTINGS
 
-    def _advance(self, ended: bool) -> list[Sighting]:
+    def _advance(self, ended: bool) -> Sightings:
         frame, verifier = self._frame, self._verifier
         self._candidates = np.concatenate([self._candidates, frame.peaks(ended)])
         unscreened_px = (frame.screened - 1) * frame.screener.stride_px
@@ -86,11 +78,8 @@ class Cascade:
         ships = np.concatenate([self._ships, ships[frame.has_data(ships)]])
         self._ships = ships[np.lexsort((ships[:, SCORE], ships[:, X], ships[:, Y]))]
 
-    def _sightings(self, ships: Floats) -> list[Sighting]:
-        portraits: list[Pixels | None] = [None] * len(ships)
-        if self._portraits:
-            portraits = list(self._frame.chips_around(ships, int(_PORTRAIT_CHIPS * self.chip_px)))
-        return [
-            Sighting(Box(*ship[:SCORE]), ship[SCORE], portrait)
-            for ship, portrait in zip(ships.tolist(), portraits, strict=True)
-        ]
+    def _sightings(self, ships: Floats) -> Sightings:
+        if not self._portraits:
+            return Sightings(ships, [None] * len(ships))
+        size_px = int(_PORTRAIT_CHIPS * self.chip_px)
+        return Sightings(ships, list(self._frame.chips_around(ships, size_px)))

@@ -3,11 +3,13 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgeship.frames.cells import CELL_PX, Cell
 from edgeship.frames.runs import Runs
 from edgeship.frames.strips import Strip
 from edgeship.geometry import Box, Floats
+from edgeship.scan.looking import SCORE
 
 
 class Damage:
@@ -26,10 +28,13 @@ class Damage:
     def forget_above(self, y_px: float) -> None:
         self._parts = [part for part in self._parts if part[-1, 3] >= y_px]
 
-    def touches(self, box: Box, view_px: int) -> bool:
-        """Whether there is damage on a hull, or in the square of `view_px` around its centre."""
+    def touches(self, ships: Floats, view_px: int) -> NDArray[np.bool_]:
+        """Whether there is damage on each hull, or in the square of `view_px` around its centre."""
         if not self._parts:
-            return False
+            return np.zeros(len(ships), bool)
+        return np.array([self._touches(Box(*box), view_px) for box in ships[:, :SCORE]], bool)
+
+    def _touches(self, box: Box, view_px: int) -> bool:
         points = np.array([(box.x_px, box.y_px)]) + np.array([[-0.5], [0.5]]) * view_px
         if not math.isnan(box.length_px):
             points = np.concatenate(

@@ -18,7 +18,7 @@ from edgeship.scan.screening import OFF_THE_MAP, Screener, find_peaks
 
 DATA_PX = 4  # one black pixel may be a shadow
 _SPARE_ROWS = 160
-_BAND_PX_A_THREAD, _MOST_BAND_THREADS = 1_500_000, 24
+_BAND_PX_A_THREAD, _LEAST_BAND_PX, _MOST_BAND_PX = 1_500_000, 4_000_000, 36_000_000
 
 
 class HeldFrame(ABC):
@@ -150,7 +150,7 @@ class HostFrame(HeldFrame):
     _block: Pixels = np.empty((0, 0, 3), np.uint8)
 
     def _band_px(self, threads: int) -> int:
-        return _BAND_PX_A_THREAD * min(threads, _MOST_BAND_THREADS)
+        return min(max(_BAND_PX_A_THREAD * threads, _LEAST_BAND_PX), _MOST_BAND_PX)
 
     def _move_to_top(self) -> None:
         kept = self._block[self._start : self._end]

@@ -1,15 +1,16 @@
 """From sightings in scanned pixels to detections in the frame's pixels, metres and degrees."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgeship.geometry import Box, Floats
 from edgeship.reports.records import Detection
-from edgeship.scan.cascade import Sighting
+from edgeship.scan.looking import AXIS, LENGTH, SCORE
+from edgeship.scan.sightings import Sightings
 
 if TYPE_CHECKING:
     from edgeship.frames.georeference import Georeference
@@ -25,26 +26,24 @@ class Locator:
     georeference: "Georeference | None" = None
     time: datetime | None = None
 
-    def centres(self, sightings: Sequence[Sighting]) -> Floats:
+    def centres(self, sightings: Sightings) -> Floats:
         """The (x, y) of each, in the frame's pixels."""
-        scanned = np.array([(sighting.box.x_px, sighting.box.y_px) for sighting in sightings])
-        return np.asarray(np.minimum(scanned / self.zoom, self.size_px))
+        return np.asarray(np.minimum(sightings.ships[:, :2] / self.zoom, self.size_px))
 
-    def long_enough(self, sightings: Sequence[Sighting], min_length_m: float | None) -> list[bool]:
+    def long_enough(self, sightings: Sightings, min_length_m: float | None) -> NDArray[np.bool_]:
         """By the length that each would be reported with."""
         if not min_length_m:
-            return [True] * len(sightings)
-        return [(ship.length_m or 0) >= min_length_m for ship in self.locate(sightings)]
+            return np.ones(len(sightings), bool)
+        return np.array([ship.length_m or 0 for ship in self.locate(sightings)]) >= min_length_m
 
-    def locate(self, sightings: Sequence[Sighting], first_id: int = 1) -> list[Detection]:
+    def locate(self, sightings: Sightings, first_id: int = 1) -> list[Detection]:
         if not sightings:
             return []
-        centres = self.centres(sightings)
-        axes = np.radians([sighting.box.axis_deg for sighting in sightings])
+        ships, centres = sightings.ships, self.centres(sightings)
+        axes, sizes = np.radians(ships[:, AXIS]), ships[:, LENGTH:AXIS]
         sin, cos = np.sin(axes), np.cos(axes)
         # For each ship, the frame's pixels in a scanned pixel along its hull, and across it.
         hulls = np.stack([[sin, cos], [-cos, sin]]).transpose(2, 0, 1) / np.c_[list(self.zoom)]
-        sizes = np.array([(s.box.length_px, s.box.width_px) for s in sightings])
         steps = np.diag([self.pixel_size_m[0], -self.pixel_size_m[1]])
         sizes_m = sizes * np.linalg.norm(steps @ hulls, axis=1)
         sizes_px = sizes * np.linalg.norm(hulls, axis=1)
@@ -53,15 +52,15 @@ class Locator:
             places = np.stack(self.georeference.to_lonlat(*centres.T), axis=-1)
             steps = self.georeference.ground_steps(centres)
         axes_deg = _bearings(steps @ hulls).round(1) % 180
-        scores = np.round([sighting.score for sighting in sightings], 4)
+        scores = ships[:, SCORE].round(4)
         columns = [centres.round(1), scores, places.round(6), sizes_m.round(1), axes_deg]
         fields = (table := np.column_stack(columns)).astype(object)
         fields[np.isnan(table)] = None
         boxes = np.column_stack([centres, sizes_px, _bearings(hulls * [[1], [-1]])])
-        rows = zip(sightings, fields.tolist(), boxes.tolist(), strict=True)
+        rows = zip(fields.tolist(), boxes.tolist(), sightings.portraits, strict=True)
         return [
-            Detection(number, *known, time=self.time, box=Box(*box), portrait=sighting.portrait)  # type: ignore[misc]
-            for number, (sighting, known, box) in enumerate(rows, first_id)
+            Detection(number, *known, time=self.time, box=Box(*box), portrait=portrait)  # type: ignore[misc]
+            for number, (known, box, portrait) in enumerate(rows, first_id)
         ]
 
 

@@ -123,12 +123,12 @@ class Looker:
         return np.asarray(trust)
 
     def _held_near(self, ships: Floats, origins: Integers) -> Floats:
-        ships[:, :2] = np.clip(ships[:, :2], origins - self.shift_px, origins + self.shift_px)
+        ships[:, :2] = ships[:, :2].clip(origins - self.shift_px, origins + self.shift_px)
         return ships
 
     def _near(self, ships: Floats | Integers, origins: Integers) -> Integers:
         centres = np.rint(ships[:, :2]).astype(np.int64)
-        return np.clip(centres, origins - self.shift_px, origins + self.shift_px)
+        return centres.clip(origins - self.shift_px, origins + self.shift_px)
 
     def _look(
         self, frame: HeldFrame, centres: Integers, turns: Sequence[Sequence[int]], shrink: int = 1
@@ -143,27 +143,31 @@ class Looker:
         means = sums / count
         doubted = np.arange(len(centres))
         for flips in turns[1:]:
-            doubted = doubted[np.abs(means[doubted, 0]) < self.looks.sure_logit]
+            doubted = doubted[np.abs(means[0, doubted]) < self.looks.sure_logit]
             if len(doubted):
-                sums[doubted] += self._summed(frame, centres[doubted], flips, shrink)
+                sums[:, doubted] += self._summed(frame, centres[doubted], flips, shrink)
                 count += len(flips)
-                means[doubted] = sums[doubted] / count
-        ships = np.column_stack([decode(means[:, 1:]), sigmoid(means[:, 0])])
-        ships[:, :AXIS] *= shrink
-        ships[:, :2] += centres
-        return ships
+                means[:, doubted] = sums[:, doubted] / count
+        ships = np.empty((SCORE + 1, len(centres)))
+        ships[:SCORE], ships[SCORE] = decode(means[1:].T).T, sigmoid(means[0])
+        ships[:AXIS] *= shrink
+        ships[:2] += centres.T
+        return ships.T
 
     def _summed(
         self, frame: HeldFrame, centres: Integers, flips: Sequence[int], shrink: int
     ) -> Floats:
-        """For each centre, the score's logit and then the geometry codes, summed over the flips."""
+        """The score's logit and then the geometry codes, summed over the flips. NumPy is slow along
+        a short last axis, so each centre has a column."""
         outputs = frame.score(self.scorer, centres, shrink, np.array(flips))
-        logits = logit(outputs["score"].astype(float))
-        sums = np.zeros((len(centres), 1 + GEOMETRY_CHANNELS))
+        codes = np.zeros((1 + GEOMETRY_CHANNELS, len(centres) * len(flips)))
+        codes[0] = logit(outputs["score"][:, 0].astype(float))
+        if "geometry" in outputs:
+            codes[1:] = outputs["geometry"].T
+        sums = np.zeros((len(codes), len(centres)))
         for number, flip in enumerate(flips):
-            sums[:, :1] += logits[number :: len(flips)]
-            if "geometry" in outputs:
-                sums[:, 1:] += outputs["geometry"][number :: len(flips)] @ _UNFLIP[flip]
+            order, signs = _UNFLIP[flip]
+            sums += codes[order, number :: len(flips)] * signs
         return sums
 
 
@@ -178,13 +182,12 @@ def ahead(ships: Floats) -> Floats:
     return np.stack([np.sin(axis), -np.cos(axis)], axis=-1)
 
 
-def _undoing(flips: int) -> Floats:
-    """The matrix that turns a flipped chip's geometry codes into those of the chip as it lies."""
-    matrix = np.eye(GEOMETRY_CHANNELS)
-    if flips & TRANSPOSE:
-        matrix = matrix[:, [1, 0, 2, 3, 4, 5]] * (1, 1, 1, 1, -1, 1)
-    across, down = (-1 if flips & mirror else 1 for mirror in (MIRROR_X, MIRROR_Y))
-    return matrix * (across, down, 1, 1, 1, across * down)
+def _undoing(flips: int) -> tuple[Integers, Floats]:
+    """The order and the signs that turn a flipped chip's logit and geometry codes into those of the
+    chip as it lies."""
+    across, down, turn = (-1.0 if flips & flip else 1.0 for flip in (MIRROR_X, MIRROR_Y, TRANSPOSE))
+    order = [0, 2, 1, 3, 4, 5, 6] if flips & TRANSPOSE else range(7)
+    return np.array(order), np.c_[[1, across, down, 1, 1, turn, across * down]]
 
 
-_UNFLIP = np.stack([_undoing(flips) for flips in range(ALL_FLIPS + 1)])
+_UNFLIP = [_undoing(flips) for flips in range(ALL_FLIPS + 1)]

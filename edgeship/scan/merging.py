@@ -6,6 +6,8 @@ from numpy.typing import NDArray
 from edgeship.geometry import Floats
 from edgeship.scan.looking import AXIS, LENGTH, SCORE, WIDTH, X, Y
 
+_MOST_PAIRS = 100_000  # at a time
+
 
 def merge_reach_px(chip_px: int) -> float:
     """Sightings further apart than this in y are never the same ship."""
@@ -18,19 +20,18 @@ def duplicates(ships: Floats, chip_px: int, apart_px: float) -> NDArray[np.bool_
     A sighting yields even to one that yields in turn. Unlike the greedy rule, that makes each
     verdict depend on close neighbours alone, so it is the same however the rows arrive.
     """
-    reach = merge_reach_px(chip_px)
-    beaten = np.zeros(len(ships), bool)
-    upper = np.arange(len(ships))
-    for gap in range(1, len(ships)):
-        upper = upper[upper + gap < len(ships)]
-        upper = upper[ships[upper + gap, Y] - ships[upper, Y] <= reach]
-        if not len(upper):
-            break
-        near = upper[np.abs(ships[upper + gap, X] - ships[upper, X]) <= reach]
-        first, second = ships[near], ships[near + gap]
+    reach, beaten = merge_reach_px(chip_px), np.zeros(len(ships), bool)
+    # How many later sightings lie within reach in y. Each is paired with all of those.
+    counts = np.searchsorted(ships[:, Y], ships[:, Y] + reach, "right") - 1 - np.arange(len(ships))
+    for start in range(0, len(ships), step := _MOST_PAIRS // counts.max(initial=1) + 1):
+        part = counts[start : start + step]
+        upper = np.repeat(np.arange(len(part)), part)
+        lower = upper + 1 + np.arange(len(upper)) - (np.cumsum(part) - part)[upper]
+        is_near = np.abs(ships[start + lower, X] - ships[start + upper, X]) <= reach
+        upper, lower = start + upper[is_near], start + lower[is_near]
+        first, second = ships[upper], ships[lower]
         same = _covers(first, second, apart_px) | _covers(second, first, apart_px)
-        first_wins = first[:, SCORE] >= second[:, SCORE]
-        beaten[near[same] + gap * first_wins[same]] = True
+        beaten[np.where(first[:, SCORE] >= second[:, SCORE], lower, upper)[same]] = True
     return beaten
 
 

@@ -1,11 +1,11 @@
 """One frame through the cascade, decoding the next strip while this one is scanned."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from itertools import compress
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from edgeship import __version__
@@ -18,9 +18,10 @@ from edgeship.frames.frame import Frame
 from edgeship.frames.strips import Strip
 from edgeship.geometry import Floats, Pixels
 from edgeship.reports.records import Coverage, Provenance, Report
-from edgeship.scan.cascade import Cascade, Sighting
+from edgeship.scan.cascade import Cascade
 from edgeship.scan.damage import Damage
 from edgeship.scan.locating import Locator
+from edgeship.scan.sightings import Sightings
 
 Progress = Callable[[float], None]
 
@@ -34,12 +35,11 @@ def scan_frame(
     pictures: bool,
     progress: Progress | None,
 ) -> Report:
-    scan, sightings = Scan(frame, pictures, progress), []
+    scan = Scan(frame, pictures, progress)
     with scan.strips(cascade.most_rows) as strips:
-        for rows in strips:
-            sightings += cascade.push(rows, last=scan.share_given == 1)
+        sightings = Sightings.joined([cascade.push(rows, scan.share_given == 1) for rows in strips])
     kept = scan.keeps(sightings, cascade.chip_px, provenance.min_length_m)
-    return scan.report(list(compress(sightings, kept)), provenance)
+    return scan.report(sightings.where(kept), provenance)
 
 
 class Scan:
@@ -68,20 +68,17 @@ class Scan:
                 self._frame.source.cancel()
 
     def keeps(
-        self, sightings: Sequence[Sighting], view_px: int, min_length_m: float | None
-    ) -> list[bool]:
+        self, sightings: Sightings, view_px: int, min_length_m: float | None
+    ) -> NDArray[np.bool_]:
         """Whether each is long enough, lies in the areas that were asked for, and was judged on
         pixels that were read. The model looked at a square of `view_px` around each."""
-        long_enough = self._locator.long_enough(sightings, min_length_m)
-        kept = [
-            is_long and not self._damage.touches(sighting.box, view_px)
-            for sighting, is_long in zip(sightings, long_enough, strict=True)
-        ]
+        kept = self._locator.long_enough(sightings, min_length_m)
+        kept &= ~self._damage.touches(sightings.ships, view_px)
         if sightings and (areas := self._frame.plan.areas):
-            kept = list(areas.hold(self._locator.centres(sightings)) & kept)
+            kept &= areas.hold(self._locator.centres(sightings))
         return kept
 
-    def report(self, sightings: Sequence[Sighting], provenance: Provenance) -> Report:
+    def report(self, sightings: Sightings, provenance: Provenance) -> Report:
         frame = self._frame
         return Report(
             frame.name,

@@ -97,6 +97,7 @@ def find_peaks(scores: Floats, threshold: float) -> Integers:
 def is_peak(around: Floats, threshold: float) -> NDArray[np.bool_]:
     """From rows of nine scores in reading order, with the window's own in the middle. Of equal
     neighbours, the first wins."""
-    own = around[:, 4]
-    beats_earlier, matches_later = own > around[:, :4].max(axis=1), own >= around[:, 5:].max(axis=1)
+    scores = np.ascontiguousarray(around.T)  # NumPy is slow along a short last axis
+    own = scores[4]
+    beats_earlier, matches_later = own > scores[:4].max(axis=0), own >= scores[5:].max(axis=0)
     return np.asarray((own >= threshold) & beats_earlier & matches_later)

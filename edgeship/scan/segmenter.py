@@ -1,7 +1,7 @@
 """Ships as masks and outlines, from a bundle of gates and U-Nets."""
 
 import math
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import partial
 from pathlib import Path
 from threading import Lock
@@ -18,9 +18,9 @@ from edgeship.frames.options import FrameOptions
 from edgeship.geometry import Box, wrap_deg
 from edgeship.masks import Mask, Outline
 from edgeship.reports.records import Report
-from edgeship.scan.cascade import Sighting
 from edgeship.scan.masking import Ensemble, Masker
 from edgeship.scan.scanner import Progress, Scan, provenance_of
+from edgeship.scan.sightings import Sightings
 
 _tracing = Lock()  # rasterio swaps the warning filters for it, and those are global
 
@@ -86,14 +86,15 @@ class Segmenter:
             scan = Scan(opened, pictures, progress)
             with scan.strips() as strips:
                 found = self._masker.ships(strips)
-            seen = [Sighting(_box_of(mask), score, None) for mask, score in found]
-            sightings, masks = [], []
+            table = np.reshape([(*astuple(_box_of(mask)), score) for mask, score in found], (-1, 6))
+            seen, masks = Sightings(table, [None] * len(table)), []
             kept = scan.keeps(seen, 0, self.provenance.min_length_m)
-            for (mask, _), sighting, is_kept in zip(found, seen, kept, strict=True):
-                if is_kept and (fitted := _in_frame(mask, opened)):
-                    sightings.append(sighting)
+            for number in np.flatnonzero(kept):
+                if fitted := _in_frame(found[number][0], opened):
                     masks.append(fitted)
-            report = scan.report(sightings, self.provenance)
+                else:
+                    kept[number] = False
+            report = scan.report(seen.where(kept), self.provenance)
             ships = []
             for ship, mask in zip(report.detections, masks, strict=True):
                 outline_px = _traced(mask)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import timedelta
-from itertools import compress
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from edgeship.scan.cascade import Cascade
 from edgeship.scan.damage import Damage
 from edgeship.scan.locating import Locator
 from edgeship.scan.scanner import coverage_of
+from edgeship.scan.sightings import Sightings
 
 _PUSH_ROWS = 256
 
@@ -120,21 +120,19 @@ class Stream:
         return choose_bands(rows, sensor_bands(rows.shape[2], self._options.bands))
 
     def _scan(self, strips: Iterable[Strip], last: bool = False) -> list[Detection]:
-        sightings = []
+        cascade, parts = self._cascade, []
         for strip in strips:
             self._counts_px += strip.counts_px
-            sightings += self._cascade.push(strip.pixels)
+            parts.append(cascade.push(strip.pixels))
         if last:
-            sightings += self._cascade.push(
-                np.empty((0, self._scanned_width_px, 3), np.uint8), last
-            )
-        view_px = self._cascade.chip_px
-        sightings = [found for found in sightings if not self._damage.touches(found.box, view_px)]
-        sightings = list(
-            compress(sightings, self._locator.long_enough(sightings, self._min_length_m))
-        )
-        self._damage.forget_above(self._cascade.settled_px - 2 * view_px)
-        ships = self._locator.locate(sightings, self.found + 1)
+            parts.append(cascade.push(np.empty((0, self._scanned_width_px, 3), np.uint8), last))
+        ships = []
+        if any(parts):
+            sightings = Sightings.joined(parts)
+            kept = self._locator.long_enough(sightings, self._min_length_m)
+            kept &= ~self._damage.touches(sightings.ships, cascade.chip_px)
+            ships = self._locator.locate(sightings.where(kept), self.found + 1)
+        self._damage.forget_above(cascade.settled_px - 2 * cascade.chip_px)
         self.found += len(ships)
         return [self._placed(ship) for ship in ships]
 

@@ -46,7 +46,11 @@ class GpuEngine(ABC):
         """As `run`, for the parts of that size that lie at those cuts."""
         grid = window_grid(self.stage, height_px, width_px)
         leading, whole = (len(cuts), *grid), Outputs()
-        for piece in self._cutter(height_px, width_px).pieces(cuts, grid):
+        cutter = self._cutter(height_px, width_px)
+        if not (grid or cutter.pads) and 0 < len(cuts) <= cutter.batch:  # as most looks are
+            shape = (len(cuts), height_px, width_px, self.pixel_bytes)
+            return self._score(picture.lane, picture.gather(cuts, shape))
+        for piece in cutter.pieces(cuts, grid):
             pixels = picture.gather(piece.cuts, (*piece.shape, self.pixel_bytes))
             for name, values in self._score(picture.lane, pixels).items():
                 if name not in whole:

@@ -67,7 +67,9 @@ class Lane:
         for top in range(0, len(rows), step := max(1, _STAGING_BYTES // pitch)):
             part = rows[top : top + step]
             room, source = self._stage(len(part) * pitch)
-            place_rows(part, room.reshape(len(part), width_px, 3), left_px, threads)
+            place_rows(
+                part, room.reshape(len(part), width_px, 3), left_px, threads, past_cache=True
+            )
             self.stream.copy(address + top * pitch, source, len(room))
 
     def download(self, tensors: Sequence[Tensor]) -> list[NDArray[Any]]:

@@ -24,6 +24,13 @@ class _Shape(NamedTuple):
     depth: int
 
 
+class _Layout(NamedTuple):
+    """For one picture: the shape of each tensor, and the bytes of each buffer."""
+
+    shapes: list[_Shape]
+    sizes: list[int]
+
+
 class CudaNetwork:
     """Takes operations that the native engine has checked, and pictures of up to four channels."""
 
@@ -43,41 +50,37 @@ class CudaNetwork:
             depths.append(step.depth)
         lane.wait()  # other lanes will read the weights
         self._buffers = _assign_buffers([step.sources for step in self._steps])
+        self._last_layout: _Layout | None = None
 
     def bytes_for(self, height: int, width: int) -> int:
         """The device memory that one picture takes on its way through."""
-        shapes = self._shapes(height, width)
-        return math.prod(shapes[0]) + sum(self._buffer_sizes(shapes).values())
+        shapes, sizes = self._layout(height, width)
+        return math.prod(shapes[0]) + sum(sizes)
 
     def run(self, lane: Lane, pixels: Tensor) -> Tensor:
         """Queues the work. The logits lie in a buffer of the lane until its next network runs."""
         count, height, width, _ = pixels.shape
-        shapes = self._shapes(height, width)
-        buffers = {
-            number: lane.buffer(number, count * size)
-            for number, size in self._buffer_sizes(shapes).items()
-        }
-        addresses = [pixels.address, *(buffers[number] for number in self._buffers)]
+        shapes, sizes = self._layout(height, width)
+        buffers = [lane.buffer(number, count * size) for number, size in enumerate(sizes)]
+        addresses = [pixels.address, *map(buffers.__getitem__, self._buffers)]
         for target, step in enumerate(self._steps, 1):
             step.launch(lane.stream, count, shapes, addresses, target)
         return Tensor(addresses[-1], (count, *shapes[-1]))
 
-    def _shapes(self, height: int, width: int) -> list[_Shape]:
+    def _layout(self, height: int, width: int) -> _Layout:
         shapes = [_Shape(height, width, INPUT_BYTES)]
-        for step in self._steps:
+        if (layout := self._last_layout) and layout.shapes[0] == shapes[0]:
+            return layout
+        sizes = [0] * (max(self._buffers) + 1)
+        for step, buffer in zip(self._steps, self._buffers, strict=True):
             rows, columns, _ = shapes[step.sources[0]]
             if not isinstance(step, _Adding):
                 rows, columns = step.window.slid(rows, columns)
             shapes.append(_Shape(rows, columns, step.depth))
-        return shapes
-
-    def _buffer_sizes(self, shapes: Sequence[_Shape]) -> dict[int, int]:
-        sizes = [rows * columns * depth for rows, columns, depth in shapes[1:]]
-        sizes[-1] *= 4
-        largest: dict[int, int] = {}
-        for number, size in zip(self._buffers, sizes, strict=True):
-            largest[number] = max(size, largest.get(number, 0))
-        return largest
+            value_bytes = 4 if step is self._steps[-1] else 1
+            sizes[buffer] = max(sizes[buffer], math.prod(shapes[-1]) * value_bytes)
+        self._last_layout = layout = _Layout(shapes, sizes)
+        return layout
 
 
 def _assign_buffers(sources: Sequence[tuple[int, ...]]) -> list[int]:

@@ -15,6 +15,7 @@ from edgeship.engines.gpu.lanes import Lane, Tensor
 from edgeship.geometry import Integers, Pixels
 
 _MOST_CUT_BYTES = 16 << 20  # on their way to the host at a time
+_GATHERED_ROWS = 8  # by a thread
 
 
 class Gpu:
@@ -70,10 +71,9 @@ class Picture(NamedTuple):
         lane, (_, height, width, pixel_bytes) = self.lane, shape
         table = lane.upload(cuts.astype(np.int32), lane.buffer("cuts", 4 * cuts.size))
         chips = lane.buffer("input", math.prod(shape))
-        sizes = (len(cuts), height, width)
-        self.gpu.gather.launch(
-            lane.stream, math.prod(sizes), *self.fields, table, chips, *sizes, pixel_bytes
-        )
+        sizes = (len(cuts), height, width, pixel_bytes)
+        threads = len(cuts) * -(-height // _GATHERED_ROWS) * width
+        self.gpu.gather.launch(lane.stream, threads, *self.fields, table, chips, *sizes)
         return Tensor(chips, shape, np.uint8)
 
     def cut(self, cuts: Integers, size_px: int) -> Pixels:
