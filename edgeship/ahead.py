@@ -13,10 +13,7 @@ _NAP_S = 0.1
 
 
 def one_ahead(items: Iterator[_Item]) -> Generator[_Item, None, None]:
-    """The same items, none of which may be None, each drawn early on a thread of its own.
-
-    At most two exist at a time, so the producer may take turns between two buffers.
-    """
+    """The same items, none of which may be None, each drawn early on a thread of its own."""
     with ThreadPoolExecutor(1) as producer:
         item = next(items, None)
         while item is not None:

@@ -164,7 +164,6 @@ def test_large_frame_goes_up_once_and_little_comes_back(cuda):
     on_gpu, on_cpu = on_both("ships")
     cuda._traffic.clear()
     assert_same_report(on_gpu.detect(pixels), on_cpu.detect(pixels))
-    print(cuda._traffic)
     assert 1 <= cuda._traffic["up"] / pixels.size < 1.03
     assert cuda._traffic["down"] < 0.02 * pixels.size
     assert cuda._traffic["waits"] <= 100

@@ -195,14 +195,18 @@ __device__ __forceinline__ void convolve(const Convolution& layer) {
       convolve_##PIECE_BYTES##_##CHANNELS(const Convolution layer) { \
     convolve<PIECE_BYTES, CHANNELS>(layer);                          \
   }
-// clang-format off
-CONVOLVE(4, 16) CONVOLVE(4, 32) CONVOLVE(4, 64)
-CONVOLVE(16, 16) CONVOLVE(16, 32) CONVOLVE(16, 64) CONVOLVE(16, 128)
-    // clang-format on
 
-    // In the kernels below, a thread gives one word of the output, which is four channels.
+CONVOLVE(4, 16);
+CONVOLVE(4, 32);
+CONVOLVE(4, 64);
+CONVOLVE(16, 16);
+CONVOLVE(16, 32);
+CONVOLVE(16, 64);
+CONVOLVE(16, 128);
 
-    struct Pool {
+// In the kernels below, a thread gives one word of the output, which is four channels.
+
+struct Pool {
   const Byte* input;
   unsigned* output;
   Slide slide;

@@ -64,7 +64,7 @@ extern "C" __global__ void gather(const Gather job) {
   for (int i = 0; i < kGatheredRows; ++i) {
     if (first_row + i >= job.height) return;
     const unsigned pixel = (chip * job.height + first_row + i) * job.width + column;
-    const int(&colour)[kRgb] = colours[i];
+    const int (&colour)[kRgb] = colours[i];
     if (job.pixel_bytes == 4)
       reinterpret_cast<unsigned*>(job.chips)[pixel] = colour[0] | colour[1] << 8 | colour[2] << 16;
     else
