@@ -118,7 +118,7 @@ void run_stack(const Stack& stack, const Pictures& images, const Dense<float, 4>
   stack.run(images_of(images), span_of(logits), threads, {bytes, marks ? marks->size() : 0});
 }
 
-void mark(const Pictures& frame, std::ptrdiff_t cell_px, std::ptrdiff_t cells,
+void sift(const Pictures& frame, std::ptrdiff_t cell_px, std::ptrdiff_t cells,
           const std::vector<float>& cutoffs, const Dense<bool, 2>& marks, int threads) {
   nb::gil_scoped_release unlocked;
   require(
@@ -126,7 +126,7 @@ void mark(const Pictures& frame, std::ptrdiff_t cell_px, std::ptrdiff_t cells,
                            frame.shape_ptr()[1] / std::max<std::ptrdiff_t>(cell_px, 1) - cells + 1,
       "the marks are not shaped as the windows");
   const std::span bytes(reinterpret_cast<std::uint8_t*>(marks.data()), marks.size());
-  mark_features(images_of(frame), {cell_px, cells}, cutoffs, bytes, threads);
+  unmark_plain(images_of(frame), {cell_px, cells}, cutoffs, bytes, threads);
 }
 
 void cut_chips(const Pictures& frame, const Dense<const std::int64_t, 2>& cuts,
@@ -171,7 +171,7 @@ NB_MODULE(_native, module) {
   module.def("mark_black", probe_black, "rows"_a, "top"_a, "left"_a, "step"_a,
              "marks"_a.noconvert(), "threads"_a);
   module.def("interleave", join_bands, "planes"_a, "pixels"_a.noconvert());
-  module.def("mark_features", mark, "frame"_a, "cell_px"_a, "cells"_a, "cutoffs"_a,
+  module.def("unmark_plain", sift, "frame"_a, "cell_px"_a, "cells"_a, "cutoffs"_a,
              "marks"_a.noconvert(), "threads"_a);
   nb::class_<Stack>(module, "Stack")
       .def("__init__", construct_stack, "layers"_a, "instruction_set"_a)

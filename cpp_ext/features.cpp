@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <functional>
+#include <numeric>
 #include <vector>
 
 #include "require.hpp"
@@ -17,6 +19,11 @@ using Sums = std::vector<std::int16_t>;
 constexpr Index kRgb = 3, kMaxCellPx = 8, kPixelsWorthAThread = 300'000;
 // No hull is thinner than two rows, and the other half of the picture need not be read.
 constexpr Index kRowStep = 2;
+// One window by itself takes as long as this many do row by row.
+constexpr Index kLoneWindowCost = 32;
+
+// The cells between a window's edge and its centre.
+Index rim_of(Index cells) { return std::max<Index>(1, 3 * cells / 10); }
 
 // Finds the cells with contrast, one row of cells after another.
 template <Index CellPx>
@@ -29,6 +36,9 @@ class Cells {
     for (Index level = 0; level < 256; ++level)
       limits_[level] = static_cast<int>(2 * kSamples * cutoffs[level * std::ssize(cutoffs) / 256]);
   }
+
+  // Goes on with another picture of the same width and pitch.
+  void move_to(const std::uint8_t* pixels) { frame_.data = pixels, next_ = 0; }
 
   // Rows must come in order, and have a row of cells above and below them.
   void mark(Index row, std::uint8_t* marks) {
@@ -75,7 +85,7 @@ class Cells {
     }
   }
 
-  const Images& frame_;
+  Images frame_;
   Index count_, next_ = 0;
   Sums columns_, contrasts_;
   std::array<Sums, 3> rows_;
@@ -83,12 +93,12 @@ class Cells {
 };
 
 template <Index CellPx>
-void mark_rows(const Images& frame, Index cells, std::span<const float> cutoffs, Index first,
-               Index end, std::uint8_t* marks) {
-  const Index rim = std::max<Index>(1, 3 * cells / 10), centre = cells - 2 * rim;
+void row_by_row(const Images& frame, Index cells, std::span<const float> cutoffs, Index first,
+                Index end, std::uint8_t* marks) {
+  const Index rim = rim_of(cells), centre = cells - 2 * rim;
   const Index across = frame.width / CellPx, columns = across - cells + 1;
   Cells<CellPx> finder(frame, cutoffs);
-  std::vector<std::uint8_t> ring(centre * across), any(across);
+  std::vector<std::uint8_t> ring(centre * across), any(across), busy(columns);
   const auto add = [](std::uint8_t* __restrict to, const std::uint8_t* from, Index count) {
     for (Index x = 0; x < count; ++x) to[x] |= from[x];
   };
@@ -96,17 +106,40 @@ void mark_rows(const Images& frame, Index cells, std::span<const float> cutoffs,
     finder.mark(row, &ring[row % centre * across]);
     if (const Index window = row - rim - centre + 1; window >= first) {
       std::ranges::fill(any, 0);
-      std::fill_n(marks + window * columns, columns, 0);
+      std::ranges::fill(busy, 0);
       for (Index i = 0; i < centre; ++i) add(any.data(), &ring[i * across], across);
-      for (Index i = 0; i < centre; ++i) add(marks + window * columns, &any[rim + i], columns);
+      for (Index i = 0; i < centre; ++i) add(busy.data(), &any[rim + i], columns);
+      std::ranges::transform(busy, std::span(marks + window * columns, columns),
+                             marks + window * columns, std::bit_and{});
+    }
+  }
+}
+
+template <Index CellPx>
+void one_by_one(const Images& frame, Index cells, std::span<const float> cutoffs, Index first,
+                Index end, std::uint8_t* marks) {
+  const Index rim = rim_of(cells), centre = cells - 2 * rim;
+  const Index columns = frame.width / CellPx - cells + 1;
+  Images middle = frame;  // a window's centre, and the cells next to it
+  middle.width = (centre + 2) * CellPx;
+  Cells<CellPx> finder(middle, cutoffs);
+  std::vector<std::uint8_t> busy(centre + 2);
+  std::uint8_t *mark = marks + first * columns, *const last = marks + end * columns;
+  for (; (mark = static_cast<std::uint8_t*>(std::memchr(mark, 1, last - mark))); ++mark) {
+    const Index top = (mark - marks) / columns + rim - 1, left = (mark - marks) % columns + rim - 1;
+    finder.move_to(frame.data + (top * frame.row_pitch + left * kRgb) * CellPx);
+    *mark = 0;
+    for (Index row = 1; row <= centre && !*mark; ++row) {
+      finder.mark(row, busy.data());
+      *mark = std::ranges::max(busy);
     }
   }
 }
 
 }  // namespace
 
-void mark_features(const Images& frame, WindowGrid grid, std::span<const float> cutoffs,
-                   std::span<std::uint8_t> marks, int threads) {
+void unmark_plain(const Images& frame, WindowGrid grid, std::span<const float> cutoffs,
+                  std::span<std::uint8_t> marks, int threads) {
   require(frame.count == 1 && frame.channels == kRgb, "features are found in one RGB picture");
   require((grid.cell_px == 4 || grid.cell_px == kMaxCellPx) && grid.cells >= 3,
           "a window has at least three cells of 4 or 8 pixels");
@@ -120,11 +153,13 @@ void mark_features(const Images& frame, WindowGrid grid, std::span<const float> 
   require(std::ssize(marks) == rows * windows(frame.width), "the marks have the wrong size");
   require(threads >= 1, "at least one thread is needed");
   if (marks.empty()) return;
-  const Index workers =
-      std::clamp<Index>(frame.height * frame.width / kPixelsWorthAThread, 1, threads);
-  const auto mark = grid.cell_px == 4 ? mark_rows<4> : mark_rows<kMaxCellPx>;
+  const Index alone = kLoneWindowCost * std::accumulate(marks.begin(), marks.end(), Index{0});
+  const Index work = std::min(alone, std::ssize(marks)) * grid.cell_px * grid.cell_px;
+  const Index workers = std::clamp<Index>(work / kPixelsWorthAThread, 1, threads);
+  auto sift = grid.cell_px == 4 ? row_by_row<4> : row_by_row<kMaxCellPx>;
+  if (alone < std::ssize(marks)) sift = grid.cell_px == 4 ? one_by_one<4> : one_by_one<kMaxCellPx>;
   in_parallel(workers, [&](Index i) {
-    mark(frame, grid.cells, cutoffs, rows * i / workers, rows * (i + 1) / workers, marks.data());
+    sift(frame, grid.cells, cutoffs, rows * i / workers, rows * (i + 1) / workers, marks.data());
   });
 }
 

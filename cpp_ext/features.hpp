@@ -15,9 +15,11 @@ struct WindowGrid {
 };
 
 // A cell's contrast is how far its mean lies from that of its two neighbours, across or down, in
-// any colour. A window is marked if a cell near its centre has more than the cut-off, in levels,
+// any colour. A window has features if a cell near its centre has more than the cut-off, in levels,
 // for that cell's brightness: `cutoffs` divide 0–255 evenly. Only the window's own pixels count.
-void mark_features(const Images& frame, WindowGrid grid, std::span<const float> cutoffs,
-                   std::span<std::uint8_t> marks, int threads);
+//
+// Clears the marks of the windows that have none. Few marks take little time.
+void unmark_plain(const Images& frame, WindowGrid grid, std::span<const float> cutoffs,
+                  std::span<std::uint8_t> marks, int threads);
 
 }  // namespace edgeship

@@ -19,7 +19,7 @@ def mark_black(
     rows: NDArray[np.uint8], top: int, left: int, step: int, marks: NDArray[np.uint8], threads: int
 ) -> None: ...
 def interleave(planes: NDArray[np.uint8], pixels: NDArray[np.uint8]) -> None: ...
-def mark_features(
+def unmark_plain(
     frame: NDArray[np.uint8],
     cell_px: int,
     cells: int,

@@ -73,13 +73,15 @@ def reference_features(frame, cell_px, cells, cutoffs):
 
 @st.composite
 def feature_cases(draw):
-    """A frame of noise on a ramp, a grid of windows, cut-offs near its contrast, and threads."""
+    """A frame of noise on a ramp, a grid of windows, cut-offs near its contrast, marks, threads."""
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
     shape = draw(st.sampled_from([(790, 790), *[rng.integers(4, 130, 2)] * 9]))
     frame = rng.integers(0, 40, (*shape, 3)) + np.linspace(0, 215, shape[1])[:, None]
     cell_px, cells = draw(st.sampled_from([(8, 10), (4, 5), (8, 3)]))
     cutoffs = (rng.integers(16, 32, draw(st.sampled_from([1, 8]))) * 2 / cell_px).astype(np.float32)
-    return frame.astype(np.uint8), cell_px, cells, cutoffs, draw(st.integers(1, 3))
+    windows = [max(0, side // cell_px - cells + 1) for side in shape]
+    marks = rng.random(windows) < draw(st.sampled_from([0.02, 0.5, 1]))
+    return frame.astype(np.uint8), cell_px, cells, cutoffs, marks, draw(st.integers(1, 3))
 
 
 def random_convolution(rng, source, window, inputs, outputs, largest_weight=63):

@@ -111,10 +111,9 @@ def test_network_takes_only_chips_of_its_size():
 
 @given(feature_cases())
 def test_features_agree_with_numpy(case):
-    frame, cell_px, cells, cutoffs, threads = case
-    expected = reference_features(frame, cell_px, cells, cutoffs)
-    marks = ~expected
-    _native.mark_features(frame[None], cell_px, cells, cutoffs.tolist(), marks, threads)
+    frame, cell_px, cells, cutoffs, marks, threads = case
+    expected = marks & reference_features(frame, cell_px, cells, cutoffs)
+    _native.unmark_plain(frame[None], cell_px, cells, cutoffs.tolist(), marks, threads)
     np.testing.assert_array_equal(marks, expected)
 
 

@@ -116,11 +116,10 @@ def test_networks_agree_with_numpy_bit_for_bit(replay, case):
 @settings(max_examples=40)
 @given(case=feature_cases())
 def test_features_agree_with_numpy(replay, case):
-    frame, cell_px, cells, cutoffs, threads = case
-    expected = reference_features(frame, cell_px, cells, cutoffs)
-    sizes = [cell_px, cells, threads, expected.size, len(cutoffs)]
-    marks = send([*replay, "features"], [1, *frame.shape], frame, sizes, cutoffs)
-    assert marks == expected.tobytes()
+    frame, cell_px, cells, cutoffs, marks, threads = case
+    expected = marks & reference_features(frame, cell_px, cells, cutoffs)
+    parts = [cell_px, cells, threads, marks.size], marks.view(np.uint8), [len(cutoffs)], cutoffs
+    assert send([*replay, "features"], [1, *frame.shape], frame, *parts) == expected.tobytes()
 
 
 @settings(max_examples=40)

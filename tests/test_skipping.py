@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 
 from edgeship import Detector
-from edgeship.bundle import SHIPPED
+from edgeship.bundle import SHIPPED, load_bundle
 from edgeship.datasets.fading import faded
+from edgeship.engines import open_engine
 from edgeship.evaluation.parity import skipping_drift
 from edgeship.frames.deliveries.listing import expand
+from edgeship.scan.screening import DenseScreener
 from support import HARBOUR, SHIPS
 
 DENSE = Detector(engine="native", skip_water=False)
@@ -45,6 +47,18 @@ def test_ships_that_fade_are_found_for_as_long_as_on_the_dense_path(detector, ai
     ]
     assert counts[0] == counts[1]
     assert (counts[0][0], counts[0][-1]) == (len(SHIPS), 0)
+
+
+def test_busy_picture_is_scored_whole_and_gives_the_same_candidates(monkeypatch):
+    bundle = load_bundle("ships")
+    engine = open_engine(bundle, bundle.stage("screener"), "native")
+    screener, pixels = DenseScreener(80, 8, 1e-9, engine, (0.1,)), HARBOUR.pixels.copy()
+    pixels[:120, :120] = 70
+    assert screener.score_map(pixels).all()
+    whole = screener.candidates_map(pixels)
+    monkeypatch.setattr("edgeship.scan.screening._BUSY_SHARE", 1)
+    assert not screener.score_map(pixels)[:4, :4].any()
+    np.testing.assert_array_equal(whole, screener.candidates_map(pixels))
 
 
 def test_nothing_is_skipped_at_a_threshold_below_those_that_the_cutoffs_hold_for():

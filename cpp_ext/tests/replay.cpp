@@ -92,8 +92,8 @@ void replay_gather(const Images& frame) {
 
 void replay_features(const Images& frame) {
   const int cell_px = number(), cells = number(), threads = number();
-  std::vector<std::uint8_t> marks(number());
-  mark_features(frame, {cell_px, cells}, read<float>(number()), marks, threads);
+  auto marks = read<std::uint8_t>(number());
+  unmark_plain(frame, {cell_px, cells}, read<float>(number()), marks, threads);
   write(marks);
 }
 

@@ -42,12 +42,16 @@ def place_rows(
 
 
 def features(
-    pixels: Pixels, stage: Stage, cutoffs: Sequence[float], threads: int = 1
+    pixels: Pixels,
+    stage: Stage,
+    cutoffs: Sequence[float],
+    threads: int = 1,
+    among: NDArray[np.bool_] | bool = True,
 ) -> NDArray[np.bool_]:
     """Which windows have more contrast at their centre than water; see cpp_ext/features.hpp."""
     cell_px, cells = stage.step_px, stage.input_px // stage.step_px
-    marks = np.empty([max(0, side // cell_px - cells + 1) for side in pixels.shape[:2]], bool)
-    _native.mark_features(packed_rows(pixels)[None], cell_px, cells, cutoffs, marks, threads)
+    marks = np.full([max(0, side // cell_px - cells + 1) for side in pixels.shape[:2]], among)
+    _native.unmark_plain(packed_rows(pixels)[None], cell_px, cells, cutoffs, marks, threads)
     return marks
 
 

@@ -164,7 +164,7 @@ class HostFrame(HeldFrame):
         place_rows(rows, room, self._border_px, self._threads)
 
     def _score_map(self, top: int) -> Floats:
-        return self.screener.score_map(self._block[self._place_of(top) : self._end])
+        return self.screener.candidates_map(self._block[self._place_of(top) : self._end])
 
     def _cut(self, cuts: Integers, size_px: int) -> Pixels:
         return cut_chips(self._block[self._start : self._end], cuts, size_px, self._threads)

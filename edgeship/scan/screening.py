@@ -15,6 +15,10 @@ from edgeship.scan.chips import ChipScorer, cuts_at
 OFF_THE_MAP = -1  # the score of a window that is no candidate, and beats no neighbour
 # The steps to a window and its eight neighbours, in reading order.
 _DOWN, _RIGHT = np.indices((3, 3)).reshape(2, 9) - 1
+# Finding all plain windows takes a fifth as long as scoring them with AVX-512, and each busy one
+# needs the pixels of a hundred. So skipping pays only if a sample has no more than this share.
+_BUSY_SHARE = 0.35
+_SAMPLES_A_SIDE, _LEAST_SAMPLE_STEP = 8, 8
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,10 @@ class Screener(ABC):
             return np.zeros((rows, columns), np.float32)
         return self._score(pixels, rows, columns)
 
+    def candidates_map(self, pixels: Pixels) -> Floats:
+        """As `score_map`, with 0 for a window that reaches the threshold but is no candidate."""
+        return self.score_map(pixels)
+
     @abstractmethod
     def _score(self, pixels: Pixels, rows: int, columns: int) -> Floats: ...
 
@@ -45,19 +53,39 @@ class Screener(ABC):
 class DenseScreener(Screener):
     """A network that scores all windows in one pass.
 
-    With `cutoffs`, windows with no more contrast than plain water are passed over.
+    With `cutoffs`, a window with as little contrast as plain water is no candidate. Where most are
+    like that, they are not even computed.
     """
 
     engine: Engine
     cutoffs: tuple[float, ...] = ()
 
+    def candidates_map(self, pixels: Pixels) -> Floats:
+        scores = self.score_map(pixels)
+        if self.cutoffs and isinstance(engine := self.engine, native.NativeEngine):
+            likely = scores >= self.threshold
+            scores[likely & ~self._features(engine, pixels, likely)] = 0
+        return scores
+
     def _score(self, pixels: Pixels, rows: int, columns: int) -> Floats:
-        engine = self.engine
-        if not (self.cutoffs and isinstance(engine, native.NativeEngine)):
-            return engine.run(pixels[None])["score"][0, :, :, 0]
-        pixels = native.packed_rows(pixels)
-        marks = native.features(pixels, engine.stage, self.cutoffs, engine.threads)
-        return engine.run(pixels[None], marks[None])["score"][0, :, :, 0]
+        if self.cutoffs and isinstance(engine := self.engine, native.NativeEngine):
+            pixels, sample = native.packed_rows(pixels), np.zeros((rows, columns), bool)
+            sample[_sampled(rows), _sampled(columns)] = True
+            busy = np.count_nonzero(self._features(engine, pixels, sample))
+            if busy <= _BUSY_SHARE * np.count_nonzero(sample):
+                marks = self._features(engine, pixels, True)
+                return engine.run(pixels[None], marks[None])["score"][0, :, :, 0]
+        return self.engine.run(pixels[None])["score"][0, :, :, 0]
+
+    def _features(
+        self, engine: native.NativeEngine, pixels: Pixels, among: NDArray[np.bool_] | bool
+    ) -> NDArray[np.bool_]:
+        return native.features(pixels, engine.stage, self.cutoffs, engine.threads, among)
+
+
+def _sampled(count: int) -> slice:
+    step = min(count, max(_LEAST_SAMPLE_STEP, count // _SAMPLES_A_SIDE))
+    return slice(step // 2, None, step)
 
 
 @dataclass(frozen=True)
