@@ -13,6 +13,8 @@ from edgeship.errors import OutputError
 
 _Item = TypeVar("_Item")
 
+_is_log_json = False
+
 
 def printable(text: str) -> str:
     """File names may hold line breaks and terminal escapes, which must show as text."""
@@ -20,6 +22,9 @@ def printable(text: str) -> str:
 
 
 def say(message: str) -> None:
+    if _is_log_json:
+        log_event("notice", message=message)
+        return
     with suppress(OSError):  # a report must not be lost for want of a place to say so
         print(printable(message), file=sys.stderr, flush=True)
 
@@ -46,6 +51,17 @@ def log_event(event: str, **facts: object) -> None:
     known = {name: fact for name, fact in facts.items() if fact is not None}
     with suppress(OSError):  # the log may be on the very disk that is full
         print(json.dumps({"time": utc_now(), "event": event, **known}), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def json_log() -> Iterator[None]:
+    """Turns what is said meanwhile into events, so that it does not break such a log."""
+    global _is_log_json
+    _is_log_json = True
+    try:
+        yield
+    finally:
+        _is_log_json = False
 
 
 def utc_now() -> str:

@@ -81,7 +81,7 @@ def test_nothing_is_allocated_once_an_engine_is_warm(gpu):
 
 
 def test_reading_before_the_stream_is_synchronised_is_caught(gpu, monkeypatch):
-    monkeypatch.setattr("edgeship.engines.gpu.device.Stream.wait", lambda _: None)
+    monkeypatch.setattr("edgeship.engines.gpu.device.CudaStream.wait", lambda _: None)
     monkeypatch.setattr("edgeship.engines.gpu.device.release", lambda *_: None)
     with pytest.raises(BrokenEngineError, match="known answers"):
         open_engine(BUNDLE, VERIFIER, "tensorrt")

@@ -156,6 +156,15 @@ def test_second_frame_allocates_nothing(cuda):
     assert [call for call in cuda._log if re.search("Malloc|Free|Create", call)] == []
 
 
+def test_frame_that_fails_gives_its_lane_back_while_its_error_lives(cuda):
+    detector = Detector("ships-fast", "native-cuda")
+    with pytest.raises(ZeroDivisionError) as _still_alive:
+        detector.detect(FRAME, progress=lambda _: 1 / 0)
+    stream = detector.stream(FRAME.shape[1])
+    stream.flush()
+    assert cuda._log.count("cudaStreamCreateWithFlags") == 1
+
+
 @pytest.mark.builds
 def test_large_frame_goes_up_once_and_little_comes_back(cuda):
     pixels = np.full((7750, 7750, 3), (38, 64, 80), np.uint8)

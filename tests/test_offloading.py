@@ -5,13 +5,16 @@ import os
 import pickle
 import shutil
 from threading import Event
+from unittest.mock import Mock
 
+import numpy as np
 import pytest
 
 from edgeship import Detector
 from edgeship.bundle import SHIPPED
 from edgeship.engines.gpu import driver
 from edgeship.engines.native import NativeEngine
+from edgeship.errors import BrokenEngineError
 from edgeship.frames.options import FrameOptions
 from edgeship.reports.formats import FORMATS
 from edgeship.station.jobs import Job, forget_finder
@@ -95,12 +98,71 @@ def test_gpu_that_gives_wrong_answers_is_named(eager, capsys, monkeypatch):
     assert "known answers of ships-fast wrong" in capsys.readouterr().err
 
 
-def test_gpu_that_is_too_old_is_passed_over_in_silence(eager, capsys):
+def test_gpu_that_is_too_old_is_passed_over_with_the_engines_that_it_can_run(eager, capsys):
     eager._capability = (7, 5)
-    assert (engines_over(Detector("ships-fast"), 3), capsys.readouterr().err) == (
-        ["native"] * 3,
-        "",
-    )
+    assert engines_over(Detector("ships-fast"), 4) == ["native"] * 4
+    assert capsys.readouterr().err.count("Use the cuda or tensorrt engine") == 1
+
+
+def test_driver_that_lacks_a_function_is_named(eager, capsys):
+    eager.cuLibraryLoadData = Mock(side_effect=RuntimeError("not found"))
+    assert engines_over(Detector("ships-fast"), 3) == ["native"] * 3
+    assert "Update the driver" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", ["watch", "stream"])
+def test_broken_gpu_leaves_an_unattended_log_in_json(eager, cli, tmp_path, command):
+    (inbox := tmp_path / "in").mkdir()
+    write_picture(inbox / "a.png", np.tile(PIXELS, (3, 1, 1)))
+    (lines := tmp_path / "lines").write_bytes(PIXELS.tobytes())
+    rest = {"watch": [inbox, "-o", "out", "--once"], "stream": [lines, "--width", PIXELS.shape[1]]}
+    eager._failing = "cudaMalloc"
+    forget_finder()
+    ran = cli(command, *rest[command], "--model", "ships-fast")
+    forget_finder()
+    events = [json.loads(line) for line in ran.err.splitlines()]
+    (notice,) = (event["message"] for event in events if event["event"] == "notice")
+    assert (ran.code, "native-cuda is broken" in notice) == (0, True)
+
+
+def test_stream_goes_on_without_a_gpu_that_fails_and_owns_up_to_the_lines_that_it_held(cuda):
+    height, width, _ = PIXELS.shape
+    stream, sound = (Detector("ships-fast", name).stream(width) for name in ("auto", "native"))
+    lines = np.tile(PIXELS, (3, 1, 1))
+    ships = stream.push(lines[: height + 300])
+    cuda._failing = "cuLaunchKernel"
+    ships += stream.push(lines[height + 300 :]) + stream.flush()
+    expected = sound.push(lines) + sound.flush()
+    lost_lines = stream.coverage.unreadable_km2 / (width * 9e-6)
+    assert 256 < lost_lines < 600
+    total_km2 = stream.coverage.scanned_km2 + stream.coverage.unreadable_km2
+    assert total_km2 == pytest.approx(sound.coverage.scanned_km2)
+    assert [ship.id for ship in ships] == list(range(1, len(ships) + 1))
+    failed_at = height + 300 + 256
+    kept = [s.y_px for s in expected if not failed_at - lost_lines <= s.y_px < failed_at]
+    assert [ship.y_px for ship in ships] == pytest.approx(kept, abs=3)
+    assert kept[0] < failed_at < kept[-1]
+
+
+def test_stream_that_the_gpu_has_no_room_for_loses_nothing(cuda):
+    detector = Detector("ships-fast")
+    detector.use_gpu()
+    cuda._failing = "cudaMemcpyAsync"
+    stream = detector.stream(PIXELS.shape[1])
+    assert (len(stream.push(PIXELS) + stream.flush()), stream.coverage.unreadable_km2) == (3, 0)
+
+
+def test_stream_on_a_named_engine_raises_its_fault(cuda):
+    stream = Detector("ships-fast", "native-cuda").stream(PIXELS.shape[1])
+    cuda._failing = "cuLaunchKernel"
+    with pytest.raises(BrokenEngineError):
+        stream.push(PIXELS)
+
+
+def test_score_map_does_not_change_with_the_move(cuda):
+    detector, black = Detector("ships-fast"), np.zeros((200, 200, 3), np.uint8)
+    detector.use_gpu()
+    assert not detector.score_map(black).any()
 
 
 def test_frame_that_the_gpu_fails_on_is_done_by_the_processor(cuda, capsys):

@@ -22,7 +22,7 @@ from edgeship.cli.flags import (
     parse_time,
 )
 from edgeship.cli.output import Output, OutputFlags, refuse_overwriting
-from edgeship.console import say
+from edgeship.console import json_log, say
 from edgeship.errors import InputError, UsageError
 from edgeship.storage import require_writable
 
@@ -30,6 +30,7 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _MAX_DOWNLINK_MB = 100
 
 
+@json_log()
 def watch(
     inbox: Annotated[Path, Argument(help="The folder in which frames arrive.")],
     outbox: Annotated[
@@ -99,6 +100,7 @@ class SensorFlags:
     ] = "block"
 
 
+@json_log()
 def stream(
     sensor: SensorFlags,
     pixels: PixelFlags,

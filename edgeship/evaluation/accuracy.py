@@ -16,6 +16,7 @@ from edgeship.evaluation.scoring import score_scenes
 from edgeship.frames.options import FrameOptions
 from edgeship.masks import Mask
 from edgeship.reports.records import Report
+from edgeship.scan.detector import Detector
 from edgeship.scan.finders import Finder
 
 
@@ -23,6 +24,8 @@ def evaluate_on(
     detector: Finder, data: Path, options: FrameOptions | None = None
 ) -> dict[str, Any]:
     """`seen_before` counts the frames that the model was trained or tuned on, by their names."""
+    if isinstance(detector, Detector):
+        detector.use_gpu()
     bundle, provenance = detector.bundle, detector.provenance
     setup = {
         name: getattr(provenance, name) for name in ("model", "engine", "precision", "threshold")

@@ -35,6 +35,9 @@ class Cascade:
         is_due = last or self._frame.height_px >= self._due_px
         return self._advance(last) if is_due else NO_SIGHTINGS
 
+    def close(self) -> None:
+        self._frame.close()
+
     def _advance(self, ended: bool) -> Sightings:
         frame, verifier = self._frame, self._verifier
         self._candidates = np.concatenate([self._candidates, frame.peaks(ended)])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -118,6 +119,13 @@ class Detector:
         if self._offloader:
             self._offloader.move()
 
+    def _retreat(self, fault: BrokenEngineError) -> None:
+        """Leaves a GPU that has failed, as when another program takes its memory. An engine that
+        was named never falls back."""
+        if not self._offloader:
+            raise fault
+        self._offloader.retreat(fault)
+
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process loads the model again, with the same settings."""
         if self._load_again is None:
@@ -144,12 +152,12 @@ class Detector:
                 if self._offloader:
                     self._offloader.expect(math.prod(size_px) / 1e6)
                 pipeline = self._pipeline
-                cascade = pipeline.cascade(*size_px, portraits=pictures)
-                return scan_frame(opened, cascade, pipeline.provenance, pictures, progress)
+                with closing(pipeline.cascade(*size_px, portraits=pictures)) as cascade:
+                    return scan_frame(opened, cascade, pipeline.provenance, pictures, progress)
         except BrokenEngineError as fault:
-            if pipeline is self._first or not self._offloader:
+            if pipeline is self._first:
                 raise
-            self._offloader.retreat(fault)  # another program may have taken the GPU's memory
+            self._retreat(fault)
         return self.detect(frame, options, pictures=pictures, progress=progress)
 
     def stream(
@@ -167,15 +175,21 @@ class Detector:
         `options.time` is that of the first line, and each ship gets the time of its own.
         """
         self.use_gpu()
-        cascade = partial(self._pipeline.cascade, portraits=pictures)
-        model_m, options = self.bundle.pixel_size_m, options or FrameOptions()
-        shortest_m = self.provenance.min_length_m
-        return Stream(cascade, width_px, model_m, options, band_offsets, line_rate_hz, shortest_m)
+        return Stream(
+            lambda scanned_px: self._pipeline.cascade(scanned_px, portraits=pictures),
+            self._retreat,
+            width_px,
+            self.bundle.pixel_size_m,
+            options or FrameOptions(),
+            band_offsets,
+            line_rate_hz,
+            self.provenance.min_length_m,
+        )
 
     def score_map(self, pixels: Pixels) -> Floats:
         """The screener's score, from 0 to 1, for each window that lies wholly inside 8-bit RGB.
 
-        A window that is skipped as featureless scores 0.
+        A window of plain water may be skipped, and then scores 0.
         With the `ships` model, entry (i, j) is for `pixels[8 * i :, 8 * j :][:80, :80]`.
         """
         pixels = np.asarray(pixels)
@@ -184,4 +198,4 @@ class Detector:
                 f"The array is {pixels.dtype} of shape {pixels.shape}. "
                 "Give uint8 of shape (rows, columns, 3), or use `detect`."
             )
-        return self._pipeline.screener.score_map(pixels)
+        return self._first.screener.score_map(pixels)

@@ -18,13 +18,13 @@ _BAND_PX = 80_000_000
 
 
 class DeviceFrame(HeldFrame):
-    """For a model all of whose stages run on that GPU."""
+    """A frame in a GPU's memory, for a model all of whose stages run there."""
 
     def __init__(
         self, gpu: Gpu, screener: Screener, width_px: int, threads: int, height_px: int = 0
     ) -> None:
         self._gpu, self._lane, self._address = gpu, gpu.take_lane(), 0
-        weakref.finalize(self, gpu.give_back, self._lane)
+        self._give_back = weakref.finalize(self, gpu.give_back, self._lane)
         super().__init__(screener, width_px, threads, height_px)
 
     def peaks(self, ended: bool) -> Integers:
@@ -45,6 +45,9 @@ class DeviceFrame(HeldFrame):
         places[:, 1] += first_row
         is_new = (places[:, 1] >= first_new) & (ended | (places[:, 1] < self.screened - 1))
         return places[is_new & is_peak(around, screener.threshold)] * screener.stride_px
+
+    def close(self) -> None:
+        self._give_back()
 
     def _band_px(self, threads: int) -> int:
         return _BAND_PX

@@ -89,7 +89,7 @@ class HeldFrame(ABC):
     def _cuts(
         self, centres: Integers, size_px: int, shrink: int = 1, flips: ArrayLike = 0
     ) -> Integers:
-        """Counted from the first pixel that is held."""
+        """The cuts around centres, counted from the first pixel that is held."""
         cuts = cuts_at(centres, size_px, shrink, flips)
         cuts[:, 0] -= self._first_row
         cuts[:, 1] += self._border_px
@@ -121,6 +121,10 @@ class HeldFrame(ABC):
         self._end += len(rows)
 
     @abstractmethod
+    def close(self) -> None:
+        """Lets go of the memory that holds the rows."""
+
+    @abstractmethod
     def _band_px(self, threads: int) -> int:
         """The most pixels for one pass. Each batch of looks costs time in Python, and a wait."""
 
@@ -148,6 +152,9 @@ class HostFrame(HeldFrame):
     """Held in the host's memory."""
 
     _block: Pixels = np.empty((0, 0, 3), np.uint8)
+
+    def close(self) -> None:
+        self._block = HostFrame._block
 
     def _band_px(self, threads: int) -> int:
         return min(max(_BAND_PX_A_THREAD * threads, _LEAST_BAND_PX), _MOST_BAND_PX)

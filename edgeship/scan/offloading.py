@@ -5,10 +5,12 @@ on the processor, and moves once it would have kept the processor busy for as lo
 """
 
 import os
+from importlib.util import find_spec
 from threading import Lock
 from typing import cast
 
 from edgeship.bundle import Bundle, Stage, load_bundle
+from edgeship.console import say
 from edgeship.engines import open_engine, say_passed_over
 from edgeship.engines.gpu import driver
 from edgeship.engines.native import NativeEngine
@@ -33,7 +35,7 @@ class Offloader:
         self._s_a_mpx = _SERIAL_S_A_MPX + _multiply_adds_a_mpx(on_host) / (
             _MULTIPLY_ADDS_A_CORE_S * settings.threads
         )
-        self._host_s, self._has_tried, self._starting = 0.0, False, Lock()
+        self._host_s, self._only_try = 0.0, Lock()  # which is never released
         self._on_gpu: dict[int, Pipeline] = {}  # by process, since a forked child cannot use it
 
     @property
@@ -47,25 +49,24 @@ class Offloader:
             self.move()
 
     def move(self) -> None:
-        """Tries once. Other threads work on meanwhile."""
-        if self._has_tried or not self._starting.acquire(blocking=False):
+        """Starts the GPU, unless that has been tried. Other threads work on meanwhile."""
+        if not self._only_try.acquire(blocking=False):
             return
-        self._has_tried = True
-        if driver.gpu_fault():
+        if not find_spec("cuda") or driver.gpu_fault():
             return
         try:
             # The folder may hold another model by now, and this detector must keep to its own.
             if (bundle := load_bundle(self._model)).sha256 == self._sha256:
                 self._on_gpu[os.getpid()] = Pipeline(bundle, self._open, self._settings)
         except BrokenEngineError as fault:
-            self.retreat(fault)
-        except (EngineError, BundleError):
-            pass  # it is not installed, or cannot run on this GPU; `doctor` says which
+            say_passed_over("native-cuda", "native", fault)
+        except (EngineError, BundleError) as error:
+            say(f"Using the native engine, and not the GPU. {error}")
 
     def retreat(self, fault: BrokenEngineError) -> None:
         """Goes back to the processor for good."""
-        self._on_gpu.clear()
-        say_passed_over("native-cuda", "native", fault)
+        if self._on_gpu.pop(os.getpid(), None):
+            say_passed_over("native-cuda", "native", fault)
 
     def _open(self, bundle: Bundle, stage: Stage, _: bool) -> Engine:
         return open_engine(bundle, stage, "native-cuda", threads=self._settings.threads)

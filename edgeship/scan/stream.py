@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import numpy as np
 
-from edgeship.errors import InputError, UsageError
+from edgeship.errors import BrokenEngineError, InputError, UsageError
 from edgeship.frames.cells import Cell
 from edgeship.frames.options import FrameOptions
 from edgeship.frames.plan import plan_lines
@@ -27,11 +27,15 @@ _PUSH_ROWS = 256
 
 
 class Stream:
-    """Made by `Detector.stream`. A detection's `y_px` is its line, and `x_px` its column."""
+    """Made by `Detector.stream`. A detection's `y_px` is its line, and `x_px` its column.
+
+    `retreat` is told of an engine that fails. Unless it raises, later cascades are on another.
+    """
 
     def __init__(
         self,
         new_cascade: Callable[[int], Cascade],
+        retreat: Callable[[BrokenEngineError], None],
         width_px: int,
         model_m: float,
         options: FrameOptions,
@@ -47,7 +51,7 @@ class Stream:
             raise UsageError(f"The line rate is {line_rate_hz}. Give the lines a second.")
         self._new_cascade, self._width_px, self._options = new_cascade, width_px, options
         self._band_offsets, self._line_rate_hz = band_offsets, line_rate_hz
-        self._min_length_m = min_length_m
+        self._retreat, self._min_length_m = retreat, min_length_m
         self.plan = plan = plan_lines("The stream", width_px, options, model_m)
         self._locator = Locator(plan.zoom, (width_px, math.inf), plan.pixel_size_m)
         self._counts_px = np.zeros(len(Cell))
@@ -75,8 +79,8 @@ class Stream:
     def skip(self, lines: int) -> list[Detection]:
         """Account for lines that were lost, so that later ones keep their numbers."""
         if lines > _PUSH_ROWS:  # no ship spans this, and an overloaded scan must not work on it
-            self._counts_px[Cell.UNREADABLE] += lines * self._width_px
             ships = self.flush()
+            self._counts_px[Cell.UNREADABLE] += lines * self._width_px
             self.lines = self._first_line = self.lines + lines
             return ships
         self.lines += lines
@@ -87,6 +91,7 @@ class Stream:
         """Return the remaining ships. Any later lines are taken as a new strip of ground."""
         self._counts_px[Cell.NO_DATA] += self._realign() * self._width_px
         ships = self._scan(self._maker.flush(), last=True)
+        self._cascade.close()
         self._begin()
         return ships
 
@@ -94,8 +99,12 @@ class Stream:
         self._aligner = BandAligner(self._band_offsets)
         self._maker, self._damage = StripMaker(self.plan), Damage(self.plan.zoom)
         self._scanned_width_px = scaled(self._width_px, self.plan.zoom[0])
-        self._cascade = self._new_cascade(self._scanned_width_px)
         self._first_line = self.lines
+        try:
+            self._cascade = self._new_cascade(self._scanned_width_px)
+        except BrokenEngineError as fault:
+            self._retreat(fault)
+            self._cascade = self._new_cascade(self._scanned_width_px)
 
     def _realign(self) -> int:
         """Give up the lines that still lack a band, and say how many they were."""
@@ -121,12 +130,31 @@ class Stream:
 
     def _scan(self, strips: Iterable[Strip], last: bool = False) -> list[Detection]:
         cascade, parts = self._cascade, []
-        for strip in strips:
-            self._counts_px += strip.counts_px
-            parts.append(cascade.push(strip.pixels))
-        if last:
-            parts.append(cascade.push(np.empty((0, self._scanned_width_px, 3), np.uint8), last))
-        ships = []
+        try:
+            for strip in strips:
+                self._counts_px += strip.counts_px
+                parts.append(cascade.push(strip.pixels))
+            if last:
+                parts.append(cascade.push(np.empty((0, self._scanned_width_px, 3), np.uint8), last))
+        except BrokenEngineError as fault:
+            self._retreat(fault)
+            ships = self._reported(parts)
+            self._count_held_lines_as_lost()
+            self._begin()
+            return ships
+        return self._reported(parts)
+
+    def _count_held_lines_as_lost(self) -> None:
+        """Those whose ships were not yet final lay on the GPU alone."""
+        settled = self._first_line + max(0, self._cascade.settled_px) / self.plan.zoom[1]
+        counts = self._counts_px
+        counts[Cell.SCANNED] -= np.clip(
+            counts.sum() - settled * self._width_px, 0, counts[Cell.SCANNED]
+        )
+        counts[Cell.UNREADABLE] += self.lines * self._width_px - counts.sum()
+
+    def _reported(self, parts: Sequence[Sightings]) -> list[Detection]:
+        cascade, ships = self._cascade, []
         if any(parts):
             sightings = Sightings.joined(parts)
             kept = self._locator.long_enough(sightings, self._min_length_m)

@@ -12,7 +12,10 @@ from edgeship.errors import BrokenEngineError
 
 def call(name: str, *arguments: Any) -> Any:
     """Calls a function of CUDA's runtime or driver, which returns (status, value)."""
-    status, *values = _function(name)(*arguments)
+    try:
+        status, *values = _function(name)(*arguments)
+    except RuntimeError as error:  # an old driver lacks the function
+        raise BrokenEngineError(f"CUDA's {name} failed ({error}). Update the driver.") from error
     if status:
         raise BrokenEngineError(
             f"CUDA's {name} failed with {status.name}. Check the driver and the GPU's free memory "
@@ -21,7 +24,7 @@ def call(name: str, *arguments: Any) -> Any:
     return values[0] if values else None
 
 
-class Model(NamedTuple):
+class GpuModel(NamedTuple):
     """A kind of GPU, exact enough to tell whether code was built for it."""
 
     name: str
@@ -31,12 +34,12 @@ class Model(NamedTuple):
         return f"{self.name} (compute capability {self.capability[0]}.{self.capability[1]})"
 
 
-def gpu_model() -> Model:
+def gpu_model() -> GpuModel:
     gpu = call("cudaGetDeviceProperties", call("cudaGetDevice"))
-    return Model(gpu.name.partition(bytes(1))[0].decode(), (gpu.major, gpu.minor))
+    return GpuModel(gpu.name.partition(bytes(1))[0].decode(), (gpu.major, gpu.minor))
 
 
-class Stream:
+class CudaStream:
     """A queue of work for the GPU."""
 
     def __init__(self) -> None:
@@ -60,7 +63,7 @@ class Event:
         self._handle = call("cudaEventCreateWithFlags", runtime.cudaEventDisableTiming)
         release(self, "cudaEventDestroy", self._handle)
 
-    def record(self, stream: Stream) -> None:
+    def record(self, stream: CudaStream) -> None:
         call("cudaEventRecord", self._handle, stream.handle)
 
     def wait(self) -> None:

@@ -76,7 +76,7 @@ class Kernel:
         self._library, self._fields = library, struct.Struct(f"{fields}0Q")
         self._handle = int(device.call("cuLibraryGetKernel", library.handle, name.encode()))
 
-    def launch(self, stream: device.Stream, threads: int, *values: float) -> None:
+    def launch(self, stream: device.CudaStream, threads: int, *values: float) -> None:
         """Queues it, with at least so many threads."""
         parameters = ctypes.c_char_p(self._fields.pack(*values))
         grid, block = (-(-threads // THREADS), 1, 1), (THREADS, 1, 1)

@@ -29,10 +29,10 @@ class Tensor(NamedTuple):
 
 
 class Lane:
-    """Only `download` and `wait` wait for the work that is queued."""
+    """A stream with its buffers. Only `download` and `wait` wait for the work that is queued."""
 
     def __init__(self) -> None:
-        self.stream = device.Stream()
+        self.stream = device.CudaStream()
         self._buffers: dict[Hashable, device.DeviceMemory] = {}
         self._results: device.PinnedMemory | None = None
         # The host fills one while the GPU takes the other.
@@ -49,7 +49,7 @@ class Lane:
         return self._buffers[purpose].address
 
     def upload(self, values: NDArray[Any], address: int) -> int:
-        """Returns the address. The array may be changed at once."""
+        """Queues a copy to the address, and returns that. The array may be changed at once."""
         flat = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
         for start in range(0, len(flat), _STAGING_BYTES):
             part = flat[start : start + _STAGING_BYTES]
@@ -61,7 +61,7 @@ class Lane:
     def upload_rows(
         self, rows: Pixels, address: int, left_px: int, width_px: int, threads: int
     ) -> None:
-        """As rows of `width_px` that are black on both sides. One thread could not fill pinned
+        """Uploads rows, widened with black to `width_px`. One thread could not fill pinned
         memory as fast as the bus empties it."""
         pitch = 3 * width_px
         for top in range(0, len(rows), step := max(1, _STAGING_BYTES // pitch)):

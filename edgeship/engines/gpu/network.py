@@ -133,7 +133,12 @@ class _Convolving(_Sliding):
         ]
 
     def launch(
-        self, stream: device.Stream, count: int, shapes: list[_Shape], at: list[int], target: int
+        self,
+        stream: device.CudaStream,
+        count: int,
+        shapes: list[_Shape],
+        at: list[int],
+        target: int,
     ) -> None:
         (source,) = self.sources
         slide = self._slide(count, shapes[source], shapes[target])
@@ -151,7 +156,12 @@ class _Pooling(_Sliding):
         self._scale = layer.scale if isinstance(layer, SumPool) else 1.0
 
     def launch(
-        self, stream: device.Stream, count: int, shapes: list[_Shape], at: list[int], target: int
+        self,
+        stream: device.CudaStream,
+        count: int,
+        shapes: list[_Shape],
+        at: list[int],
+        target: int,
     ) -> None:
         (source,) = self.sources
         slide = self._slide(count, shapes[source], shapes[target])
@@ -169,7 +179,12 @@ class _Adding:
         self._constants = (*words, layer.first_factor, layer.second_factor, offset)
 
     def launch(
-        self, stream: device.Stream, count: int, shapes: list[_Shape], at: list[int], target: int
+        self,
+        stream: device.CudaStream,
+        count: int,
+        shapes: list[_Shape],
+        at: list[int],
+        target: int,
     ) -> None:
         first, second = self.sources
         pixels = count * shapes[target].height * shapes[target].width

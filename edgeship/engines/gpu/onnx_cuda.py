@@ -13,7 +13,7 @@ from edgeship.engines.gpu.lanes import Lane, Tensor
 from edgeship.engines.gpu.pieces import Shape
 from edgeship.engines.onnx_runtime import Graph
 from edgeship.engines.protocol import Outputs
-from edgeship.errors import EngineError
+from edgeship.errors import BrokenEngineError, EngineError
 
 _PROVIDER = "CUDAExecutionProvider"
 _OPTIONS = {
@@ -72,7 +72,7 @@ class CudaEngine(GpuEngine):
         session = self._graph.session((_PROVIDER, tensor_cores | _OPTIONS), threads=1)
         # It lists CUDA with no GPU, and falls back to the CPU without raising.
         if session.get_providers()[0] != _PROVIDER:
-            raise EngineError(
+            raise BrokenEngineError(
                 "The cuda engine cannot start ONNX Runtime's CUDA provider. Check that nvidia-smi "
                 "shows a GPU, and install the CUDA and cuDNN versions that onnxruntime-gpu names."
             )

@@ -21,7 +21,7 @@ from edgeship.engines.gpu.pieces import Cutter
 from edgeship.errors import BrokenEngineError, EngineError
 
 if TYPE_CHECKING:
-    from edgeship.engines.gpu.device import Model
+    from edgeship.engines.gpu.device import GpuModel
 
 _RTX_CAPABILITIES = ((8, 0), (8, 6), (8, 9))  # and all from 12.0; Turing needs a build of its own
 _MODULES = ("tensorrt", "tensorrt_rtx", "tensorrt_rtx_bindings")
@@ -52,7 +52,7 @@ class TensorRt:
         except TypeError:
             return self.check(None, f"create a {kind.lower()}")
 
-    def require_support(self, gpu: "Model") -> None:
+    def require_support(self, gpu: "GpuModel") -> None:
         """TensorRT-RTX builds an engine for any GPU, and only then refuses to load it."""
         if self.is_rtx and gpu.capability not in _RTX_CAPABILITIES and gpu.capability < (12, 0):
             raise EngineError(
