@@ -17,7 +17,7 @@ endif()
 
 add_library(engine STATIC
   features.cpp images.cpp instruction_sets.cpp isa_portable.cpp network.cpp pack.cpp probes.cpp
-  shares.cpp stack.cpp)
+  resample.cpp shares.cpp stack.cpp)
 target_link_libraries(engine PUBLIC Threads::Threads)
 target_include_directories(engine PUBLIC .)
 if(NOT MSVC)
@@ -43,7 +43,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT MSVC)
     set_source_files_properties(isa_avx512_vnni.cpp PROPERTIES
       INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/tests/emulated COMPILE_OPTIONS -Wno-psabi)
   else()
-    set_source_files_properties(isa_avx512_vnni.cpp PROPERTIES COMPILE_OPTIONS "-mavx512f;-mavx512vnni")
+    set_source_files_properties(isa_avx512_vnni.cpp PROPERTIES COMPILE_OPTIONS "-mavx512bw;-mavx512vnni")
   endif()
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64" AND NOT MSVC)
   target_sources(engine PRIVATE isa_neon.cpp isa_neon_dot.cpp)

@@ -12,6 +12,7 @@
 #include "network.hpp"
 #include "probes.hpp"
 #include "require.hpp"
+#include "resample.hpp"
 #include "stack.hpp"
 
 namespace nb = nanobind;
@@ -155,14 +156,29 @@ void probe_black(const Pictures& rows, std::ptrdiff_t top, std::ptrdiff_t left, 
   mark_black(images_of(rows), top, left, step, span_of(marks), threads);
 }
 
-void join_bands(const Pictures& planes, const Dense<std::uint8_t, 3>& pixels) {
+void join_bands(const Pictures& planes, const Dense<std::uint8_t, 3>& pixels, int threads) {
   nb::gil_scoped_release unlocked;
-  interleave(images_of(planes), span_of(pixels));
+  interleave(images_of(planes), span_of(pixels), threads);
+}
+
+void average_rows(const Pictures& rows, std::ptrdiff_t down, std::ptrdiff_t across,
+                  const Dense<std::uint8_t, 3>& means, int threads) {
+  nb::gil_scoped_release unlocked;
+  average(images_of(rows), down, across, span_of(means), threads);
+}
+
+template <auto Filter>
+void filter(const Pictures& rows, const Dense<const std::int64_t, 1>& first,
+            const Dense<const std::int16_t, 2>& weights, const Dense<std::uint8_t, 3>& pixels,
+            int threads) {
+  nb::gil_scoped_release unlocked;
+  Filter(images_of(rows), {span_of(first), span_of(weights)}, span_of(pixels), threads);
 }
 
 }  // namespace
 
 NB_MODULE(_native, module) {
+  nb::set_leak_warnings(false);  // a daemon thread may keep a network until the process ends
   module.def("instruction_sets", instruction_sets);
   module.def("gather", cut_chips, "frame"_a, "cuts"_a, "chips"_a.noconvert(), "threads"_a = 1);
   module.def("place_rows", copy_rows, "rows"_a, "left"_a, "target"_a.noconvert(), "threads"_a,
@@ -170,7 +186,14 @@ NB_MODULE(_native, module) {
   module.def("may_have_dead_lines", probe_lines, "rows"_a, "column_px"_a, "row_px"_a, "threads"_a);
   module.def("mark_black", probe_black, "rows"_a, "top"_a, "left"_a, "step"_a,
              "marks"_a.noconvert(), "threads"_a);
-  module.def("interleave", join_bands, "planes"_a, "pixels"_a.noconvert());
+  module.def("interleave", join_bands, "planes"_a, "pixels"_a.noconvert(), "threads"_a = 1);
+  module.def("average", average_rows, "rows"_a, "down"_a, "across"_a, "means"_a.noconvert(),
+             "threads"_a);
+  module.def("filter_across", filter<filter_across>, "rows"_a, "first"_a, "weights"_a,
+             "pixels"_a.noconvert(), "threads"_a);
+  module.def("filter_down", filter<filter_down>, "rows"_a, "first"_a, "weights"_a,
+             "pixels"_a.noconvert(), "threads"_a);
+  module.attr("WEIGHT_ONE") = 1 << kWeightBits;
   module.def("unmark_plain", sift, "frame"_a, "cell_px"_a, "cells"_a, "cutoffs"_a,
              "marks"_a.noconvert(), "threads"_a);
   nb::class_<Stack>(module, "Stack")

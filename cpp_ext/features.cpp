@@ -151,15 +151,14 @@ void unmark_plain(const Images& frame, WindowGrid grid, std::span<const float> c
   };
   const Index rows = windows(frame.height);
   require(std::ssize(marks) == rows * windows(frame.width), "the marks have the wrong size");
-  require(threads >= 1, "at least one thread is needed");
   if (marks.empty()) return;
   const Index alone = kLoneWindowCost * std::accumulate(marks.begin(), marks.end(), Index{0});
   const Index work = std::min(alone, std::ssize(marks)) * grid.cell_px * grid.cell_px;
-  const Index workers = std::clamp<Index>(work / kPixelsWorthAThread, 1, threads);
+  const Index workers = workers_for(work, kPixelsWorthAThread, threads);
   auto sift = grid.cell_px == 4 ? row_by_row<4> : row_by_row<kMaxCellPx>;
   if (alone < std::ssize(marks)) sift = grid.cell_px == 4 ? one_by_one<4> : one_by_one<kMaxCellPx>;
-  in_parallel(workers, [&](Index i) {
-    sift(frame, grid.cells, cutoffs, rows * i / workers, rows * (i + 1) / workers, marks.data());
+  in_shares(rows, workers, [&](Index first, Index end) {
+    sift(frame, grid.cells, cutoffs, first, end, marks.data());
   });
 }
 

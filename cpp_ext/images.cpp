@@ -11,6 +11,7 @@
 
 #include "require.hpp"
 #include "shares.hpp"
+#include "vectorised.hpp"
 
 namespace edgeship {
 namespace {
@@ -31,20 +32,11 @@ void copy_square(const Images& frame, Index top, Index left, Index size, std::ui
                 (end - first) * kRgb);
 }
 
-inline void join_row(const std::uint8_t* __restrict red, Index plane_pitch, Index width,
-                     std::uint8_t* __restrict pixels) {
+void join_row(const std::uint8_t* __restrict red, Index plane_pitch, Index width,
+              std::uint8_t* __restrict pixels) {
   for (Index x = 0; x < width; ++x)
     for (Index band = 0; band < kRgb; ++band) pixels[x * kRgb + band] = red[band * plane_pitch + x];
 }
-
-#ifdef EDGESHIP_X86
-// The same loop, which vectorises only where bytes can be shuffled.
-__attribute__((target("avx2"), flatten)) void join_row_avx2(const std::uint8_t* red,
-                                                            Index plane_pitch, Index width,
-                                                            std::uint8_t* pixels) {
-  join_row(red, plane_pitch, width, pixels);
-}
-#endif
 
 // In place. A mean is taken at every pixel and half of them are kept, since that vectorises.
 void halve(std::uint8_t* square, Index size) {
@@ -55,6 +47,7 @@ void halve(std::uint8_t* square, Index size) {
     const std::uint8_t *upper = square + 2 * y * pitch, *lower = upper + pitch;
     for (Index i = 0; i < pitch - kRgb; ++i)
       row[i] = (upper[i] + upper[i + kRgb] + lower[i] + lower[i + kRgb] + 2) / 4;
+#pragma GCC unroll 8
     for (Index x = 0; x < size; ++x)
       std::memcpy(square + (y * size + x) * kRgb, row + 2 * x * kRgb, kRgb + 1);
   }
@@ -62,28 +55,35 @@ void halve(std::uint8_t* square, Index size) {
 
 // A pixel goes as four bytes, of which the next overwrites the last; so `square` needs one spare.
 void flip(const std::uint8_t* square, Index size, Index flips, std::uint8_t* chip) {
+  require(flips >= 0 && flips < 8, "a cut is out of range");
   Index right = kRgb, down = size * kRgb, origin = 0;
   if (flips & kMirrorX) origin += (size - 1) * right, right = -right;
   if (flips & kMirrorY) origin += (size - 1) * down, down = -down;
   if (flips & kTranspose) std::swap(right, down);
   for (Index y = 0; y < size; ++y, chip += size * kRgb) {
     const std::uint8_t* const from = square + origin + y * down;
+    if (right == kRgb) {
+      std::memcpy(chip, from, size * kRgb);
+      continue;
+    }
+#pragma GCC unroll 8
     for (Index x = 0; x < size - 1; ++x) std::memcpy(chip + x * kRgb, from + x * right, kRgb + 1);
     std::memcpy(chip + (size - 1) * kRgb, from + (size - 1) * right, kRgb);
   }
 }
 
 // `square` has room for four chips.
-void cut_chip(const Images& frame, const Cut& cut, Index size, std::uint8_t* square,
-              std::uint8_t* chip) {
+void cut_square(const Images& frame, const Cut& cut, Index size, std::uint8_t* square) {
   constexpr std::int64_t kFar = std::int64_t{1} << 40;
   require(std::min(cut.top, cut.left) > -kFar && std::max(cut.top, cut.left) < kFar &&
-              (cut.shrink == 1 || cut.shrink == 2) && cut.flips >= 0 && cut.flips < 8,
+              (cut.shrink == 1 || cut.shrink == 2),
           "a cut is out of range");
-  const bool plain = cut.shrink == 1 && cut.flips == 0;
-  copy_square(frame, cut.top, cut.left, cut.shrink * size, plain ? chip : square);
+  copy_square(frame, cut.top, cut.left, cut.shrink * size, square);
   if (cut.shrink == 2) halve(square, size);
-  if (!plain) flip(square, size, cut.flips, chip);
+}
+
+bool is_same_square(const Cut& a, const Cut& b) {
+  return a.top == b.top && a.left == b.left && a.shrink == b.shrink;
 }
 
 void copy_past_cache(const std::uint8_t* source, Index size, std::uint8_t* target) {
@@ -107,13 +107,16 @@ void gather(const Images& frame, std::span<const Cut> cuts, Index size,
   const Index chip_bytes = size * size * kRgb;
   require(frame.count == 1 && frame.channels == kRgb, "chips are cut from one RGB picture");
   require(std::ssize(chips) == std::ssize(cuts) * chip_bytes, "the chips have the wrong size");
-  require(threads >= 1, "at least one thread is needed");
+  const Index workers = workers_for(std::ssize(chips), kChipBytesWorthAThread, threads);
   if (chips.empty()) return;
-  const Index workers = std::clamp<Index>(std::ssize(chips) / kChipBytesWorthAThread, 1, threads);
-  in_parallel(workers, [&](Index i) {
+  in_shares(std::ssize(cuts), workers, [&](Index first, Index end) {
     std::vector<std::uint8_t> square(4 * chip_bytes);
-    for (Index n = std::ssize(cuts) * i / workers; n < std::ssize(cuts) * (i + 1) / workers; ++n)
-      cut_chip(frame, cuts[n], size, square.data(), &chips[n * chip_bytes]);
+    for (Index n = first; n < end; ++n) {
+      // A candidate's flips follow each other, and share one square.
+      if (n == first || !is_same_square(cuts[n], cuts[n - 1]))
+        vectorised([&] { cut_square(frame, cuts[n], size, square.data()); });
+      vectorised([&] { flip(square.data(), size, cuts[n].flips, &chips[n * chip_bytes]); });
+    }
   });
 }
 
@@ -123,14 +126,12 @@ void place_rows(const Images& rows, Index left, Index width, std::span<std::uint
   require(
       left >= 0 && left + rows.width <= width && std::ssize(target) == rows.height * width * kRgb,
       "the rows do not fit their target");
-  require(threads >= 1, "at least one thread is needed");
-  const Index workers = std::clamp<Index>(std::ssize(target) / kBytesWorthAThread, 1, threads);
+  const Index workers = workers_for(std::ssize(target), kBytesWorthAThread, threads);
   const Index pitch = width * kRgb, start = left * kRgb, end = start + rows.width * kRgb;
   const Index step = kBytesAtATime / (pitch + 1) + 1;
-  in_parallel(workers, [&](Index i) {
+  in_shares(rows.height, workers, [&](Index first, Index last) {
     std::vector<std::uint8_t> aside(past_cache ? step * pitch : 0);
-    const Index last = rows.height * (i + 1) / workers;
-    for (Index top = rows.height * i / workers; top < last; top += step) {
+    for (Index top = first; top < last; top += step) {
       const Index count = std::min(step, last - top);
       std::uint8_t* const place = target.data() + top * pitch;
       for (Index y = 0; y < count; ++y) {
@@ -144,17 +145,18 @@ void place_rows(const Images& rows, Index left, Index width, std::span<std::uint
   });
 }
 
-void interleave(const Images& planes, std::span<std::uint8_t> pixels) {
+void interleave(const Images& planes, std::span<std::uint8_t> pixels, int threads) {
   require(planes.count == kRgb && planes.channels == 1, "there must be three planes");
   require(std::ssize(pixels) == planes.height * planes.width * kRgb,
           "the pixels are not shaped as the planes");
-  auto* join = join_row;
-#ifdef EDGESHIP_X86
-  if (__builtin_cpu_supports("avx2")) join = join_row_avx2;
-#endif
-  for (Index y = 0; y < planes.height; ++y)
-    join(planes.data + y * planes.row_pitch, planes.image_pitch, planes.width,
-         pixels.data() + y * planes.width * kRgb);
+  in_shares(planes.height, workers_for(std::ssize(pixels), kBytesWorthAThread, threads),
+            [&](Index first, Index end) {
+              for (Index y = first; y < end; ++y)
+                vectorised([&] {
+                  join_row(planes.data + y * planes.row_pitch, planes.image_pitch, planes.width,
+                           pixels.data() + y * planes.width * kRgb);
+                });
+            });
 }
 
 }  // namespace edgeship

@@ -34,6 +34,6 @@ void place_rows(const Images& rows, std::ptrdiff_t left, std::ptrdiff_t width,
                 std::span<std::uint8_t> target, int threads, bool past_cache);
 
 // Fills `pixels`, shaped (height, width, 3), from three pictures of one channel each.
-void interleave(const Images& planes, std::span<std::uint8_t> pixels);
+void interleave(const Images& planes, std::span<std::uint8_t> pixels, int threads);
 
 }  // namespace edgeship

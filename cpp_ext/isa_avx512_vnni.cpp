@@ -1,6 +1,8 @@
 // Primitives for AVX-512 with VNNI: Cascade Lake and Zen 4 onwards.
 #include <immintrin.h>
 
+#include <cstring>
+
 #include "kernel.hpp"
 
 namespace edgeship {
@@ -9,6 +11,7 @@ namespace {
 struct Avx512Vnni {
   static constexpr int kLanes = 16, kSums = 24, kVectors = 4;
   static constexpr bool kSharesTaps = true, kUsesRuns = false;
+  static constexpr int kUnmixed[] = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
   using Sums = __m512i;
   using Bytes = __m512i;
   using Weights = __m512i;
@@ -35,12 +38,16 @@ struct Avx512Vnni {
 
   template <int Vectors>
   static EDGESHIP_INLINE void store(std::uint8_t* output, const Sums* sums, const float* scale) {
-    UNROLLED (v, Vectors) {
-      const __m512i rounded = _mm512_cvtps_epi32(scaled(sums[v], scale + v * kLanes));
-      const __m128i bytes =
-          _mm512_cvtusepi32_epi8(_mm512_max_epi32(rounded, _mm512_setzero_si512()));
-      _mm_storeu_si128(reinterpret_cast<__m128i*>(output + v * kLanes), bytes);
-    }
+    __m512i rounded[4];
+    UNROLLED (v, 4)
+      rounded[v] = v < Vectors ? _mm512_cvtps_epi32(scaled(sums[v], scale + v * kLanes))
+                               : _mm512_setzero_si512();
+    // Packing saturates, but keeps to each quarter of a vector.
+    const __m512i mixed = _mm512_packus_epi16(_mm512_packs_epi32(rounded[0], rounded[1]),
+                                              _mm512_packs_epi32(rounded[2], rounded[3]));
+    const __m512i bytes = _mm512_permutexvar_epi32(load(kUnmixed), mixed);
+    if constexpr (Vectors == 3) _mm512_mask_storeu_epi32(output, 0xFFF, bytes);
+    else std::memcpy(output, &bytes, Vectors * kLanes);
   }
 };
 

@@ -12,17 +12,23 @@
 // Lanes are output channels, so a tile is a few neighbouring sites by a few vectors of channels.
 #pragma once
 
+#include <utility>
+
 #include "row.hpp"
 
 #if defined(_MSC_VER)
 #define EDGESHIP_INLINE __forceinline
 #define EDGESHIP_APART __declspec(noinline)
 #define EDGESHIP_UNROLL
+#define EDGESHIP_FORGET(value)
+#define EDGESHIP_PREFETCH(address)
 #else
 #define EDGESHIP_INLINE inline __attribute__((always_inline))
 #define EDGESHIP_APART __attribute__((noinline))
 // GCC keeps an array in registers only if every loop over it is unrolled in full.
 #define EDGESHIP_UNROLL _Pragma("GCC unroll 32")
+#define EDGESHIP_FORGET(value) asm volatile("" : "+r"(value))
+#define EDGESHIP_PREFETCH(address) __builtin_prefetch(address)
 #endif
 #define UNROLLED(i, count) EDGESHIP_UNROLL for (int i = 0; i < (count); ++i)
 
@@ -32,7 +38,11 @@ namespace edgeship {
 // With `Taps` = 3 the kernel is three sites wide, and each input is broadcast once for all three.
 template <class I, int Vectors, int Run, int Taps, int SiteBytes>
 struct Kernel {
-  static constexpr int kVectorBytes = I::kLanes * kQuad;
+  static constexpr int kVectorBytes = I::kLanes * kQuad, kCacheLine = 64;
+  // Without a constant step, each site also takes a scalar register for its address.
+  static constexpr int kMostSites = SiteBytes ? 16 : 8;
+  static constexpr int kSites = I::kSums / Vectors < kMostSites ? I::kSums / Vectors : kMostSites;
+  static constexpr bool kJoinsSites = Vectors < I::kVectors && I::kVectors % Vectors == 0;
 
   template <int Sites>
   static EDGESHIP_INLINE void tile(const RowShape& shape, const Row& row, std::ptrdiff_t site,
@@ -42,9 +52,8 @@ struct Kernel {
     const std::ptrdiff_t vector_pitch = std::ptrdiff_t{shape.rows} * shape.quads * kVectorBytes;
     const std::int8_t* packed = row.weights + lane / I::kLanes * vector_pitch;
 
-    typename I::Sums sums[Sites][Vectors];
-    UNROLLED (s, Sites)
-      UNROLLED (v, Vectors) sums[s][v] = I::load(row.bias + lane + v * I::kLanes);
+    typename I::Sums sums[Sites * Vectors];
+    UNROLLED (i, Sites * Vectors) sums[i] = I::load(row.bias + lane + i % Vectors * I::kLanes);
 
     for (int y = 0; y < shape.rows; ++y, packed += (Taps - 1) * quads * kVectorBytes) {
       const std::uint8_t* input = row.inputs[y] + site * step;
@@ -62,45 +71,72 @@ struct Kernel {
           UNROLLED (r, Run) bytes[r] = I::broadcast(input + x * step + r * kQuad);
           UNROLLED (t, Taps)
             UNROLLED (v, Vectors)
-              if (x >= t && x - t < Sites)
-                sums[x - t][v] = I::template dot<Run>(sums[x - t][v], bytes, weights[t][v]);
+              if (const int i = (x - t) * Vectors + v; x >= t && x - t < Sites)
+                sums[i] = I::template dot<Run>(sums[i], bytes, weights[t][v]);
         }
         input += Run * kQuad;
         packed += Run * kVectorBytes;
       } while (input != end);
     }
 
-    const std::ptrdiff_t pitch = shape.lanes, first = site * pitch + lane;
+    // Or the compiler would keep every address of every way to store, and update them all.
+    std::ptrdiff_t pitch = shape.lanes;
+    EDGESHIP_FORGET(pitch);
+    const std::ptrdiff_t first = site * pitch + lane;
     const float* const scale = row.scale + lane;
-    if (shape.last) store(static_cast<float*>(row.output) + first, pitch, sums, scale);
-    else store(static_cast<std::uint8_t*>(row.output) + first, pitch, sums, scale);
+    if (shape.last) store<Sites>(static_cast<float*>(row.output) + first, pitch, sums, scale);
+    else if (kJoinsSites && pitch == Vectors * I::kLanes)
+      store_joined<Sites * Vectors>(static_cast<std::uint8_t*>(row.output) + first, sums, scale);
+    else store<Sites>(static_cast<std::uint8_t*>(row.output) + first, pitch, sums, scale);
   }
 
   template <int Sites, class T>
-  static EDGESHIP_INLINE void store(T* output, std::ptrdiff_t pitch,
-                                    const typename I::Sums (&sums)[Sites][Vectors],
+  static EDGESHIP_INLINE void store(T* output, std::ptrdiff_t pitch, const typename I::Sums* sums,
                                     const float* scale) {
-    UNROLLED (s, Sites) I::template store<Vectors>(output + s * pitch, sums[s], scale);
+    UNROLLED (s, Sites) I::template store<Vectors>(output + s * pitch, sums + s * Vectors, scale);
   }
 
-  // Whole tiles first, then ever narrower ones for what is left of the row. Each width is a
-  // function of its own, so that it has all the registers to itself.
+  // Narrow sites that follow each other are packed into bytes together.
+  template <int Count>
+  static EDGESHIP_INLINE void store_joined(std::uint8_t* output, const typename I::Sums* sums,
+                                           const float* scale) {
+    constexpr int kTaken = Count < I::kVectors ? Count : I::kVectors;
+    I::template store<kTaken>(output, sums, scale);
+    if constexpr (Count > kTaken)
+      store_joined<Count - kTaken>(output + kTaken * I::kLanes, sums + kTaken, scale);
+  }
+
+  // Each width is a function of its own, so that it has all the registers to itself.
   template <int Sites>
   static EDGESHIP_APART void tiles(const RowShape& shared_shape, const Row& shared_row,
-                                   std::ptrdiff_t site, int lane) {
+                                   std::ptrdiff_t site, std::ptrdiff_t end, int lane) {
     // Copies, since the compiler must assume that a store of bytes can change the originals.
     const RowShape shape = shared_shape;
     const Row row = shared_row;
-    for (; site + Sites <= row.sites; site += Sites) tile<Sites>(shape, row, site, lane);
-    if constexpr (Sites > 1)
-      if (site < row.sites) tiles<(Sites + 1) / 2>(shared_shape, shared_row, site, lane);
+    for (; site < end; site += Sites) {
+      for (int byte = 0; byte < Sites * row.upcoming_bytes; byte += kCacheLine)
+        EDGESHIP_PREFETCH(row.upcoming + site * row.upcoming_bytes + byte);
+      tile<Sites>(shape, row, site, lane);
+    }
   }
 
-  static void convolve(const RowShape& shape, const Row& row) {
-    // Without a constant step, each site also takes a scalar register for its address.
-    constexpr int kSites = !SiteBytes && I::kSums / Vectors > 8 ? 8 : I::kSums / Vectors;
-    for (int lane = 0; lane < shape.lanes; lane += Vectors * I::kLanes)
-      tiles<kSites>(shape, row, 0, lane);
+  // A narrow tile waits for its weights and for its own sums. So the last two share what is left.
+  template <int... Narrower>
+  static void convolve(const RowShape& shape, const Row& row,
+                       std::integer_sequence<int, Narrower...>) {
+    static constexpr decltype(&tiles<1>) kByWidth[] = {nullptr, tiles<Narrower + 1>...};
+    const std::ptrdiff_t end = row.sites, count = (end + kSites - 1) / kSites;
+    const std::ptrdiff_t whole = count > 1 ? (count - 2) * kSites : 0;
+    const std::ptrdiff_t middle = count > 1 ? (whole + end) / 2 : 0;
+    for (int lane = 0; lane < shape.lanes && end; lane += Vectors * I::kLanes) {
+      if (whole) tiles<kSites>(shape, row, 0, whole, lane);
+      if (middle) kByWidth[middle - whole](shape, row, whole, middle, lane);
+      kByWidth[end - middle](shape, row, middle, end, lane);
+    }
+  }
+
+  static void run(const RowShape& shape, const Row& row) {
+    convolve(shape, row, std::make_integer_sequence<int, kSites>());
   }
 };
 
@@ -109,13 +145,15 @@ struct Kernel {
 template <class I, int Vectors, int Run>
 RowKernel choose_step(const RowShape& shape) {
   if constexpr (I::kSharesTaps && Vectors == 1 && Run == 1)
-    if (shape.site_bytes == 16 && shape.quads == 12) return Kernel<I, 1, 1, 3, 16>::convolve;
-  switch (shape.site_bytes) {
-    case 12: return Kernel<I, Vectors, Run, 1, 12>::convolve;
-    case 16: return Kernel<I, Vectors, Run, 1, 16>::convolve;
-    case 32: return Kernel<I, Vectors, Run, 1, 32>::convolve;
-    default: return Kernel<I, Vectors, Run, 1, 0>::convolve;
+    if (shape.site_bytes == 16 && shape.quads == 12) return Kernel<I, 1, 1, 3, 16>::run;
+  if constexpr (Vectors * I::kLanes <= 16) {
+    if (shape.site_bytes == 6) return Kernel<I, Vectors, Run, 1, 6>::run;
+    if (shape.site_bytes == 12) return Kernel<I, Vectors, Run, 1, 12>::run;
+    if (shape.site_bytes == 16) return Kernel<I, Vectors, Run, 1, 16>::run;
   }
+  if constexpr (Vectors * I::kLanes <= 32)
+    if (shape.site_bytes == 32) return Kernel<I, Vectors, Run, 1, 32>::run;
+  return Kernel<I, Vectors, Run, 1, 0>::run;
 }
 
 template <class I, int Vectors = I::kVectors>

@@ -9,6 +9,7 @@
 #include "instruction_sets.hpp"
 #include "require.hpp"
 #include "shares.hpp"
+#include "vectorised.hpp"
 
 namespace edgeship {
 namespace {
@@ -41,7 +42,7 @@ Shape slid(const Shape& input, const Window& window, int channels) {
 
 // It may read and write up to a piece past the end. For a few bytes, that is faster than memcpy.
 Byte* copy_pieces(const Byte* from, Index count, Byte* to) {
-  if (count > 4 * kPiece) std::memcpy(to, from, count);
+  if (count > 16 * kPiece) std::memcpy(to, from, count);
   else
     for (Index i = 0; i < count; i += kPiece) std::memcpy(to + i, from + i, kPiece);
   return to + count;
@@ -82,7 +83,8 @@ class Network::Pass {
         row = std::copy_n(chips.data + chip * chips.image_pitch + y * chips.row_pitch,
                           chips.width * chips.channels, row);
     for (Index i = 0; i < std::ssize(network_.steps_); ++i)
-      std::visit([&](const auto& step) { compute(step, i + 1); }, network_.steps_[i]);
+      std::visit([&](const auto& step) { vectorised([&] { compute(step, i + 1); }); },
+                 network_.steps_[i]);
   }
 
  private:
@@ -90,12 +92,13 @@ class Network::Pass {
   const Shape& shape(Index tensor) const { return network_.tensors_[tensor].shape; }
 
   // Calls `visit(a chip's input, the window's overlap)` for each output pixel, in order.
-  void slide(Index source, const Window& window, Index target, const auto& visit) {
+  void slide(Index source, const Window window, Index target, const auto& visit) {
     const Shape input = shape(source), output = shape(target);
+    const Byte* const first = data(source);
     for (Index chip = 0; chip < count_; ++chip)
       for (Index y = 0; y < output.height; ++y)
         for (Index x = 0; x < output.width; ++x)
-          visit(data(source) + chip * input.size(), Overlap(input, window, y, x));
+          visit(first + chip * input.size(), Overlap(input, window, y, x));
   }
 
   // Each window is gathered into a patch, which the kernel takes as one pixel of many channels.
@@ -107,19 +110,19 @@ class Network::Pass {
     if (const Index bytes = most * pitch + kPiece; std::ssize(patches_) < bytes)
       patches_.resize(bytes);
     const Byte* const padding = step.padding.data();
+    const Index height = step.window.height;
     Index done = 0, waiting = 0;
     slide(step.source, step.window, target, [&](const Byte* chip, const Overlap& on) {
       Byte* patch = patches_.data() + waiting * pitch;
       const Index before = on.first_column * input.channels, end = on.end_column * input.channels;
-      for (Index row = 0; row < step.window.height; ++row) {
-        if (row < on.first_row || row >= on.end_row) {
-          patch = copy_pieces(padding, row_bytes, patch);
-          continue;
-        }
-        patch = copy_pieces(padding, before, patch);
-        patch = copy_pieces(on.pixel(chip, input, row, on.first_column), end - before, patch);
-        patch = copy_pieces(padding, row_bytes - end, patch);
+      for (Index row = 0; row < on.first_row; ++row) patch = copy_pieces(padding, row_bytes, patch);
+      for (Index row = on.first_row; row < on.end_row; ++row, patch += row_bytes) {
+        if (before) copy_pieces(padding, before, patch);
+        copy_pieces(on.pixel(chip, input, row, on.first_column), end - before, patch + before);
+        if (end < row_bytes) copy_pieces(padding, row_bytes - end, patch + end);
       }
+      for (Index row = on.end_row; row < height; ++row)
+        patch = copy_pieces(padding, row_bytes, patch);
       if (++waiting == most) multiply(layer, done, most, target), done += most, waiting = 0;
     });
     multiply(layer, done, waiting, target);

@@ -78,11 +78,12 @@ PackedLayer pack(const Layer& layer, const PackedLayer* previous, bool last,
   };
   Buffer<std::int8_t> weights(std::size_t{kQuad} * shape.lanes * shape.rows * shape.quads);
   Buffer<std::int32_t> bias(shape.lanes);
-  Buffer<float> scale(shape.lanes);
+  Buffer<float> scale(std::max(shape.lanes, kLeastScales));
   for (int lane = 0; lane < fold * layer.outputs; ++lane) {
     bias[lane] = layer.bias[lane % layer.outputs];
     scale[lane] = layer.scale[lane % layer.outputs];
   }
+  for (int i = shape.lanes; i < kLeastScales; ++i) scale[i] = scale[i - shape.lanes];
   // Where each lane's weights start. The loops follow the source, which may be far larger than the
   // cache.
   std::vector<std::size_t> starts(shape.lanes);

@@ -19,11 +19,9 @@ constexpr Index kRgb = 3, kPixelsWorthAThread = 500'000;
 // Calls `visit(n)` for each n under `count`, on as many threads as the rows are worth.
 void for_each(Index count, const Images& rows, int threads, const auto& visit) {
   require(rows.count == 1 && rows.channels == kRgb, "rows come from one RGB picture");
-  require(threads >= 1, "at least one thread is needed");
-  const Index workers =
-      std::clamp<Index>(rows.height * rows.width / kPixelsWorthAThread, 1, threads);
-  in_parallel(workers, [&](Index i) {
-    for (Index n = count * i / workers; n < count * (i + 1) / workers; ++n) visit(n);
+  const Index workers = workers_for(rows.height * rows.width, kPixelsWorthAThread, threads);
+  in_shares(count, workers, [&](Index first, Index end) {
+    for (Index n = first; n < end; ++n) visit(n);
   });
 }
 

@@ -11,6 +11,8 @@ namespace edgeship {
 
 // The kernel's unit of work is a quad: four activations times four weights, summed into one lane.
 inline constexpr int kQuad = 4;
+// Narrow sites are scaled several at a time, so their scales are repeated up to this many.
+inline constexpr int kLeastScales = 64;
 
 // How one output row is computed. A "site" is one output pixel, or several in a narrow last layer.
 struct RowShape {
@@ -29,6 +31,9 @@ struct Row {
   const float* scale;                 // [lanes]
   void* output;                       // [site][lanes]
   std::ptrdiff_t sites;
+  // Memory that a later row will read, of which so many bytes are fetched with each site.
+  const std::uint8_t* upcoming = nullptr;
+  int upcoming_bytes = 0;
 };
 
 using RowKernel = void (*)(const RowShape&, const Row&);

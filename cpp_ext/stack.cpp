@@ -19,6 +19,8 @@ constexpr Index kPatchWidthPx = 4096;
 constexpr Index kPixelsWorthAThread = 20'000;
 // A few sites too many cost less than narrow tiles at the end of a stretch.
 constexpr Index kWholeTile = 4;
+// Rows of pixels are fetched ahead, unless they are a chip's, or too long for the work at hand.
+constexpr Index kRowsAhead = 16, kBytesWorthFetching = 1024, kMostFetchedASite = 512;
 constexpr Index kMaxFieldPx = 1 << 16;
 
 }  // namespace
@@ -28,7 +30,7 @@ struct Stack::Patch {
   const std::uint8_t* pixels;
   Index row_pitch, columns;
   const std::uint8_t* marks;  // null if every window is wanted
-  Index mark_pitch, rows;
+  Index mark_pitch, rows, height;
 };
 
 // One thread's walk down a patch. Each layer keeps only the input rows under its kernel, in a ring,
@@ -39,7 +41,7 @@ class Stack::Sweep {
 
   void begin(const Patch& patch) {
     patch_ = patch;
-    next_row_ = 0;
+    next_row_ = next_fetched_ = 0;
     Index width = patch.columns, field = 1, stride = 1;
     for (Index i = std::ssize(layers_) - 1; i >= 0; --i) {
       rings_[i].field = field, rings_[i].stride = stride;
@@ -143,12 +145,31 @@ class Stack::Sweep {
     Ring& ring = rings_[index];
     for (int i = 0; i < shape.rows; ++i) ring.moved[i] = ring.rows[i] + first * shape.site_bytes;
     const Index skipped = first * shape.lanes * (shape.last ? sizeof(float) : 1);
-    layer.convolve(shape, {ring.moved.data(), layer.weights.data(), layer.bias.data(),
-                           layer.scale.data(), static_cast<char*>(output) + skipped, end - first});
+    Row row{ring.moved.data(),
+            layer.weights.data(),
+            layer.bias.data(),
+            layer.scale.data(),
+            static_cast<char*>(output) + skipped,
+            end - first};
+    if (!patch_.marks) fetch_ahead(row);
+    layer.convolve(shape, row);
+  }
+
+  // The first layer has too little to do to wait for its pixels, so each row of every layer fetches
+  // one row of them.
+  void fetch_ahead(Row& row) {
+    const Index row_bytes = rings_.front().row_bytes;
+    next_fetched_ = std::max(next_fetched_, last_read_ + 1);
+    if (next_fetched_ > std::min(last_read_ + kRowsAhead, patch_.height - 1) ||
+        row_bytes < kBytesWorthFetching || row_bytes > row.sites * kMostFetchedASite)
+      return;
+    row.upcoming = patch_.pixels + next_fetched_++ * patch_.row_pitch;
+    row.upcoming_bytes = static_cast<int>(divide_up(row_bytes, row.sites));
   }
 
   const std::uint8_t* input_row(Index index, Index y) {
     Ring& ring = rings_[index];
+    if (index == 0) last_read_ = y;
     if (ring.in_place) return patch_.pixels + y * patch_.row_pitch;
     std::uint8_t* const slot = ring.bytes.data() + y % std::ssize(ring.rows) * ring.pitch;
     if (y >= ring.next_row) {
@@ -164,7 +185,7 @@ class Stack::Sweep {
   Buffer<float> padded_logits_;
   std::vector<std::uint8_t> wanted_;
   Patch patch_{};
-  Index next_row_ = 0;
+  Index next_row_ = 0, last_read_ = 0, next_fetched_ = 0;
 };
 
 Stack::Stack(std::span<const Layer> layers, const std::string& instruction_set) {
@@ -192,11 +213,10 @@ void Stack::run(const Images& images, std::span<float> logits, int threads,
   require(std::ssize(logits) == images.count * rows * logit_pitch, "the output has the wrong size");
   require(marks.empty() || marks.size() * outputs() == logits.size(),
           "the marks have the wrong size");
-  require(threads >= 1, "at least one thread is needed");
   if (logits.empty()) return;
 
   const Index pixels = images.count * images.height * images.width;
-  const Index workers = std::clamp<Index>(pixels / kPixelsWorthAThread, 1, threads);
+  const Index workers = workers_for(pixels, kPixelsWorthAThread, threads);
   const Index across = std::min(columns, divide_up(images.width, kPatchWidthPx));
   // The unit of work is one row of one patch. A sweep that starts afresh must first fill its rings,
   // which costs about half a window's worth of rows.
@@ -211,7 +231,7 @@ void Stack::run(const Images& images, std::span<float> logits, int threads,
         const Index corner = (row * images.row_pitch + left * channels_) * stride_;
         const auto* own = marks.empty() ? nullptr : &marks[(image * rows + row) * columns + left];
         sweep.begin({images.data + image * images.image_pitch + corner, images.row_pitch,
-                     right - left, own, columns, rows - row});
+                     right - left, own, columns, rows - row, images.height - row * stride_});
       }
       sweep.next_row(&logits[(image * rows + row) * logit_pitch + left * outputs()]);
       previous = *unit;

@@ -5,6 +5,8 @@ from numpy.typing import NDArray
 
 from edgeship.engines.operations import Operation
 
+WEIGHT_ONE: int
+
 def instruction_sets() -> list[str]: ...
 def gather(
     frame: NDArray[np.uint8], cuts: NDArray[np.int64], chips: NDArray[np.uint8], threads: int = 1
@@ -18,7 +20,24 @@ def may_have_dead_lines(
 def mark_black(
     rows: NDArray[np.uint8], top: int, left: int, step: int, marks: NDArray[np.uint8], threads: int
 ) -> None: ...
-def interleave(planes: NDArray[np.uint8], pixels: NDArray[np.uint8]) -> None: ...
+def interleave(planes: NDArray[np.uint8], pixels: NDArray[np.uint8], threads: int = 1) -> None: ...
+def average(
+    rows: NDArray[np.uint8], down: int, across: int, means: NDArray[np.uint8], threads: int
+) -> None: ...
+def filter_across(
+    rows: NDArray[np.uint8],
+    first: NDArray[np.int64],
+    weights: NDArray[np.int16],
+    pixels: NDArray[np.uint8],
+    threads: int,
+) -> None: ...
+def filter_down(
+    rows: NDArray[np.uint8],
+    first: NDArray[np.int64],
+    weights: NDArray[np.int16],
+    pixels: NDArray[np.uint8],
+    threads: int,
+) -> None: ...
 def unmark_plain(
     frame: NDArray[np.uint8],
     cell_px: int,

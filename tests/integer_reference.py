@@ -4,6 +4,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from edgeship.engines.operations import ADD_UNIT, Add, Convolution, MaxPool, SumPool, Window
+from edgeship.frames.resampling import bicubic, scaled
 
 
 def reference_logits(operations, images):
@@ -217,3 +218,32 @@ def screener_case(shape, threads, largest_weight=15):
     rng = np.random.default_rng(sum(shape))
     layers = random_layers(rng, SCREENER, largest_weight=largest_weight)
     return layers, rng.integers(0, 256, (*shape, 3), np.uint8), threads
+
+
+def reference_means(rows, down, across):
+    def added(values):
+        values = np.add.reduceat(values, range(0, rows.shape[0], down), axis=0)
+        return np.add.reduceat(values, range(0, rows.shape[1], across), axis=1)
+
+    counts = added(np.ones(rows.shape, int))
+    return ((added(rows.astype(int)) + counts // 2) // counts).astype(np.uint8, order="C")
+
+
+def reference_resampled(rows, down, across):
+    for first, weights in (across, down):
+        lines = rows[:, first[:, None] + np.arange(weights.shape[1])].astype(int)
+        sums = np.einsum("ot,yotc->oyc", weights.astype(int), lines)
+        rows = ((sums + 1024) >> 11).clip(0, 255)
+    return rows.astype(np.uint8, order="C")
+
+
+@st.composite
+def resample_cases(draw):
+    """Noise or harsh edges, a group's sides, filters down and across, and threads."""
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+    shape = draw(st.sampled_from([(500, 450), *[rng.integers(1, 70, 2)] * 9]))
+    levels = draw(st.sampled_from([range(256), [0, 255], [255]]))
+    rows = rng.choice(np.array(levels, np.uint8), (*shape, 3))
+    zooms = np.exp(rng.uniform(-1.4, 0.9, 2))
+    taps = [bicubic(range(scaled(n, z)), z, n) for n, z in zip(shape, zooms, strict=True)]
+    return rows, rng.integers(1, 17, 2).tolist(), *taps, draw(st.integers(1, 3))

@@ -20,7 +20,10 @@ from integer_reference import (
     reference_chips,
     reference_features,
     reference_logits,
+    reference_means,
+    reference_resampled,
     reference_rows,
+    resample_cases,
     row_cases,
     screener_case,
     some_marked,
@@ -137,6 +140,16 @@ def test_placing_and_probing_rows_agree_with_numpy(replay, case):
     sizes = [left, left + rows.shape[1] + right, step, threads]
     expected = b"".join(part.tobytes() for part in reference_rows(rows, left, right, step))
     assert send([*replay, "rows"], [1, *rows.shape], rows, sizes) == expected
+
+
+@settings(max_examples=40)
+@given(case=resample_cases())
+def test_resampling_agrees_with_numpy(replay, case):
+    rows, group, down, across, threads = case
+    taps = [part for array in (*down, *across) for part in ([array.size], array)]
+    expected = reference_means(rows, *group), reference_resampled(rows, down, across)
+    got = send([*replay, "resample"], [1, *rows.shape], rows, [*group, threads], *taps)
+    assert got == b"".join(part.tobytes() for part in expected)
 
 
 @pytest.mark.skipif(platform.system() != "Linux", reason="preloads the sanitizer as Linux does")

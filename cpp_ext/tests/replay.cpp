@@ -9,6 +9,7 @@
 #include "instruction_sets.hpp"
 #include "network.hpp"
 #include "probes.hpp"
+#include "resample.hpp"
 #include "stack.hpp"
 
 using namespace edgeship;
@@ -107,6 +108,25 @@ void replay_rows(const Images& rows) {
   write(std::vector<std::uint8_t>{may_have_dead_lines(rows, {step, 2 * step}, threads)});
 }
 
+void replay_resampling(const Images& rows) {
+  const int down = number(), across = number(), threads = number();
+  std::vector<std::int64_t> first[2];
+  std::vector<std::int16_t> weights[2];
+  for (int axis : {0, 1}) {
+    first[axis] = read<std::int64_t>(number());
+    weights[axis] = read<std::int16_t>(number());
+  }
+  std::vector<std::uint8_t> means(divide_up(rows.height, down) * divide_up(rows.width, across) * 3);
+  std::vector<std::uint8_t> pixels(first[0].size() * first[1].size() * 3);
+  average(rows, down, across, means, threads);
+  const std::ptrdiff_t width = std::ssize(first[1]);
+  std::vector<std::uint8_t> narrow(rows.height * width * 3);
+  filter_across(rows, {first[1], weights[1]}, narrow, threads);
+  filter_down({narrow.data(), 1, rows.height, width, 3, 0, width * 3}, {first[0], weights[0]},
+              pixels, threads);
+  write(means), write(pixels);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -123,5 +143,6 @@ int main(int argc, char** argv) {
   else if (job == "network") replay_network(images);
   else if (job == "gather") replay_gather(images);
   else if (job == "rows") replay_rows(images);
+  else if (job == "resample") replay_resampling(images);
   else replay_features(images);
 }

@@ -50,9 +50,16 @@ class Plan:
     areas: "Areas | None" = None
 
     @property
+    def keeps_values(self) -> bool:
+        """Whether the values need no tone curve, and only black marks no data."""
+        marks = self.no_data
+        has_fills = marks.undeclared or marks.declared or marks.black
+        return self.tone.curve is None and not (self.zones or has_fills)
+
+    @property
     def leaves_pixels_alone(self) -> bool:
-        is_plain = self.tone.curve is None and self.zoom == (1, 1) and self.bands.rgb == (1, 2, 3)
-        return is_plain and not (self.zones or self.no_data.fills or self.bands.alpha)
+        is_rgb = self.bands.rgb == (1, 2, 3) and not self.bands.alpha
+        return self.keeps_values and self.zoom == (1, 1) and is_rgb
 
 
 def plan_lines(name: str, width_px: int, options: FrameOptions, model_m: float) -> Plan:

@@ -1,22 +1,21 @@
 """Frames brought to the model's pixel size, a few rows at a time."""
 
 import math
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
+from numpy.typing import NDArray
 
-from edgeship.ahead import side_by_side
+from edgeship import _native
 from edgeship.errors import InputError
-from edgeship.geometry import Pixels
+from edgeship.geometry import Floats, Integers, Pixels
 
 # As multiples of the model's pixel size. Pixels are measured, so the limits leave a little slack.
 _FINEST, _COARSEST, _SLACK = 1 / 30, 2.5, 1.02
 # A model is trained on pixels this much larger and smaller than its own.
 _CLOSE_ENOUGH = 1.12
-_BLOCK_ROWS, _AVERAGED_ROWS = 32, 16
 # Fine pixels are first averaged in whole groups, which is quicker, down to this much too large.
-_LAST_STEP = 2.0
+_LAST_STEP, _LARGEST_GROUP = 2.0, 16
 
 
 def zoom_for(name: str, pixel_size_m: tuple[float, float], model_m: float) -> tuple[float, float]:
@@ -37,73 +36,103 @@ def zoom_for(name: str, pixel_size_m: tuple[float, float], model_m: float) -> tu
     return (1.0, 1.0) if close else (across, down)
 
 
+class Taps(NamedTuple):
+    """For each output line, the weights of the input lines from `first` on."""
+
+    first: Integers
+    weights: NDArray[np.int16]
+
+
 class Resampler:
-    """Output is made in fixed blocks, so it does not depend on how the input is cut up."""
+    """A bicubic filter in integers, whose output does not depend on how the input is cut up."""
 
     def __init__(self, width_px: int, zoom: tuple[float, float], threads: int = 1) -> None:
         self.width_px = scaled(width_px, zoom[0])
-        self._is_needed, self._threads = zoom != (1, 1), threads
-        self._group = max(1, int(1 / (_LAST_STEP * zoom[1]) + 1e-6))
-        self._zoom = zoom[1] * self._group  # from here on, a row is the average of such a group
-        self._margin = math.ceil(2 * max(1, 1 / self._zoom)) + 1  # the bicubic filter's support
-        self._rows = self._unaveraged = np.empty((0, width_px, 3), np.uint8)
-        self._first = self._made = 0
-        self._seen = 0.0
+        self._is_needed, self._row_zoom, self._threads = zoom != (1, 1), zoom[1], threads
+        self._unaveraged = np.empty((0, width_px, 3), np.uint8)
+        # Averaged in groups and filtered along the rows, from row `_first` of those on.
+        self._rows = np.empty((0, self.width_px, 3), np.uint8)
+        self._first = self._made = self._seen_px = 0
+        if self._is_needed:
+            self._wide, self._tall = map(_group_for, zoom)
+            self._zoom, self._groups = zoom[1] * self._tall, -(-width_px // self._wide)
+            self._across = bicubic(range(self.width_px), zoom[0] * self._wide, self._groups)
 
     def push(self, rows: Pixels) -> Pixels:
         if not self._is_needed:
             return rows
-        if len(self._unaveraged):
-            rows = np.concatenate([self._unaveraged, rows])
-        whole = len(rows) - len(rows) % self._group
-        self._unaveraged = rows[whole:].copy()
-        self._average(rows[:whole])
-        ready = max(0, int((self._seen - self._margin) * self._zoom))
-        return self._make(ready - ready % _BLOCK_ROWS)
+        self._seen_px += len(rows)
+        # Only as many rows are copied as complete a group.
+        lacking = min(-len(self._unaveraged) % self._tall, len(rows))
+        waiting, rows = np.concatenate([self._unaveraged, rows[:lacking]]), rows[lacking:]
+        if len(waiting) % self._tall:
+            self._unaveraged = waiting
+        else:
+            whole = len(rows) - len(rows) % self._tall
+            self._hold(waiting, rows[:whole])
+            self._unaveraged = rows[whole:].copy()
+        held = self._first + len(self._rows)
+        return self._make(int((held - _support(self._zoom) - 1) * self._zoom))
 
     def flush(self) -> Pixels:
         if not self._is_needed:
             return self._rows
-        self._average(self._unaveraged)
+        self._hold(self._unaveraged)
         self._unaveraged = self._unaveraged[:0]
-        return self._make(scaled(self._seen, self._zoom) if self._seen else 0)
+        return self._make(scaled(self._seen_px, self._row_zoom) if self._seen_px else 0)
 
-    def _average(self, rows: Pixels) -> None:
+    def _hold(self, *parts: Pixels) -> None:
         """Takes whole groups of rows, or the short one at the end."""
-        self._seen += len(rows) / self._group
-        parts = [rows]
-        if self._group > 1:  # a few groups at a time, whose sums stay in the cache
-            step = _AVERAGED_ROWS * self._group
-            parts = [rows[top : top + step] for top in range(0, len(rows), step)]
-            parts = list(side_by_side(self._averaged, parts, self._threads))
-        self._rows = np.concatenate([self._rows, *parts])
+        self._rows = np.concatenate([self._rows, *map(self._narrowed, parts)])
 
-    def _averaged(self, rows: Pixels) -> Pixels:
-        size = min(self._group, len(rows))
-        sums = rows[::size].astype(np.uint16)
-        sums += size // 2
-        for member in range(1, size):
-            sums += rows[member::size]
-        sums //= size
-        return sums.astype(np.uint8)
+    def _narrowed(self, rows: Pixels) -> Pixels:
+        height, means = -(-len(rows) // self._tall), rows
+        narrow = np.empty((height, self.width_px, 3), np.uint8)
+        if not height:
+            return narrow
+        if self._tall * self._wide > 1:
+            means = np.empty((height, self._groups, 3), np.uint8)
+            _native.average(rows[None], self._tall, self._wide, means, self._threads)
+        _native.filter_across(means[None], *self._across, narrow, self._threads)
+        return narrow
 
     def _make(self, end: int) -> Pixels:
-        starts = range(self._made, end, _BLOCK_ROWS)
-        blocks = side_by_side(partial(self._block, end), starts, self._threads)
-        made = np.concatenate([np.empty((0, self.width_px, 3), np.uint8), *blocks])
-        self._made += len(made)
-        first = max(0, int(self._made / self._zoom) - self._margin)
-        self._rows, self._first = self._rows[first - self._first :], first
+        made = np.empty((max(0, end - self._made), self.width_px, 3), np.uint8)
+        if len(made):
+            first, weights = bicubic(
+                range(self._made, end), self._zoom, self._first + len(self._rows)
+            )
+            first -= self._first
+            _native.filter_down(self._rows[None], first, weights, made, self._threads)
+            done = int(first[-1])
+            self._rows, self._first, self._made = self._rows[done:], self._first + done, end
         return made
 
-    def _block(self, end: int, start: int) -> Pixels:
-        count, top = min(_BLOCK_ROWS, end - start), start / self._zoom
-        bottom = min(top + count / self._zoom, self._seen)
-        first = max(0, int(top) - self._margin)
-        rows = self._rows[first - self._first : int(bottom) + self._margin - self._first]
-        size, box = (self.width_px, count), (0, top - first, rows.shape[1], bottom - first)
-        resized = Image.fromarray(rows).resize(size, Image.Resampling.BICUBIC, box, _LAST_STEP)
-        return np.asarray(resized)
+
+def bicubic(lines: range, zoom: float, inputs: int) -> Taps:
+    """The filter for some output lines. Near an edge it uses the input lines that there are."""
+    support, centres = _support(zoom), (np.array(lines) + 0.5) / zoom
+    count = min(math.ceil(2 * support), inputs)
+    first = np.floor(centres - support + 0.5).astype(np.int64).clip(0, inputs - count)
+    distances = np.abs(first[:, None] + np.arange(count) + 0.5 - centres[:, None])
+    sums = _catmull_rom(2 * distances / support).cumsum(axis=1)
+    # Rounding the running sum keeps the total exact.
+    sums = np.rint(sums / sums[:, -1:] * _native.WEIGHT_ONE)
+    return Taps(first, np.diff(sums, prepend=0).astype(np.int16))
+
+
+def _catmull_rom(x: Floats) -> Floats:
+    near, far = (1.5 * x - 2.5) * x**2 + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2
+    return np.where(x < 1, near, np.where(x < 2, far, 0))
+
+
+def _support(zoom: float) -> float:
+    """How many input lines the filter reaches to each side."""
+    return 2 * max(1, 1 / zoom)
+
+
+def _group_for(zoom: float) -> int:
+    return min(max(1, int(1 / (_LAST_STEP * zoom) + 1e-6)), _LARGEST_GROUP)
 
 
 def scaled(extent_px: float, zoom: float) -> int:

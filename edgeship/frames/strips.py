@@ -53,6 +53,9 @@ class StripMaker:
 
     def push(self, rows: Rows, last: bool = False) -> Iterator[Strip]:
         """`last` says that these rows end the frame, which saves holding some of them back."""
+        if self._plan.keeps_values and rows.values.dtype == np.uint8:
+            # They will be interleaved anyway, and are then quicker to probe.
+            rows = rows._replace(values=_interleaved(rows.values, self._threads))
         if mended := self._repairer.push(rows, last):
             yield self._strip(mended)
 
@@ -81,7 +84,7 @@ class StripMaker:
         pixels = plan.tone.apply(rows.values, missing)
         for zone in plan.zones:
             pixels = zone.repainted(pixels, rows.values, missing, top_px)
-        wanted, pixels = None, _interleaved(pixels)
+        wanted, pixels = None, _interleaved(pixels, self._threads)
         if blank is not None and pixels is not rows.values:
             self._specks_px += fill_specks(pixels, blank)
         blank = either(blank, either(rows.masked, rows.unreadable))
@@ -98,14 +101,14 @@ class StripMaker:
         return Strip(self._resampler.push(pixels), top_px, cells, counts_px)
 
 
-def _interleaved(pixels: Pixels) -> Pixels:
+def _interleaved(pixels: Pixels, threads: int) -> Pixels:
     """With the bands of each pixel, and the pixels of each row, side by side in memory."""
     if pixels.strides[1:] == (3, 1):
         return pixels
     if pixels.strides[1] != 1:
         return pixels.copy()
     joined = np.empty(pixels.shape, np.uint8)
-    _native.interleave(pixels.transpose(2, 0, 1)[..., None], joined)
+    _native.interleave(pixels.transpose(2, 0, 1)[..., None], joined, threads)
     return joined
 
 

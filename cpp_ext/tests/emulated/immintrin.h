@@ -4,8 +4,10 @@
 
 #include <emmintrin.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <limits>
 
 using __m512i = std::int32_t __attribute__((vector_size(64)));
 using __m512 = float __attribute__((vector_size(64)));
@@ -22,7 +24,6 @@ inline __m512 _mm512_loadu_ps(const void* from) { return load_unaligned<__m512>(
 inline void _mm512_storeu_ps(void* to, __m512 a) { std::memcpy(to, &a, sizeof a); }
 inline __m512i _mm512_setzero_si512() { return __m512i{}; }
 inline __m512i _mm512_broadcastd_epi32(__m128i a) { return __m512i{} + _mm_cvtsi128_si32(a); }
-inline __m512i _mm512_max_epi32(__m512i a, __m512i b) { return a > b ? a : b; }
 inline __m512 _mm512_mul_ps(__m512 a, __m512 b) { return a * b; }
 inline __m512 _mm512_cvtepi32_ps(__m512i a) { return __builtin_convertvector(a, __m512); }
 
@@ -32,10 +33,39 @@ inline __m512i _mm512_cvtps_epi32(__m512 a) {
   return rounded;
 }
 
-inline __m128i _mm512_cvtusepi32_epi8(__m512i a) {
-  std::uint8_t bytes[16];
-  for (int i = 0; i < 16; ++i) bytes[i] = static_cast<std::uint32_t>(a[i]) > 255 ? 255 : a[i];
-  return load_unaligned<__m128i>(bytes);
+// Each quarter of the result has that quarter of `a` and then of `b`, saturated.
+template <class Wide, class Narrow>
+inline __m512i narrowed(__m512i a, __m512i b) {
+  constexpr int kInQuarter = 16 / sizeof(Wide);
+  using Limits = std::numeric_limits<Narrow>;
+  Wide sources[2][4][kInQuarter];
+  Narrow result[4][2][kInQuarter];
+  std::memcpy(sources[0], &a, sizeof a), std::memcpy(sources[1], &b, sizeof b);
+  for (int part = 0; part < 8; ++part)
+    for (int i = 0; i < kInQuarter; ++i)
+      result[part / 2][part % 2][i] =
+          std::clamp<Wide>(sources[part % 2][part / 2][i], Limits::min(), Limits::max());
+  return load_unaligned<__m512i>(result);
+}
+
+inline __m512i _mm512_packs_epi32(__m512i a, __m512i b) {
+  return narrowed<std::int32_t, std::int16_t>(a, b);
+}
+
+inline __m512i _mm512_packus_epi16(__m512i a, __m512i b) {
+  return narrowed<std::int16_t, std::uint8_t>(a, b);
+}
+
+inline __m512i _mm512_permutexvar_epi32(__m512i places, __m512i a) {
+  __m512i result{};
+  for (int i = 0; i < 16; ++i) result[i] = a[places[i] % 16];
+  return result;
+}
+
+inline void _mm512_mask_storeu_epi32(void* to, int mask, __m512i a) {
+  for (int i = 0; i < 16; ++i)
+    if (const std::int32_t word = a[i]; mask >> i & 1)
+      std::memcpy(static_cast<char*>(to) + 4 * i, &word, 4);
 }
 
 inline __m512i _mm512_dpbusd_epi32(__m512i sums, __m512i a, __m512i b) {
