@@ -18,7 +18,7 @@ from edgeship.scan.screening import OFF_THE_MAP, Screener, find_peaks
 
 DATA_PX = 4  # one black pixel may be a shadow
 _SPARE_ROWS = 160
-_BAND_PX_A_THREAD, _LEAST_BAND_PX, _MOST_BAND_PX = 1_500_000, 4_000_000, 36_000_000
+_BAND_PX_A_THREAD, _LEAST_BAND_PX, _MOST_BAND_PX = 2_500_000, 16_000_000, 40_000_000
 
 
 class HeldFrame(ABC):

@@ -20,8 +20,8 @@ from edgeship.scan.pipeline import Pipeline, Settings
 from edgeship.scan.screening import ExhaustiveScreener
 
 # Round figures from docs/figures.md. Being off by half costs a second at most.
-_START_UP_S = 1.0
-_SERIAL_S_A_MPX, _MULTIPLY_ADDS_A_CORE_S = 0.004, 200e9
+_START_UP_S = 0.6
+_SERIAL_S_A_MPX, _MULTIPLY_ADDS_A_CORE_S = 0.001, 200e9
 _LOOKS_A_MPX = {"verifier": 100, "judge": 12}
 _CANDIDATES_A_MPX = 30
 
