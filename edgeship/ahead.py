@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from threading import Event, Thread
 from typing import TypeVar
 
@@ -31,12 +31,19 @@ def side_by_side(
     """
     if min(threads, len(items)) <= 1:
         yield from map(work, items)
-        return
-    pool, pending = ThreadPoolExecutor(threads), deque[Future[_Result]]()
+    else:
+        yield from mapped_on(ThreadPoolExecutor(threads), work, items, ahead=threads)
+
+
+def mapped_on(
+    pool: Executor, work: Callable[[_Item], _Result], items: Sequence[_Item], ahead: int
+) -> Generator[_Result, None, None]:
+    """As `side_by_side`, on a pool that it shuts down."""
+    pending = deque[Future[_Result]]()
     try:
         for item in items:
             pending.append(pool.submit(work, item))
-            if len(pending) > threads:
+            if len(pending) > ahead:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -181,6 +181,10 @@ def _results(
             with needs_extra("cluster", "Spreading frames over workers"):
                 from edgeship.station import cluster
             results = cluster.run_on(spread.cluster, spread.jobs, job, locations)
+        elif len(locations) > 1:
+            from edgeship.station import processes
+
+            results = processes.run_all(job, locations, show)
         else:
             results = job.run_all(locations, show)
         for done, result in enumerate(stack.enter_context(closing(results)), 1):
