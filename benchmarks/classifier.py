@@ -1,43 +1,72 @@
-"""A large chip classifier on each CPU engine and in Keras, alone and on a whole scene.
+"""A large network on the native engine, beside OpenVINO, ONNX Runtime and Keras, on all cores.
 
     python benchmarks/classifier.py BUNDLE SCENE
 
-Keras on every window would take many minutes for a scene, so it is timed on a crop of 361 windows
-and scaled by the number of windows.
+It times the bundle's last stage on 361 windows of the scene. Each peer runs that stage's INT8 graph
+in the batches that suit it best. A lone classifier is also timed through `detect`.
 """
 
 import sys
+from functools import partial
 
 import numpy as np
 
 from edgeship import Detector
+from edgeship.bench.timing import times_s
+from edgeship.bundle import load_bundle
+from edgeship.engines import open_engine, thread_count
 from edgeship.frames.opening import open_frame
+from edgeship.geometry import Pixels
 from edgeship.scan.chips import cut_chips
-from racing import print_ratio, race
+from peers import Runner, on_openvino
+from racing import Work, print_ratio, race
+
+BATCHES = (1, 19, 361)
 
 model, scene = sys.argv[1:]
 with open_frame(scene) as frame:
     pixels = frame.whole()
-crop = pixels[:260, :260]
+bundle, crop = load_bundle(model), pixels[:260, :260]
+stage, graph = bundle.last_stage, bundle.file(bundle.last_stage, "int8.onnx")
 chips = cut_chips(crop, np.array([(10 * y, 10 * x, 1, 0) for y, x in np.ndindex(19, 19)]), 80)
-keras, exhaustive = (Detector(model, name, exhaustive=True) for name in ("keras", "native"))
-screened, peer = Detector(model, "native"), Detector(model, "onnxruntime")
+native, peer = (open_engine(bundle, stage, name) for name in ("native", "onnxruntime"))
 
 
-def bare(detector: Detector) -> list[object]:
-    engine = detector.engine
-    return [engine.run(chips[i : i + engine.batch]) for i in range(0, len(chips), engine.batch)]
+def in_batches(run: Runner, batch: int) -> list[object]:
+    return [run(chips[start : start + batch]) for start in range(0, len(chips), batch)]
 
 
-contenders = {
-    "Keras": (lambda: bare(keras), len(chips)),
-    "INT8 on ONNX Runtime": (lambda: bare(peer), len(chips)),
-    "INT8": (lambda: bare(exhaustive), len(chips)),
-    "INT8 --exhaustive": (lambda: exhaustive.detect(crop[:180, :180]), len(chips)),
-    "INT8 behind the screener": (lambda: screened.detect(pixels), pixels.size / 3 / 100),
+def fastest(runners: dict[int, Runner]) -> Work:
+    works = [partial(in_batches, run, batch) for batch, run in runners.items()]
+    return min(works, key=lambda work: min(times_s(work, 0, 3)))
+
+
+def openvino(batch: int) -> Runner:
+    run = on_openvino(graph, (batch, *chips.shape[1:]), thread_count(None))
+    error = np.abs(run(chips[:batch]) - native.run(chips[:batch])["score"])
+    assert error.mean() < 0.02, "OpenVINO gives other scores"
+    return run
+
+
+def windows_in(picture: Pixels) -> float:
+    return picture.size / 3 / 100
+
+
+peers = {
+    "OpenVINO": fastest({batch: openvino(batch) for batch in BATCHES}),
+    "ONNX Runtime": fastest(dict.fromkeys(BATCHES, peer.run)),
 }
-rates = race(contenders, 5, "windows/s")
-print_ratio(rates, "INT8", "Keras")
-print_ratio(rates, "INT8", "INT8 on ONNX Runtime")
-print_ratio(rates, "INT8 --exhaustive", "INT8")
-print_ratio(rates, "INT8 behind the screener", "Keras")
+if f"{stage.name}.keras" in bundle.files:
+    keras = open_engine(bundle, stage, "keras")
+    peers["Keras"] = partial(in_batches, keras.run, keras.batch)
+works = {**peers, "native": partial(in_batches, native.run, native.batch)}
+contenders = {name: (work, len(chips)) for name, work in works.items()}
+pairs = [("native", name) for name in peers]
+if bundle.task == "classify":
+    exhaustive, screened = (Detector(model, "native", exhaustive=on) for on in (True, False))
+    contenders["--exhaustive"] = (partial(exhaustive.detect, crop[:180, :180]), len(chips))
+    contenders["behind the screener"] = (partial(screened.detect, pixels), windows_in(pixels))
+    pairs += [("--exhaustive", "native"), ("behind the screener", "Keras")]
+rates = race(contenders, 7, "windows/s")
+for pair in pairs:
+    print_ratio(rates, *pair)

@@ -1,12 +1,13 @@
 """`detect` on many kinds of input, from Python and as a command, each beside its floor.
 
-    python benchmarks/floors.py DATA [CASE...]
+    python benchmarks/floors.py DATA [CASE...] [--model MODEL]
 
 The floor of a file is decoding it on every core. That of the command is the same, and starting a
 Python that imports what any detector needs. DATA has scenes/ and airports/, which are tiled to make
 large frames. It needs 2 GB of room in the temporary folder.
 """
 
+import argparse
 import os
 import statistics
 import subprocess
@@ -34,8 +35,12 @@ from scale import write_tiff
 
 CORES = thread_count(None)
 DEFLATE = {"compress": "deflate", "tiled": True, "blockxsize": 512, "blockysize": 512}
-data, *chosen = sys.argv[1:]
-DATA = Path(data).resolve()
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+parser.add_argument("data", type=Path, metavar="DATA")
+parser.add_argument("cases", nargs="*", metavar="CASE", help="a part of a row's title")
+parser.add_argument("--model", default="ships")
+ARGUMENTS = parser.parse_args()
+DATA, MODEL = ARGUMENTS.data.resolve(), ARGUMENTS.model
 
 
 @cache
@@ -118,13 +123,14 @@ def time_case(name: str, detector: Detector) -> None:
     options = FrameOptions(bands=(3, 2, 1) if bands else None)
     libraries = "numpy, PIL.Image" + ", rasterio" * (files[0].suffix == ".tif")
     decoding = partial(decode, threads=CORES // len(files) or 1)
+    flags = ["--model", MODEL, *(["--bands=3,2,1"] if bands else [])]
     with ThreadPoolExecutor(CORES) as pool:
         works = {
             "floor": lambda: list(pool.map(decoding, files)),
             "one core": lambda: list(map(decode, files)),
             "python": lambda: list(pool.map(partial(detector.detect, options=options), files)),
             "import": process("-c", f"import {libraries}"),
-            "command": process("-m", "edgeship", "detect", str(path), *["--bands=3,2,1"] * bands),
+            "command": process("-m", "edgeship", "detect", str(path), *flags),
         }
         s = seconds(works, 1 if len(files) > 1 else 3)
     print(
@@ -150,9 +156,9 @@ def time_start_up() -> None:
 
 print(f"| Input | Decoding on one core, s | On {CORES} | Python, s | Ratio | Command, s | Ratio |")
 print("|---|--:|--:|--:|--:|--:|--:|")
-jobs = {name: partial(time_case, name, Detector()) for name in CASES}
-jobs |= {"formats": partial(time_formats, Detector()), "start-up": time_start_up}
+jobs = {name: partial(time_case, name, Detector(MODEL)) for name in CASES}
+jobs |= {"formats": partial(time_formats, Detector(MODEL)), "start-up": time_start_up}
 for title, job in jobs.items():
-    if not chosen or any(word in title for word in chosen):
+    if not ARGUMENTS.cases or any(word in title for word in ARGUMENTS.cases):
         with TemporaryDirectory() as folder, chdir(folder):
             job()

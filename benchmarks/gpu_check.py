@@ -34,6 +34,7 @@ from edgeship.evaluation.parity import chip_drifts
 from edgeship.geometry import Pixels
 from edgeship.reports.tables import aligned
 from racing import print_ratio, race
+from tiling import load_scenes, tiled
 
 TESTS = Path(__file__).parents[1] / "tests" / "test_gpu.py"
 VGG16 = (64, 64, 0, 128, 128, 0, 256, 256, 256, 0, 512, 512, 512, 0, 512, 512, 512, 0)  # 0 pools
@@ -49,11 +50,7 @@ class Setup:
     scenes: list[Pixels]
 
     def frame(self, side_px: int) -> Pixels:
-        """The scenes side by side, over and over."""
-        height = min(map(len, self.scenes))
-        row = np.concatenate([scene[:height] for scene in self.scenes], axis=1)
-        tiled = np.tile(row, (side_px // height + 1, side_px // row.shape[1] + 1, 1))
-        return tiled[:side_px, :side_px].copy()
+        return tiled(self.scenes, side_px)
 
 
 def tests(_: Setup) -> bool:
@@ -226,11 +223,8 @@ def main(parts: list[str], scenes: Path | None, models: list[str]) -> int:
         print(f"Nothing was checked: {driver.gpu_fault() or 'no engine runs'}.", file=sys.stderr)
         return 3
     print(f"{machine()['processor']}, {thread_count(None)} threads")
-    files = sorted(scenes.glob("*.jpg")) if scenes else []
-    pictures = [np.asarray(Image.open(file).convert("RGB")) for file in files]
-    setup = Setup(
-        engines, ["ships-fast", "ships", *models], pictures or [simulate_harbour(2000, 2000).pixels]
-    )
+    pictures = load_scenes(scenes) if scenes else [simulate_harbour(2000, 2000).pixels]
+    setup = Setup(engines, ["ships-fast", "ships", *models], pictures)
     for name in parts or PARTS:
         print(f"\n# {name}", flush=True)
         if not PARTS[name](setup):

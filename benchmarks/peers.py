@@ -74,12 +74,12 @@ def graph_forms(path: Path) -> Iterator[tuple[str, onnx.ModelProto, Callable[[Pi
         yield layout + ", requantised" * requantised, model, prepare
 
 
-def on_openvino(model: onnx.ModelProto | Path, shape: tuple[int, ...]) -> Runner:
+def on_openvino(model: onnx.ModelProto | Path, shape: tuple[int, ...], threads: int = 1) -> Runner:
     core = openvino.Core()
     network = core.read_model(model if isinstance(model, Path) else model.SerializeToString())
     network.reshape(list(shape))
     request = core.compile_model(
-        network, "CPU", {"INFERENCE_NUM_THREADS": 1}
+        network, "CPU", {"INFERENCE_NUM_THREADS": threads}
     ).create_infer_request()
     return lambda strip: request.infer(strip, share_inputs=True, share_outputs=True)[0]
 
