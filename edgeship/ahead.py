@@ -4,15 +4,11 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from threading import Event, Thread
-from typing import TypeVar
-
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
 
 _NAP_S = 0.1
 
 
-def one_ahead(items: Iterator[_Item]) -> Generator[_Item, None, None]:
+def one_ahead[Item](items: Iterator[Item]) -> Generator[Item, None, None]:
     """The same items, none of which may be None, each drawn early on a thread of its own."""
     with ThreadPoolExecutor(1) as producer:
         item = next(items, None)
@@ -22,9 +18,9 @@ def one_ahead(items: Iterator[_Item]) -> Generator[_Item, None, None]:
             item = upcoming.result()
 
 
-def side_by_side(
-    work: Callable[[_Item], _Result], items: Sequence[_Item], threads: int
-) -> Generator[_Result, None, None]:
+def side_by_side[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item], threads: int
+) -> Generator[Result, None, None]:
     """As `map`, on so many threads, and never more than that many results ahead of the reader.
 
     Closing it does not wait for the work that has begun.
@@ -35,11 +31,11 @@ def side_by_side(
         yield from mapped_on(ThreadPoolExecutor(threads), work, items, ahead=threads)
 
 
-def mapped_on(
-    pool: Executor, work: Callable[[_Item], _Result], items: Sequence[_Item], ahead: int
-) -> Generator[_Result, None, None]:
+def mapped_on[Item, Result](
+    pool: Executor, work: Callable[[Item], Result], items: Sequence[Item], ahead: int
+) -> Generator[Result, None, None]:
     """As `side_by_side`, on a pool that it shuts down."""
-    pending = deque[Future[_Result]]()
+    pending = deque[Future[Result]]()
     try:
         for item in items:
             pending.append(pool.submit(work, item))
@@ -51,9 +47,9 @@ def mapped_on(
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def in_background(work: Callable[[], _Result]) -> Future[_Result]:
+def in_background[Result](work: Callable[[], Result]) -> Future[Result]:
     """Starts work on a thread of its own, which the program does not wait for when it ends."""
-    future = Future[_Result]()
+    future = Future[Result]()
 
     def run() -> None:
         try:
@@ -65,7 +61,7 @@ def in_background(work: Callable[[], _Result]) -> Future[_Result]:
     return future
 
 
-def awaited(future: Future[_Result], cancelled: Event | None = None) -> _Result:
+def awaited[Result](future: Future[Result], cancelled: Event | None = None) -> Result:
     """The result of work that may be stuck in C. Ctrl-C ends the wait, and so does `cancelled`."""
     while wait([future], _NAP_S).not_done:
         if cancelled and cancelled.is_set():

@@ -7,11 +7,8 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TypeVar
 
 from edgeship.errors import OutputError
-
-_Item = TypeVar("_Item")
 
 _is_log_json = False
 
@@ -83,7 +80,7 @@ def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
         yield lambda share: bar.update(task, completed=share)
 
 
-def track(items: Sequence[_Item], title: str) -> Iterator[_Item]:
+def track[Item](items: Sequence[Item], title: str) -> Iterator[Item]:
     with progress_bar(title) as show:
         for done, item in enumerate(items):
             show(done / len(items))

@@ -6,7 +6,6 @@ is (0.5, 0.5). An axis is measured clockwise from up.
 
 import math
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +14,6 @@ Pixels = NDArray[np.uint8]
 Floats = NDArray[np.floating]
 Integers = NDArray[np.int64]
 Point = tuple[float, float]
-_Coordinate = TypeVar("_Coordinate", float, Floats)
 
 GEOMETRY_CHANNELS = 6
 _OFFSET_UNIT_PX = 8.0
@@ -41,7 +39,9 @@ class Box:
             self.y_px - along_px * cos + across_px * sin,
         )
 
-    def local(self, x_px: _Coordinate, y_px: _Coordinate) -> tuple[_Coordinate, _Coordinate]:
+    def local[Coordinate: (float, Floats)](
+        self, x_px: Coordinate, y_px: Coordinate
+    ) -> tuple[Coordinate, Coordinate]:
         """The inverse of `point`."""
         sin, cos = _sin_cos(self.axis_deg)
         dx, dy = x_px - self.x_px, y_px - self.y_px
@@ -101,7 +101,7 @@ def decode(codes: Floats) -> Floats:
     return np.array([dx * _OFFSET_UNIT_PX, dy * _OFFSET_UNIT_PX, *sizes, axis + 180 * (axis < 0)]).T
 
 
-def wrap_deg(angle_deg: _Coordinate) -> _Coordinate:
+def wrap_deg[Coordinate: (float, Floats)](angle_deg: Coordinate) -> Coordinate:
     """Into −180 to 180, which also takes a difference in longitude the short way round."""
     return (angle_deg + 180) % 360 - 180
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from edgeship.cli.commands import Option
 from edgeship.errors import UsageError, needs_extra
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from edgeship.reports.downlink import Budget
     from edgeship.station.jobs import Job
 
-_Number = TypeVar("_Number", int, float)
 
 Threads = Annotated[int | None, Option(help="Threads to compute on.  [default: one for each core]")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
@@ -29,7 +28,7 @@ FormatName = Annotated[
 ]
 
 
-def numbers(text: str | None, kind: type[_Number], flag: str) -> Any:
+def numbers[Number: (int, float)](text: str | None, kind: type[Number], flag: str) -> Any:
     """A tuple from `3,2,1`. How many there must be is checked where they are used."""
     try:
         return None if text is None else tuple(map(kind, text.split(",")))

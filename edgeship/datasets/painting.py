@@ -6,7 +6,6 @@ A sprite is an RGBA picture whose x runs from stern to bow and which exactly fil
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import numpy as np
 from numpy.random import Generator
@@ -15,7 +14,6 @@ from PIL import Image, ImageDraw, ImageFilter
 from edgeship.geometry import Box, Floats, Pixels
 
 Colour = tuple[int, int, int]
-_Choice = TypeVar("_Choice")
 
 # A 3 m sensor spreads a point over about this much.
 OPTICS_BLUR_PX = 0.7
@@ -107,7 +105,7 @@ def _swept(mask: Pixels, dx: int, dy: int) -> tuple[Pixels, tuple[int, int]]:
     return swept, corner
 
 
-def one_of(rng: Generator, choices: Sequence[_Choice]) -> _Choice:
+def one_of[Choice](rng: Generator, choices: Sequence[Choice]) -> Choice:
     return choices[int(rng.integers(len(choices)))]
 
 

@@ -1,27 +1,26 @@
 """Train, dev and test parts of a set of chips or tiles."""
 
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
 
 from edgeship.datasets.chips import Chips
 from edgeship.datasets.tiles import Tiles
 
-_Set = TypeVar("_Set", Chips, Tiles)
-
 
 @dataclass(frozen=True)
-class Split(Generic[_Set]):
-    train: _Set
-    dev: _Set
-    test: _Set
+class Split[Set: (Chips, Tiles)]:
+    train: Set
+    dev: Set
+    test: Set
 
-    def parts(self) -> dict[str, _Set]:
+    def parts(self) -> dict[str, Set]:
         return {"train": self.train, "dev": self.dev, "test": self.test}
 
 
-def split_at_random(chips: _Set, dev: float, test: float, seed: int) -> Split[_Set]:
+def split_at_random[Set: (Chips, Tiles)](
+    chips: Set, dev: float, test: float, seed: int
+) -> Split[Set]:
     """Two calls of scikit-learn's splitter, which is how the published ShipsNet split was made."""
     from sklearn.model_selection import train_test_split
 

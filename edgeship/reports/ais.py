@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any
 
 import duckdb
 import numpy as np
@@ -17,8 +17,6 @@ from edgeship.frames.options import Files, as_paths
 from edgeship.geometry import Floats, east_north_m, wrap_deg
 from edgeship.reports.ais_table import DateOrder, load_positions
 from edgeship.reports.records import AisMatch, Detection, Entry, Report
-
-_Result = TypeVar("_Result", Report, Entry)
 
 WINDOW_S = 30 * 60
 # A ship with no track is dark only if the file heard others this near it, at about that time.
@@ -106,7 +104,7 @@ class Ais:
         self._database, self._spill = database, spill
         self._extent = database.execute(_EXTENT).fetchone()
 
-    def match(self, report: _Result) -> _Result:
+    def match[Result: (Report, Entry)](self, report: Result) -> Result:
         """The report with `ais` set on every detection. Where this file cannot tell, it stays."""
         ships = report.detections
         matches = [ship.ais or AisMatch("not_checked") for ship in ships]

@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Generic, Literal, Self, TypeVar
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -95,16 +95,13 @@ class TileMix(_Table):
         return self
 
 
-_Batch = TypeVar("_Batch")
-
-
-class Phase(_Table, Generic[_Batch]):
+class Phase[Batch](_Table):
     """One sweep of the learning rate. A cascade mines hard examples again before each round."""
 
     rounds: PositiveInt
     steps_a_round: PositiveInt
     learning_rate: PositiveFloat
-    batch: _Batch
+    batch: Batch
 
 
 class StacksRecipe(_Recipe):
