@@ -51,7 +51,7 @@ def roc_curve(labels: Labels, scores: Floats) -> tuple[Floats, Floats, Floats]:
     """False and true positive rates, and the thresholds that give them, from the highest down."""
     thresholds, rank = np.unique(-scores, return_inverse=True)
     false, true = (
-        np.cumsum(np.bincount(rank[part] + 1, minlength=len(thresholds) + 1)) / max(1, part.sum())
+        np.cumsum(np.bincount(rank[part] + 1, minlength=len(thresholds) + 1)) / (part.sum() or 1)
         for part in (~labels, labels)
     )
     return false, true, np.concatenate([[np.inf], -thresholds])

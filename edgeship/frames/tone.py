@@ -153,7 +153,7 @@ def _fitted(patches: Floats, units: Units, is_picture: bool) -> Tone:
     if is_picture:  # whoever stretched it made its brightest ship white already
         bright = max(bright, 0.7 * above.max())
     # Corrected reflectance can put water at zero or below, where its noise has to stand in.
-    gain = WATER.mean() / max(dark.mean(), 25 * noise, bright / 40)
+    gain = WATER.mean() / max(float(dark.mean()), 25 * noise, bright / 40)
     # Haze brightens the water and adds no contrast, which the land and the noise then tell.
     quiet = _NOISIEST_WATER / max(noise, 1e-30)
     slope = 1 if is_picture else _LAND_SLOPE  # a picture has been given its bend
@@ -162,7 +162,7 @@ def _fitted(patches: Floats, units: Units, is_picture: bool) -> Tone:
         gain,
         np.clip(quiet, _LEAST_LIFT * gain, _MOST_LIFT * gain),
     )
-    gain = min(gain, _STEEPEST * _HEADROOM / bright) if is_picture else gain
+    gain = np.minimum(gain, _STEEPEST * _HEADROOM / bright) if is_picture else gain
     bend = max(0.0, gain / _HEADROOM - 1 / bright)
     water, gain, bend = dark.astype(np.float32), np.float32(gain), np.float32(bend)
 

@@ -12,7 +12,7 @@ from numpy.random import Generator
 from PIL import Image
 
 from edgeship.datasets import painting
-from edgeship.datasets.painting import Canvas, pick
+from edgeship.datasets.painting import Canvas, one_of, pick
 from edgeship.geometry import Box, Floats
 from edgeship.training.synthesis.backdrops import Backdrop, Circle
 from edgeship.training.synthesis.hulls import beam_px
@@ -51,7 +51,7 @@ class Harbour:
         """One or two quays, with finger piers and jetties."""
         rng = self.rng
         axis = rng.uniform(0, 360)
-        for turn in [0, rng.choice([90, 180, 180, rng.uniform(60, 300)])][: rng.integers(1, 3)]:
+        for turn in [0, one_of(rng, [90, 180, 180, rng.uniform(60, 300)])][: rng.integers(1, 3)]:
             edge = Box(self.size / 2, self.size / 2, 0, 0, axis + turn)
             edge = edge.moved(0, rng.uniform(25, 75) if turn else rng.uniform(-10, 70))
             length, depth = 340, int(rng.choice([170, 170, 170, rng.uniform(12, 60)]))
@@ -220,7 +220,7 @@ class Harbour:
             )
 
     def lay_ship(self, box: Box) -> None:
-        self.lay_hull(box.turned(self.rng.choice([0, 180])))
+        self.lay_hull(box.turned(one_of(self.rng, [0, 180])))
         self.canvas.ships.append(box)
 
     def lay_hull(self, box: Box) -> None:

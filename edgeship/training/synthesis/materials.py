@@ -116,7 +116,7 @@ def _has_boat(chip: Pixels) -> bool:
     """Whether one may lie in the middle. Sets of chips count a boat as no ship."""
     middle = len(chip) / 2
     is_water = not_water(chip).mean() < 60
-    return is_water and any(
+    return bool(is_water) and any(
         np.hypot(x - middle, y - middle) < 15 for x, y, _ in possible_boats(chip)
     )
 

@@ -8,7 +8,7 @@ from numpy.random import Generator
 from PIL import Image, ImageDraw
 
 from edgeship.datasets import painting
-from edgeship.datasets.painting import Canvas, pick
+from edgeship.datasets.painting import Canvas, one_of, pick
 from edgeship.geometry import Box
 from edgeship.training.synthesis import boats
 from edgeship.training.synthesis.backdrops import Backdrop
@@ -158,7 +158,7 @@ def _lay_container_ship(harbour: Harbour, box: Box) -> None:
         (bridge, 0, bridge + rng.uniform(1, 4), width), pick(rng, painting.WHITE)
     )
     sprite.putalpha(painting.hull_outline(rng, length, width))
-    heading, height = box.turned(rng.choice([0, 180])), rng.uniform(1, 3)
+    heading, height = box.turned(one_of(rng, [0, 180])), rng.uniform(1, 3)
     harbour.canvas.lay(
         sprite, heading, blur_px=harbour.blur_px, shadow=harbour.shadow, height=height
     )
