@@ -3,6 +3,7 @@
 import logging
 import math
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from edgeship.frames.options import FrameOptions
 from edgeship.frames.plan import plan_lines
 from edgeship.frames.sources.source import Rows
 from edgeship.frames.strips import StripMaker
+from edgeship.frames.validity import NoData
 from support import (
     ANCHORAGE,
     HARBOUR,
@@ -258,3 +260,13 @@ def test_quick_look_for_dead_lines_changes_no_strip(monkeypatch, seed):
     with monkeypatch.context() as patch:
         patch.setattr("edgeship._native.may_have_dead_lines", lambda *_: True)
         np.testing.assert_equal(quick, strips())
+
+
+def test_specks_of_a_fill_are_treated_alike_in_any_layout():
+    pixels = np.random.default_rng(0).integers(20, 200, (200, 280, 3), np.uint8)
+    pixels[50, 60:63] = 1
+    by_band = pixels.transpose(2, 0, 1).copy().transpose(1, 2, 0)
+    plan = replace(plan_lines("rows", 280, FrameOptions(), 3.0), no_data=NoData(outlier=(1, 1, 1)))
+    first, second = (next(StripMaker(plan).push(Rows(rows), True)) for rows in (pixels, by_band))
+    np.testing.assert_equal(first.pixels, second.pixels)
+    assert (pixels[50, 60:63] == 1).all()

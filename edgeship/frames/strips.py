@@ -85,7 +85,8 @@ class StripMaker:
         for zone in plan.zones:
             pixels = zone.repainted(pixels, rows.values, missing, top_px)
         wanted, pixels = None, _interleaved(pixels, self._threads)
-        if blank is not None and pixels is not rows.values:
+        if blank is not None and is_toned:
+            pixels = pixels.copy() if pixels is rows.values else pixels
             self._specks_px += fill_specks(pixels, blank)
         blank = either(blank, either(rows.masked, rows.unreadable))
         if plan.areas:
