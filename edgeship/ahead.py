@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from threading import Event, Thread
 
 _NAP_S = 0.1
@@ -27,19 +27,12 @@ def side_by_side[Item, Result](
     """
     if min(threads, len(items)) <= 1:
         yield from map(work, items)
-    else:
-        yield from mapped_on(ThreadPoolExecutor(threads), work, items, ahead=threads)
-
-
-def mapped_on[Item, Result](
-    pool: Executor, work: Callable[[Item], Result], items: Sequence[Item], ahead: int
-) -> Generator[Result, None, None]:
-    """As `side_by_side`, on a pool that it shuts down."""
-    pending = deque[Future[Result]]()
+        return
+    pool, pending = ThreadPoolExecutor(threads), deque[Future[Result]]()
     try:
         for item in items:
             pending.append(pool.submit(work, item))
-            if len(pending) > ahead:
+            if len(pending) > threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

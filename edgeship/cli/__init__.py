@@ -47,6 +47,8 @@ def _run() -> None:
 
 def main() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Workers start as `python -c`, which would import from the current folder, such as a delivery.
+    os.environ["PYTHONSAFEPATH"] = "1"
     if "export" not in sys.argv[1:2]:  # nothing else needs BLAS, whose idle threads spin
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Python has no stream for a closed descriptor. Writing to this one fails in the same way.

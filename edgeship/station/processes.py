@@ -1,90 +1,128 @@
 """Many small files, shared among processes.
 
-A small frame spends most of its time in Python, so threads would only wait for each other.
+A small frame spends most of its time in Python, so threads would only wait for each other. The
+frames are dealt out in turn, and each worker sends its results down a pipe of its own. A full pipe
+makes it wait, so results do not pile up, and a worker that dies harms no other.
 """
 
 import multiprocessing
 import os
 import signal
+import statistics
+import time
 from collections.abc import Generator, Sequence
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
-from functools import partial
-from threading import Thread
+from itertools import cycle, islice
+from multiprocessing.connection import Connection
+from pathlib import Path
 
-from edgeship.ahead import mapped_on
+from edgeship.console import say
 from edgeship.engines import CPU_ENGINES
+from edgeship.errors import EdgeshipError
+from edgeship.frames.deliveries.archives import READ_ERRORS
 from edgeship.frames.deliveries.locations import Location
 from edgeship.frames.deliveries.names import is_index
-from edgeship.reports.records import Provenance
+from edgeship.frames.options import as_paths
 from edgeship.scan.scanner import Progress
 from edgeship.station.jobs import Job, Result
 
-# A process takes as long to start as about this many such frames take to scan.
-_FRAMES_A_PROCESS, _MOST_PROCESSES, _FRAMES_A_TASK = 250, 16, 16
-_SMALL_BYTES = 1_000_000
+_FRAMES_A_PROCESS = 250  # which take about as long to scan as a process takes to start
+_MOST_PROCESSES = 16  # the parent could not write the reports of more
+_SMALL_BYTES = 1_000_000  # a larger file may need much memory in each worker
+# Slower frames spend their time in native code, which threads share well, and may pay for a GPU.
+_QUICK_S, _TRIAL_FRAMES = 0.025, 7
+_OWN_DESCRIPTORS = ("/dev/fd/", "/dev/std", "/proc/")
 
 
 def run_all(
     job: Job, locations: Sequence[Location], progress: Progress
 ) -> Generator[Result, None, None]:
     """As `Job.run_all`, in several processes where that pays."""
-    finder, done = job.finder, 0
-    count = min(finder.threads, len(locations) // _FRAMES_A_PROCESS, _MOST_PROCESSES)
-    if count > 1 and finder.provenance.engine in CPU_ENGINES and all(map(_is_small, locations)):
-        alone = replace(job, settings=tuple({**dict(job.settings), "threads": 1}.items()))
-        with closing(_in_processes(alone, finder.provenance, locations, count)) as results:
+    total, done = len(locations), 0
+    count = min(job.finder.threads, total // _FRAMES_A_PROCESS, _MOST_PROCESSES)
+    areas = as_paths(job.options.aoi) + as_paths(job.options.exclude)
+    if count > 1 and all(map(_opens_anywhere, areas)) and all(map(_is_small_file, locations)):
+        with closing(_while_it_pays(job, locations, count)) as results:
             for result in results:
                 done += 1
                 yield result
-    rest, total = locations[done:], len(locations)
+    rest = locations[done:]
     yield from job.run_all(rest, lambda share: progress((done + share * len(rest)) / total))
 
 
-def _in_processes(
-    job: Job, provenance: Provenance, locations: Sequence[Location], count: int
+def _while_it_pays(
+    job: Job, locations: Sequence[Location], count: int
 ) -> Generator[Result, None, None]:
-    """It ends early if a process cannot start, dies, or finds that the model has been replaced."""
-    tasks = [
-        locations[start : start + _FRAMES_A_TASK]
-        for start in range(0, len(locations), _FRAMES_A_TASK)
-    ]
-    try:
-        pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _prepare)
-        work = partial(_work, job, provenance)
-        with closing(mapped_on(pool, work, tasks, ahead=4 * count)) as parts:
-            for results in parts:
-                if not results:
-                    return
-                yield from results
-    except (BrokenExecutor, OSError):
+    """The results of a few trial frames and, if those were quick, of the rest from workers."""
+    times_s = []
+    for location in locations[:_TRIAL_FRAMES]:
+        started = time.process_time()
+        result = job.run(location)
+        times_s.append(time.process_time() - started)
+        yield result
+    if statistics.median(times_s) > _QUICK_S or job.finder.provenance.engine not in CPU_ENGINES:
         return
+    try:
+        yield from _from_workers(job, locations[_TRIAL_FRAMES:], count)
+    except (EOFError, OSError):
+        say("A worker process ended early, so the other frames are scanned in this one.")
 
 
-def _is_small(location: Location) -> bool:
+def _from_workers(
+    job: Job, locations: Sequence[Location], count: int
+) -> Generator[Result, None, None]:
+    alone = replace(job, settings=tuple({**dict(job.settings), "threads": 1}.items()))
+    with ExitStack() as stack:
+        pipes = [stack.enter_context(_start_worker()) for _ in range(count)]
+        for first, pipe in enumerate(pipes):
+            pipe.send((alone, job.finder.provenance, locations[first::count]))
+        for pipe in islice(cycle(pipes), len(locations)):
+            yield pipe.recv()
+
+
+def _start_worker() -> Connection:
+    """The pipe to a new worker, which ends when that is closed."""
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    # The worker inherits this, and so leaves Ctrl-C to its parent even while it starts.
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        with theirs:
+            context.Process(target=_work, args=(theirs,)).start()
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    return ours
+
+
+def _work(pipe: Connection) -> None:
+    """A worker. It ends without a word at any fault, since its parent then does the work."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+    def stop_if_closed(_: float) -> None:
+        if pipe.poll():
+            raise InterruptedError
+
+    with suppress(EOFError, OSError, MemoryError, EdgeshipError):
+        job, provenance, locations = pipe.recv()
+        if job.finder.provenance == provenance:  # or else the model has been replaced
+            for location in locations:
+                pipe.send(job.run(location, stop_if_closed))
+
+
+def _is_small_file(location: Location) -> bool:
     if not location.path or location.tiles or is_index(location.file_name):
         return False
     try:
+        if not _opens_anywhere(location.path):
+            return False
         if location.member:
             return location.zip_member().info.file_size <= _SMALL_BYTES
         return location.path.stat().st_size <= _SMALL_BYTES
-    except OSError:
+    except READ_ERRORS:
         return True  # it will fail at once
 
 
-def _prepare() -> None:
-    """A worker leaves the GPU and Ctrl-C to its parent, and ends when that does."""
-    os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-    def wait() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    Thread(target=wait, daemon=True).start()
-
-
-def _work(job: Job, provenance: Provenance, locations: Sequence[Location]) -> list[Result]:
-    return list(map(job.run, locations)) if job.finder.provenance == provenance else []
+def _opens_anywhere(path: Path) -> bool:
+    """Whether another process would read the same there, unlike at `<(command)` or in a FIFO."""
+    return not (str(path).startswith(_OWN_DESCRIPTORS) or path.is_fifo())
