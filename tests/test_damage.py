@@ -12,6 +12,7 @@ import simplejpeg
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from edgeship import Detector
 from edgeship.errors import InputError
 from edgeship.frames.cells import Cell
 from edgeship.frames.options import FrameOptions
@@ -162,6 +163,15 @@ def test_only_the_damaged_block_is_unreadable(threaded, tmp_path):
     assert report.status == "partial"
     assert report.coverage.unreadable_km2 == pytest.approx(64 * 64 * 9e-6, rel=0.01)
     assert_same_ships(report.detections, SHIPS)
+
+
+def test_cause_of_damage_is_the_same_on_any_number_of_threads(tmp_path):
+    pixels = np.tile(HARBOUR.pixels, (2, 6, 1))
+    path = write_raster(tmp_path / "a.tif", pixels, tiled=True, compress="deflate")
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 5])
+    causes = {Detector(threads=count).detect(path).reading.damage for count in (1, 2, 3, 7)}
+    assert len(causes) == 1
+    assert "tile" in causes.pop()
 
 
 def test_ship_that_damage_cuts_in_two_is_not_reported_as_a_shorter_one(detector, tmp_path):

@@ -111,7 +111,7 @@ class _Target:
 
 
 class BlockReader:
-    """`damage` is the first failure that reading again did not mend."""
+    """`damage` is the topmost, then leftmost, failure that reading again did not mend."""
 
     def __init__(self, file: GdalFile, dataset: Any, layout: Layout, threads: int) -> None:
         self._file, self._layout = file, layout
@@ -121,6 +121,7 @@ class BlockReader:
         self._cancelled = Event()
         self._failures_in_a_row, self._wasted_s = 0, 0.0
         self.damage: str | None = None
+        self._failures: list[tuple[int, int, str]] = []  # from all lanes, until `damage` is set
 
     def read(
         self, bands: Sequence[int], top: int, count: int, dtype: np.dtype[Any], has_mask: bool
@@ -143,6 +144,8 @@ class BlockReader:
         except BaseException:
             self.cancel()
             raise
+        if self._failures and not self.damage:
+            self.damage = self._file.tidy(min(self._failures)[-1])
         is_damaged = self.damage is not None and target.unreadable.any()
         return Rows(values, masked, target.unreadable if is_damaged else None)
 
@@ -221,7 +224,8 @@ class BlockReader:
     def _give_up(self, target: _Target, piece: _Piece, cause: str) -> None:
         place = target.place(piece)
         target.values[place], target.unreadable[place] = 0, True
-        self.damage = self.damage or self._file.tidy(cause)
+        if not self.damage:
+            self._failures.append((piece.top, piece.left, cause))
 
     def _attempt(self, lane: int, target: _Target, piece: _Piece) -> str | None:
         """Reads a piece, or returns why it could not."""

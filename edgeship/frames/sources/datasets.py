@@ -79,6 +79,8 @@ class GdalFile:
         if query := str(self.location.url).partition("?")[2]:
             message = message.replace(query, "")
         message = re.sub(r"(?<=://)[^/\s]*@|(?<=\S)\?\S*", "", message)
+        # libtiff gives the row and column of whichever tile this thread read before.
+        message = re.sub(r"row \d+, col \d+, (?=tile)", "", message)
         return " ".join(message.split()).rstrip(".")
 
     def refusal(self, message: str) -> InputError:
