@@ -30,6 +30,12 @@ auto span_of(const Array& array) {
   return std::span(array.data(), array.size());
 }
 
+void require_shape(const Dense<std::uint8_t, 3>& pixels, std::size_t height, std::size_t width,
+                   std::size_t bands) {
+  require(pixels.shape(0) == height && pixels.shape(1) == width && pixels.shape(2) == bands,
+          "the output is not shaped as it should be");
+}
+
 Images images_of(const Pictures& array) {
   const std::int64_t* shape = array.shape_ptr();
   require(array.size() == 0 || ((shape[3] == 1 || array.stride(3) == 1) &&
@@ -158,13 +164,17 @@ void probe_black(const Pictures& rows, std::ptrdiff_t top, std::ptrdiff_t left, 
 
 void join_bands(const Pictures& planes, const Dense<std::uint8_t, 3>& pixels, int threads) {
   nb::gil_scoped_release unlocked;
+  require_shape(pixels, planes.shape(1), planes.shape(2), planes.shape(0));
   interleave(images_of(planes), span_of(pixels), threads);
 }
 
 void average_rows(const Pictures& rows, std::ptrdiff_t down, std::ptrdiff_t across,
                   const Dense<std::uint8_t, 3>& means, int threads) {
   nb::gil_scoped_release unlocked;
-  average(images_of(rows), down, across, span_of(means), threads);
+  require(down > 0 && across > 0, "a side of a group is not within 1 to 16");
+  const Images pixels = images_of(rows);
+  require_shape(means, divide_up(pixels.height, down), divide_up(pixels.width, across), 3);
+  average(pixels, down, across, span_of(means), threads);
 }
 
 template <auto Filter>
@@ -172,6 +182,9 @@ void filter(const Pictures& rows, const Dense<const std::int64_t, 1>& first,
             const Dense<const std::int16_t, 2>& weights, const Dense<std::uint8_t, 3>& pixels,
             int threads) {
   nb::gil_scoped_release unlocked;
+  require(weights.shape(0) == first.shape(0), "the lines do not have as many weights each");
+  if (Filter == filter_across) require_shape(pixels, rows.shape(1), first.shape(0), 3);
+  else require_shape(pixels, first.shape(0), rows.shape(2), 3);
   Filter(images_of(rows), {span_of(first), span_of(weights)}, span_of(pixels), threads);
 }
 

@@ -26,15 +26,16 @@ Index workers_on(const Images& rows, Index output_bytes, int threads) {
   return workers_for(pixels, kPixelsWorthAThread, threads);
 }
 
-// Exact for these sums and counts, and it vectorises where a division does not.
-void divide(const std::uint16_t* sums, Index size, int count, Byte* __restrict means) {
+// Rounds each sum divided by `count`. The product is exact for these, and unlike a division it
+// vectorises.
+void store_means(const std::uint16_t* sums, Index size, int count, Byte* __restrict means) {
   const float share = 1.f / count, half = count / 2 + 0.5f;
   for (Index i = 0; i < size; ++i) means[i] = static_cast<Byte>((sums[i] + half) * share);
 }
 
 // Calls `work(count)`, with a constant for the usual counts, so that loops over them are unrolled.
 template <Index... Usual>
-void with_count(Index count, const auto& work) {
+void unrolled_for(Index count, const auto& work) {
   if (!((count == Usual && (work(std::integral_constant<Index, Usual>()), true)) || ...))
     work(count);
 }
@@ -44,7 +45,7 @@ void with_count(Index count, const auto& work) {
 template <class Sum>
 void add_rows(const Images rows, Sum* __restrict sums, const auto& weight_of) {
   for (Index top = 0; top < rows.height; top += 4)
-    with_count<1, 2, 3, 4>(std::min<Index>(4, rows.height - top), [=](const auto count) {
+    unrolled_for<1, 2, 3, 4>(std::min<Index>(4, rows.height - top), [=](const auto count) {
       const Byte* const __restrict first = rows.data + top * rows.row_pitch;
       for (Index i = 0; i < rows.width * kRgb; ++i) {
         Sum sum = sums[i];
@@ -60,7 +61,7 @@ void average_row(const Images rows, Index across, std::uint16_t* __restrict sums
   const Index size = rows.width * kRgb, whole = rows.width / across;
   std::fill_n(sums, size, 0);
   add_rows(rows, sums, [](Index) { return 1; });
-  with_count<2, 3, 4, 5>(across, [=](const auto count) {
+  unrolled_for<2, 3, 4, 5>(across, [=](const auto count) {
     for (Index x = 0; count > 1 && x * count < rows.width; ++x) {
       std::uint64_t lanes = 0, pixel;
       for (Index i = 0; i < count; ++i) {
@@ -70,13 +71,13 @@ void average_row(const Images rows, Index across, std::uint16_t* __restrict sums
       std::memcpy(sums + x * kRgb, &lanes, sizeof lanes);
     }
   });
-  divide(sums, whole * kRgb, rows.height * across, means);
+  store_means(sums, whole * kRgb, rows.height * across, means);
   if (const Index rest = rows.width % across)
-    divide(sums + whole * kRgb, kRgb, rows.height * rest, means + whole * kRgb);
+    store_means(sums + whole * kRgb, kRgb, rows.height * rest, means + whole * kRgb);
 }
 
-// Returns how many weights each output line has.
-Index check(const Taps& taps, Index inputs) {
+// Checks that the filter stays within the input, and returns how many weights each line has.
+Index checked_tap_count(const Taps& taps, Index inputs) {
   const Index lines = std::ssize(taps.first), count = lines ? std::ssize(taps.weights) / lines : 0;
   require(lines * count == std::ssize(taps.weights), "the lines do not have as many weights each");
   for (Index line = 0; line < lines; ++line) {
@@ -145,13 +146,13 @@ void average(const Images& rows, Index down, Index across, std::span<Byte> means
 }
 
 void filter_across(const Images& rows, Taps taps, std::span<Byte> pixels, int threads) {
-  const Index count = check(taps, rows.width), pitch = std::ssize(taps.first) * kRgb;
+  const Index count = checked_tap_count(taps, rows.width), pitch = std::ssize(taps.first) * kRgb;
   require(std::ssize(pixels) == rows.height * pitch, "the pixels have the wrong size");
   in_shares(rows.height, workers_on(rows, std::ssize(pixels), threads),
             [&](Index first, Index end) {
               std::vector<std::uint64_t> words(rows.width);
               for (Index y = first; y < end; ++y)
-                with_count<4, 8, 9, 10, 12>(count, [&](const auto known) {
+                unrolled_for<4, 8, 9, 10, 12>(count, [&](const auto known) {
                   filter_row(rows.data + y * rows.row_pitch, rows.width, taps, known, words.data(),
                              pixels.data() + y * pitch);
                 });
@@ -159,7 +160,7 @@ void filter_across(const Images& rows, Taps taps, std::span<Byte> pixels, int th
 }
 
 void filter_down(const Images& rows, Taps taps, std::span<Byte> pixels, int threads) {
-  const Index count = check(taps, rows.height), pitch = rows.width * kRgb;
+  const Index count = checked_tap_count(taps, rows.height), pitch = rows.width * kRgb;
   const Index height = std::ssize(taps.first);
   require(std::ssize(pixels) == height * pitch, "the pixels have the wrong size");
   in_shares(height, workers_on(rows, std::ssize(pixels), threads), [&](Index first, Index end) {

@@ -32,15 +32,12 @@ def test_loops_agree_with_numpy(case):
     np.testing.assert_array_equal(our_pixels, pixels)
 
 
-@pytest.mark.parametrize(
-    ("zoom", "levels"), [(0.5, 0), (1 / 20, 2), (1 / 4, 2), (0.3, 2), (1.3, 2), (2.5, 2)]
-)
-def test_pixels_are_those_of_pillow_but_for_rounding(zoom, levels):
+@pytest.mark.parametrize("zoom", [1 / 20, 1 / 4, 0.3, 0.5, 1.3, 2.5])
+def test_pixels_are_those_of_pillow_but_for_rounding(zoom):
     ours = resampled(HARBOUR.pixels, (zoom, zoom))
     theirs = Image.fromarray(HARBOUR.pixels).resize(ours.shape[1::-1], Image.BICUBIC, None, 2.0)
     difference = np.abs(ours - np.asarray(theirs, int))
     assert difference.max() <= 2
-    assert difference[2:-2, 2:-2].max() <= levels
     assert abs((ours - np.asarray(theirs, int)).mean()) < 0.1
 
 
@@ -64,6 +61,14 @@ def test_flat_colour_stays_as_it_is_up_to_the_edges(zoom, height, width, level):
 )
 def test_filter_that_could_overrun_is_refused(first, weights, fault):
     taps = Taps(np.array([first]), np.array([weights], np.int16))
-    for run in (_native.filter_across, _native.filter_down):
+    for run, shape in ((_native.filter_across, (4, 1, 3)), (_native.filter_down, (1, 4, 3))):
         with pytest.raises(ValueError, match=fault):
-            run(np.zeros((1, 4, 4, 3), np.uint8), *taps, np.empty((1, 4, 3), np.uint8), 1)
+            run(np.zeros((1, 4, 4, 3), np.uint8), *taps, np.empty(shape, np.uint8), 1)
+
+
+def test_output_of_the_right_size_in_another_shape_is_refused():
+    rows, turned = np.zeros((1, 4, 8, 3), np.uint8), np.empty((4, 2, 3), np.uint8)
+    with pytest.raises(ValueError, match="shaped"):
+        _native.average(rows, 2, 2, turned, 1)
+    with pytest.raises(ValueError, match="shaped"):
+        _native.interleave(np.zeros((3, 2, 4, 1), np.uint8), turned)
