@@ -10,7 +10,9 @@ from support import HARBOUR, SHIPS, lonlat_of, write_picture, write_raster
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("edgeship/models/*/*.md")])
 # These need a data set, a trained model, a cluster or a GPU, so their flags are only parsed.
-NOT_HERE = re.compile(r"edgeship (train|compare|export|build)|bundles/|/models/|--cluster|--jobs")
+NOT_HERE = re.compile(
+    r"edgeship (train|compare|export|build)|bundles/|/models/|--cluster|--jobs|native-cuda"
+)
 
 
 def blocks(page, language):

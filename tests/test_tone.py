@@ -188,7 +188,9 @@ ROWS, COLUMNS = np.mgrid[:400, :520]
     ids=["thin borders", "a value for each band", "specks", "slanted stripes", "saturated rows"],
 )
 def test_undeclared_fill_of_any_shape_hides_no_ship(detector, where, fill):
-    values = np.where(where[..., None], fill, as_reflectance(HARBOUR.pixels)).astype(np.int16)
+    values = np.where(
+        where[..., None], np.int16(fill), as_reflectance(HARBOUR.pixels).astype(np.int16)
+    )
     assert_same_ships(detector.detect(values).detections, SHIPS, within_px=5)
 
 

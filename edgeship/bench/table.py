@@ -85,9 +85,11 @@ def run_bench(plan: Plan) -> dict[str, Any]:
 def as_text(bench: dict[str, Any]) -> str:
     rows = [{title: row[key] for key, title in _HEADINGS.items()} for row in bench["rows"]]
     frames = "a simulated frame" if bench["frames"] == "simulated" else "the given frames"
+    has_drift = any(row["max_drift"] is not None for row in bench["rows"])
+    drift = " Drift is from Keras, on simulated chips." if has_drift else ""
     return (
-        f"{bench['machine']['processor']}, {bench['threads']} threads, on {frames}. "
-        f"Drift is from Keras, on simulated chips.\n{aligned(rows)}"
+        f"{bench['machine']['processor']}, {bench['threads']} threads, on {frames}.{drift}\n"
+        f"{aligned(rows)}"
     )
 
 

@@ -120,7 +120,8 @@ def doctor(
     if as_json:
         print_json({"auto": auto, "engines": rows, "machine": machine()})
     else:
-        write_stdout(f"{aligned(rows)}\n{listed({'auto': auto, **machine()})}")
+        choice = "native, and native-cuda where that pays" if auto == "native-cuda" else auto
+        write_stdout(f"{aligned(rows)}\n{listed({'auto': choice, **machine()})}")
     return 0 if auto else 3
 
 
