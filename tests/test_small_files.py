@@ -128,7 +128,13 @@ def test_workers_import_nothing_from_the_current_folder(tmp_path):
     chip = write_picture(tmp_path / "0.png", HARBOUR.pixels[:80, :80])
     for number in range(1, 500):
         shutil.copy(chip, tmp_path / f"{number}.png")
-    command = [sys.executable, "-P", "-m", "edgeship", "detect", ".", "--threads=2", "--format=csv"]
+    command = [
+        Path(sys.executable).with_name("edgeship"),
+        "detect",
+        ".",
+        "--threads=2",
+        "--format=csv",
+    ]
     unset = {name: value for name, value in os.environ.items() if name != "PYTHONSAFEPATH"}
     ran = subprocess.run(command, cwd=tmp_path, env=unset, capture_output=True, check=True)
     assert len(ran.stdout.splitlines()) == 1 + 500
