@@ -12,14 +12,13 @@ from functools import partial
 import numpy as np
 
 from edgeship import Detector
-from edgeship.bench.timing import times_s
 from edgeship.bundle import load_bundle
 from edgeship.engines import open_engine, thread_count
 from edgeship.frames.opening import open_frame
 from edgeship.geometry import Pixels
 from edgeship.scan.chips import cut_chips
 from peers import Runner, on_openvino
-from racing import Work, print_ratio, race
+from racing import Work, fastest, print_ratio, race
 
 BATCHES = (1, 19, 361)
 
@@ -36,9 +35,9 @@ def in_batches(run: Runner, batch: int) -> list[object]:
     return [run(chips[start : start + batch]) for start in range(0, len(chips), batch)]
 
 
-def fastest(runners: dict[int, Runner]) -> Work:
-    works = [partial(in_batches, run, batch) for batch, run in runners.items()]
-    return min(works, key=lambda work: min(times_s(work, 0, 3)))
+def in_best_batches(runners: dict[int, Runner]) -> Work:
+    works = {str(batch): partial(in_batches, run, batch) for batch, run in runners.items()}
+    return works[fastest(works, 5)]
 
 
 def openvino(batch: int) -> Runner:
@@ -53,8 +52,8 @@ def windows_in(picture: Pixels) -> float:
 
 
 peers = {
-    "OpenVINO": fastest({batch: openvino(batch) for batch in BATCHES}),
-    "ONNX Runtime": fastest(dict.fromkeys(BATCHES, peer.run)),
+    "OpenVINO": in_best_batches({batch: openvino(batch) for batch in BATCHES}),
+    "ONNX Runtime": in_best_batches(dict.fromkeys(BATCHES, peer.run)),
 }
 if f"{stage.name}.keras" in bundle.files:
     keras = open_engine(bundle, stage, "keras")

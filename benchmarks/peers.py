@@ -30,7 +30,7 @@ import openvino
 from onnx import TensorProto, helper, numpy_helper
 
 from edgeship import Detector
-from edgeship.bench.timing import machine, times_s
+from edgeship.bench.timing import machine
 from edgeship.bundle import SHIPPED
 from edgeship.datasets.simulator import simulate_sea
 from edgeship.engines import open_engine
@@ -38,7 +38,7 @@ from edgeship.engines.operations import Convolution, load_operations
 from edgeship.frames.deliveries.listing import expand
 from edgeship.frames.opening import open_frame
 from edgeship.geometry import Box, Pixels
-from racing import Work, print_ratio, race
+from racing import Work, fastest, print_ratio, race
 
 Runner = Callable[[Pixels], np.ndarray]
 
@@ -105,18 +105,16 @@ def peer_work(load, model, prepare, windows: int, scenes: list[Pixels]) -> Work:
 
 
 def tuned_peer(name: str, load, graph: Path, scenes: list[Pixels], expected: np.ndarray) -> Work:
-    best_s, best = float("inf"), None
+    choices = {}
     for form, model, prepare in graph_forms(graph):
         whole = prepare(scenes[0][None])
         error = np.abs(load(model, whole.shape)(whole).reshape(expected.shape) - expected)
         assert error.mean() < 1e-3, f"{name} gives other scores on the {form} graph"
         for windows in STRIP_WINDOWS:
-            seconds = min(times_s(peer_work(load, model, prepare, windows, scenes[:1]), 0, 7))
-            if seconds < best_s:
-                best_s, best = seconds, (form, model, prepare, windows)
-    form, model, prepare, windows = best
-    print(f"{name} is fastest on the graph that is {form}, in strips of up to {windows} windows")
-    return peer_work(load, model, prepare, windows, scenes)
+            choices[f"{form}, in strips of up to {windows} windows"] = (model, prepare, windows)
+    best = fastest({title: peer_work(load, *c, scenes[:1]) for title, c in choices.items()}, 15)
+    print(f"{name} is fastest on the graph that is {best}")
+    return peer_work(load, *choices[best], scenes)
 
 
 def products(layers: list[Convolution], *size_px: int) -> int:

@@ -22,6 +22,11 @@ def race(contenders: dict[str, tuple[Work, float]], rounds: int, unit: str | Non
     return rates
 
 
+def fastest(works: dict[str, Work], rounds: int) -> str:
+    rates = race({name: (work, 1) for name, work in works.items()}, rounds, unit=None)
+    return max(rates, key=lambda name: statistics.median(rates[name]))
+
+
 def print_ratio(rates: Rates, ours: str, theirs: str) -> None:
     ratio = statistics.median(a / b for a, b in zip(rates[ours], rates[theirs], strict=True))
     print(f"{ours} is {ratio:.2f}× {theirs}")
