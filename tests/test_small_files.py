@@ -27,6 +27,7 @@ JOB = Job((("model", "ships-fast"), ("threads", 2)), FrameOptions())
 @pytest.fixture
 def locations(tmp_path, monkeypatch):
     monkeypatch.setattr(processes, "_FRAMES_A_PROCESS", 3)
+    monkeypatch.setattr(processes, "_FRAMES_A_BATCH", 2)
     monkeypatch.setattr(processes, "_TRIAL_FRAMES", 1)
     monkeypatch.setattr(processes, "_QUICK_S", 60)
     (folder := tmp_path / "in").mkdir()

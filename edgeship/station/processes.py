@@ -13,7 +13,7 @@ import time
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
-from itertools import cycle, islice
+from itertools import batched, cycle, islice
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -29,6 +29,7 @@ from edgeship.station.jobs import Job, Result
 
 _FRAMES_A_PROCESS = 250  # which take about as long to scan as a process takes to start
 _MOST_PROCESSES = 16  # the parent could not write the reports of more
+_FRAMES_A_BATCH = 16  # to wake the parent less often; pictures are large, and go one by one
 _SMALL_BYTES = 1_000_000  # a larger file may need much memory in each worker
 # Slower frames spend their time in native code, which threads share well, and may pay for a GPU.
 _QUICK_S, _TRIAL_FRAMES = 0.025, 7
@@ -73,12 +74,13 @@ def _from_workers(
     job: Job, locations: Sequence[Location], count: int
 ) -> Generator[Result, None, None]:
     alone = replace(job, settings=tuple({**dict(job.settings), "threads": 1}.items()))
+    batches = list(batched(locations, 1 if job.pictures else _FRAMES_A_BATCH))
     with ExitStack() as stack:
         pipes = [stack.enter_context(_start_worker()) for _ in range(count)]
         for first, pipe in enumerate(pipes):
-            pipe.send((alone, job.finder.provenance, locations[first::count]))
-        for pipe in islice(cycle(pipes), len(locations)):
-            yield pipe.recv()
+            pipe.send((alone, job.finder.provenance, batches[first::count]))
+        for pipe in islice(cycle(pipes), len(batches)):
+            yield from pipe.recv()
 
 
 def _start_worker() -> Connection:
@@ -104,10 +106,10 @@ def _work(pipe: Connection) -> None:
             raise InterruptedError
 
     with suppress(EOFError, OSError, MemoryError, EdgeshipError):
-        job, provenance, locations = pipe.recv()
+        job, provenance, batches = pipe.recv()
         if job.finder.provenance == provenance:  # or else the model has been replaced
-            for location in locations:
-                pipe.send(job.run(location, stop_if_closed))
+            for batch in batches:
+                pipe.send([job.run(location, stop_if_closed) for location in batch])
 
 
 def _is_small_file(location: Location) -> bool:
