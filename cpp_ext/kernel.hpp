@@ -47,29 +47,31 @@ struct Kernel {
   template <int Sites>
   static EDGESHIP_INLINE void tile(const RowShape& shape, const Row& row, std::ptrdiff_t site,
                                    int lane) {
+    // A narrow tile waits for its sums and not for its loads, so it would gain nothing by sharing.
+    constexpr int kTaps = Sites >= kMostSites / 2 ? Taps : 1;
     const std::ptrdiff_t step = SiteBytes ? SiteBytes : shape.site_bytes;
-    const int quads = shape.quads / Taps;
+    const int quads = shape.quads / kTaps;
     const std::ptrdiff_t vector_pitch = std::ptrdiff_t{shape.rows} * shape.quads * kVectorBytes;
     const std::int8_t* packed = row.weights + lane / I::kLanes * vector_pitch;
 
     typename I::Sums sums[Sites * Vectors];
     UNROLLED (i, Sites * Vectors) sums[i] = I::load(row.bias + lane + i % Vectors * I::kLanes);
 
-    for (int y = 0; y < shape.rows; ++y, packed += (Taps - 1) * quads * kVectorBytes) {
+    for (int y = 0; y < shape.rows; ++y, packed += (kTaps - 1) * quads * kVectorBytes) {
       const std::uint8_t* input = row.inputs[y] + site * step;
       const std::uint8_t* const end = input + quads * kQuad;
       do {
-        typename I::Weights weights[Taps][Vectors][Run];
-        UNROLLED (t, Taps)
+        typename I::Weights weights[kTaps][Vectors][Run];
+        UNROLLED (t, kTaps)
           UNROLLED (v, Vectors)
             UNROLLED (r, Run)
               weights[t][v][r] =
                   I::load(packed + v * vector_pitch + (t * quads + r) * kVectorBytes);
 
-        UNROLLED (x, Sites + Taps - 1) {
+        UNROLLED (x, Sites + kTaps - 1) {
           typename I::Bytes bytes[Run];
           UNROLLED (r, Run) bytes[r] = I::broadcast(input + x * step + r * kQuad);
-          UNROLLED (t, Taps)
+          UNROLLED (t, kTaps)
             UNROLLED (v, Vectors)
               if (const int i = (x - t) * Vectors + v; x >= t && x - t < Sites)
                 sums[i] = I::template dot<Run>(sums[i], bytes, weights[t][v]);
