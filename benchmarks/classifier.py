@@ -1,5 +1,6 @@
 """A large network on the native engine, beside OpenVINO, ONNX Runtime and Keras, on all cores.
 
+    pip install --no-deps openvino
     python benchmarks/classifier.py BUNDLE SCENE
 
 It times the bundle's last stage on 361 windows of the scene. Each peer runs that stage's INT8 graph

@@ -9,7 +9,6 @@ large frames. It needs 2 GB of room in the temporary folder.
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
 from collections.abc import Callable
@@ -30,7 +29,7 @@ from edgeship.datasets.tiles import read_pixels
 from edgeship.engines import thread_count
 from edgeship.geometry import Pixels
 from edgeship.reports.formats import FORMATS
-from racing import Work, race
+from racing import Work, seconds
 from scale import write_tiff
 
 CORES = thread_count(None)
@@ -110,11 +109,6 @@ def decode(path: Path, threads: int = 1) -> None:
 def process(*arguments: str) -> Work:
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     return lambda: subprocess.run([sys.executable, *arguments], check=True, **quiet)
-
-
-def seconds(works: dict[str, Work], rounds: int) -> dict[str, float]:
-    rates = race({name: (work, 1) for name, work in works.items()}, rounds, unit=None)
-    return {name: 1 / statistics.median(values) for name, values in rates.items()}
 
 
 def time_case(name: str, detector: Detector) -> None:

@@ -22,9 +22,15 @@ def race(contenders: dict[str, tuple[Work, float]], rounds: int, unit: str | Non
     return rates
 
 
-def fastest(works: dict[str, Work], rounds: int) -> str:
+def seconds(works: dict[str, Work], rounds: int) -> dict[str, float]:
+    """The median time of each, in turns."""
     rates = race({name: (work, 1) for name, work in works.items()}, rounds, unit=None)
-    return max(rates, key=lambda name: statistics.median(rates[name]))
+    return {name: 1 / statistics.median(values) for name, values in rates.items()}
+
+
+def fastest(works: dict[str, Work], rounds: int) -> str:
+    times_s = seconds(works, rounds)
+    return min(times_s, key=times_s.get)
 
 
 def print_ratio(rates: Rates, ours: str, theirs: str) -> None:
