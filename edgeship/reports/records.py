@@ -20,13 +20,35 @@ MEASURES = ("x_px", "y_px", "score", "lon", "lat", "length_m", "width_m", "axis_
 
 @dataclass(frozen=True)
 class AisMatch:
-    """`time_gap_s` is from the frame to the vessel's nearest broadcast."""
+    """What AIS says of a detection.
+
+    `time_gap_s` is from the frame to the vessel's nearest broadcast. `type`, `imo` and `length_m`
+    are as the vessel declares them. `reason` says why a detection is `not_checked`.
+    """
 
     state: Literal["matched", "unmatched", "not_checked"]
     mmsi: str | None = None
     name: str | None = None
     distance_m: float | None = None
     time_gap_s: float | None = None
+    type: str | None = None
+    imo: str | None = None
+    length_m: float | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class UnseenVessel:
+    """A vessel that AIS puts in the scanned area at the frame's time, and no detection matches."""
+
+    mmsi: str
+    lon: float
+    lat: float
+    time_gap_s: float
+    name: str | None = None
+    type: str | None = None
+    imo: str | None = None
+    length_m: float | None = None
 
 
 @dataclass(frozen=True)

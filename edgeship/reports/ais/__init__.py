@@ -15,7 +15,7 @@ from scipy.optimize import linear_sum_assignment
 
 from edgeship.frames.options import Files, as_paths
 from edgeship.geometry import Floats, east_north_m, wrap_deg
-from edgeship.reports.ais_table import DateOrder, load_positions
+from edgeship.reports.ais.tables import DateOrder, load_positions
 from edgeship.reports.records import AisMatch, Detection, Entry, Report
 
 WINDOW_S = 30 * 60
