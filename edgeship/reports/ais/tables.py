@@ -24,8 +24,11 @@ _NAMES = {
     "lat": ("lat", "latitude"),
     "lon": ("lon", "longitude", "long", "lng"),
     "name": ("vesselname", "shipname", "name"),
-    "sog": ("sog", "speedoverground"),
-    "cog": ("cog", "courseoverground"),
+    "type": ("vesseltype", "shiptype"),
+    "imo": ("imo",),
+    "length": ("length",),
+    "sog": ("sog", "speedoverground", "speed"),
+    "cog": ("cog", "courseoverground", "course"),
 }
 _REQUIRED = ("mmsi", "time", "lat", "lon")
 _OTHER_ZONE = re.compile(r"(?i:local|(utc|gmt) ?[+-] ?0?[1-9])|[(\[] *(?!GMT)[A-Z]{1,4}T *[)\]]")
@@ -224,6 +227,7 @@ def _convert(database: duckdb.DuckDBPyConnection, order: DateOrder | None) -> No
             END AS fault
         FROM (
             SELECT raw, identity(mmsi) AS mmsi, number(lat) AS lat, number(lon) AS lon, name,
+                type, imo, length,
                 number(sog)::FLOAT AS sog, number(cog)::FLOAT AS cog,
                 coalesce(
                     epoch(try_strptime(time, $1)),
