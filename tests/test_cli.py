@@ -15,7 +15,8 @@ import pytest
 from PIL import Image
 
 from edgeship.bundle import SHIPPED
-from edgeship.reports.geojson import read_geojson, to_geojson
+from edgeship.reports.geojson import to_geojson
+from edgeship.reports.reading import read_report
 from support import (
     EDGESHIP,
     HARBOUR,
@@ -210,7 +211,7 @@ def test_geojson_reads_back_whole(cli, tmp_path):
         "-o",
         "r.geojson",
     )
-    assert to_geojson(read_geojson(tmp_path / "r.geojson")) == (tmp_path / "r.geojson").read_bytes()
+    assert to_geojson(read_report(tmp_path / "r.geojson")) == (tmp_path / "r.geojson").read_bytes()
 
 
 @pytest.mark.skipif(not shutil.which("ogrinfo"), reason="needs GDAL's ogrinfo")

@@ -204,13 +204,13 @@ def test_every_format_has_the_cloud(cli, tmp_path):
 
 def test_report_from_before_cloud_still_opens(cli, tmp_path):
     from edgeship.reports.formats import FORMATS
-    from edgeship.reports.geojson import read_geojson
+    from edgeship.reports.reading import read_report
 
     document = json.loads(cli("detect", write_raster(tmp_path / "a.tif")).out)
     (facts,) = document["edgeship"]["frames"]
     del facts["coverage"]["cloud_km2"], facts["reading"]["cloud_from"]
     (tmp_path / "old.json").write_text(json.dumps(document))
-    entries = read_geojson(tmp_path / "old.json")
+    entries = read_report(tmp_path / "old.json")
     assert len(entries[0].detections) == 3
     assert all(FORMATS[form].render(entries) for form in ("csv", "kml", "html", "table"))
 

@@ -23,7 +23,8 @@ from edgeship.export import integer_graphs
 from edgeship.export.exporter import export_run
 from edgeship.geometry import Box
 from edgeship.masks import Mask
-from edgeship.reports.geojson import read_geojson, to_geojson
+from edgeship.reports.geojson import to_geojson
+from edgeship.reports.reading import read_report
 from edgeship.run import load_run, run_entries
 from edgeship.training import architectures, recipe
 from edgeship.training.quarters import Quarry
@@ -121,7 +122,7 @@ def test_shipped_planes_are_small_and_found_on_the_native_engine(cli, tmp_path):
     airfield = simulate_airfield()
     ran = cli("detect", write_picture(tmp_path / "a.png", airfield.pixels), "--model", "planes")
     (tmp_path / "a.json").write_text(ran.out)
-    (entry,) = read_geojson(tmp_path / "a.json")
+    (entry,) = read_report(tmp_path / "a.json")
     assert_same_ships(entry.detections, airfield.ships, within_px=5)
     assert "12 planes" in ran.err
     bundle = Detector("planes", "native").bundle
@@ -221,7 +222,7 @@ def test_segment_writes_one_mask_for_a_ship_across_squares_in_every_format(
     assert (numbers.shape, Mask(0, 0, numbers == 1).rle(130)) == ((130, 170), code)
     before, after = (Image.open(tmp_path / name) for name in ("in/a.png", "o/a.png.png"))
     assert before.getpixel((84, 45)) != after.getpixel((84, 45))
-    ((shell, *_),) = read_geojson(tmp_path / "o" / "a.png.geojson")[0].detections[0].outline_px
+    ((shell, *_),) = read_report(tmp_path / "o" / "a.png.geojson")[0].detections[0].outline_px
     assert np.ptp(shell, axis=0).tolist() == list(mask.bitmap.shape[::-1])
 
 
@@ -237,7 +238,7 @@ def test_outline_of_a_finer_geotiff_is_in_its_own_pixels_and_on_the_map(tmp_path
     assert lon[:-1] @ lat[1:] > lon[1:] @ lat[:-1]  # anticlockwise
 
     (tmp_path / "a.json").write_bytes(written := to_geojson([report.entry()]))
-    assert to_geojson(read_geojson(tmp_path / "a.json")) == written
+    assert to_geojson(read_report(tmp_path / "a.json")) == written
     assert json.loads(written)["features"][0]["geometry"]["type"] == "MultiPolygon"
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from edgeship.reports.geojson import read_geojson
+from edgeship.reports.reading import read_report
 from edgeship.station.jobs import Job
 from edgeship.station.ledger import Ledger
 from edgeship.station.watcher import LEDGER
@@ -33,7 +33,7 @@ def once(cli):
 
 def reports(outbox):
     return {
-        str(p.relative_to(outbox)): len(read_geojson(p)[0].detections)
+        str(p.relative_to(outbox)): len(read_report(p)[0].detections)
         for p in outbox.rglob("*.geojson")
     }
 
@@ -89,7 +89,7 @@ def test_frame_is_done_again_only_when_it_or_the_options_change(once, tmp_path):
     assert (once("--threshold", "0.3"), once()) == (done, done)
     path.with_suffix(".pgw").write_text("2.7e-5\n0\n0\n-2.7e-5\n10\n0\n")
     assert once() == done
-    assert read_geojson(tmp_path / "out" / "x.png.geojson")[0].detections[0].lon > 10
+    assert read_report(tmp_path / "out" / "x.png.geojson")[0].detections[0].lon > 10
 
 
 def test_report_that_another_model_replaces_is_kept(once, tmp_path):
@@ -98,7 +98,7 @@ def test_report_that_another_model_replaces_is_kept(once, tmp_path):
     (report := tmp_path / "out" / "a" / "x.png.geojson").write_text("as the analyst left it")
     assert once("--model", "planes") == (0, {"a/x.png": "done"})
     (kept,) = (tmp_path / "out" / ".earlier" / "a").glob("x.png.geojson.*")
-    assert (kept.read_text(), len(read_geojson(report))) == ("as the analyst left it", 1)
+    assert (kept.read_text(), len(read_report(report))) == ("as the analyst left it", 1)
 
 
 def test_frame_stays_pending_while_the_disk_is_full(once, tmp_path, monkeypatch):

@@ -67,11 +67,11 @@ def match(
     out: OutputFlags,
 ) -> None:
     """Add AIS identities to a report."""
-    from edgeship.reports.geojson import read_geojson
+    from edgeship.reports.reading import read_report
 
     if not ais.ais:
         raise UsageError("There is nothing to match with. Give --ais FILE.")
-    entries = read_geojson(report)
+    entries = read_report(report)
     output = Output(out, [entry.frame for entry in entries], ais.ais)
     if tracks := ais.load():
         for entry in entries:

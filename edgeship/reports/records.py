@@ -1,20 +1,26 @@
 """What a scan finds. Whatever is unknown is None."""
 
+import math
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgeship.frames.reading import ASSUMED_SIZE, UNSTATED_SIZE, Reading
-from edgeship.frames.times import format_time
+from edgeship.frames.times import as_utc, format_time
 from edgeship.geometry import Box, Pixels
 from edgeship.masks import Mask, Outline
+from edgeship.reports.placement import Placement
 
 Bounds = tuple[float, ...]  # left, top, right, bottom
 Status = Literal["ships", "no_ships", "nothing_visible", "partial"]
+AisState = Literal["matched", "unmatched", "not_checked"]
+Review = Literal["accepted", "rejected", "added"]
 MEASURES = ("x_px", "y_px", "score", "lon", "lat", "length_m", "width_m", "axis_deg")
 
 
@@ -26,7 +32,7 @@ class AisMatch:
     are as the vessel declares them. `reason` says why a detection is `not_checked`.
     """
 
-    state: Literal["matched", "unmatched", "not_checked"]
+    state: AisState
     mmsi: str | None = None
     name: str | None = None
     distance_m: float | None = None
@@ -59,6 +65,10 @@ class Detection:
     `box` is the hull in the frame's own pixels, for drawing. `portrait` is a small picture of the
     ship at the model's pixel size, if pictures were asked for. A segmenter also gives the `mask`,
     with its polygons in pixels as `outline_px` and, with a georeference, in WGS84 as `outline`.
+
+    `review` is an analyst's verdict. A ship that they added has NaN for its score, and for its
+    pixels if those cannot be told. `properties` are those that a user added to the report. A survey
+    says whether it is a `fixed` object, and lists its detections in other frames as `also_seen`.
     """
 
     id: int
@@ -77,6 +87,10 @@ class Detection:
     mask: Mask | None = field(default=None, repr=False, compare=False)
     outline_px: Outline | None = field(default=None, repr=False, compare=False)
     outline: Outline | None = field(default=None, repr=False, compare=False)
+    review: Review | None = None
+    fixed: bool | None = None
+    also_seen: tuple[Mapping[str, Any], ...] = field(default=(), repr=False, hash=False)
+    properties: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
 
 
 @dataclass(frozen=True)
@@ -117,7 +131,8 @@ class Provenance:
 class Report:
     """`overview` is the frame as the model saw it, shrunk if large, if pictures were asked for.
     `cloud_map` is then a coarse grid over the frame that marks its cloud, if it has any.
-    `overview_bounds_px` is the part of the frame in the overview, unless that is all of it."""
+    `overview_bounds_px` is the part of the frame in the overview, unless that is all of it.
+    `unseen` is None unless AIS was checked for the frame."""
 
     frame: str
     detections: tuple[Detection, ...]
@@ -127,6 +142,8 @@ class Report:
     overview: Pixels | None = field(default=None, repr=False, compare=False)
     cloud_map: NDArray[np.bool_] | None = field(default=None, repr=False, compare=False)
     overview_bounds_px: Bounds | None = field(default=None, repr=False, compare=False)
+    placement: Placement | None = field(default=None, repr=False, compare=False)
+    unseen: tuple[UnseenVessel, ...] | None = None
 
     @property
     def time(self) -> datetime | None:
@@ -143,6 +160,8 @@ class Report:
             "provenance": self.provenance.as_json(),
             "reading": self.reading.as_json(),
         }
+        if self.placement:
+            facts["placement"] = self.placement.as_json()
         return Entry(
             self.frame,
             self.status,
@@ -151,6 +170,7 @@ class Report:
             self.overview,
             cloud_map=self.cloud_map,
             overview_bounds_px=self.overview_bounds_px,
+            unseen=self.unseen,
         )
 
 
@@ -159,7 +179,8 @@ class Entry:
     """One frame as the writers see it, whether it was scanned, failed, or came from a file.
 
     `facts` is whatever else is known of it, as JSON. An `overview` in bytes is a JPEG. A frame that
-    met a bug has its `traceback`, for the log.
+    met a bug has its `traceback`, for the log. `members` are those that a user added at the top of
+    the file that it came from.
     """
 
     frame: str
@@ -170,11 +191,37 @@ class Entry:
     traceback: str | None = field(default=None, repr=False, compare=False)
     cloud_map: NDArray[np.bool_] | None = field(default=None, repr=False, compare=False)
     overview_bounds_px: Bounds | None = field(default=None, repr=False, compare=False)
+    unseen: tuple[UnseenVessel, ...] | None = None
+    members: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     @classmethod
     def failed(cls, frame: str, error: str) -> "Entry":
         """It stays in the report, lest it pass for empty sea."""
         return cls(frame, "failed", {"error": error})
+
+    @cached_property
+    def time(self) -> datetime | None:
+        text = self.facts.get("time")
+        return as_utc(datetime.fromisoformat(text)) if text else None
+
+    @cached_property
+    def placement(self) -> Placement | None:
+        return Placement.of_facts(self.facts)
+
+    @property
+    def vessels(self) -> list[Detection]:
+        """The detections that no analyst has rejected."""
+        return [found for found in self.detections if found.review != "rejected"]
+
+    @property
+    def is_surveyed(self) -> bool:
+        return "survey" in self.facts
+
+    def recounted(self) -> "Entry":
+        """With the status that its vessels give it, after some were added or taken away."""
+        if self.status not in ("ships", "no_ships"):
+            return self
+        return replace(self, status="ships" if self.vessels else "no_ships")
 
     @property
     def is_complete(self) -> bool:
@@ -198,29 +245,30 @@ class Entry:
         return self.facts.get(group, {}).get(name)
 
     def summary(self) -> dict[str, Any]:
-        return {
-            "frame": self.frame,
-            "status": self.status,
-            "ships": len(self.detections),
-            **self.facts,
-        }
+        summary = {"frame": self.frame, "status": self.status, "ships": len(self.vessels)}
+        if rejected := len(self.detections) - len(self.vessels):
+            summary["rejected"] = rejected
+        summary |= self.facts
+        if self.unseen is not None:
+            summary["ais_unseen"] = [{**vars(vessel)} for vessel in self.unseen]
+        return summary
 
     def rows(self) -> list[dict[str, Any]]:
         """Each detection under its public names, which every format shares."""
-        return [
-            {
-                "id": found.id,
-                "frame": self.frame,
-                "time": format_time(found.time),
-                **{name: getattr(found, name) for name in MEASURES},
-                **(
-                    {f"ais_{name}": value for name, value in vars(found.ais).items()}
-                    if found.ais
-                    else {}
-                ),
-            }
-            for found in self.detections
-        ]
+        return [self._row(found) for found in self.detections]
+
+    def _row(self, found: Detection) -> dict[str, Any]:
+        row = {"id": found.id, "frame": self.frame, "time": format_time(found.time)}
+        for name in MEASURES:
+            value = getattr(found, name)
+            row[name] = None if value is None or math.isnan(value) else value
+        if found.ais:
+            row |= {f"ais_{name}": value for name, value in vars(found.ais).items()}
+        if found.review:
+            row["review"] = found.review
+        if found.fixed is not None:
+            row |= {"fixed": found.fixed, "also_seen": list(found.also_seen)}
+        return {**row, **found.properties}
 
     def headline(self) -> str:
         """One line that never lets "did not look" read as "no ships"."""
@@ -235,7 +283,7 @@ class Entry:
             if cause:
                 return f"{self.frame}: nothing visible, because of {cause}"
             return f"{self.frame}: nothing visible, as all of it is no-data or outside the areas"
-        count, label = len(self.detections), self.fact("provenance", "label") or "ship"
+        count, label = len(self.vessels), self.fact("provenance", "label") or "ship"
         line = f"{self.frame}: {count or 'no'} {label}{'s' * (count != 1)}"
         if shortest_m := self.fact("provenance", "min_length_m"):
             line += f" of {shortest_m} m or more"
@@ -251,7 +299,18 @@ class Entry:
             line += "; partial, as packets were lost"
         if left_out := self.fact("downlink", "ships_left_out"):
             line += f"; {left_out} more did not fit the downlink"
-        return f"{line}; {self.size_caveat}" if self.size_caveat else line
+        return "; ".join(filter(None, (line, self.size_caveat, *self._ais_notes())))
+
+    def _ais_notes(self) -> list[str]:
+        """How many ships are dark, and why any were not checked."""
+        matches = [found.ais for found in self.vessels if found.ais and not found.fixed]
+        dark = sum(match.state == "unmatched" for match in matches)
+        notes = [f"{dark} dark"] if dark else []
+        reasons = Counter(match.reason for match in matches if match.reason)
+        notes += [f"{count} not checked against AIS: {reason}" for reason, count in reasons.items()]
+        if self.unseen:
+            notes.append(f"{len(self.unseen)} on AIS but not seen")
+        return notes
 
 
 def _area(km2: float) -> str:

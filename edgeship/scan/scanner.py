@@ -21,6 +21,7 @@ from edgeship.scan.cascade import Cascade
 from edgeship.scan.damage import Damage
 from edgeship.scan.locating import Locator
 from edgeship.scan.overview import Overview
+from edgeship.scan.scanned_area import ScannedArea
 from edgeship.scan.sightings import Sightings
 
 Progress = Callable[[float], None]
@@ -47,6 +48,7 @@ class Scan:
         self._frame, self._progress, reading = frame, progress, frame.reading
         self.share_given = 0.0
         self._overview = Overview(frame) if pictures else None
+        self._area = ScannedArea(frame) if frame.georeference else None
         size_px = (frame.width_px, frame.height_px)
         self._locator = Locator(
             frame.plan.zoom, size_px, reading.pixel_size_m, frame.georeference, reading.time
@@ -87,6 +89,7 @@ class Scan:
             self._overview.finished() if self._overview else None,
             frame.clouds.map if self._overview else None,
             self._overview.bounds_px if self._overview else None,
+            self._area.placement() if self._area else None,
         )
 
     def _watched(self, strips: Iterator[Strip], most_rows: int | None) -> Iterator[Pixels]:
@@ -94,6 +97,8 @@ class Scan:
         for strip in strips:
             self._counts_px += strip.counts_px
             self._damage.note(strip)
+            if self._area:
+                self._area.note(strip)
             pixels = strip.pixels
             if self._overview:
                 self._overview.add(pixels)

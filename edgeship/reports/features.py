@@ -1,0 +1,200 @@
+"""A report's features as detections, whatever a GIS or an editor has done to their properties."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, get_args
+
+import numpy as np
+
+from edgeship.frames.times import as_utc
+from edgeship.geometry import Box, Floats, Point, wrap_deg
+from edgeship.reports.records import MEASURES, AisMatch, AisState, Detection, Entry, Review
+
+_AIS_FIELDS = {f"ais_{field.name}": field.name for field in fields(AisMatch)}
+_AIS_NUMBERS = ("distance_m", "time_gap_s", "length_m")
+_OURS = {"id", "frame", "time", "review", "fixed", "also_seen", "outline_px", *MEASURES}
+_OURS |= set(_AIS_FIELDS)
+_REVIEWS: dict[str, Review] = {
+    "accepted": "accepted",
+    "accept": "accepted",
+    "rejected": "rejected",
+    "reject": "rejected",
+    "added": "added",
+}
+_FLAGS = {"true": True, "1": True, "false": False, "0": False}
+_SAME_PLACE_DEG = 2e-6  # what a GIS may round off
+_SAME_PLACE_PX = 1.5
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A feature as it was read. Its detection has the place of its geometry, and id 0 if none.
+
+    `stated` is the place in its properties, where that is another: the user has moved one of them.
+    """
+
+    frame: str | None
+    detection: Detection
+    stated: Point | None
+
+
+def read_feature(feature: Mapping[str, Any]) -> Feature:
+    row, geometry = feature.get("properties") or {}, feature.get("geometry") or {}
+    x_px, y_px, score, lon, lat, length_m, width_m, axis_deg = (_number(row, n) for n in MEASURES)
+    stated = None if lon is None or lat is None else _on_earth(lon, lat)
+    outline = _outline(geometry) if row.get("outline_px") else None
+    place = stated if outline or not geometry else _middle(geometry)
+    if stated and place and math.dist(stated, place) < _SAME_PLACE_DEG:
+        place = stated
+    lon, lat = place or (None, None)
+    review, fixed = _REVIEWS.get(_word(row.get("review"))), _FLAGS.get(_word(row.get("fixed")))
+    properties = {name: row[name] for name in row if name not in _OURS}
+    for name, ours in (("review", review), ("fixed", fixed)):
+        if ours is None and _word(row.get(name)):  # the user's own property of that name
+            properties[name] = row[name]
+    detection = Detection(
+        int(_number(row, "id") or (feature["id"] if isinstance(feature.get("id"), int) else 0)),
+        math.nan if x_px is None else x_px,
+        math.nan if y_px is None else y_px,
+        math.nan if score is None else score,
+        lon,
+        lat,
+        length_m,
+        width_m,
+        axis_deg,
+        _time(row["time"]) if row.get("time") else None,
+        _ais(row),
+        outline_px=_listed(row.get("outline_px")),
+        outline=outline,
+        review=review or ("added" if score is None else None),
+        fixed=fixed,
+        also_seen=tuple(_listed(row.get("also_seen")) or ()),
+        properties=properties,
+    )
+    frame = str(row["frame"]) if row.get("frame") else None
+    return Feature(frame, detection, None if stated == place else stated)
+
+
+def settle(features: Sequence[Feature], entry: Entry) -> tuple[Detection, ...]:
+    """The detections of one frame, each with an id of its own, a time, a place and a box."""
+    ships, ids = [], set()
+    last_id = max((feature.detection.id for feature in features), default=0)
+    for feature in features:
+        found = feature.detection
+        if feature.stated or math.isnan(found.x_px) or found.lon is None:
+            found = _placed(feature, entry)
+        if not found.id or found.id in ids:
+            found = replace(found, id=(last_id := last_id + 1))
+        if entry.time and not found.time:
+            found = replace(found, time=entry.time)
+        ids.add(found.id)
+        ships.append(found)
+    boxes = hull_boxes(ships, entry)
+    return tuple(replace(found, box=box) for found, box in zip(ships, boxes, strict=True))
+
+
+def hull_boxes(ships: Sequence[Detection], entry: Entry) -> list[Box]:
+    """Each hull in the frame's pixels, from its length, width and axis on the ground."""
+    if not ships:
+        return []
+    across_m, down_m = entry.fact("reading", "pixel_size_m") or (math.nan, math.nan)
+    to_pixels: Floats = np.diag([1 / across_m, -1 / down_m])
+    if entry.placement:
+        to_pixels = np.linalg.inv(entry.placement.ground_steps())
+    measures = [(ship.length_m, ship.width_m, ship.axis_deg) for ship in ships]
+    length_m, width_m, axis_deg = np.array(measures, float).T
+    sin, cos = np.sin(np.radians(axis_deg)), np.cos(np.radians(axis_deg))
+    along, across = to_pixels @ [sin, cos], to_pixels @ [cos, -sin]
+    width_m = np.where(np.isnan(width_m), length_m / 6, width_m)  # an analyst marks only the ends
+    sizes = length_m * np.hypot(*along), width_m * np.hypot(*across)
+    boxes = np.column_stack([*sizes, np.degrees(np.arctan2(along[0], -along[1])) % 180]).tolist()
+    return [Box(ship.x_px, ship.y_px, *box) for ship, box in zip(ships, boxes, strict=True)]
+
+
+def _placed(feature: Feature, entry: Entry) -> Detection:
+    """With its pixels and its place in agreement. Of two places, the user chose the new one."""
+    found, placement = feature.detection, entry.placement
+    if placement is None:
+        return found
+    if found.lon is None or found.lat is None:
+        if math.isnan(found.x_px + found.y_px):
+            return found
+        lon, lat = np.ravel(placement.to_lonlat(found.x_px, found.y_px)).round(6).tolist()
+        return replace(found, lon=lon, lat=lat)
+    place = (found.lon, found.lat)
+    if feature.stated:
+        off_px = [
+            math.dist(placement.to_pixels(*each)[0], (found.x_px, found.y_px))
+            for each in (place, feature.stated)
+        ]
+        if off_px[0] < min(off_px[1], _SAME_PLACE_PX):
+            place = feature.stated
+    x_px, y_px = placement.to_pixels(*place)[0].round(1).tolist()
+    return replace(found, x_px=x_px, y_px=y_px, lon=place[0], lat=place[1])
+
+
+def _middle(geometry: Mapping[str, Any]) -> Point:
+    if geometry["type"] == "Point":
+        return _on_earth(*map(float, geometry["coordinates"][:2]))
+    import shapely
+
+    points = shapely.get_coordinates(shapely.geometry.shape(geometry))
+    points[:, 0] = points[0, 0] + wrap_deg(points[:, 0] - points[0, 0])
+    return _on_earth(*((points.min(axis=0) + points.max(axis=0)) / 2).round(6).tolist())
+
+
+def _on_earth(lon: float, lat: float) -> Point:
+    if not (abs(lon) <= 360 and abs(lat) <= 90):
+        raise ValueError(f"({lon}, {lat}) is not a longitude and a latitude")
+    return lon if abs(lon) <= 180 else wrap_deg(lon), lat
+
+
+def _outline(geometry: Mapping[str, Any]) -> Any:
+    if geometry.get("type") == "Polygon":
+        return [geometry["coordinates"]]
+    return geometry["coordinates"] if geometry.get("type") == "MultiPolygon" else None
+
+
+def _number(row: Mapping[str, Any], name: str) -> float | None:
+    value = row.get(name)
+    if value is None or value == "":
+        return None
+    try:
+        if math.isfinite(number := float(value)):
+            return number
+    except (ValueError, TypeError):
+        pass
+    raise ValueError(f"its {name} is {value!r}, not a number such as 12.5")
+
+
+def _word(value: object) -> str:
+    return "" if value is None else str(value).strip().lower()
+
+
+def _listed(value: Any) -> Any:
+    """A GIS may hold a list as text."""
+    return json.loads(value or "null") if isinstance(value, str) else value
+
+
+@lru_cache(maxsize=256)
+def _time(text: str) -> datetime:
+    return as_utc(datetime.fromisoformat(text.strip().replace("/", "-")))  # GDAL writes slashes
+
+
+def _ais(row: Mapping[str, Any]) -> AisMatch | None:
+    if not (state := _word(row.get("ais_state"))):
+        return None
+    if state not in (states := get_args(AisState)):
+        raise ValueError(f"its ais_state is {state!r}, not one of {', '.join(states)}")
+    known: dict[str, Any] = {
+        name: _number(row, key) if name in _AIS_NUMBERS else str(row[key])
+        for key, name in _AIS_FIELDS.items()
+        if row.get(key) not in (None, "")
+    }
+    if "mmsi" in known:
+        known["mmsi"] = known["mmsi"].zfill(9)
+    return AisMatch(**known | {"state": state})

@@ -1,0 +1,156 @@
+"""Reports read back from GeoJSON, as edgeship wrote them or as a user has edited them since."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgeship.errors import InputError
+from edgeship.frames.times import format_time
+from edgeship.reports.features import Feature, read_feature, settle
+from edgeship.reports.geojson import FORMAT_VERSION
+from edgeship.reports.records import Entry, UnseenVessel
+
+NO_FRAME = "(no frame)"
+
+_OUR_MEMBERS = ("type", "features", "edgeship", "crs", "bbox")
+_WGS84_NAMES = ("CRS84", ":4326")
+
+
+class NotAReportError(InputError):
+    """A file is sound, but holds something else, such as areas or a watcher's status."""
+
+
+def read_report(path: Path) -> list[Entry]:
+    """A report's frames, each with the features that name it, in any order and number."""
+    document = _load(path)
+    with _reading(str(path)):
+        own, features = document.get("edgeship"), document["features"]
+        if own and (version := own["format_version"]) != FORMAT_VERSION:
+            raise InputError(f"{path} has report format {version}. Upgrade edgeship to read it.")
+        _to_wgs84(features, document.get("crs"))
+        summaries = own["frames"] if own else []
+        counts = [summary.get("ships", 0) + summary.get("rejected", 0) for summary in summaries]
+        entries = list(map(_entry, summaries))
+    read: list[Feature] = []
+    for number, feature in enumerate(features, 1):
+        with _reading(f"Feature {number} of {path}"):
+            read.append(read_feature(feature))
+    members = {name: value for name, value in document.items() if name not in _OUR_MEMBERS}
+    with _reading(str(path)):
+        return [
+            _filled(replace(entry, members=members), group)
+            for entry, group in _by_frame(entries, counts, read)
+        ]
+
+
+def _load(path: Path) -> dict[str, Any]:
+    try:
+        document = json.loads(path.read_bytes(), parse_constant=lambda _: None)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not a report, as it is not JSON in UTF-8 ({error}). Mend it there, or give "
+            "GeoJSON from `edgeship detect`."
+        ) from error
+    if not _is_report(document):
+        raise NotAReportError(f"{path} is not a report. Give GeoJSON from `edgeship detect`.")
+    return dict(document)
+
+
+def _is_report(document: Any) -> bool:
+    """A GIS that exports the features leaves out our own member, but keeps their properties."""
+    if not (isinstance(document, dict) and isinstance(document.get("features"), list)):
+        return False
+    return "edgeship" in document or any(
+        isinstance(feature, dict) and {"frame", "x_px"} <= set(feature.get("properties") or ())
+        for feature in document["features"]
+    )
+
+
+@contextmanager
+def _reading(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise InputError(f"{subject} cannot be read: {cause}. Mend it there.") from error
+
+
+def _to_wgs84(features: Sequence[dict[str, Any]], crs: Mapping[str, Any] | None) -> None:
+    """A GIS may save in the coordinate system of its map."""
+    if not crs or (name := crs["properties"]["name"]).endswith(_WGS84_NAMES):
+        return
+    from rasterio.warp import transform_geom
+
+    placed = [feature for feature in features if feature.get("geometry")]
+    shapes = transform_geom(name, "EPSG:4326", [feature["geometry"] for feature in placed])
+    for feature, shape in zip(placed, shapes, strict=True):
+        feature["geometry"] = shape
+
+
+def _entry(summary: Mapping[str, Any]) -> Entry:
+    apart = ("frame", "status", "ships", "rejected", "ais_unseen")
+    facts = {name: value for name, value in summary.items() if name not in apart}
+    listed = summary.get("ais_unseen")
+    unseen = None if listed is None else tuple(UnseenVessel(**vessel) for vessel in listed)
+    return Entry(str(summary["frame"]), summary["status"], facts, unseen=unseen)
+
+
+def _by_frame(
+    entries: list[Entry], counts: list[int], features: Sequence[Feature]
+) -> Iterator[tuple[Entry, list[Feature]]]:
+    """Frames of one name are told apart by their time, and then by their counts in turn.
+
+    A frame that only its features tell of gets an entry too, of which little is known.
+    """
+    named: dict[str, list[int]] = defaultdict(list)
+    for index, entry in enumerate(entries):
+        named[entry.frame].append(index)
+    groups: dict[int, list[Feature]] = defaultdict(list)
+    listed = len(entries)
+    for feature in features:
+        time, name = feature.detection.time, feature.frame or NO_FRAME
+        choices = named[name] if feature.frame else _holding(entries[:listed], feature)
+        choices = choices or named[name]
+        if not choices:
+            choices.append(len(entries))
+            entries.append(Entry(name, "ships", {"time": format_time(time)}))
+            counts.append(0)
+        if len(choices) > 1:
+            choices = [index for index in choices if entries[index].time == time] or choices
+            choices = [index for index in choices if len(groups[index]) < counts[index]] or choices
+        groups[choices[0]].append(feature)
+    return ((entry, groups[index]) for index, entry in enumerate(entries))
+
+
+def _holding(entries: Sequence[Entry], feature: Feature) -> list[int]:
+    """The frames that a feature without one was drawn on. None, if they are of different days."""
+    found = feature.detection
+    if len(entries) == 1 and not entries[0].placement:
+        return [0]
+    if found.lon is None or found.lat is None:
+        return []
+    holding = [
+        index
+        for index, entry in enumerate(entries)
+        if entry.placement
+        and not (found.time and entry.time and found.time.date() != entry.time.date())
+        and np.all(
+            np.abs(entry.placement.to_pixels(found.lon, found.lat) / entry.placement.size_px - 0.5)
+            <= 0.5
+        )
+    ]
+    days = {time and time.date() for time in (entries[index].time for index in holding)}
+    return holding if len(days) == 1 else []
+
+
+def _filled(entry: Entry, features: Sequence[Feature]) -> Entry:
+    entry = replace(entry, detections=settle(features, entry))
+    return entry.recounted()
