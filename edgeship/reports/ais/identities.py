@@ -1,0 +1,143 @@
+"""What an AIS station declares of itself, and whether that makes it a ship."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import duckdb
+import numpy as np
+from numpy.typing import NDArray
+
+DECLARATION_KEY = "hash(mmsi, name, type, imo, length_m, is_vessel)"
+
+_DECLARATIONS = f"""
+SELECT mmsi::BIGINT AS mmsi, {DECLARATION_KEY} AS key, count(*) AS count,
+    coalesce(min(time)::DOUBLE, '-inf') AS first, coalesce(max(time)::DOUBLE, 'inf') AS last,
+    name, type, imo, round(length_m::DOUBLE, 1) AS length, is_vessel
+FROM (
+    SELECT mmsi, time, name, type, imo, length_m, is_vessel FROM positions
+    UNION ALL SELECT mmsi, time, name, type, imo, length_m, true FROM declared)
+GROUP BY mmsi, name, type, imo, length_m, is_vessel ORDER BY mmsi, count DESC, key
+"""
+_FIELDS = ("name", "type", "imo", "length_m")
+# Declarations that differ within this time are two vessels', and not one vessel's change of name.
+_CONCURRENT_S = 3600
+
+# Distress beacons and aids to navigation. Nobody's MMSI is 0.
+_NEVER_A_SHIP = re.compile(r"0{9}|97[024]|99[2-7]")
+# Shore stations, aircraft and the numbers that net buoys take. Ships with a mistyped MMSI land here
+# too. A ship's own boats start with 98, and 999999999 is a transponder that nobody set up.
+_SELDOM_A_SHIP = re.compile(r"(00|111)[2-7]|9[0-79](?!9{7})")
+# A net buoy is numbered, and often ends its name with its battery's charge or voltage.
+_BUOY_NAME = re.compile(
+    r"(?i).\d ?%$|\d(V\d|\.\d+V)$|^(FISH(ING)?\W?)?(NET|BUOY)[\W_]*\d|NET\W?(BUOY|MARK|SONDE)"
+)
+_SHORTEST_SURE_HULL_M = 20
+_MERCHANT = re.compile("cargo|tanker|passenger|tug|tow")
+# The lengths that a type allows, for a vessel that declares no length.
+_LENGTHS_M = {
+    re.compile("tug|tow"): (10, 60),
+    re.compile("pilot|tender|rescue|^sar$"): (5, 50),
+    re.compile("pleasure|sail|yacht"): (5, 100),
+    re.compile("fishing"): (8, 130),
+    re.compile("cargo|tanker"): (40, 400),
+}
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What one station declares. `is_vessel` is false if the file calls it something else."""
+
+    mmsi: str
+    name: str | None = None
+    type: str | None = None
+    imo: str | None = None
+    length_m: float | None = None
+    is_vessel: bool = True
+
+    @cached_property
+    def is_ship(self) -> bool:
+        if not self.is_vessel or _NEVER_A_SHIP.match(self.mmsi):
+            return False
+        has_hull = bool(self.imo) or (self.length_m or 0) > _SHORTEST_SURE_HULL_M
+        if _BUOY_NAME.search(self.name or ""):
+            return has_hull
+        if _SELDOM_A_SHIP.match(self.mmsi):
+            return has_hull or bool(_MERCHANT.search(self._kind))
+        return True
+
+    @cached_property
+    def is_tug(self) -> bool:
+        return "tug" in self._kind or "tow" in self._kind
+
+    @cached_property
+    def lengths_m(self) -> tuple[float, float]:
+        """The shortest and the longest that it can be, or NaN if nothing tells."""
+        if self.length_m:
+            return self.length_m, self.length_m
+        by_type = (lengths for kind, lengths in _LENGTHS_M.items() if kind.search(self._kind))
+        return next(by_type, (np.nan, np.nan))
+
+    @property
+    def _kind(self) -> str:
+        return (self.type or "").lower()
+
+
+class _Declaration(NamedTuple):
+    key: int
+    first: float
+    last: float
+    identity: Identity
+
+
+class Register:
+    """Everything that the files declare under each MMSI, at any time."""
+
+    def __init__(self, database: duckdb.DuckDBPyConnection) -> None:
+        self._columns: dict[str, Any] = database.execute(_DECLARATIONS).fetchnumpy()
+        self._by_mmsi: dict[int, list[_Declaration]] = {}
+
+    def identify(
+        self, mmsi: int, keys: NDArray[np.uint64], time: float, is_shared: bool
+    ) -> Identity:
+        """The station whose fixes have these declaration keys.
+
+        What its fixes leave out is taken from the MMSI's nearest declarations, unless it is shared.
+        """
+        declarations = self._declarations(mmsi)
+        if len(declarations) == 1:
+            return declarations[0].identity
+        own_keys = set(keys.tolist())
+        own = [each.identity for each in declarations if each.key in own_keys]
+        values = {}
+        for field in _FIELDS:
+            values[field] = next(filter(None, (getattr(each, field) for each in own)), None)
+            if values[field] is None and not is_shared:
+                values[field] = _declared_at(declarations, field, time)
+        return Identity(own[0].mmsi, is_vessel=own[0].is_vessel, **values)
+
+    def _declarations(self, mmsi: int) -> list[_Declaration]:
+        """The most frequent first."""
+        if mmsi not in self._by_mmsi:
+            rows = slice(*np.searchsorted(self._columns["mmsi"], [mmsi, mmsi + 1]))
+            names = ("key", "first", "last", "name", "type", "imo", "length", "is_vessel")
+            values = zip(*(self._columns[name][rows].tolist() for name in names), strict=True)
+            self._by_mmsi[mmsi] = [
+                _Declaration(key, first, last, Identity(f"{mmsi:09d}", *declared))
+                for key, first, last, *declared in values
+            ]
+        return self._by_mmsi[mmsi]
+
+
+def _declared_at(declarations: Sequence[_Declaration], field: str, time: float) -> Any:
+    """The value declared nearest to the time, or None if there were several."""
+    gaps_s = [
+        (max(each.first - time, time - each.last, 0), value)
+        for each in declarations
+        if (value := getattr(each.identity, field))
+    ]
+    nearest_s = min((gap_s for gap_s, _ in gaps_s), default=0)
+    values = {value for gap_s, value in gaps_s if gap_s <= nearest_s + _CONCURRENT_S}
+    return values.pop() if len(values) == 1 else None
