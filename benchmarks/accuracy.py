@@ -16,8 +16,9 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 from edgeship import Detector, FrameOptions
+from edgeship.datasets.labels import Scene
 from edgeship.datasets.painting import to_pixels
-from edgeship.datasets.scenes import Scene, load_scenes
+from edgeship.datasets.scenes import load_scenes
 from edgeship.evaluation.accuracy import scan_scenes
 from edgeship.evaluation.scoring import score_scenes
 from edgeship.geometry import Pixels

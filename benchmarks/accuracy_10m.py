@@ -18,7 +18,8 @@ import rasterio
 from PIL import Image
 
 from edgeship import Detector, FrameOptions
-from edgeship.datasets.scenes import Scene, load_scenes
+from edgeship.datasets.labels import Scene
+from edgeship.datasets.scenes import load_scenes
 from edgeship.evaluation.scoring import SceneScore, score_scenes
 from edgeship.frames.sources.source import Values
 

@@ -19,7 +19,7 @@ from rebuilding import first_phases, trained
 
 from edgeship.bundle import SHIPPED
 from edgeship.console import say
-from edgeship.datasets.scenes import Scene
+from edgeship.datasets.labels import Scene
 from edgeship.export.exporter import export_run
 from edgeship.run import load_run
 from edgeship.training.sources import Sources, find_sources

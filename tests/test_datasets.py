@@ -10,7 +10,8 @@ from PIL import Image
 from sklearn import metrics as sklearn_metrics
 
 from edgeship.datasets.chips import load_chips
-from edgeship.datasets.scenes import Scene, Ship, load_scenes
+from edgeship.datasets.labels import Scene, Ship
+from edgeship.datasets.scenes import load_scenes
 from edgeship.datasets.simulator import simulate_harbour
 from edgeship.datasets.splits import split_by_scene
 from edgeship.errors import InputError

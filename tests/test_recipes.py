@@ -12,7 +12,7 @@ from PIL import Image
 
 from edgeship import Detector, Segmenter
 from edgeship.bundle import Stage, load_bundle
-from edgeship.datasets.scenes import Ship
+from edgeship.datasets.labels import Ship
 from edgeship.datasets.simulator import simulate_airfield, simulate_sea
 from edgeship.datasets.tiles import Tile, load_tiles
 from edgeship.engines import PRECISIONS

@@ -11,7 +11,7 @@ import pytest
 
 from edgeship import Detector
 from edgeship.bundle import load_bundle
-from edgeship.datasets.scenes import Scene
+from edgeship.datasets.labels import Scene
 from edgeship.datasets.simulator import simulate_harbour, simulate_sea
 from edgeship.engines.gpu import tensorrt_builder
 from edgeship.errors import DriftError, InputError, OutputError

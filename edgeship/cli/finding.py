@@ -82,7 +82,7 @@ def detect(
     from edgeship.station.jobs import as_entry
 
     locations, faults = _locate(frames)
-    inputs = chain(_files_of(locations), reading.area_files, ais.ais or ())
+    inputs = chain(_files_of(locations), reading.area_files, ais.files())
     output = Output(out, [location.name for location in locations], inputs, downlink=link.downlink)
     if budget := link.budget():
         from edgeship.reports import downlink

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from edgeship.cli.commands import Option
+from edgeship.console import say
 from edgeship.errors import UsageError, needs_extra
 from edgeship.frames.options import FrameOptions
 from edgeship.frames.times import as_utc
@@ -23,7 +24,7 @@ FormatName = Annotated[
     Option(
         "--format",
         metavar="FORMAT",
-        help="geojson, csv, kml, html, png, jpeg or table; from segment, masks or kaggle too.",
+        help="geojson, gpkg, csv, kml, html, png, jpeg or table; for segment, masks or kaggle.",
     ),
 ]
 
@@ -126,18 +127,28 @@ class FrameFlags(PixelFlags):
 class AisFlags:
     ais: Annotated[
         list[Path] | None,
-        Option(help="A CSV file of AIS positions to match ships with; repeat for several."),
+        Option(help="A file or folder of AIS to match ships with; repeat for several."),
     ] = None
     ais_dates: Annotated[
         Literal["dmy", "mdy"] | None, Option(help="How to read AIS dates such as 01/02/2024.")
     ] = None
+
+    def files(self) -> list[Path]:
+        if not self.ais:
+            return []
+        with needs_extra("ais", "AIS matching"):
+            from edgeship.reports.ais.loading import list_files
+        return list_files(self.ais)
 
     def load(self) -> "Ais | None":
         if not self.ais:
             return None
         with needs_extra("ais", "AIS matching"):
             from edgeship.reports.ais import Ais
-        return Ais(self.ais, self.ais_dates)
+        ais = Ais(self.ais, self.ais_dates)
+        for note in ais.notes:
+            say(note)
+        return ais
 
 
 @dataclass(frozen=True)

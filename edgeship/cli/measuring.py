@@ -17,7 +17,7 @@ Model = Annotated[str, Argument(help="A shipped model, or the folder of a bundle
 
 def evaluate(
     model: Model,
-    data: Annotated[Path, Option(help="Chips (a zip, a folder or JSON), tiles, or frames.")],
+    data: Annotated[Path, Option(help="Chips, tiles, labelled frames or a reviewed report.")],
     flags: EngineFlags,
     pixels: PixelFlags,
     as_json: Json = False,

@@ -1,4 +1,4 @@
-"""watch, match, stream and decode."""
+"""watch, stream and decode."""
 
 import os
 import signal
@@ -59,24 +59,6 @@ def watch(
     station = watcher.Station(inbox, outbox, job, form, settle, ais.load(), chips)
     all_well = watcher.watch(station, stop, once)
     return 1 if once and not all_well else 0
-
-
-def match(
-    report: Annotated[Path, Argument(help="A GeoJSON report from detect, watch or decode.")],
-    ais: AisFlags,
-    out: OutputFlags,
-) -> None:
-    """Add AIS identities to a report."""
-    from edgeship.reports.reading import read_report
-
-    if not ais.ais:
-        raise UsageError("There is nothing to match with. Give --ais FILE.")
-    entries = read_report(report)
-    output = Output(out, [entry.frame for entry in entries], ais.ais)
-    if tracks := ais.load():
-        for entry in entries:
-            output.add(tracks.match(entry))
-    output.finish()
 
 
 @dataclass(frozen=True)
@@ -186,4 +168,4 @@ def decode(
     return 1 if losses else 0
 
 
-COMMANDS = (watch, match, stream, decode)
+COMMANDS = (watch, stream, decode)

@@ -1,72 +1,44 @@
-"""Whole frames with labelled ships: `labels.json`, YOLO text files or GeoJSON."""
+"""Whole frames with labelled ships: `labels.json`, YOLO text files, GeoJSON or reviewed reports."""
 
 import json
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from edgeship.datasets.labels import Scene, Ship
+from edgeship.datasets.reviews import REVIEW_ENDINGS, find_reviews, read_review, reviewed_scenes
 from edgeship.errors import InputError
 from edgeship.frames.deliveries import names
 from edgeship.frames.opening import open_frame
 from edgeship.frames.options import FrameOptions
-from edgeship.geometry import Box
 
 
-@dataclass(frozen=True)
-class Ship:
-    """`bounds_px` is (left, top, right, bottom)."""
-
-    bounds_px: tuple[float, float, float, float]
-    kind: str = "ship"
-    length_px: float = math.nan
-    axis_deg: float = math.nan
-
-    @property
-    def box(self) -> Box:
-        left, top, right, bottom = self.bounds_px
-        return Box((left + right) / 2, (top + bottom) / 2, self.length_px, math.nan, self.axis_deg)
-
-    @property
-    def diagonal_px(self) -> float:
-        return math.dist(self.bounds_px[:2], self.bounds_px[2:])
-
-    @property
-    def extent_px(self) -> float:
-        """Its length or, where none is labelled, the box's diagonal."""
-        return self.length_px if self.length_px > 0 else self.diagonal_px
+def has_scenes(data: Path) -> bool:
+    if not data.is_dir():
+        return data.suffix.lower() in REVIEW_ENDINGS
+    index = data / "labels.json"
+    return index.is_file() or any(map(_label_file, _frames(data))) or bool(find_reviews(data))
 
 
-@dataclass(frozen=True)
-class Scene:
-    """`ignore` holds circles (x, y, radius) round what is neither a ship nor background.
-
-    It is None where the labels cannot mark such places. Boats, and ships cut by the frame's edge,
-    are then taken to be unlabelled.
-    """
-
-    path: Path
-    ships: tuple[Ship, ...]
-    ignore: tuple[tuple[float, float, float], ...] | None = None
-    options: FrameOptions | None = None
-
-
-def has_scenes(folder: Path) -> bool:
-    index = folder / "labels.json"
-    return folder.is_dir() and (index.is_file() or any(map(_label_file, _frames(folder))))
-
-
-def load_scenes(folder: Path, options: FrameOptions | None = None) -> list[Scene]:
-    """Every frame in the folder with its labels, by name."""
-    if (folder / "labels.json").is_file():
-        return [replace(scene, options=options) for scene in _from_index(folder / "labels.json")]
-    scenes = []
-    for frame in _frames(folder):
+def load_scenes(data: Path, options: FrameOptions | None = None) -> list[Scene]:
+    """Every frame in a folder with its labels, by name, or the frames of a reviewed report."""
+    if data.suffix.lower() in REVIEW_ENDINGS and not data.is_dir():
+        return reviewed_scenes({data: read_review(data)}, options)
+    if (data / "labels.json").is_file():
+        return [replace(scene, options=options) for scene in _from_index(data / "labels.json")]
+    reviews = find_reviews(data)
+    scenes = reviewed_scenes(reviews, options) if reviews else []
+    reviewed = {scene.path.resolve() for scene in scenes}
+    reported = {Path(entry.frame).name for entries in reviews.values() for entry in entries}
+    for frame in _frames(data):
         labels = _label_file(frame)
+        if frame.resolve() in reviewed or (frame.name in reported and labels in (None, *reviews)):
+            continue
         if labels is None:
             raise InputError(
                 f"{frame} has no labels. Put {frame.stem}.txt (YOLO) or {frame.stem}.geojson "
@@ -75,8 +47,8 @@ def load_scenes(folder: Path, options: FrameOptions | None = None) -> list[Scene
         read = from_yolo if labels.suffix == ".txt" else _from_geojson
         scenes.append(Scene(frame, tuple(read(labels, frame, options)), options=options))
     if not scenes:
-        raise InputError(f"{folder} holds no frames. Give a folder of pictures and their labels.")
-    return scenes
+        raise InputError(f"{data} holds no frames. Give a folder of pictures and their labels.")
+    return sorted(scenes, key=lambda scene: scene.path)
 
 
 def _frames(folder: Path) -> list[Path]:

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgeship.console import say
-from edgeship.datasets.scenes import Ship, from_yolo
+from edgeship.datasets.labels import Ship
+from edgeship.datasets.scenes import from_yolo
 from edgeship.errors import InputError
 from edgeship.frames.deliveries.grouping import walk
 from edgeship.frames.deliveries.names import is_image

@@ -7,7 +7,8 @@ from typing import Any
 
 from edgeship.console import track
 from edgeship.datasets.chips import load_chips
-from edgeship.datasets.scenes import Scene, has_scenes, load_scenes
+from edgeship.datasets.labels import Scene
+from edgeship.datasets.scenes import has_scenes, load_scenes
 from edgeship.datasets.tiles import Tile, find_table, load_tiles
 from edgeship.errors import InputError, UsageError
 from edgeship.evaluation.metrics import chip_metrics, chip_scores

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from edgeship.datasets.scenes import Scene, Ship
+import shapely
+
+from edgeship.datasets.labels import Scene, Ship
 from edgeship.reports.records import Detection, Report
 
 _HIT_MARGIN_PX, _HIT_MARGIN_M = 8, 30  # whichever is less
@@ -106,8 +108,15 @@ def score_scenes(results: Sequence[tuple[Scene, Report]]) -> SceneScore:
                 (small if is_small else alarms).append((scene, found))
         misses += [(scene, ship) for ship in unfound if ship.extent_px >= shortest_px]
     alarms += small[_SMALL_SHIPS_FORGIVEN_A_SCENE * len(results) :]
-    scanned_km2 = sum(report.coverage.scanned_km2 for _, report in results)
+    scanned_km2 = sum(_labelled_km2(scene, report) for scene, report in results)
     return SceneScore(hits, misses, alarms, boats, scanned_km2, sizes)
+
+
+def _labelled_km2(scene: Scene, report: Report) -> float:
+    if scene.labelled_px is None:
+        return report.coverage.scanned_km2
+    area_km2: float = scene.labelled_px.area * math.prod(report.reading.pixel_size_m) / 1e6
+    return min(area_km2, report.coverage.scanned_km2)
 
 
 def _distance_px(found: Detection, ship: Ship) -> float:
@@ -119,6 +128,8 @@ def _distance_px(found: Detection, ship: Ship) -> float:
 
 def _is_excused(found: Detection, scene: Scene, report: Report) -> bool:
     x, y = found.x_px, found.y_px
+    if scene.labelled_px is not None and not shapely.intersects_xy(scene.labelled_px, x, y):
+        return True
     if scene.ignore is not None:
         return any(math.hypot(x - cx, y - cy) <= radius for cx, cy, radius in scene.ignore)
     return min(x, y, report.reading.width_px - x, report.reading.height_px - y) <= _EDGE_MARGIN_PX

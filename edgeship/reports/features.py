@@ -197,4 +197,5 @@ def _ais(row: Mapping[str, Any]) -> AisMatch | None:
     }
     if "mmsi" in known:
         known["mmsi"] = known["mmsi"].zfill(9)
-    return AisMatch(**known | {"state": state})
+    known["state"] = state
+    return AisMatch(**known)

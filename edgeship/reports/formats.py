@@ -6,6 +6,7 @@ from pathlib import Path
 
 from edgeship.errors import UsageError
 from edgeship.reports.geojson import to_geojson
+from edgeship.reports.geopackage import to_geopackage
 from edgeship.reports.html import to_html
 from edgeship.reports.kml import to_kml
 from edgeship.reports.pictures import annotated, encoded
@@ -37,6 +38,7 @@ def _picture(kind: str, *endings: str) -> Format:
 
 FORMATS = {
     "geojson": Format((".geojson", ".json"), to_geojson),
+    "gpkg": Format((".gpkg",), to_geopackage),
     "csv": Format((".csv",), to_csv),
     "kml": Format((".kml",), to_kml),
     "html": Format((".html", ".htm"), to_html, shows_pictures=True),
@@ -60,10 +62,9 @@ def choose_format(name: str | None, path: Path | None = None, has_masks: bool = 
     raise UsageError(f"{subject}. Choose {', '.join(usable)} with --format.")
 
 
-def write_report(path: str | Path, *reports: Report, format: str | None = None) -> None:
+def write_report(path: str | Path, *reports: Report | Entry, format: str | None = None) -> None:
     """Save reports in one file, atomically. The format follows its ending unless it is named."""
     path = Path(path)
     has_masks = all(ship.mask for report in reports for ship in report.detections)
-    write_file(
-        path, choose_format(format, path, has_masks).render([report.entry() for report in reports])
-    )
+    entries = [report.entry() if isinstance(report, Report) else report for report in reports]
+    write_file(path, choose_format(format, path, has_masks).render(entries))

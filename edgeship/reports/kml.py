@@ -33,6 +33,8 @@ def to_kml(entries: Sequence[Entry]) -> bytes:
         for row in entry.rows():
             placemark = SubElement(folder, "Placemark")
             SubElement(placemark, "name").text = str(row["id"])
+            if row.get("review") == "rejected":
+                SubElement(placemark, "visibility").text = "0"
             if row["time"]:
                 SubElement(SubElement(placemark, "TimeStamp"), "when").text = row["time"]
             SubElement(placemark, "styleUrl").text = (
@@ -51,4 +53,4 @@ def _add_data(parent: Element, values: Mapping[str, Any]) -> None:
     for name, value in values.items():
         if value is not None:
             text = printable(value) if isinstance(value, str) else json.dumps(value)
-            SubElement(SubElement(data, "Data", name=name), "value").text = text
+            SubElement(SubElement(data, "Data", name=printable(name)), "value").text = text

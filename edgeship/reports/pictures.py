@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from edgeship.errors import InputError
 from edgeship.geometry import Box, Pixels, Point
 from edgeship.reports.records import Detection, Entry
 from edgeship.storage import write_file
@@ -60,10 +61,21 @@ def annotated(entry: Entry) -> Image.Image:
 
 
 def save_portraits(entry: Entry, stem: Path) -> None:
-    """As `stem.1.png` and so on, by each ship's id."""
     for ship in entry.detections:
         if ship.portrait is not None:
-            write_file(Path(f"{stem}.{ship.id}.png"), encoded(ship.portrait, "PNG"))
+            write_file(portrait_file(stem, ship), encoded(ship.portrait, "PNG"))
+
+
+def portrait_file(stem: Path, ship: Detection) -> Path:
+    return Path(f"{stem}.{ship.id}.png")
+
+
+def load_portrait(file: Path) -> Pixels:
+    try:
+        with Image.open(file) as picture:
+            return np.asarray(picture.convert("RGB"))
+    except OSError as error:
+        raise InputError(f"{file} cannot be read ({error}). Remove it.") from error
 
 
 def encoded(picture: Image.Image | Pixels, kind: str, **options: Any) -> bytes:

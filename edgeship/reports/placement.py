@@ -81,7 +81,7 @@ class Placement:
         """Whether each place was scanned or, if the report does not say, lies in the frame."""
         import shapely
 
-        return np.asarray(shapely.intersects_xy(self._scanned, self.to_pixels(lon, lat)))
+        return np.asarray(shapely.intersects_xy(self.scanned_shape_px, self.to_pixels(lon, lat)))
 
     def footprint(self) -> Any:
         """The frame, as a shape in WGS84. Its longitudes run on past ±180 without a break."""
@@ -89,17 +89,20 @@ class Placement:
 
     def scanned_shape(self) -> Any:
         """The part of the footprint that `scanned_at` tells of."""
-        return self._on_earth(self._scanned)
+        return self._on_earth(self.scanned_shape_px)
+
+    @cached_property
+    def scanned_shape_px(self) -> Any:
+        import shapely
+
+        shape = _shape(whole_frame(self.size_px) if self.scanned_px is None else self.scanned_px)
+        return shapely.make_valid(shape, method="structure", keep_collapsed=False)
 
     @cached_property
     def _ties(self) -> Floats:
         ties = np.array(self.tie_points, float)
         ties[:, 0] = self._near_centre(ties[:, 0])
         return ties
-
-    @cached_property
-    def _scanned(self) -> Any:
-        return _shape(whole_frame(self.size_px) if self.scanned_px is None else self.scanned_px)
 
     def _near_centre(self, lon: Floats) -> Floats:
         return self.centre[0] + wrap_deg(lon - self.centre[0])

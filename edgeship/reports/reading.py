@@ -1,4 +1,4 @@
-"""Reports read back from GeoJSON, as edgeship wrote them or as a user has edited them since."""
+"""Reports read back, as edgeship wrote them or as a user has edited them since."""
 
 import json
 from collections import defaultdict
@@ -14,9 +14,11 @@ from edgeship.errors import InputError
 from edgeship.frames.times import format_time
 from edgeship.reports.features import Feature, read_feature, settle
 from edgeship.reports.geojson import FORMAT_VERSION
+from edgeship.reports.geopackage import read_geopackage
 from edgeship.reports.records import Entry, UnseenVessel
 
 NO_FRAME = "(no frame)"
+REPORT_ENDINGS = (".geojson", ".json", ".gpkg")
 
 _OUR_MEMBERS = ("type", "features", "edgeship", "crs", "bbox")
 _WGS84_NAMES = ("CRS84", ":4326")
@@ -51,7 +53,10 @@ def read_report(path: Path) -> list[Entry]:
 
 def _load(path: Path) -> dict[str, Any]:
     try:
-        document = json.loads(path.read_bytes(), parse_constant=lambda _: None)
+        if path.suffix.lower() == ".gpkg":
+            document = read_geopackage(path)
+        else:
+            document = json.loads(path.read_bytes(), parse_constant=lambda _: None)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
     except (ValueError, RecursionError) as error:
@@ -100,7 +105,13 @@ def _entry(summary: Mapping[str, Any]) -> Entry:
     facts = {name: value for name, value in summary.items() if name not in apart}
     listed = summary.get("ais_unseen")
     unseen = None if listed is None else tuple(UnseenVessel(**vessel) for vessel in listed)
-    return Entry(str(summary["frame"]), summary["status"], facts, unseen=unseen)
+    entry = Entry(str(summary["frame"]), summary["status"], facts, unseen=unseen)
+    for name, km2 in facts.get("coverage", {}).items():
+        if not isinstance(km2, int | float | None):
+            raise ValueError(f"the {name} of {entry.frame} is {km2!r}, not a number")
+    # What else an edit has broken shows here, while the file can still be named.
+    _ = entry.time, entry.headline(), entry.placement and entry.placement.scanned_shape()
+    return entry
 
 
 def _by_frame(

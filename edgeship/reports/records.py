@@ -92,6 +92,11 @@ class Detection:
     also_seen: tuple[Mapping[str, Any], ...] = field(default=(), repr=False, hash=False)
     properties: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
 
+    @property
+    def measures(self) -> dict[str, float | None]:
+        values = ((name, getattr(self, name)) for name in MEASURES)
+        return {name: None if n is None or math.isnan(n) else n for name, n in values}
+
 
 @dataclass(frozen=True)
 class Coverage:
@@ -258,10 +263,8 @@ class Entry:
         return [self._row(found) for found in self.detections]
 
     def _row(self, found: Detection) -> dict[str, Any]:
-        row = {"id": found.id, "frame": self.frame, "time": format_time(found.time)}
-        for name in MEASURES:
-            value = getattr(found, name)
-            row[name] = None if value is None or math.isnan(value) else value
+        row: dict[str, Any] = {"id": found.id, "frame": self.frame, "time": format_time(found.time)}
+        row |= found.measures
         if found.ais:
             row |= {f"ais_{name}": value for name, value in vars(found.ais).items()}
         if found.review:

@@ -2,8 +2,9 @@
 
 import csv
 import io
+import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from edgeship.console import printable
@@ -14,28 +15,59 @@ _CONTEXT = {
     "provenance": ("model_sha256", "engine", "precision", "threshold", "min_length_m"),
     "reading": ("pixel_size_from",),
 }
+_NOT_IN_TABLE = ("frame", "time", "ais_reason", "also_seen")  # the headline has the reasons
 _DECIMALS = {"score": 3, "lon": 5, "lat": 5}
 
 
 def to_csv(entries: Sequence[Entry]) -> bytes:
     """A CSV file has no header for a frame, so each row repeats what is known of its own. A frame
     without ships gets one row, with no id."""
-    columns = dict.fromkeys(["id", "frame", "time", *MEASURES])
-    rows = []
-    for entry in entries:
-        context = {name: entry.fact(group, name) for group in _CONTEXT for name in _CONTEXT[group]}
-        context["error"] = None if entry.is_complete else entry.headline()
-        for row in entry.rows() or [{"frame": entry.frame, "time": entry.facts.get("time")}]:
-            columns |= dict.fromkeys(row)
-            rows.append(row | {"status": entry.status} | context)
-    context_names = [name for names in _CONTEXT.values() for name in names]
-    return csv_of([*columns, "status", *context_names, "error"], rows)
+    pairs = [
+        (row, context)
+        for entry in entries
+        for context in [frame_context(entry)]
+        for row in entry.rows() or [{"frame": entry.frame, "time": entry.facts.get("time")}]
+    ]
+    names = list(
+        dict.fromkeys(["id", "frame", "time", *MEASURES, *(n for r, _ in pairs for n in r)])
+    )
+    context_names = list(frame_context(Entry("", "ships", {})))
+    columns = free_names(names, context_names)
+    rows = (
+        dict(zip(columns, map(row.get, names), strict=True)) | context for row, context in pairs
+    )
+    return csv_of([*columns, *context_names], rows)
 
 
-def csv_of(columns: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> bytes:
+def frame_context(entry: Entry) -> dict[str, Any]:
+    """What a table says of a frame."""
+    facts = {name: entry.fact(group, name) for group in _CONTEXT for name in _CONTEXT[group]}
+    return {
+        "status": entry.status,
+        **facts,
+        "error": None if entry.is_complete else entry.headline(),
+    }
+
+
+def free_names(names: Iterable[str], reserved: Iterable[str]) -> list[str]:
+    """Names for columns. A user's property that has the name of another gets `user_` before it."""
+    taken, free = set(reserved), []
+    for name in names:
+        while not name or name.lower() in taken:
+            name = f"user_{name}"
+        taken.add(name.lower())
+        free.append(name)
+    return free
+
+
+def days_table(days: Sequence[Mapping[str, Any]]) -> bytes:
+    return aligned([{**day, "day": day["day"] or "no time"} for day in days]).encode()
+
+
+def csv_of(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> bytes:
     with io.StringIO() as text:
         writer = csv.DictWriter(text, columns)
-        writer.writeheader()
+        writer.writerow({name: _inert(name) for name in columns})
         writer.writerows({name: _inert(value) for name, value in row.items()} for row in rows)
         return text.getvalue().encode()
 
@@ -45,14 +77,18 @@ def to_table(entries: Sequence[Entry]) -> bytes:
     for entry in entries:
         rows = [
             {
-                name: f"{value:.{_DECIMALS.get(name, 0)}f}" if isinstance(value, float) else value
+                name: value if name in found.properties else _rounded(name, value)
                 for name, value in row.items()
-                if name not in ("frame", "time")
+                if name not in _NOT_IN_TABLE
             }
-            for row in entry.rows()
+            for row, found in zip(entry.rows(), entry.detections, strict=True)
         ]
         parts.append(f"{printable(entry.headline())}\n{aligned(rows)}")
     return "\n".join(parts).encode()
+
+
+def _rounded(name: str, value: object) -> object:
+    return f"{value:.{_DECIMALS.get(name, 0)}f}" if isinstance(value, float) else value
 
 
 def aligned(rows: Sequence[Mapping[str, Any]]) -> str:
@@ -63,7 +99,10 @@ def aligned(rows: Sequence[Mapping[str, Any]]) -> str:
         values = [row.get(name) for row in rows]
         if all(value is None for value in values):
             continue
-        cells = [name, *("" if value is None else printable(_shown(value)) for value in values)]
+        cells = [
+            printable(name),
+            *("" if value is None else printable(_shown(value)) for value in values),
+        ]
         is_text = any(cell[:1].isalpha() for cell in cells[1:])
         width = max(map(len, cells))
         columns.append([cell.ljust(width) if is_text else cell.rjust(width) for cell in cells])
@@ -103,6 +142,8 @@ def _inert(value: object) -> object:
 
     Where the list separator is a semicolon, a cell also starts after each of those.
     """
+    if isinstance(value, list | dict):
+        value = json.dumps(value) if value else None
     if not isinstance(value, str):
         return value
     return re.sub(r"(^|;)(?=[\s\"]*[=+\-@])", r"\1'", printable(value))

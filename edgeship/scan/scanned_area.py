@@ -42,7 +42,7 @@ class ScannedArea:
             scanned = scanned & ~cloud[np.ix_(*map(_middles, cloud.shape, scanned.shape))]
         lon, lat = self._frame.georeference.to_lonlat(*(TIE_SHARES * self._size_px).T)
         ties = tuple(zip(lon.round(7).tolist(), lat.round(7).tolist(), strict=True))
-        return Placement(self._size_px, ties, _outline(scanned, self._size_px))
+        return Placement(self._size_px, ties, outline_of(scanned, self._size_px))
 
 
 def _middles(length: int, count: int) -> NDArray[np.int64]:
@@ -50,7 +50,8 @@ def _middles(length: int, count: int) -> NDArray[np.int64]:
     return ((np.arange(count) + 0.5) * length / count).astype(np.int64)
 
 
-def _outline(scanned: NDArray[np.bool_], size_px: tuple[int, int]) -> Outline:
+def outline_of(scanned: NDArray[np.bool_], size_px: tuple[int, int]) -> Outline:
+    """The polygons of a grid that spans a frame. A very ragged one is made coarser first."""
     if scanned.all():
         return whole_frame(size_px)
     import shapely

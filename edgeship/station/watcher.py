@@ -277,11 +277,15 @@ class _Watcher:
 
     def _matched(self, entry: Entry) -> Entry:
         station = self._station
-        if station.ais and entry.detections:
+        if station.ais and entry.status != "failed":
+            told = set(station.ais.notes)
             try:
                 station.ais.refresh(station.settle_s)
             except InputError as error:
                 log_event("ais_unreadable", reason=str(error))
+            for note in station.ais.notes:
+                if note not in told:
+                    log_event("notice", message=note)
             entry = station.ais.match(entry)
         return replace(entry, frame=os.path.relpath(entry.frame, station.inbox))
 

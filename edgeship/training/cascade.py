@@ -14,7 +14,7 @@ import numpy as np
 
 from edgeship.bundle import Stage
 from edgeship.datasets.chips import Chips
-from edgeship.datasets.scenes import Scene
+from edgeship.datasets.labels import Scene
 from edgeship.datasets.splits import Split
 from edgeship.engines.reference import ModelEngine, paired
 from edgeship.errors import InputError, UsageError

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from edgeship.datasets.chips import Chips, load_chips, require_both_classes
-from edgeship.datasets.scenes import Scene, has_scenes, load_scenes
+from edgeship.datasets.labels import Scene
+from edgeship.datasets.scenes import has_scenes, load_scenes
 from edgeship.datasets.splits import Split, split_at_random, split_by_scene
 from edgeship.datasets.tiles import Tiles, find_table, load_tiles
 from edgeship.errors import InputError
@@ -103,7 +104,8 @@ def _unlabelled(folder: Path) -> list[Scene]:
 def _scenes(folder: Path, options: FrameOptions | None) -> list[Scene]:
     scenes = load_scenes(folder, options)
     for scene in scenes:
-        _refuse_held_out(folder, scene.path.parent.relative_to(folder))
+        if scene.path.is_relative_to(folder):  # a reviewed report may name a frame anywhere
+            _refuse_held_out(folder, scene.path.parent.relative_to(folder))
     return scenes
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from edgeship.bundle import Stage
-from edgeship.datasets.scenes import Scene
+from edgeship.datasets.labels import Scene
 from edgeship.engines.protocol import Engine
 from edgeship.evaluation.accuracy import scan_scenes
 from edgeship.evaluation.scoring import score_scenes

@@ -7,10 +7,12 @@ from typing import Any
 
 import cv2
 import numpy as np
+from affine import Affine
 from numpy.random import Generator
 from numpy.typing import NDArray
+from rasterio.features import rasterize
 
-from edgeship.datasets.scenes import Scene
+from edgeship.datasets.labels import Scene
 from edgeship.frames.opening import open_frame
 from edgeship.geometry import Box, Floats, Pixels, Point
 from edgeship.preprocessing import Preprocessing
@@ -44,6 +46,11 @@ class Backdrop:
         """Labels seldom include boats, so whatever looks like one is left unsure."""
         with open_frame(scene.path, scene.options, model) as frame:
             pixels, zoom = frame.whole(), frame.plan.zoom
+        if scene.labelled_px is not None:  # what lies elsewhere is blank, as if masked
+            inside = rasterize(
+                [scene.labelled_px], pixels.shape[:2], transform=~Affine.scale(*zoom)
+            )
+            pixels = pixels * (inside > 0)[..., None]
         if model and model.enlargement > 1 >= max(zoom):  # it is sharper than the model's frames
             shrink, size = 1 / model.enlargement, pixels.shape[1::-1]
             pixels = cv2.resize(pixels, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)

@@ -1,0 +1,101 @@
+"""match and survey, which work on reports."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from edgeship.cli.commands import Argument, Option
+from edgeship.cli.flags import AisFlags, FormatName
+from edgeship.cli.output import Output, OutputFlags, refuse_overwriting
+from edgeship.console import say, write_stdout
+from edgeship.errors import UsageError
+from edgeship.storage import require_writable, write_file
+
+
+def match(
+    report: Annotated[Path, Argument(help="A report in GeoJSON or a GeoPackage.")],
+    ais: AisFlags,
+    out: OutputFlags,
+) -> None:
+    """Add AIS identities to a report."""
+    from edgeship.reports.reading import read_report
+
+    if not ais.ais:
+        raise UsageError("There is nothing to match with. Give --ais FILE.")
+    entries = read_report(report)
+    output = Output(out, [entry.frame for entry in entries], ais.files())
+    tracks = ais.load()
+    assert tracks
+    if any(entry.is_surveyed for entry in entries):
+        from edgeship import survey as surveys
+
+        entries = surveys.survey([entries], tracks)
+    else:
+        entries = list(map(tracks.match, entries))
+    for entry in entries:
+        output.add(entry)
+    output.finish()
+
+
+def survey(
+    reports: Annotated[
+        list[Path],
+        Argument(metavar="REPORT...", help="Reports, or folders of them such as an outbox."),
+    ],
+    ais: AisFlags,
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            help="A file, whose ending gives the format.  "
+            "[default: the days on a terminal, GeoJSON in a pipe]",
+        ),
+    ] = None,
+    format: FormatName = None,
+    days: Annotated[Path | None, Option(help="A CSV file for the counts by day.")] = None,
+    chips: Annotated[
+        Path | None, Option(help="The folder of chips from detect or watch, to show on the page.")
+    ] = None,
+) -> int:
+    """Join many reports: each vessel once, and counts by day."""
+    from edgeship import survey as surveys
+    from edgeship.reports.days import count_days
+    from edgeship.reports.formats import FORMATS, choose_format
+    from edgeship.reports.tables import csv_of, days_table
+    from edgeship.survey.inputs import read_inputs, with_chips
+
+    file = None if str(output) == "-" else output
+    usual = None if file else "table" if sys.stdout.isatty() else "geojson"
+    form = choose_format(format or usual, file)
+    if form.is_picture:
+        raise UsageError("A picture shows one frame. For a survey, choose html or gpkg.")
+    if chips and not (form.shows_pictures and chips.is_dir()):
+        raise UsageError("--chips takes a folder that holds chips, and goes with an HTML page.")
+    if file and days and file.resolve() == days.resolve():
+        raise UsageError(f"{file} cannot hold both the survey and its days. Choose two names.")
+    for path in filter(None, (file, days)):
+        require_writable(path)
+    given = read_inputs(reports)
+    refuse_overwriting([file, days], [*given.files, *ais.files()])
+    for path in given.passed_over:
+        say(f"{path} is passed over: it is not a report.")
+    entries = surveys.survey(given.reports, ais.load())
+    if chips:
+        entries = with_chips(entries, chips)
+    for line in surveys.caveats(entries):
+        say(line)
+    if all(entry.status == "failed" for entry in entries):
+        return 1
+
+    rows = count_days(entries)
+    content = days_table(rows) if form is FORMATS["table"] else form.render(entries)
+    if file:
+        write_file(file, content)
+    write_stdout(days_table(rows) if file else content)
+    if days:
+        write_file(days, csv_of(list(rows[0]), rows))
+    return 0 if all(entry.is_complete for entry in entries) else 1
+
+
+COMMANDS = (match, survey)

@@ -1,0 +1,158 @@
+"""A report as a GeoPackage, with layers for vessels, frames, unseen vessels and days."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgeship.errors import InputError
+from edgeship.reports.days import count_days
+from edgeship.reports.geojson import FORMAT_VERSION
+from edgeship.reports.records import MEASURES, Entry
+from edgeship.reports.tables import frame_context, free_names
+from edgeship.storage import scratch_folder
+
+Row = Mapping[str, Any]
+
+_GDALS_COLUMNS = ("fid", "geom")
+_GDALS_UTC = 100
+# For a column that may be null throughout. Any other such column is text.
+_REAL_COLUMNS = {*MEASURES, "ais_distance_m", "ais_time_gap_s", "ais_length_m", "time_gap_s"}
+
+
+def to_geopackage(entries: Sequence[Entry]) -> bytes:
+    """The `record` of each frame is what GeoJSON says of it, so that the file can be read back."""
+    import shapely
+
+    vessels = [row for entry in entries for row in entry.rows()]
+    unseen = [
+        {"frame": entry.frame, "time": entry.facts.get("time"), **vars(vessel)}
+        for entry in entries
+        for vessel in entry.unseen or ()
+    ]
+    with scratch_folder() as folder:
+        file = folder / "report.gpkg"
+        columns = ["id", "frame", "time", *MEASURES, "review"]
+        _write_layer(file, "vessels", vessels, _points(vessels), "Point", columns)
+        footprints = shapely.to_wkb(list(map(_footprint, entries)))
+        _write_layer(file, "frames", list(map(_frame_row, entries)), footprints, "MultiPolygon")
+        if unseen:
+            _write_layer(file, "unseen", unseen, _points(unseen), "Point")
+        if days := count_days(entries):
+            _write_layer(file, "days", days, None, None)
+        return file.read_bytes()
+
+
+def read_geopackage(path: Path) -> dict[str, Any]:
+    """The report as GeoJSON has it. A file of other layers gives a document with no features."""
+    import pyogrio
+    import shapely
+
+    path.stat()  # for the usual error, if it is missing
+    try:
+        layers = [name for name, _ in pyogrio.list_layers(path.resolve())]
+        crs, shapes, rows = _read_layer(path, "vessels" if "vessels" in layers else layers[0])
+        frames = _read_layer(path, "frames")[2] if "frames" in layers else []
+        version = (pyogrio.read_info(path.resolve(), 0)["dataset_metadata"] or {}).get("edgeship")
+    except RuntimeError as error:
+        raise InputError(f"{path} cannot be read as a GeoPackage ({error}).") from error
+    geometries = [None] * len(rows) if shapes is None else shapely.from_wkb(shapes)
+    features = [
+        {"geometry": shape.__geo_interface__ if shape else None, "properties": row}
+        for shape, row in zip(geometries, rows, strict=True)
+    ]
+    document: dict[str, Any] = {"features": features, "crs": crs and {"properties": {"name": crs}}}
+    if records := [json.loads(row["record"]) for row in frames if row.get("record")]:
+        document["edgeship"] = {"format_version": int(version or FORMAT_VERSION), "frames": records}
+    return document
+
+
+def _frame_row(entry: Entry) -> Row:
+    summary = entry.summary()
+    return {
+        **{name: summary.get(name) for name in ("frame", "time", "status", "ships")},
+        **entry.facts.get("survey", {}),
+        **frame_context(entry),
+        "record": summary,
+    }
+
+
+def _points(rows: Sequence[Row]) -> Any:
+    import shapely
+
+    places = np.array([(row["lon"], row["lat"]) for row in rows], float).reshape(-1, 2)
+    return shapely.to_wkb(np.where(np.isnan(places[:, 0]), None, shapely.points(places)))
+
+
+def _footprint(entry: Entry) -> Any:
+    """Cut at the antimeridian, lest a map draw it round the world."""
+    import shapely
+
+    if not entry.placement:
+        return None
+    whole = entry.placement.footprint()
+    if whole.bounds[0] >= -180 and whole.bounds[2] <= 180:
+        return shapely.multipolygons(shapely.get_parts(whole))
+    turned = [shapely.affinity.translate(whole, turn) for turn in (-360, 0, 360)]
+    return shapely.multipolygons(
+        shapely.get_parts(list(filter(None, shapely.clip_by_rect(turned, -180, -90, 180, 90))))
+    )
+
+
+def _write_layer(
+    file: Path,
+    layer: str,
+    rows: Sequence[Row],
+    shapes: Any,
+    kind: str | None,
+    first_names: Iterable[str] = (),
+) -> None:
+    from pyogrio.raw import write
+
+    names = list(dict.fromkeys([*first_names, *(name for row in rows for name in row)]))
+    values = [[row.get(name) for row in rows] for name in names]
+    write(
+        str(file),
+        shapes,
+        list(map(_column, names, values)),
+        free_names(names, _GDALS_COLUMNS),
+        field_mask=[np.array([value is None for value in column], bool) for column in values],
+        layer=layer,
+        driver="GPKG",
+        geometry_type=kind,
+        crs="EPSG:4326" if kind else None,
+        dataset_metadata={"edgeship": str(FORMAT_VERSION)},
+        dataset_options={"VERSION": "1.3"},  # GDAL before 3.7 warns of a later one
+        gdal_tz_offsets={"time": np.full(len(rows), _GDALS_UTC)},
+    )
+
+
+def _column(name: str, values: Sequence[Any]) -> Any:
+    """In the narrowest type that holds all of them, with a filler for each that is null."""
+    kinds = set(map(type, values)) - {type(None)}
+    if name == "time":
+        return np.array([(text or "NaT").removesuffix("Z") for text in values], "datetime64[ms]")
+    if kinds <= {int, float} and (float in kinds or name in _REAL_COLUMNS):
+        return np.array(values, float)
+    if kinds == {bool} or (kinds == {int} and all(abs(n or 0) < 2**63 for n in values)):
+        return np.array([value or 0 for value in values], kinds.pop())
+    texts = [v if v is None or isinstance(v, str) else json.dumps(v) for v in values]
+    return np.array(texts, object)
+
+
+def _read_layer(path: Path, layer: str) -> tuple[str | None, Any, list[dict[str, Any]]]:
+    """Its coordinate system, its geometries and its rows."""
+    from pyogrio.raw import read
+
+    about, _, shapes, arrays = read(str(path.resolve()), layer, datetime_as_string=True)
+    columns = []
+    for array, declared in zip(arrays, about["dtypes"], strict=True):
+        values = array.tolist()
+        if array.dtype.kind == "f":  # as a column of integers or flags becomes, if it has a null
+            kind = {"i": int, "b": bool}.get(np.dtype(declared).kind, float)
+            values = [None if np.isnan(value) else kind(value) for value in values]
+        columns.append(values)
+    rows = [dict(zip(about["fields"], row, strict=True)) for row in zip(*columns, strict=True)]
+    return about["crs"], shapes, rows

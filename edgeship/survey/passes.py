@@ -1,0 +1,86 @@
+"""Which frames were taken in one pass, and how much area each adds to it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import shapely
+
+from edgeship.geometry import east_north_m, wrap_deg
+from edgeship.reports.records import Entry
+
+# Tiles and neighbouring scenes are seconds apart, and the frames of a stereo set about a minute.
+LONGEST_GAP_S = 180
+_LONGEST_PASS_S = 600
+_WIDEST_GAP_M = 50_000
+
+
+def group_passes(frames: Sequence[Entry]) -> list[list[Entry]]:
+    """From frames in order of time. One with no time or place is a pass by itself, and one that
+    failed is in none."""
+    frames = [entry for entry in frames if entry.status != "failed"]
+    time_s = np.array([entry.time.timestamp() if entry.time else np.nan for entry in frames])
+    lon, lat, radius_m = np.reshape([_circle(entry) for entry in frames], (-1, 3)).T
+    first_frames = np.arange(len(frames))  # of each frame's pass
+    for index in range(len(frames)):
+        recent = np.arange(np.searchsorted(time_s[:index], time_s[index] - LONGEST_GAP_S), index)
+        steps = east_north_m(lon[recent], lat[recent], lon[index], lat[index])
+        is_near = np.hypot(*steps.T) <= radius_m[recent] + radius_m[index] + _WIDEST_GAP_M
+        is_under_way = time_s[index] - time_s[first_frames[recent]] <= _LONGEST_PASS_S
+        if len(joined := first_frames[recent[is_near & is_under_way]]):
+            first_frames[np.isin(first_frames, [index, *joined])] = joined.min()
+    passes = defaultdict(list)
+    for first, entry in zip(first_frames, frames, strict=True):
+        passes[first].append(entry)
+    return list(passes.values())
+
+
+def added_areas(frames: Sequence[Entry]) -> list[dict[str, float]]:
+    """For each frame of a pass, its scanned area and its cloud, less what earlier ones cover."""
+    seen = cloud = [1.0] * len(frames)
+    if len(frames) > 1:
+        placements = [entry.placement for entry in frames]
+        seen = _new_shares([each and each.scanned_shape() for each in placements])
+        if any(entry.fact("coverage", "cloud_km2") for entry in frames):
+            cloud = _new_shares([each and each.footprint() for each in placements])
+    return [
+        {
+            "added_km2": round((entry.fact("coverage", "scanned_km2") or 0) * seen_share, 6),
+            "added_cloud_km2": round((entry.fact("coverage", "cloud_km2") or 0) * cloud_share, 6),
+        }
+        for entry, seen_share, cloud_share in zip(frames, seen, cloud, strict=True)
+    ]
+
+
+def _circle(entry: Entry) -> tuple[float, float, float]:
+    """The longitude, latitude and radius of the frame or, in a decoded report, of its ships."""
+    if entry.placement:
+        return (*entry.placement.centre, entry.placement.radius_m)
+    places = [(found.lon, found.lat) for found in entry.detections if found.lon is not None]
+    if not places:
+        return np.nan, np.nan, np.nan
+    lon, lat = np.array(places, float).T
+    return lon[0], lat[0], np.hypot(*east_north_m(lon[0], lat[0], lon, lat).T).max()
+
+
+def _new_shares(shapes: list[Any]) -> list[float]:
+    """The share of each shape that no earlier one covers; all of one that is not known."""
+    wests = shapely.bounds(shapes)[:, 0]
+    if np.isnan(wests).all():
+        return [1.0] * len(shapes)
+    from_first = np.nan_to_num(wests - wests[~np.isnan(wests)][0])
+    turns = np.round(wrap_deg(from_first) - from_first)  # across the antimeridian
+    shapes = [
+        shapely.affinity.translate(shape, turn) if turn else shape
+        for shape, turn in zip(shapes, turns, strict=True)
+    ]
+    tree, shares = shapely.STRtree(shapes), []
+    for index, shape in enumerate(shapes):
+        rest = shape
+        for other in np.sort(tree.query(shape)):
+            if other >= index or rest.is_empty:
+                break
+            rest = rest.difference(shapes[other])
+        shares.append(rest.area / shape.area if shape else 1.0)
+    return shares

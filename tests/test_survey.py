@@ -1,0 +1,326 @@
+import csv
+import json
+import os
+import shutil
+import subprocess
+from datetime import timedelta
+
+import numpy as np
+import pytest
+
+from edgeship import write_report
+from edgeship.reports.days import count_days
+from edgeship.reports.reading import read_report
+from edgeship.reports.records import AisMatch
+from edgeship.survey import survey
+from support import ANCHORAGE, EAST, NORTH, write_raster
+from surveys import START, edit, lonlat, properties, report, ship
+
+
+def vessels(*reports):
+    return [found for entry in survey(reports) for found in entry.vessels]
+
+
+def ais_file(path, *vessels, days=0):
+    """Each vessel is (mmsi, east_m), and lies still."""
+    rows = ["MMSI,BaseDateTime,LON,LAT,SOG"]
+    for mmsi, east_m in vessels:
+        for minutes in (-2, 0, 2):
+            time = START + timedelta(days, minutes=minutes)
+            rows.append(f"{mmsi},{time:%FT%T},{','.join(map(str, lonlat(east_m, 3000)))},0")
+    path.write_text("\n".join(rows) + "\n")
+    return path.name
+
+
+@pytest.fixture
+def outbox(tmp_path):
+    """Two frames of one pass that share a third of their area and one ship, and a later frame."""
+    reports = [
+        report("a.tif", [ship(1000), ship(5000, score=0.7)]),
+        report("b.tif", [ship(5020), ship(9000)], west_m=4000, seconds=2),
+        report("c.tif", [ship(5000)], days=1, scanned_share=0.9),
+    ]
+    for each in reports:
+        write_report(tmp_path / "outbox" / f"{each.frame}.geojson", each)
+    return tmp_path / "outbox"
+
+
+# Overlaps
+
+
+@pytest.mark.parametrize("lon", [10, 179.955], ids=["", "antimeridian"])
+def test_vessel_in_two_frames_of_a_pass_is_one_and_their_area_counts_once(lon):
+    a = report("a", [ship(1000), ship(5000, score=0.7)], lon=lon)
+    b = report("b", [ship(5020, 3030), ship(9000)], west_m=4000, seconds=2, lon=lon)
+    entries = survey([a, b])
+    assert [len(entry.detections) for entry in entries] == [1, 2]
+    assert [(seen["frame"], seen["id"]) for seen in entries[1].detections[0].also_seen] == [
+        ("a", 2)
+    ]
+    (day,) = count_days(entries)
+    assert (day["passes"], day["frames"], day["vessels"]) == (1, 2, 3)
+    assert day["seen_km2"] == pytest.approx(60, abs=0.01)
+
+
+def test_what_cloud_hid_in_one_frame_is_seen_area_in_the_next():
+    a, b = report("a", [], scanned_share=0.5), report("b", [], west_m=2000, seconds=2)
+    assert count_days(survey([a, b]))[0]["seen_km2"] == pytest.approx(48, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("later", "seconds", "count"),
+    [
+        (ship(3400), 40, 1),
+        (ship(3400), 2, 2),
+        (ship(3000, 3400), 40, 2),
+        (ship(3400, length_m=60), 40, 2),
+        (ship(3400, axis_deg=20), 40, 2),
+        (ship(3000, 3030, length_m=25), 2, 2),
+        (ship(3000), 3600, 2),
+    ],
+    ids=["under way", "too fast", "abeam", "shorter", "other course", "tug", "another pass"],
+)
+def test_vessel_may_move_along_its_axis_between_frames(later, seconds, count):
+    assert len(vessels(report("a", [ship(3000)]), report("b", [later], seconds=seconds))) == count
+
+
+def test_ships_in_line_in_frames_that_do_not_overlap_are_two():
+    a, b = report("a", [ship(5800)]), report("b", [ship(6200)], west_m=6000, seconds=40)
+    assert len(vessels(a, b)) == 2
+
+
+def test_hull_cut_by_a_frames_edge_keeps_its_whole_length():
+    cut, whole = ship(5930, length_m=140, score=0.99), ship(6010, length_m=300, score=0.8)
+    (found,) = vessels(report("a", [cut]), report("b", [whole], west_m=5000, seconds=1))
+    assert found.length_m == 300
+
+
+def test_ships_side_by_side_stay_apart():
+    raft = [ship(3000, 3000 + 35 * n) for n in range(4)]
+    shifted = [ship(3010, 3012 + 35 * n) for n in range(4)]
+    found = vessels(
+        report("a", raft), report("b", shifted, seconds=1), report("c", raft, seconds=2)
+    )
+    assert [[seen["id"] for seen in each.also_seen] for each in found] == [
+        [n, n] for n in range(1, 5)
+    ]
+
+
+def test_scanned_tiles_give_the_ships_of_the_whole_frame(cli, tmp_path):
+    from affine import Affine
+
+    whole = len(properties(cli("detect", write_raster(tmp_path / "all.tif", ANCHORAGE.pixels)).out))
+    for name, left, right in (("west.tif", 0, 680), ("east.tif", 350, 1024)):
+        place = Affine(3, 0, EAST + 3 * left, 0, -3, NORTH)
+        write_raster(tmp_path / name, ANCHORAGE.pixels[:, left:right], transform=place)
+    cli(
+        "detect",
+        "west.tif",
+        "east.tif",
+        "--time",
+        START.isoformat(),
+        "-o",
+        "out/",
+        "--chips",
+        "chips",
+    )
+    document = json.loads(cli("survey", "out").out)
+    assert len(document["features"]) == whole == 24
+    assert document["edgeship"]["days"][0]["seen_km2"] == pytest.approx(1024 * 768 * 9e-6, rel=0.01)
+    cli("survey", "out", "--chips", "chips", "-o", "page.html")
+    assert (tmp_path / "page.html").read_text().count("data:image/jpeg") == 24
+
+
+# Fixed objects
+
+
+def months(ships_of, passes=10, every_days=10, **options):
+    rng = np.random.default_rng(0)
+    return [
+        report(f"{n}", ships_of(n, rng.normal(0, 10, 2)), days=every_days * n, **options)
+        for n in range(passes)
+    ]
+
+
+def platform(n, error_m, east_m=3000):
+    return [ship(east_m + error_m[0], 3000 + error_m[1], length_m=80 + n)]
+
+
+@pytest.mark.parametrize("lon", [10, 179.97305], ids=["", "antimeridian"])
+def test_thing_that_stays_for_months_is_marked_in_every_pass_and_not_dark(lon):
+    dark = {"ais": AisMatch("unmatched")}
+    passes = months(lambda n, e: [platform(n, e)[0] | dark, ship(400 * n, 500, **dark)], lon=lon)
+    entries = survey(passes)
+    assert [[found.fixed for found in entry.detections] for entry in entries] == [
+        [True, False]
+    ] * 10
+    assert {(day["vessels"], day["dark"], day["fixed"]) for day in count_days(entries)} == {
+        (2, 1, 1)
+    }
+
+
+@pytest.mark.parametrize(
+    "passes",
+    [
+        months(platform, every_days=2),
+        months(lambda n, e: platform(n, e) if n % 3 == 0 else [], passes=13),
+        months(lambda n, _: [ship(3000, length_m=(60, 130, 300)[n % 3])]),
+        months(lambda n, _: [ship(3000, ais=AisMatch("matched", f"36600000{n}"))]),
+    ],
+    ids=["for weeks", "now and then", "berth, by lengths", "berth, by names"],
+)
+def test_vessel_that_comes_and_goes_is_not_fixed(passes):
+    found = vessels(*passes)
+    assert len(found) >= 5
+    assert not any(each.fixed for each in found)
+
+
+def test_passes_under_cloud_do_not_count_against_a_fixed_object():
+    clear = months(platform, passes=4, every_days=30)
+    cloudy = [report(f"cloudy {n}", [], days=5 + 8 * n, scanned_share=0.2) for n in range(10)]
+    assert [found.fixed for found in vessels(*clear, *cloudy)] == [True] * 4
+
+
+def test_two_platforms_are_fixed_and_the_boat_that_visits_is_not():
+    def field(n, error_m):
+        visitor = [ship(3000, 3035, length_m=30)] if n == 4 else []
+        return [*platform(n, error_m), *platform(n, error_m, 3070), *visitor]
+
+    assert [found.length_m for found in vessels(*months(field)) if not found.fixed] == [30]
+
+
+# The command
+
+
+def test_outbox_gives_counts_by_day(cli, outbox, tmp_path):
+    shutil.copytree(outbox, outbox / ".earlier")
+    (outbox / "status.json").write_text("{}")
+    (outbox / "area.geojson").write_text('{"type": "Point", "coordinates": [0, 0]}')
+    ais = ais_file(tmp_path / "ais.csv", (366000001, 5010), (366000002, 4300))
+    ran = cli("survey", outbox, "--ais", ais, "-o", "all.csv", "--days", "days.csv")
+    assert ran.code == 0
+    assert "area.geojson is passed over" in ran.err
+    assert "1 not checked against AIS" in ran.err
+    days = list(csv.DictReader((tmp_path / "days.csv").read_text().splitlines()))
+    names = ("day", "seen_km2", "vessels", "matched", "dark", "not_checked")
+    assert [[day[name] for name in names] for day in days] == [
+        ["2024-03-01", "60.0", "3", "1", "2", "0"],
+        ["2024-03-02", "32.4", "1", "0", "0", "1"],
+    ]
+    assert days[0]["unseen"] == "1"
+    assert [line.split()[0] for line in ran.out.splitlines()] == ["day", "2024-03-01", "2024-03-02"]
+    assert len((tmp_path / "all.csv").read_text().splitlines()) == 5
+
+
+def test_match_of_a_survey_is_the_survey_with_ais(cli, outbox, tmp_path):
+    ais = ais_file(tmp_path / "ais.csv", (366000001, 5010))
+    cli("survey", outbox, "-o", "all.geojson")
+    assert cli("match", "all.geojson", "--ais", ais).out == cli("survey", outbox, "--ais", ais).out
+
+
+@pytest.mark.parametrize("file", ["all.geojson", "all.gpkg"])
+def test_survey_can_be_surveyed_again_beside_its_reports(cli, outbox, file):
+    first = cli("survey", outbox).out
+    cli("survey", outbox, "-o", file)
+    assert json.loads(cli("survey", file).out) == json.loads(first)
+    assert json.loads(cli("survey", file, outbox).out) == json.loads(first)
+
+
+def test_reviews_of_two_analysts_are_joined_and_the_later_verdict_holds(cli, outbox, tmp_path):
+    def review(name, age_s, verdicts, east_m):
+        def change(features, _):
+            for number, verdict in verdicts.items():
+                features[number]["properties"]["review"] = verdict
+            point = {"type": "Point", "coordinates": lonlat(east_m, 1000)}
+            features.append({"geometry": point, "properties": {"frame": "a.tif", "id": 3}})
+
+        cli("survey", outbox, "-o", name)
+        edit(tmp_path / name, change)
+        os.utime(tmp_path / name, (1e9 - age_s,) * 2)
+
+    review("z.geojson", 100, {0: "rejected", 1: "rejected"}, 500)
+    review("y.geojson", 0, {0: "accepted"}, 2000)
+    document = json.loads(cli("survey", "y.geojson", "z.geojson", outbox).out)
+    rows = [feature["properties"] for feature in document["features"]]
+    assert [(row["frame"], row["id"], row.get("review")) for row in rows] == [
+        ("a.tif", 1, "accepted"),
+        ("a.tif", 3, "added"),
+        ("a.tif", 4, "added"),
+        ("b.tif", 1, "rejected"),
+        ("b.tif", 2, None),
+        ("c.tif", 1, None),
+    ]
+    assert [day["vessels"] for day in document["edgeship"]["days"]] == [4, 1]
+
+
+def test_frames_of_one_name_on_other_days_are_kept_apart(tmp_path):
+    entries = survey([report("scene.tif", [ship(1000)] * (n + 1), days=n) for n in range(3)])
+    write_report(tmp_path / "all.geojson", *entries)
+    again = survey([read_report(tmp_path / "all.geojson")])
+    assert [(entry.frame, len(entry.detections)) for entry in again] == [
+        ("scene.tif", 1),
+        ("scene.tif (2)", 2),
+        ("scene.tif (3)", 3),
+    ]
+
+
+def test_broken_report_is_a_failed_frame_and_the_rest_are_surveyed(cli, outbox):
+    (outbox / "d.tif.geojson").write_text('{"type": "FeatureCollection", "feat')
+    ran = cli("survey", outbox, "missing.geojson")
+    assert ran.code == 1
+    assert "d.tif.geojson is not a report" in ran.err
+    assert "missing.geojson cannot be read" in ran.err
+    days = json.loads(ran.out)["edgeship"]["days"]
+    assert [(day["vessels"], day["failed"]) for day in days] == [(3, 0), (1, 0), (0, 2)]
+
+
+def test_frames_without_a_time_are_kept_and_named(cli, tmp_path):
+    write_report(tmp_path / "r.geojson", *(report(n, [ship(10)], seconds=None) for n in "ab"))
+    ran = cli("survey", "r.geojson", "--format", "table")
+    assert "Frames without a time: 2" in ran.err
+    assert ran.out.splitlines()[1].split()[:4] == ["no", "time", "2", "2"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["outbox", "-o", "outbox/a.tif.geojson"], "would be written over"),
+        (["outbox", "-o", "x.png"], "shows one frame"),
+        (["outbox", "-o", "x.csv", "--days", "x.csv"], "cannot hold both"),
+        (["empty", "-o", "x.csv"], "holds no report"),
+    ],
+)
+def test_survey_that_cannot_be_made_writes_nothing(cli, outbox, tmp_path, arguments, cause):
+    (tmp_path / "empty").mkdir()
+    ran = cli("survey", *arguments)
+    assert (ran.code > 0, cause in ran.err, list(tmp_path.glob("x.*"))) == (True, True, [])
+
+
+@pytest.mark.skipif(not shutil.which("ogrinfo"), reason="needs GDAL's tools")
+def test_ogrinfo_reads_the_geopackage(cli, outbox, tmp_path):
+    def query(sql):
+        command = ["ogrinfo", "-q", "all.gpkg", "-sql", sql]
+        done = subprocess.run(command, capture_output=True, text=True, check=True)
+        assert done.stderr == ""
+        return done.stdout
+
+    write_report(outbox / "fiji.geojson", report("fiji.tif", [], days=2, lon=179.97))
+    cli(
+        "survey",
+        outbox,
+        "--ais",
+        ais_file(tmp_path / "ais.csv", (66000001, 5010)),
+        "-o",
+        "all.gpkg",
+    )
+    vessel = query("SELECT * FROM vessels WHERE ais_mmsi = '066000001'")
+    for line in (
+        "time (DateTime) = 2024/03/01 10:00:02+00",
+        "length_m (Real) = 200",
+        "POINT (10.04",
+    ):
+        assert line in vessel
+    assert "n (Integer) = 4" in query("SELECT count(*) AS n FROM vessels")
+    assert "seen_km2 (Real) = 60" in query("SELECT * FROM days")
+    fiji = query("SELECT geom FROM frames WHERE frame = 'fiji.tif'")
+    assert (fiji.count("(("), "-180 " in fiji) == (2, True)
