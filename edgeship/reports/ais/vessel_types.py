@@ -1,0 +1,46 @@
+"""A vessel's type in a plain word or two, from its AIS code or from a provider's text."""
+
+from collections.abc import Iterable
+
+# Each type, with its codes and a pattern for its names. Codes over 1000 are NOAA's, before 2018.
+_TYPES: dict[str, tuple[Iterable[int], str]] = {
+    "tanker": ([*range(80, 90), 1017, 1024], "tanker|tankship"),
+    "passenger": ([*range(60, 70), *range(1012, 1016)], "passenger|ferry|cruise"),
+    "cargo": ([*range(70, 80), 1003, 1004, 1016], "cargo|container|bulk|freight"),
+    "fishing": ([30, 1001, 1002], "fishing|trawler"),
+    "tug": ([52], "tug"),
+    "towing": ([31, 32, 1025], "towing"),
+    "dredger": ([33], "dredg"),
+    "diving": ([34], "diving"),
+    "military": ([35], "military"),
+    "sailing": ([36], "sailing"),
+    "pleasure craft": ([37, 1019], "pleasure"),
+    "high-speed craft": (range(40, 50), "hsc|high.speed"),
+    "pilot": ([50], "pilot"),
+    "rescue": ([51], "^sar$|rescue"),
+    "port tender": ([53], "port.tender"),
+    "anti-pollution": ([54], "pollution"),
+    "law enforcement": ([55], "enforcement"),
+    "medical": ([58], "medical"),
+    "other": ([*range(20, 30), 56, 57, 59, *range(90, 100)], "^(other|wig|wing|spare|not party)"),
+}
+_NO_TYPE = "^(un(known|defined|specified|available)|not.?avail|reserved|none|null|nan?$|n/a)"
+
+
+def vessel_type_macro() -> str:
+    """SQL that defines `vessel_type(text)`. A name that is not known keeps its first two words."""
+    words = {code: word for word, (codes, _) in _TYPES.items() for code in codes}
+    by_code = ", ".join(f"'{words[n]}'" if n in words else "NULL" for n in range(1, max(words) + 1))
+    by_name = " ".join(
+        f"WHEN regexp_matches(text, '{pattern}') THEN '{word}'"
+        for word, (_, pattern) in _TYPES.items()
+    )
+    return f"""
+        CREATE MACRO named_type(text) AS CASE
+            WHEN regexp_matches(text, '{_NO_TYPE}') THEN NULL {by_name}
+            ELSE nullif(regexp_extract(replace(text, '_', ' '), '^\\pL[\\pL-]+( \\pL+)?'), '') END;
+        CREATE MACRO vessel_type(text) AS CASE
+            WHEN text IS NULL THEN NULL
+            WHEN try_cast(text AS USMALLINT) NOT NULL THEN [{by_code}][try_cast(text AS USMALLINT)]
+            ELSE named_type(lower(tidy(text))) END;
+    """
