@@ -15,6 +15,8 @@ _is_log_json = False
 
 def printable(text: str) -> str:
     """File names may hold line breaks and terminal escapes, which must show as text."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from edgeship.cli import app
 from support import HARBOUR, SHIPS, lonlat_of, write_picture, write_raster
+from surveys import edit
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("edgeship/models/*/*.md")])
@@ -49,8 +50,10 @@ def test_command_line_examples_run(line, files, cli):
     if NOT_HERE.search(line):
         assert app.get_command(None, name).make_context(name, arguments).params
         return
-    if name == "match":
-        cli("detect", "scene.tif", "-o", "report.geojson")
+    if name in ("match", "survey", "evaluate"):
+        for report in ("report.geojson", "reviewed.geojson", "outbox/"):
+            cli("detect", "scene.tif", "-o", report, "--chips", "chips")
+        edit(Path("reviewed.geojson"), lambda ships, _: ships[0]["properties"].update(review="accepted"))
     endings = {"watch": ["--once", "--settle=0"], "stream": ["lines.raw"]}
     ran = cli(name, *arguments, *endings.get(name, ()))
     assert ran.code == 0, ran.err

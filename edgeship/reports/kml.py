@@ -2,8 +2,8 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from html import escape
 from typing import Any
-from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from edgeship.console import printable
 from edgeship.reports.geojson import FORMAT_VERSION
@@ -18,39 +18,50 @@ _BALLOONS = {
 
 
 def to_kml(entries: Sequence[Entry]) -> bytes:
-    root = Element("kml", xmlns="http://www.opengis.net/kml/2.2")
-    document = SubElement(root, "Document")
-    SubElement(document, "name").text = "edgeship"
-    for name, text in _BALLOONS.items():
-        balloon = SubElement(SubElement(document, "Style", id=name), "BalloonStyle")
-        SubElement(balloon, "text").text = text
-    _add_data(document, {"format_version": FORMAT_VERSION})
-    for entry in entries:
-        folder = SubElement(document, "Folder")
-        SubElement(folder, "name").text = printable(entry.frame)
-        SubElement(folder, "styleUrl").text = "#frame"
-        _add_data(folder, entry.summary())
-        for row in entry.rows():
-            placemark = SubElement(folder, "Placemark")
-            SubElement(placemark, "name").text = str(row["id"])
-            if row.get("review") == "rejected":
-                SubElement(placemark, "visibility").text = "0"
-            if row["time"]:
-                SubElement(SubElement(placemark, "TimeStamp"), "when").text = row["time"]
-            SubElement(placemark, "styleUrl").text = (
-                "#guessed-ship" if entry.size_caveat else "#ship"
-            )
-            _add_data(placemark, row)
-            if row["lon"] is not None:
-                point = SubElement(placemark, "Point")
-                SubElement(point, "coordinates").text = f"{row['lon']:.6f},{row['lat']:.6f}"
-    indent(root)
-    return bytes(tostring(root, "utf-8", xml_declaration=True)) + b"\n"
+    """Written as text: a tree of elements takes 12 kB for each ship."""
+    styles = "".join(
+        f'<Style id="{name}"><BalloonStyle><text>{text}</text></BalloonStyle></Style>\n'
+        for name, text in _BALLOONS.items()
+    )
+    opening = (
+        '<?xml version="1.0" encoding="utf-8"?>\n<kml xmlns="http://www.opengis.net/kml/2.2">\n'
+        f"<Document><name>edgeship</name>\n{styles}{_data({'format_version': FORMAT_VERSION})}\n"
+    )
+    folders = (_folder(entry).encode() for entry in entries)
+    return b"".join([opening.encode(), *folders, b"</Document></kml>\n"])
 
 
-def _add_data(parent: Element, values: Mapping[str, Any]) -> None:
-    data = SubElement(parent, "ExtendedData")
-    for name, value in values.items():
-        if value is not None:
-            text = printable(value) if isinstance(value, str) else json.dumps(value)
-            SubElement(SubElement(data, "Data", name=printable(name)), "value").text = text
+def _folder(entry: Entry) -> str:
+    style = "#guessed-ship" if entry.size_caveat else "#ship"
+    placemarks = "".join(_placemark(row, style) for row in entry.rows())
+    return (
+        f"<Folder><name>{_text(entry.frame)}</name><styleUrl>#frame</styleUrl>"
+        f"{_data(entry.summary())}\n{placemarks}</Folder>\n"
+    )
+
+
+def _placemark(row: Mapping[str, Any], style: str) -> str:
+    parts = [f"<name>{row['id']}</name>"]
+    if row.get("review") == "rejected":
+        parts.append("<visibility>0</visibility>")
+    if row["time"]:
+        parts.append(f"<TimeStamp><when>{row['time']}</when></TimeStamp>")
+    parts += [f"<styleUrl>{style}</styleUrl>", _data(row)]
+    if row["lon"] is not None:
+        parts.append(f"<Point><coordinates>{row['lon']:.6f},{row['lat']:.6f}</coordinates></Point>")
+    return f"<Placemark>{''.join(parts)}</Placemark>\n"
+
+
+def _data(values: Mapping[str, Any]) -> str:
+    items = "".join(
+        f'<Data name="{_text(name)}"><value>{_text(value)}</value></Data>'
+        for name, value in values.items()
+        if value is not None
+    )
+    return f"<ExtendedData>{items}</ExtendedData>"
+
+
+def _text(value: object) -> str:
+    if type(value) in (int, float):
+        return str(value)
+    return escape(printable(value) if isinstance(value, str) else json.dumps(value))

@@ -94,8 +94,11 @@ class Detection:
 
     @property
     def measures(self) -> dict[str, float | None]:
-        values = ((name, getattr(self, name)) for name in MEASURES)
-        return {name: None if n is None or math.isnan(n) else n for name, n in values}
+        """Those of `MEASURES`, with None for NaN."""
+        values = {name: getattr(self, name) for name in MEASURES}
+        if math.isnan(self.x_px + self.y_px + self.score):
+            values |= {name: None for name, value in values.items() if math.isnan(value or 0)}
+        return values
 
 
 @dataclass(frozen=True)

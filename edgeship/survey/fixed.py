@@ -85,6 +85,8 @@ def _stays(vessels: _Vessels) -> Iterator[Integers]:
         radius = _RADIUS_M * scales[seed]
         near = tree.query(shapes[seed], "dwithin", 2 * radius)
         near = near[is_free[near]]
+        if len(near) < _FEWEST_PASSES:
+            continue
         group = _nearest_in_each_pass(near, points[seed], radius, points, vessels)
         if len(group) >= _FEWEST_PASSES:
             centre = np.median(points[group], axis=0)
@@ -99,7 +101,7 @@ def _nearest_in_each_pass(
     distances = np.hypot(*(points[rows] - centre).T)
     order = np.argsort(distances, kind="stable")
     rows = rows[order[distances[order] <= radius]]
-    return rows[np.unique(vessels.passes[rows], return_index=True)[1]]
+    return np.asarray(rows[np.unique(vessels.passes[rows], return_index=True)[1]])
 
 
 def _alike(rows: Integers, vessels: _Vessels) -> Integers:
@@ -112,7 +114,7 @@ def _alike(rows: Integers, vessels: _Vessels) -> Integers:
     if not any(names):
         return rows
     ((usual, _),) = Counter(names).most_common(1)
-    return rows[np.array([name in (None, usual) for name in names], bool)]
+    return np.asarray(rows[[name in (None, usual) for name in names]])
 
 
 def _looks(
