@@ -1,9 +1,13 @@
-"""One self-contained page. The data goes in as JSON, and page/page.js shows it only as text."""
+"""The page for review: one file that holds the report, its pictures, and the script in page/.
+
+The report goes in as the GeoJSON that the page will save, and the script shows it only as text.
+"""
 
 import base64
 import hashlib
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -13,41 +17,102 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from edgeship.geometry import Pixels
-from edgeship.reports.geojson import FORMAT_VERSION
+from edgeship.reports.geojson import document
 from edgeship.reports.pictures import encoded, outline
 from edgeship.reports.records import Entry
 
 _PARTS = Path(__file__).with_name("page")
+# They share one scope. As it loads, each uses only those before it.
+_SCRIPTS = (
+    "elements",
+    "ground",
+    "report",
+    "journal",
+    "review",
+    "saving",
+    "symbols",
+    "scenes",
+    "marks",
+    "viewer",
+    "gestures",
+    "adding",
+    "filters",
+    "list",
+    "card",
+    "totals",
+    "tables",
+    "keys",
+    "main",
+)
+_STYLES = ("page", "narrow", "print")
 _CLEAR_AND_CLOUD = (0, 0, 0, 0, 124, 156, 255, 110)  # a palette, in RGBA
 
 
 def to_html(entries: Sequence[Entry]) -> bytes:
-    template, style, script = (
-        (_PARTS / f"page.{ending}").read_text("utf-8") for ending in ("html", "css", "js")
-    )
-    data = json.dumps({"format_version": FORMAT_VERSION, "frames": list(map(_frame, entries))})
-    page = Template(template).substitute(
-        style=style,
+    report = _embedded(document(entries))
+    # The browser keeps a review under this digest, so that it meets no other report.
+    extras = {
+        "digest": hashlib.sha256(report.encode()).hexdigest()[:16],
+        "frames": list(map(_frame_extras, entries)),
+    }
+    script = '"use strict";\n' + _joined(_SCRIPTS, "js")
+    page = Template(_joined(["page"], "html")).substitute(
+        style=_joined(_STYLES, "css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        data=data.replace("<", r"\u003c"),
+        report=report,
+        extras=_embedded(extras),
     )
     return page.encode()
 
 
-def _frame(entry: Entry) -> dict[str, Any]:
-    ships = [
-        {
-            **row,
-            "outline": [(round(x, 1), round(y, 1)) for x, y in outline(found, entry)],
-            "portrait": _data_url(found.portrait),
-        }
-        for row, found in zip(entry.rows(), entry.detections, strict=True)
-    ]
-    overview = {"overview": _data_url(entry.overview), "overview_bounds": entry.overview_bounds_px}
-    texts = {"headline": entry.headline(), "size_caveat": entry.size_caveat}
-    cloud = {"cloud_note": entry.cloud_note, "cloud_map": _cloud_url(entry.cloud_map)}
-    return {**entry.summary(), **texts, **cloud, **overview, "ships": ships}
+def _joined(names: Sequence[str], ending: str) -> str:
+    return "\n".join((_PARTS / f"{name}.{ending}").read_text("utf-8") for name in names)
+
+
+def _embedded(data: dict[str, Any]) -> str:
+    """JSON that cannot end the element that it is in."""
+    return json.dumps(data, allow_nan=False, separators=(",", ":")).replace("<", r"\u003c")
+
+
+def _frame_extras(entry: Entry) -> dict[str, Any]:
+    """What the page shows of a frame, beyond what the report holds."""
+    return {
+        "remarks": _remarks(entry),
+        "sizeCaveat": entry.size_caveat,
+        "cloudNote": entry.cloud_note,
+        "tiePoints": entry.placement.tie_points if entry.placement else None,
+        "overview": _jpeg_url(entry.overview),
+        "overviewBounds": entry.overview_bounds_px,
+        "cloudMap": _cloud_url(entry.cloud_map),
+        "portraits": [_jpeg_url(found.portrait) for found in entry.detections],
+        "outlines": _outlines(entry),
+        "unseenPixels": _unseen_px(entry),
+    }
+
+
+def _remarks(entry: Entry) -> str:
+    """The headline without its name and its counts, which the page keeps up with the review."""
+    label = entry.fact("provenance", "label") or "ship"
+    headline = replace(entry, detections=()).headline()
+    if entry.status == "failed":
+        return headline
+    return headline.removeprefix(f"{entry.frame}: ").removeprefix(f"no {label}s")
+
+
+def _outlines(entry: Entry) -> list[Any]:
+    """The boxes of the annotated picture. Without a picture, the page draws from the measures."""
+    if entry.overview is None:
+        return []
+    corners = np.array([outline(found, entry) for found in entry.detections]).round(1)
+    return [box.tolist() if np.isfinite(box).all() else None for box in corners]
+
+
+def _unseen_px(entry: Entry) -> list[Any]:
+    if not (entry.unseen and entry.placement):
+        return []
+    lon, lat = np.transpose([(vessel.lon, vessel.lat) for vessel in entry.unseen])
+    return list(entry.placement.to_pixels(lon, lat).round(1).tolist())
 
 
 def _cloud_url(cloud_map: NDArray[np.bool_] | None) -> str | None:
@@ -58,7 +123,7 @@ def _cloud_url(cloud_map: NDArray[np.bool_] | None) -> str | None:
     return f"data:image/png;base64,{base64.b64encode(encoded(tint, 'PNG')).decode()}"
 
 
-def _data_url(pixels: Pixels | bytes | None) -> str | None:
+def _jpeg_url(pixels: Pixels | bytes | None) -> str | None:
     if pixels is None:
         return None
     jpeg = pixels if isinstance(pixels, bytes) else encoded(pixels, "JPEG")

@@ -1,0 +1,63 @@
+// Elements and wording. Text reaches the page only as text nodes, never as markup.
+
+const byId = (id) => document.getElementById(id);
+
+/** An element with a class. Of its children, those that are null, false or "" are left out. */
+function element(tag, className, ...children) {
+  const made = document.createElement(tag);
+  if (className) made.className = className;
+  made.append(...children.filter((child) => child != null && child !== false && child !== ""));
+  return made;
+}
+
+function button(text, className, onclick) {
+  return Object.assign(element("button", className, text), { onclick });
+}
+
+/** Unlike `replaceChildren(...children)`, this takes any number. */
+function fill(parent, children) {
+  const fragment = new DocumentFragment();
+  for (const child of children) fragment.append(child);
+  parent.replaceChildren(fragment);
+}
+
+/** Shows the element if there is text for it. */
+function setText(id, text) {
+  byId(id).textContent = text || "";
+  byId(id).hidden = !text;
+}
+
+/** For screen readers, which cannot see the list move on. */
+function announce(text) {
+  byId("announcement").textContent = text;
+}
+
+const sum = (items, value) => items.reduce((total, item) => total + (value(item) ?? 0), 0);
+const clamp = (value, least, most) => Math.min(Math.max(value, least), most);
+const rounded = (value, digits) => Number(value.toFixed(digits));
+const distinct = (items) => [...new Set(items)];
+
+const WHOLE_NUMBERS = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const formatCount = (count) => WHOLE_NUMBERS.format(count);
+const formatArea = (km2) => (km2 >= 100 ? formatCount(km2) : String(Number(km2.toPrecision(3))));
+const formatTime = (time) => time?.slice(0, 16).replace("T", " ");
+const plural = (count, noun) => (count === 1 ? noun : `${noun}s`);
+const counted = (count, noun) => `${formatCount(count)} ${plural(count, noun)}`;
+const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
+const joined = (parts, separator = " · ") => parts.filter(Boolean).join(separator);
+
+/** If it must be cut short, it keeps its end, which is often what tells two names apart. */
+function elided(text) {
+  const letters = [...text];
+  const parts = [letters.slice(0, -8), letters.slice(-8)];
+  const made = element(
+    "span",
+    "elided",
+    ...parts.map((part) => element("span", "", part.join(""))),
+  );
+  return Object.assign(made, { title: text });
+}
+
+/** A click selects all of it. Left to itself, a double-click leaves out a minus sign. */
+const copyable = (text) => element("span", "copyable", text);
+const coordinate = (degrees) => (degrees == null ? null : copyable(degrees.toFixed(5)));
