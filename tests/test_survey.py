@@ -13,7 +13,7 @@ from edgeship.reports.days import count_days
 from edgeship.reports.reading import read_report
 from edgeship.reports.records import AisMatch
 from edgeship.survey import survey
-from support import ANCHORAGE, EAST, NORTH, write_raster
+from support import ANCHORAGE, EAST, NORTH, frames_of, write_raster
 from surveys import START, edit, lonlat, properties, report, ship
 
 
@@ -272,6 +272,29 @@ def test_broken_report_is_a_failed_frame_and_the_rest_are_surveyed(cli, outbox):
     assert "missing.geojson cannot be read" in ran.err
     days = json.loads(ran.out)["edgeship"]["days"]
     assert [(day["vessels"], day["failed"]) for day in days] == [(3, 0), (1, 0), (0, 2)]
+
+
+def test_frame_that_the_watcher_failed_on_is_in_the_survey(cli, tmp_path):
+    whole = write_raster(tmp_path / "inbox" / "a.tif").read_bytes()
+    (tmp_path / "inbox" / "b.tif").write_bytes(whole[:100])
+    cli("watch", "inbox", "-o", "outbox", "--once", "--settle=0")
+    ran = cli("survey", "outbox")
+    assert {name: frame["status"] for name, frame in frames_of(ran).items()} == {
+        "a.tif": "ships",
+        "b.tif": "failed",
+    }
+    assert (ran.code, "b.tif" in ran.err) == (1, True)
+
+
+def test_reports_of_the_first_release_are_surveyed_by_their_corners(cli, outbox):
+    def as_released(_, document):
+        for frame in document["edgeship"]["frames"]:
+            del frame["placement"], frame["coverage"]["cloud_km2"]
+
+    for file in outbox.iterdir():
+        edit(file, as_released)
+    days = json.loads(cli("survey", outbox).out)["edgeship"]["days"]
+    assert [(day["vessels"], round(day["seen_km2"], 1)) for day in days] == [(3, 60), (1, 32.4)]
 
 
 def test_frames_without_a_time_are_kept_and_named(cli, tmp_path):

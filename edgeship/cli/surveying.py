@@ -62,7 +62,9 @@ def survey(
     from edgeship import survey as surveys
     from edgeship.reports.days import count_days
     from edgeship.reports.formats import FORMATS, choose_format
+    from edgeship.reports.records import Entry
     from edgeship.reports.tables import csv_of, days_table
+    from edgeship.station.ledger import files_without_report
     from edgeship.survey.inputs import read_inputs, with_chips
 
     file = None if str(output) == "-" else output
@@ -80,7 +82,8 @@ def survey(
     refuse_overwriting([file, days], [*given.files, *ais.files()])
     for path in given.passed_over:
         say(f"{path} is passed over: it is not a report.")
-    entries = surveys.survey(given.reports, ais.load())
+    unreported = [Entry.failed(*file) for path in reports for file in files_without_report(path)]
+    entries = surveys.survey([*given.reports, unreported], ais.load())
     if chips:
         entries = with_chips(entries, chips)
     for line in surveys.caveats(entries):

@@ -1,8 +1,9 @@
 """What the watcher has done, kept in SQLite so that a restart loses nothing and repeats nothing."""
 
+import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from edgeship.console import printable, utc_now
 from edgeship.errors import InputError, OutputError
 
 FORMAT_VERSION = 1
+LEDGER = ".ledger.sqlite"  # in the outbox
 
 # `setup` stands for the model and options. `stamp` is a cheap stand-in for `content`, which saves
 # hashing files that have not been touched. `attempts` counts starts that ended in a crash.
@@ -23,6 +25,23 @@ CREATE TABLE IF NOT EXISTS frames (
 );
 PRAGMA user_version = {FORMAT_VERSION};
 """
+
+
+def files_without_report(outbox: Path) -> list[tuple[str, str]]:
+    """The name of each file that the outbox's watcher failed on or has not finished, and why."""
+    if not (file := outbox / LEDGER).is_file():
+        return []
+    query = "SELECT path, status, reason FROM frames WHERE status IN ('failed', 'pending')"
+    try:
+        with closing(sqlite3.connect(f"{file.resolve().as_uri()}?mode=ro", uri=True)) as database:
+            rows = database.execute(query).fetchall()
+    except sqlite3.Error as error:
+        return [(str(file), f"{file} cannot be read ({error}), so failed frames are not listed.")]
+    named = ((os.fsdecode(path), status, reason) for path, status, reason in rows)
+    return [
+        (name, reason if status == "failed" else f"{name} has not been scanned yet.")
+        for name, status, reason in named
+    ]
 
 
 class Ledger:

@@ -27,14 +27,14 @@ from edgeship.reports.records import Entry
 from edgeship.scan.detector import Detector
 from edgeship.station.inbox import Arrival, arrivals
 from edgeship.station.jobs import Job, as_entry
-from edgeship.station.ledger import Ledger
+from edgeship.station.ledger import LEDGER, Ledger
 from edgeship.storage import remove_drafts, require_writable, write_file
 
 if TYPE_CHECKING:
     from edgeship.reports.ais import Ais
 
 STATUS_VERSION = 1
-STATUS, LEDGER, LOCK, EARLIER = "status.json", ".ledger.sqlite", ".lock", ".earlier"
+STATUS, LOCK, EARLIER = "status.json", ".lock", ".earlier"
 
 _POLL_S, _NAP_S, _HEARTBEAT_S = 0.5, 0.1, 2.0
 _MOST_CRASHES = 25
