@@ -68,6 +68,7 @@ OVERCAST = {
     "thin reflectance": sky(1200, 4000).astype(np.uint16),
     "reflectance with the offset": (sky(2500, 8000) + 1000).astype(np.uint16),
     "floats": sky(0.25, 0.8).astype(np.float32),
+    "reflectance under a low sun": sky(9000, 21_000).astype(np.uint16),
     "12 bits": sky(1500, 3800).astype(np.uint16),
     "16 bits": (sky(20_000, 45_000) * (0.85, 1, 1.1)).astype(np.uint16),
 }
@@ -82,6 +83,14 @@ def test_overcast_frame_is_not_empty_sea(detector, form, has_wedge):
     assert (report.status, report.coverage.scanned_km2) == ("nothing_visible", 0)
     assert report.coverage.cloud_km2 == pytest.approx((~wedge).sum() * PIXEL_KM2, rel=0.02)
     assert "cloud hid" in report.entry().headline()
+
+
+def test_cloud_is_the_same_in_values_that_fill_16_bits(detector):
+    values = as_reflectance(HARBOUR.pixels, 2, (600, 600, 600)).astype(float)  # a grey sea
+    values[CLOUD] = sky(2500, 6000)[CLOUD]
+    usual, full = (detector.detect((values * k).astype(np.uint16)).coverage for k in (1, 6.5535))
+    assert full.cloud_km2 == pytest.approx(usual.cloud_km2, rel=0.01)
+    assert full.cloud_km2 == pytest.approx(CLOUD_KM2, rel=0.1)
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,13 @@ def from_levels(levels: Floats) -> Floats:
     return np.asarray(np.float32(_KNEE) * (brighter + darker))
 
 
+def stored_white(bright: float) -> float:
+    """The value that means a reflectance of 1, in a frame whose 99th percentile is `bright`."""
+    if bright <= _BRIGHTEST:
+        return 1
+    return _STORED_WHITE if bright <= _BRIGHTEST_STORED else _FULL_RANGE
+
+
 def reflectance_tone(patches: Floats, units: Units, stretch: float | None) -> Tone | None:
     """The curve for a frame with these patches, or None if its values are not reflectances.
 
@@ -48,8 +55,7 @@ def reflectance_tone(patches: Floats, units: Units, stretch: float | None) -> To
         steps = np.full(3, PICTURE_WHITE / (255 * stretch))
     else:
         bright = percentile(patches * scales, 99)
-        white = _STORED_WHITE if bright <= _BRIGHTEST_STORED else _FULL_RANGE
-        steps = scales if bright <= _BRIGHTEST else scales / white
+        steps = scales / stored_white(bright)
     if steps.min() <= 0:
         return None
     water = _water_level(patches, steps, zeros=-np.array(units.offsets) / scales)

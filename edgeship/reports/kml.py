@@ -54,7 +54,7 @@ def _placemark(row: Mapping[str, Any], style: str) -> str:
 
 def _data(values: Mapping[str, Any]) -> str:
     items = "".join(
-        f'<Data name="{_text(name)}"><value>{_text(value)}</value></Data>'
+        f'<Data name="{escape(printable(name))}"><value>{_text(value)}</value></Data>'
         for name, value in values.items()
         if value is not None
     )
@@ -64,4 +64,4 @@ def _data(values: Mapping[str, Any]) -> str:
 def _text(value: object) -> str:
     if type(value) in (int, float):
         return str(value)
-    return escape(printable(value) if isinstance(value, str) else json.dumps(value))
+    return escape(printable(value) if isinstance(value, str) else json.dumps(value), quote=False)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edgeship.frames.reflectance import stored_white
 from edgeship.frames.sources.source import Mask, Values
 from edgeship.frames.tone import Units, brightness_of, dark_level, percentile
 from edgeship.geometry import Floats
@@ -16,7 +17,6 @@ _THICK_LEVEL, _SHADED_LEVEL = 165, 100
 _ABOVE_WATER, _BRIGHTEST_WATER, _DARKEST_SHADE, _SHADE = 0.04, 0.22, 0.04, 0.09
 _FLAT_WATER = 0.01  # the most by which the darkest pixels differ, if they are water
 _LEAST_SHADING = 0.06  # by which an overcast sky varies, and the glint on a sea does not
-_STORED_WHITE, _BRIGHTEST_REFLECTANCE = 10_000, 2.0
 # Blue as a multiple of red. Sand, mud and dust are redder, and water is bluer. A picture's curve
 # draws the bands of bright things together, so less is allowed there.
 _REDDEST, _REDDEST_PICTURE, _BLUEST = 0.85, 0.92, 1.5
@@ -89,14 +89,14 @@ def picture_test(black: float = 0, white: float = 255) -> CloudTest:
 def fitted_test(patches: Floats, units: Units, zone_floors: Sequence[float] = ()) -> CloudTest:
     """The test for a frame with these patches, which is not a picture.
 
-    Whole numbers of unknown units are taken as reflectance × 10,000. Cloud must also be half as
+    Values of unknown units are taken as `stored_white` has them. Cloud must also be half as
     bright again as the water, which holds in any units.
     """
     gains, offsets = np.array(units.scales, float), np.array(units.offsets, float)
-    if percentile(patches * gains + offsets, 99) > _BRIGHTEST_REFLECTANCE:
-        if units.are_plain:
-            gains = np.ones(3)
-        gains, offsets = gains / _STORED_WHITE, offsets / _STORED_WHITE
+    if units.are_plain and stored_white(percentile(patches * gains, 99)) > 1:
+        gains = np.ones(3)  # the scale does not lead to a reflectance
+    white = stored_white(percentile(patches * gains + offsets, 99))
+    gains, offsets = gains / white, offsets / white
     if gains.min() <= 0:
         return CloudTest(np.inf, np.inf)
     reflectances = patches * gains + offsets
