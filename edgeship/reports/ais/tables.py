@@ -38,7 +38,8 @@ CREATE MACRO counted(n) AS CASE
 CREATE MACRO within(n, low, high) AS CASE WHEN n BETWEEN low AND high THEN n END;
 -- The quick ways come first. Outside a CASE, DuckDB would work out the slow ones for every row.
 CREATE MACRO moment(text, usual, formats) AS CASE WHEN text NOT NULL THEN coalesce(
-    counted(try_cast(text AS DOUBLE)),
+    CASE WHEN NOT (contains(text, ':') OR contains(text, '_'))
+        THEN counted(try_cast(text AS DOUBLE)) END,
     epoch(try_strptime(text, usual)),
     CASE WHEN regexp_matches(text, '^\s*\d{4}-\d\d?-\d\d?[T ]+\d\d?:\d\d[^AaPp]*$') THEN coalesce(
         epoch(try_cast(text AS TIMESTAMPTZ)),
@@ -125,7 +126,7 @@ FROM checked ORDER BY time
 
 _FINISH = """
 CREATE TABLE declared AS SELECT mmsi, time, name, type, imo, length_m FROM positions
-WHERE outcome IN ('static', 'no_position')
+WHERE outcome IN ('static', 'no_position') AND is_vessel
     AND coalesce(name, type, imo, length_m::VARCHAR) NOT NULL
 ORDER BY time;
 DELETE FROM positions WHERE outcome NOT IN ('position', 'no_time');
