@@ -197,7 +197,7 @@ def parquet_table(
     except duckdb.Error as error:
         raise _refusal(error, name) from error
     columns = find_columns(rows.columns, name)
-    return columns and Table(source, name, file, ParquetLayout(columns, schema), count)
+    return Table(source, name, file, ParquetLayout(columns, schema), count) if columns else None
 
 
 def insert_rows(
