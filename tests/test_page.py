@@ -14,6 +14,7 @@ from browsing import (
     MARKUP,
     PHONE,
     column,
+    download,
     middle_px,
     on_screen,
     press,
@@ -25,6 +26,7 @@ from browsing import (
     words,
 )
 from edgeship import write_report
+from edgeship.reports.reading import read_report
 from edgeship.reports.records import AisMatch, Entry, UnseenVessel
 from support import EAST, HARBOUR, NORTH, lonlat_of, write_picture, write_raster
 
@@ -345,6 +347,19 @@ def test_cloud_is_named_and_tinted_where_there_is_some(show, detector, harbour):
     assert page.is_hidden("#show-cloud")
 
 
+def test_mask_from_segment_is_tinted_and_saved_as_it_was(show, harbour):
+    ring = [[20, 200], [120, 200], [120, 260], [20, 260], [20, 200]]
+    outline = [[[list(lonlat_of(*pixel)) for pixel in ring]]]
+    masked = replace(harbour.detections[1], outline_px=[[ring]], outline=outline)
+    plain = show(replace(harbour, detections=harbour.detections[1:2]), file="plain.html")
+    page = show(replace(harbour, detections=(masked,)))
+    _, _, width, height = extent((screenshot(page) != screenshot(plain)).any(axis=2))
+    assert width / height == pytest.approx(100 / 60, rel=0.05)
+    press(page, "j", "a")
+    (entry,) = read_report(download(page))
+    assert (entry.detections[0].outline, entry.detections[0].review) == (outline, "accepted")
+
+
 # Pages without a picture
 
 
@@ -359,8 +374,9 @@ def test_page_from_match_says_why_it_has_no_picture_and_draws_the_hulls(show, cl
     assert "made from a report that holds none" in words(page, "#no-picture")
     press(page, "j")
     red, green, _ = screenshot(page).astype(int).transpose(2, 0, 1)
-    _, _, width, _ = extent(green - red > 100)
-    assert width > 3 * extent((green - red > 100)[:, : red.shape[1] // 2 - 30])[3]
+    is_box = green - red > 100
+    left, _, width, _ = extent(is_box)
+    assert width > 3 * extent(is_box[:, left : left + 10])[3]  # at its end, clear of its number
 
 
 @pytest.mark.parametrize("write", [write_raster, write_picture])

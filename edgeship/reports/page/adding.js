@@ -12,6 +12,12 @@ function frameToAddTo() {
   return frame?.size ? frame : null;
 }
 
+function showAddButton() {
+  byId("add").disabled = !frameToAddTo();
+  const why = scene.frame ? "The size of this frame is not known" : "Choose a frame first";
+  byId("add").title = byId("add").disabled ? why : "";
+}
+
 function startAdding() {
   const frame = frameToAddTo();
   if (!frame) return;

@@ -13,7 +13,7 @@ function showCard() {
   byId("accept").disabled = !chosen || isAdded;
   byId("accept").ariaPressed = chosen?.review === "accepted";
   byId("reject").ariaPressed = chosen?.review === "rejected";
-  byId("add").disabled = !frameToAddTo();
+  showAddButton();
 }
 
 function particularsOf({ frame, row, kind, review }) {

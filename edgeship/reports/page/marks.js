@@ -1,9 +1,9 @@
 // The marks on the picture: a box where a hull is large enough to see, and else a symbol.
 
 const HALO = "#0a1014";
-const SMALLEST_BOX = 14; // lengths here are in screen pixels
-const BOX_MARGIN = 4;
+const BOX_MARGIN = 4; // lengths here are in screen pixels
 const CROWD = 300; // more marks than this in view are drawn small, and without numbers
+const MOST_LABELS_ON_MAP = 40; // where the numbers of many frames say little
 const PATHS = Object.fromEntries(
   Object.entries(SYMBOLS).map(([name, { path }]) => [name, new Path2D(path)]),
 );
@@ -48,12 +48,13 @@ function showLegend() {
 
 /** The corners of a mark's box on the screen, or null if it has none or it would be too small. */
 function boxOnScreen({ place, row, vessel }) {
+  const smallest = scene.frame?.overview ? 14 : 28; // in a picture, a symbol would hide the hull
   if (scene.fromPixel && vessel?.row === row && vessel.outline) {
     const corners = vessel.outline.map(scene.fromPixel).map(toScreen);
-    return distance(corners[0], corners[2]) < SMALLEST_BOX ? null : corners;
+    return distance(corners[0], corners[2]) < smallest ? null : corners;
   }
   const metres = scene.metresAUnit(place) / camera.zoom; // to a screen pixel
-  if (!metres || row.axis_deg == null || !(row.length_m / metres >= SMALLEST_BOX)) return null;
+  if (!metres || row.axis_deg == null || !(row.length_m / metres >= smallest)) return null;
   const [sin, cos] = [Math.sin(radians(row.axis_deg)), Math.cos(radians(row.axis_deg))];
   const halfLength = row.length_m / 2 + BOX_MARGIN * metres;
   const halfWidth = (row.width_m ?? row.length_m / 6) / 2 + BOX_MARGIN * metres;
@@ -98,7 +99,8 @@ function paintMarks(context) {
   }
   const chosenOnes = inView.filter(({ mark }) => mark.vessel === chosen);
   for (const each of chosenOnes) paintChoice(context, each);
-  const labelled = distinct([...chosenOnes, ...(isCrowded ? [] : inView.toReversed())]);
+  const hasLabels = inView.length <= (scene.frame ? CROWD : MOST_LABELS_ON_MAP);
+  const labelled = distinct([...chosenOnes, ...(hasLabels ? inView.toReversed() : [])]);
   const taken = labelled.map(({ point }) => boundsOf([point], 4));
   for (const each of labelled) paintLabel(context, each, taken);
 }

@@ -11,7 +11,7 @@
 //   paint(context)         draws the ground
 
 const CLOSE_UP_PX = 200; // of the model's pixels
-const MAP_CLOSE_UP_M = 6000;
+const MAP_CLOSE_UP_M = 3000;
 const INK = { sea: "#4f8fb526", edge: "#6d93ab", grid: "#7f98a838", text: "#7f95a3" };
 
 function boundsOf(places, margin) {

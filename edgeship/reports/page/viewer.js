@@ -30,7 +30,7 @@ function showScene(frame) {
   stopAdding();
   byId("scene").value = frame?.index ?? MAP;
   byId("show-cloud").hidden = !frame?.cloudMap;
-  byId("add").disabled = !frameToAddTo();
+  showAddButton();
   setText("no-picture", whyNoPicture(frame));
   byId("about").hidden = !frame;
   fill(byId("facts"), frame ? factsOf(frame) : []);
@@ -64,10 +64,19 @@ function whyNoPicture(frame) {
   const { summary } = frame ?? frames[0] ?? { summary: {} };
   if (frame && summary.status === "failed") return "No picture, as the frame could not be read.";
   if (summary.downlink) return "No picture: a downlink carries positions and sizes, not the frame.";
-  const drawn = frame ? "Marks are drawn within the frame's outline" : "Outlines are frames";
-  if (summary.survey)
-    return `No picture: a survey is made from reports, which hold none. ${drawn}.`;
-  return `No picture: this page was made from a report that holds none. ${drawn}.`;
+  const source = summary.survey
+    ? "a survey is made from reports, which hold none"
+    : "this page was made from a report that holds none";
+  return joined(
+    [
+      `No picture: ${source}.`,
+      frame
+        ? summary.placement?.scanned_px && "The shaded area was scanned."
+        : "The outlines are frames.",
+      summary.survey && !hasPortraits && `With --chips, the list shows each ${noun}.`,
+    ],
+    " ",
+  );
 }
 
 function factsOf({ summary }) {
