@@ -26,22 +26,29 @@ _COLUMNS = f"""
     coalesce(cog::DOUBLE, 'nan') AS course_deg,
     if(name IS NULL, 0, hash(name))::UBIGINT AS name_key, {DECLARATION_KEY} AS declaration_key
 """
+# The three fixes on each side of every long silence. Names and places keep apart the vessels that
+# share an MMSI, lest one's broadcasts hide the other's silence.
+_SILENCES = f"""
+CREATE TABLE silences AS
+SELECT {_COLUMNS}, earlier, later FROM positions JOIN (
+    SELECT row, lag(time, 3, '-inf'::DOUBLE) OVER track AS earlier,
+        lead(time, 3, 'inf'::DOUBLE) OVER track AS later
+    FROM (
+        SELECT rowid AS row, time::DOUBLE AS time,
+            hash(mmsi, name, floor(lon), floor(lat)) AS vessel
+        FROM positions WHERE time NOT NULL)
+    WINDOW track AS (PARTITION BY vessel ORDER BY time, row)
+    QUALIFY greatest(time - earlier, later - time) > {WINDOW_S}
+) ON positions.rowid = row
+ORDER BY time
+"""
 # Fixes from outside the box come too: only they show that a lone fix inside it is a glitch.
-_IN_WINDOW = """
+_NEAR = """
 SELECT {columns} FROM positions
 WHERE {window} AND mmsi IN (SELECT mmsi FROM positions WHERE {window} AND {box})
-"""
-# The nearest fixes on each side of the window, of vessels not heard on that side within it.
-_AROUND_SILENCE = """
-SELECT {columns} FROM (
-    SELECT unnest(arg_min(
-        {{mmsi: mmsi, time: time, lon: lon, lat: lat, sog: sog, cog: cog, name: name,
-            type: type, imo: imo, length_m: length_m, is_vessel: is_vessel}},
-        (abs(time - {middle}), lon, lat), 3), recursive := true)
-    FROM positions
-    WHERE {day} AND NOT {window} AND {box} AND {heard} NOT IN (
-        SELECT {heard} FROM positions WHERE {window} AND {box})
-    GROUP BY {heard})
+UNION ALL
+SELECT * EXCLUDE (earlier, later) FROM silences
+WHERE {day} AND {box} AND earlier < {last} AND later > {first} AND NOT {window}
 """
 
 
@@ -68,25 +75,27 @@ class Fixes:
         return Fixes(**{name: values[rows] for name, values in vars(self).items()})
 
 
-def fixes_near(
-    database: duckdb.DuckDBPyConnection, lon: Floats, lat: Floats, times: Floats, reach_m: float
-) -> Fixes:
-    """The fixes that bear on places at their times, in order of MMSI and time, without repeats."""
-    first, last = float(times.min()), float(times.max())
-    middle = (first + last) / 2
-    parts = {
-        "columns": _COLUMNS,
-        "middle": middle,
-        "heard": f"hash(mmsi, name, time > {middle})",
-        "box": _box(lon, lat, reach_m + _MARGIN_M),
-        "window": f"(time BETWEEN {first - WINDOW_S} AND {last + WINDOW_S})",
-        "day": f"time BETWEEN {first - LONGEST_SILENCE_S} AND {last + LONGEST_SILENCE_S}",
-    }
-    query = f"{_IN_WINDOW} UNION ALL {_AROUND_SILENCE}".format(**parts)
-    with database.cursor() as cursor:
-        columns = cursor.execute(query).fetchnumpy()
-    fixes = Fixes(**{name: np.asarray(values) for name, values in columns.items()})
-    return _in_order(fixes)
+class FixFinder:
+    """Finds the fixes that bear on some places at their times."""
+
+    def __init__(self, database: duckdb.DuckDBPyConnection) -> None:
+        self._database = database
+        database.execute(_SILENCES)
+
+    def near(self, lon: Floats, lat: Floats, times: Floats, reach_m: float) -> Fixes:
+        """In order of MMSI and time, without repeats."""
+        first, last = float(times.min()), float(times.max())
+        query = _NEAR.format(
+            columns=_COLUMNS,
+            first=first,
+            last=last,
+            box=_box(lon, lat, reach_m + _MARGIN_M),
+            window=f"(time BETWEEN {first - WINDOW_S} AND {last + WINDOW_S})",
+            day=f"time BETWEEN {first - LONGEST_SILENCE_S} AND {last + LONGEST_SILENCE_S}",
+        )
+        with self._database.cursor() as cursor:
+            columns = cursor.execute(query).fetchnumpy()
+        return _in_order(Fixes(**{name: np.asarray(values) for name, values in columns.items()}))
 
 
 def on_sphere_m(lon: Floats, lat: Floats) -> Floats:

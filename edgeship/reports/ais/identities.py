@@ -32,17 +32,19 @@ _NEVER_A_SHIP = re.compile(r"0{9}|97[024]|99[2-7]")
 _SELDOM_A_SHIP = re.compile(r"(00|111)[2-7]|9[0-79](?!9{7})")
 # A net buoy is numbered, and often ends its name with its battery's charge or voltage.
 _BUOY_NAME = re.compile(
-    r"(?i).\d ?%$|\d(V\d|\.\d+V)$|^(FISH(ING)?\W?)?(NET|BUOY)[\W_]*\d|NET\W?(BUOY|MARK|SONDE)"
+    r"(?i).\d ?%$|\d(V\d|\.\d+V)$|\s\d\d?V$"
+    r"|^(FISH(ING)?\W?)?(NET|BUOY)[\W_]*\d|NET\W?(BUOY|MARK|SONDE)"
 )
 _SHORTEST_SURE_HULL_M = 20
-_MERCHANT = re.compile("cargo|tanker|passenger|tug|tow")
+_TUGS = ("tug", "towing")
+_MERCHANTS = ("cargo", "tanker", "passenger", *_TUGS)
 # The lengths that a type allows, for a vessel that declares no length.
 _LENGTHS_M = {
-    re.compile("tug|tow"): (10, 60),
-    re.compile("pilot|tender|rescue|^sar$"): (5, 50),
-    re.compile("pleasure|sail|yacht"): (5, 100),
-    re.compile("fishing"): (8, 130),
-    re.compile("cargo|tanker"): (40, 400),
+    **dict.fromkeys(_TUGS, (10, 60)),
+    **dict.fromkeys(("pilot", "port tender", "rescue"), (5, 50)),
+    **dict.fromkeys(("pleasure craft", "sailing"), (5, 100)),
+    **dict.fromkeys(("fishing", "high-speed craft", "law enforcement", "diving"), (8, 130)),
+    **dict.fromkeys(("cargo", "tanker"), (40, 400)),
 }
 
 
@@ -65,24 +67,19 @@ class Identity:
         if _BUOY_NAME.search(self.name or ""):
             return has_hull
         if _SELDOM_A_SHIP.match(self.mmsi):
-            return has_hull or bool(_MERCHANT.search(self._kind))
+            return has_hull or self.type in _MERCHANTS
         return True
 
     @cached_property
     def is_tug(self) -> bool:
-        return "tug" in self._kind or "tow" in self._kind
+        return self.type in _TUGS
 
     @cached_property
     def lengths_m(self) -> tuple[float, float]:
         """The shortest and the longest that it can be, or NaN if nothing tells."""
         if self.length_m:
             return self.length_m, self.length_m
-        by_type = (lengths for kind, lengths in _LENGTHS_M.items() if kind.search(self._kind))
-        return next(by_type, (np.nan, np.nan))
-
-    @property
-    def _kind(self) -> str:
-        return (self.type or "").lower()
+        return _LENGTHS_M.get(self.type or "", (np.nan, np.nan))
 
 
 class _Declaration(NamedTuple):

@@ -10,10 +10,11 @@ AT_REST_M_S = 0.4
 _FASTEST_M_S = 31  # 60 knots
 _JITTER_M = 100
 _CLOCK_ERROR_S = 60  # some files round their times to the minute
-_SURGE_M_S2 = 0.01
+_SURGE_M_S2 = 0.004
+_LONGEST_SPIKE_S, _STEADY_M_S = 30 * 60, 2
 # How many runs back the vessel's own last one may be, when several share its MMSI.
 _LOOK_BACK = 24
-_LONGEST_BURST, _OUTVOTED_BY = 3, 4
+_MOST_GLITCHES, _OUTVOTED_BY, _CLOSE_JOIN_M = 3, 4, 2000
 
 
 def link(fixes: Fixes) -> Indices:
@@ -29,11 +30,23 @@ def link(fixes: Fixes) -> Indices:
     is_jump = np.pad(is_same & ~is_possible, 1)
     # A glitch at the end of a silence is within reach from one side, so that step is cut too.
     is_cut = ~is_same | ~is_possible | (~is_expected & (is_jump[:-2] | is_jump[2:]))
+    is_odd = is_same & ~is_expected
+    spikes = steps.spikes(np.flatnonzero(is_odd[:-1] & is_odd[1:]) + 1)
+    is_cut[spikes - 1] = is_cut[spikes] = True
     firsts = np.flatnonzero(np.append(True, is_cut))
     lasts = np.append(firsts[1:], len(fixes)) - 1
-    chains = _join_runs(fixes, steps, firsts, lasts)
-    is_glitch = _glitches(fixes[firsts], chains, lasts - firsts + 1)
-    return np.repeat(np.where(is_glitch, -1, chains), lasts - firsts + 1)
+    earlier, later = _join_runs(fixes, steps, firsts, lasts)
+    chains = np.arange(len(firsts))
+    for run, next_run in zip(earlier, later, strict=True):
+        chains[next_run] = chains[run]
+
+    # Glitches can be joined by chance, but they do not come back to where they left off.
+    joins = lasts[earlier], firsts[later]
+    is_close = steps.judge(*joins)[1] & (norm(step_m(fixes, *joins)) < _CLOSE_JOIN_M)
+    is_confirmed = np.isin(chains, chains[later[is_close]])
+    sizes = lasts - firsts + 1
+    is_glitch = _is_outvoted(fixes[firsts], chains, sizes) & ~is_confirmed
+    return np.repeat(np.where(is_glitch, -1, chains), sizes)
 
 
 def reported_velocity_m_s(fixes: Fixes) -> Floats:
@@ -83,6 +96,13 @@ class _Steps:
         is_renamed = (names[0] != names[1]) & (names[0] != 0) & (names[1] != 0)
         return np.where(is_renamed, is_expected, is_possible), is_expected
 
+    def spikes(self, odd: Indices) -> Indices:
+        """Those odd fixes that report no manoeuvre, while the fixes on each side agree."""
+        before, after = odd - 1, odd + 1
+        change = self._velocity[odd] - (self._velocity[before] + self._velocity[after]) / 2
+        is_brief = self._fixes.time[after] - self._fixes.time[before] <= _LONGEST_SPIKE_S
+        return odd[self.judge(before, after)[1] & is_brief & ~(norm(change) > _STEADY_M_S)]
+
 
 def _apparent_speed_m_s(fixes: Fixes) -> Floats:
     """The least speed from each fix to one of its four neighbours; NaN with fewer than two.
@@ -98,8 +118,10 @@ def _apparent_speed_m_s(fixes: Fixes) -> Floats:
     return np.where(np.isfinite(speeds).sum(axis=0) >= 2, np.fmin.reduce(speeds), np.nan)
 
 
-def _join_runs(fixes: Fixes, steps: _Steps, firsts: Indices, lasts: Indices) -> Indices:
-    """For each run, the first run of its vessel. Expected steps go first, then short ones."""
+def _join_runs(
+    fixes: Fixes, steps: _Steps, firsts: Indices, lasts: Indices
+) -> tuple[Indices, Indices]:
+    """Runs, and those that follow them, in order. Expected steps go first, then short ones."""
     later, back = np.indices((len(firsts), _LOOK_BACK)).reshape(2, -1)
     earlier = later - back - 1
     is_same = (earlier >= 0) & (fixes.mmsi[firsts[later]] == fixes.mmsi[firsts[earlier.clip(0)]])
@@ -114,14 +136,12 @@ def _join_runs(fixes: Fixes, steps: _Steps, firsts: Indices, lasts: Indices) -> 
         if run not in continued and next_run not in previous:
             previous[next_run] = run
             continued.add(run)
-    chains = np.arange(len(firsts))
-    for run in sorted(previous):
-        chains[run] = chains[previous[run]]
-    return chains
+    later, earlier = np.array(sorted(previous.items()), np.intp).reshape(-1, 2).T
+    return earlier, later
 
 
-def _glitches(firsts: Fixes, chains: Indices, sizes: Indices) -> Flags:
-    """Which runs are a lone fix or a short burst, away from a longer track of the same name.
+def _is_outvoted(firsts: Fixes, chains: Indices, sizes: Indices) -> Flags:
+    """Which runs belong to a lone fix or a few, away from a longer track of the same name.
 
     With only two fixes that disagree, neither can be blamed, and both are kept.
     """
@@ -131,8 +151,8 @@ def _glitches(firsts: Fixes, chains: Indices, sizes: Indices) -> Flags:
     longest = np.zeros(len(groups))
     np.maximum.at(longest, groups, totals)
     is_lone = (totals == 1) & (longest[groups] > 1)
-    is_burst = (totals == sizes) & (sizes <= _LONGEST_BURST)
-    return np.asarray(is_lone | (is_burst & (longest[groups] >= _OUTVOTED_BY * sizes)))
+    is_few = (totals <= _MOST_GLITCHES) & (longest[groups] >= _OUTVOTED_BY * totals)
+    return np.asarray(is_lone | is_few)
 
 
 def _commonest_name(firsts: Fixes, totals: Floats) -> NDArray[np.uint64]:

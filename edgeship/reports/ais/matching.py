@@ -8,7 +8,7 @@ import duckdb
 import numpy as np
 
 from edgeship.reports.ais.coverage import Extent
-from edgeship.reports.ais.fixes import Indices, fixes_near
+from edgeship.reports.ais.fixes import FixFinder, Indices
 from edgeship.reports.ais.identities import Register
 from edgeship.reports.ais.pairing import Pairs, Ships, pair
 from edgeship.reports.ais.tracks import Tracks
@@ -21,12 +21,12 @@ NO_POSITION = "the frame has no georeference"
 UNDATED = "a broadcast from that place has no time"
 # The files cover these ships, but cannot decide.
 VAGUE = "it may be a vessel that was not heard around that time"
-MISFIT = "it may be a tug's barge, or part of a longer vessel"
+MISFIT = "the vessel that broadcasts from there declares another length"
 CONTESTED = "a broadcast nearby may or may not be its own"
 _UNDECIDED = (VAGUE, MISFIT, CONTESTED)
 
 # A ship is named, or called dark, if the chance of that is at least this.
-_NAMING_CHANCE, _DARK_CHANCE = 0.8, 0.7
+_NAMING_CHANCE, _DARK_CHANCE = 0.8, 0.8
 _USUAL_PIXEL_M = 3
 
 Unseen = tuple[UnseenVessel, ...]
@@ -43,7 +43,7 @@ class Matcher:
     """Matches reports against a database that `load_positions` has filled."""
 
     def __init__(self, database: duckdb.DuckDBPyConnection) -> None:
-        self._database = database
+        self._finder = FixFinder(database)
         self._register = Register(database)
         self._extent = Extent(database, self._register)
 
@@ -71,7 +71,7 @@ class Matcher:
         lat = np.append(ships.lat, [frame.placement.centre[1] for frame in frames])
         times = np.append(ships.time, [frame.time for frame in frames])
         radius_m = max((frame.placement.radius_m for frame in frames), default=0)
-        fixes = fixes_near(self._database, lon, lat, times, radius_m)
+        fixes = self._finder.near(lon, lat, times, radius_m)
         return Tracks(fixes, self._register, float(times.min() + times.max()) / 2)
 
     def _match(self, ships: Ships, tracks: Tracks) -> tuple[list[AisMatch], list[int]]:
@@ -80,7 +80,7 @@ class Matcher:
         if not count:
             return [], []
         pairs = pair(ships, tracks)
-        can_name = ~pairs.is_vague & ~pairs.is_misfit
+        can_name = ~(pairs.is_vague | pairs.is_far | pairs.is_misfit)
         is_sure = np.bincount(pairs.ship, pairs.chance * can_name, count) >= _NAMING_CHANCE
         named = np.flatnonzero(pairs.is_chosen & can_name & is_sure[pairs.ship])
         matches = {int(pairs.ship[row]): _named(pairs, row, tracks) for row in named.tolist()}

@@ -64,6 +64,7 @@ class Tracks:
         rivals = Counter((each.mmsi, each.name) for each in self.identities)
         is_alone = [rivals[each.mmsi, each.name] == 1 for each in self.identities]
         self.is_sure: Flags = is_solid | np.array(is_alone, bool)
+        self.lengths_m = np.reshape([each.lengths_m for each in self.identities], (-1, 2))
         self.ships: Indices = np.flatnonzero([each.is_ship for each in self.identities])
 
     def locate(self, tracks: Indices, time: Floats | float) -> Estimates:
