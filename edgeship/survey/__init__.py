@@ -30,12 +30,11 @@ def survey(reports: Iterable[Report | Sequence[Entry]], ais: "Ais | None" = None
     passes = []
     for number, group in enumerate(group_passes(frames), 1):
         merged = merge_overlaps(group)
-        if ais:
-            merged = ais.match_pass(merged)
+        merged = ais.match_pass(merged) if ais else list(_unseen_once(merged))
         passes.append(
             [
                 replace(entry, facts={**entry.facts, "survey": {"pass": number, **areas}})
-                for entry, areas in zip(_unseen_once(merged), added_areas(merged), strict=True)
+                for entry, areas in zip(merged, added_areas(merged), strict=True)
             ]
         )
     failed = [
