@@ -28,9 +28,9 @@ class NotAReportError(InputError):
     """A file is sound, but holds something else, such as areas or a watcher's status."""
 
 
-def read_report(path: Path) -> list[Entry]:
+def read_report(path: str | Path) -> list[Entry]:
     """A report's frames, each with the features that name it, in any order and number."""
-    document = _load(path)
+    document = _load(Path(path))
     with _reading(str(path)):
         own, features = document.get("edgeship"), document["features"]
         if own and (version := own["format_version"]) != FORMAT_VERSION:
