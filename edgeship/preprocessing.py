@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 ToneName = Literal["fitted", "reflectance"]
-_MOST_ENLARGEMENT = 4
+MOST_ENLARGEMENT = 4
 
 
 @dataclass(frozen=True)
@@ -12,18 +12,18 @@ class Preprocessing:
     """The size of the pixels that a model sees, and their tone. docs/frames.md explains the tones.
 
     pixel_size_m: that of the frames that it is made for, and so of any that states none.
-    enlargement: how many times those are enlarged before it sees them.
+    enlargement: how many times those are enlarged before it sees them. Under 1, they are shrunk.
     """
 
     pixel_size_m: float
-    enlargement: int = 1
+    enlargement: float = 1
     tone: ToneName = "fitted"
 
     def __post_init__(self) -> None:
         if not 0 < self.pixel_size_m < 1000:
             raise ValueError("its pixel size is not within 0 to 1000 m")
-        if self.enlargement not in range(1, _MOST_ENLARGEMENT + 1):
-            raise ValueError(f"its enlargement is not a whole number from 1 to {_MOST_ENLARGEMENT}")
+        if not 0 < self.enlargement <= MOST_ENLARGEMENT:
+            raise ValueError(f"its enlargement is not above 0 and up to {MOST_ENLARGEMENT}")
         if self.tone not in get_args(ToneName):
             raise ValueError(f"its tone is not {' or '.join(get_args(ToneName))}")
 
@@ -31,3 +31,8 @@ class Preprocessing:
     def scanned_m(self) -> float:
         """The size of the pixels that the networks see."""
         return self.pixel_size_m / self.enlargement
+
+    @property
+    def detail_m(self) -> float:
+        """The size of the finest detail that reaches the networks."""
+        return max(self.pixel_size_m, self.scanned_m)

@@ -63,6 +63,9 @@ def train(
         return
     outcome = trainer.train(chosen, sources, out, init=init, weights=flags.weights)
     write_stdout(aligned(outcome.rows()))
+    if change := outcome.change:
+        write_stdout(aligned(change.rows()))
+        say(change.verdict())
     say(
         f"The run is in {out}, with the threshold {outcome.threshold:g}; see {out / 'report.html'}."
     )

@@ -11,6 +11,8 @@ import shapely
 from edgeship.datasets.labels import Scene, Ship
 from edgeship.reports.records import Detection, Report
 
+LENGTH_CLASSES = ("0–100 m", "100–200 m", "200–300 m", "300 m and over")
+
 _HIT_MARGIN_PX, _HIT_MARGIN_M = 8, 30  # whichever is less
 _EDGE_MARGIN_PX = 24
 _SMALL_SHIP_M, _SMALL_SHIPS_FORGIVEN_A_SCENE = 100, 2
@@ -79,7 +81,7 @@ class SceneScore:
 
     def _length_class(self, scene: Scene, ship: Ship) -> str:
         hundreds = min(3, int(ship.extent_px * self.pixel_sizes_m[scene] // 100))
-        return ("0–100 m", "100–200 m", "200–300 m", "300 m and over")[hundreds]
+        return LENGTH_CLASSES[hundreds]
 
 
 def score_scenes(results: Sequence[tuple[Scene, Report]]) -> SceneScore:

@@ -23,7 +23,7 @@ def zoom_for(
     name: str, pixel_size_m: tuple[float, float], model: Preprocessing
 ) -> tuple[float, float]:
     """Scanned pixels for each of the frame's, along a row and down a column."""
-    finest_m, coarsest_m = _FINEST * model.scanned_m, _COARSEST * model.pixel_size_m
+    finest_m, coarsest_m = _FINEST * model.scanned_m, _COARSEST * model.detail_m
     if max(pixel_size_m) > coarsest_m * _SLACK:
         raise InputError(
             f"{name} has pixels of {max(pixel_size_m):.3g} m, too coarse for a model that needs "

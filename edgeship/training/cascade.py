@@ -23,6 +23,7 @@ from edgeship.geometry import GEOMETRY_CHANNELS, Box, Floats, Pixels, decode
 from edgeship.run import DevData
 from edgeship.scan.chips import cut_chips, cuts_at
 from edgeship.training import curriculum, judge, thresholds
+from edgeship.training.fine_tuning import at_scale_of
 from edgeship.training.fitting import Batches, Fitter, Lesson, warm_cosine
 from edgeship.training.mining import Network, mine
 from edgeship.training.networks import Networks
@@ -58,8 +59,8 @@ class CascadeCourse:
         weights: str | None,
     ) -> None:
         keras.utils.set_random_seed(recipe.seed)
-        self._recipe, self._sources, self._split, self._init = recipe, sources, split, init
-        self._networks = (
+        self._sources, self._split, self._init = sources, split, init
+        self._networks = self._start = (
             Networks.load(init) if init else Networks.new(recipe, 1 + GEOMETRY_CHANNELS)
         )
         past = self._networks.past.get("recipe", {})
@@ -73,9 +74,12 @@ class CascadeCourse:
         self._is_fine_tuning = bool(init and not phases)
         has_judge = recipe.judge is not None
         if self._is_fine_tuning:
+            assert self._start.past_preprocessing
+            recipe = at_scale_of(self._start.past_preprocessing, recipe)
             planned, has_judge = recipe.fine_tuning, has_judge and self._networks.judge is not None
         else:
             planned = recipe.phases[phases or slice(None)]
+        self._recipe = recipe
         self._phases = [phase for phase in planned if phase.trains != "judge" or has_judge]
         if not has_judge:
             self._networks = replace(self._networks, judge=None)
@@ -102,6 +106,12 @@ class CascadeCourse:
         ]
 
     def run(self, fitter: Fitter) -> Outcome:
+        dev_scenes = self._sources.dev_scenes or self._held_back
+        before = None
+        if self._is_fine_tuning and dev_scenes:  # now, as training changes the networks in place
+            stages = list(self._start.past_stages)
+            engines = _engines(self._start, stages)
+            before = thresholds.measure(engines, dev_scenes, self._recipe, stages[-1].threshold)
         for phase in self._phases:
             with mixed_precision(*self._networks.all):
                 lesson = self._lesson(phase, iter(()))
@@ -110,7 +120,6 @@ class CascadeCourse:
                     fitter.epoch(replace(lesson, batches=batches), phase.steps_a_round)
 
         recipe, networks, split = self._recipe, self._networks, self._split
-        dev_scenes = self._sources.dev_scenes or self._held_back
         sources = self._sources
         frames = (*sources.scenes, *sources.coarse_ports, *sources.coarse_seas, *dev_scenes)
         seen = {scene.path.name for scene in frames}
@@ -121,10 +130,11 @@ class CascadeCourse:
         }
         *stages, last = self._stages()
         if dev_scenes:
-            models = networks.models([*stages, last])
-            engines = {stage: ModelEngine(model) for stage, model in models.items()}
-            threshold, notes["dev_scenes"] = thresholds.choose(engines, dev_scenes, recipe)
-            last = replace(last, threshold=threshold)
+            engines = _engines(networks, [*stages, last])
+            notes["dev_scenes"] = thresholds.choose(engines, dev_scenes, recipe, before)
+            last = replace(last, threshold=notes["dev_scenes"]["threshold"])
+        if before:
+            notes["dev_scenes_before"] = before
         models = networks.models([*stages, last])
         dev = _dev_data(self._dev_materials(), recipe)
         if not (split and self._learns_from_chips):
@@ -218,7 +228,11 @@ class CascadeCourse:
     @property
     def _learns_from_chips(self) -> bool:
         """The chips are too fine for a model that enlarges its frames, and only lend it hulls."""
-        return self._recipe.enlargement == 1
+        return self._recipe.enlargement <= 1
+
+
+def _engines(networks: Networks, stages: Sequence[Stage]) -> dict[Stage, ModelEngine]:
+    return {stage: ModelEngine(model) for stage, model in networks.models(stages).items()}
 
 
 def _coarse(scenes: Sequence[Scene], recipe: CascadeRecipe) -> list[Backdrop]:

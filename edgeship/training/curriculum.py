@@ -56,7 +56,7 @@ def pictures(
 ) -> Iterator[list[Backdrop]]:
     """Batches of labelled pictures, without end. A source with no material yields to composites."""
     size, materials = _CHIPS_ACROSS * grid.size_px, synthesiser.materials
-    enlargement = synthesiser.model.enlargement  # a coarse model's pictures cost more to paint
+    enlargement = max(1, synthesiser.model.enlargement)  # coarse pictures cost more to paint
     pooled = partial(_pooled, rng, _FRESH_SHARE / enlargement)
     composite = pooled(lambda: synthesiser.composite(rng, size))
 

@@ -11,6 +11,7 @@ import keras
 from edgeship.bundle import Stage, load_bundle
 from edgeship.engines.reference import load_keras
 from edgeship.errors import InputError
+from edgeship.preprocessing import Preprocessing
 from edgeship.run import RECORD, load_run
 from edgeship.training.fitting import Batches, Lesson
 from edgeship.training.muon import Muon
@@ -25,6 +26,7 @@ class Networks:
     judge: keras.Model | None = None
     past: Mapping[str, Any] = field(default_factory=dict)  # the record of their training so far
     past_stages: Sequence[Stage] = ()
+    past_preprocessing: Preprocessing | None = None
 
     @classmethod
     def new(cls, recipe: StacksRecipe, verifier_channels: int) -> "Networks":
@@ -50,15 +52,16 @@ class Networks:
         if (Path(model) / RECORD).is_file():
             run = load_run(Path(model))
             files = {stage.name: run.model_file(stage) for stage in run.stages}
-            past, stages = run.training, list(run.stages)
+            past, stages, preprocessing = run.training, list(run.stages), run.preprocessing
         else:
             bundle = load_bundle(model)
             files = {name: bundle.file(stage, "keras") for name, stage in bundle.stages.items()}
             past, stages = bundle.training, list(bundle.stages.values())
+            preprocessing = bundle.preprocessing
         if files.keys() - {"judge"} != {"screener", "verifier"}:
             raise InputError(f"{model} is not a cascade. Give --init a model such as ships.")
         networks = {name: load_keras(file).get_layer(name) for name, file in files.items()}
-        return cls(**networks, past=past, past_stages=stages)
+        return cls(**networks, past=past, past_stages=stages, past_preprocessing=preprocessing)
 
     @property
     def all(self) -> list[keras.Model]:

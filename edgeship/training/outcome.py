@@ -15,6 +15,7 @@ from edgeship.engines.reference import device
 from edgeship.evaluation import metrics
 from edgeship.geometry import Floats
 from edgeship.run import DevData
+from edgeship.training.fine_tuning import Change
 from edgeship.training.fitting import History
 from edgeship.training.recipe import Recipe
 
@@ -60,6 +61,12 @@ class Outcome:
     @property
     def threshold(self) -> float:
         return list(self.models)[-1].threshold
+
+    @property
+    def change(self) -> Change | None:
+        """What fine-tuning did, if it was that and there were frames to tell by."""
+        before = self.notes.get("dev_scenes_before")
+        return Change(before, self.notes["dev_scenes"]) if before else None
 
     def rows(self) -> list[dict[str, Any]]:
         return [{"part": name, **figures} for name, figures in self.results.items()]

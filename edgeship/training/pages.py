@@ -54,6 +54,11 @@ class _Page:
 
 def run_page(outcome: Outcome, folder: Path) -> str:
     page = _Page(f"Training run: {outcome.recipe.name}", folder)
+    if change := outcome.change:
+        page.text("Before and after", "h2")
+        page.text(change.verdict())
+        page.table(change.rows())
+        page.text("The new threshold was chosen on these frames, which flatters it a little.")
     if outcome.results:
         page.text("Results", "h2")
         page.table(outcome.rows())

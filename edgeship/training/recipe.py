@@ -19,7 +19,7 @@ from pydantic import (
 
 from edgeship.errors import InputError
 from edgeship.looks import Looks
-from edgeship.preprocessing import Preprocessing, ToneName
+from edgeship.preprocessing import MOST_ENLARGEMENT, Preprocessing, ToneName
 
 SHIPPED = Path(__file__).with_name("recipes")
 
@@ -142,7 +142,7 @@ class Judge(_Table):
 
 class CascadeRecipe(StacksRecipe):
     method: Literal["cascade"]
-    enlargement: Annotated[int, Field(ge=1, le=4)] = 1
+    enlargement: Annotated[float, Field(gt=0, le=MOST_ENLARGEMENT)] = 1
     tone: ToneName = "fitted"
     looks: Looks = Looks()
     judge: Annotated[Judge | None, BeforeValidator(_none_if_false)] = None

@@ -10,7 +10,7 @@ from edgeship.bundle import Stage
 from edgeship.datasets.labels import Scene
 from edgeship.engines.protocol import Engine
 from edgeship.evaluation.accuracy import scan_scenes
-from edgeship.evaluation.scoring import score_scenes
+from edgeship.evaluation.scoring import LENGTH_CLASSES, score_scenes
 from edgeship.scan.detector import Detector
 from edgeship.training.recipe import CascadeRecipe
 
@@ -21,17 +21,39 @@ _F1_SLACK = 0.02
 
 
 def choose(
-    engines: Mapping[Stage, Engine], scenes: Sequence[Scene], recipe: CascadeRecipe
-) -> tuple[float, dict[str, Any]]:
-    """A threshold whose F1 is close to the best, and the frames' figures at it.
+    engines: Mapping[Stage, Engine],
+    scenes: Sequence[Scene],
+    recipe: CascadeRecipe,
+    earlier: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """The frames' figures at a `threshold` whose F1 is close to the best.
 
-    The threshold steers the looks, so the frames are scanned again at each.
+    Where one can, it finds as many large ships as the `earlier` figures have. The threshold steers
+    the looks, so the frames are scanned again at each.
     """
-    figures = {}
-    for threshold in dict.fromkeys([*_CHOICES, recipe.threshold]):
-        detector = Detector.from_engines(engines, recipe.preprocessing, recipe.label, threshold)
-        figures[threshold] = score_scenes(scan_scenes(detector, scenes))
-    best = max(score.f1 for score in figures.values())
-    good = [threshold for threshold, score in figures.items() if score.f1 >= best - _F1_SLACK]
-    chosen = median_high(good) if best else recipe.threshold
-    return chosen, {"frames": len(scenes), **figures[chosen].summary()}
+    choices = sorted({*_CHOICES, recipe.threshold})
+    figures = {threshold: measure(engines, scenes, recipe, threshold) for threshold in choices}
+    best = max(each["f1"] for each in figures.values())
+    good = [threshold for threshold in choices if figures[threshold]["f1"] >= best - _F1_SLACK]
+    if earlier:
+        wanted = min(_large_found(earlier), max(_large_found(figures[each]) for each in good))
+        good = [threshold for threshold in good if _large_found(figures[threshold]) >= wanted]
+    return figures[median_high(good) if best else recipe.threshold]
+
+
+def measure(
+    engines: Mapping[Stage, Engine],
+    scenes: Sequence[Scene],
+    recipe: CascadeRecipe,
+    threshold: float,
+) -> dict[str, Any]:
+    """The frames' figures from the pipeline that ships."""
+    detector = Detector.from_engines(engines, recipe.preprocessing, recipe.label, threshold)
+    summary = score_scenes(scan_scenes(detector, scenes)).summary()
+    return {"frames": len(scenes), "threshold": threshold, **summary}
+
+
+def _large_found(figures: Mapping[str, Any]) -> int:
+    """Of the ships of 200 m or more."""
+    lengths = figures["recall_by_length"]
+    return sum(lengths[name]["found"] for name in LENGTH_CLASSES[2:] if name in lengths)

@@ -64,7 +64,7 @@ class Backdrop:
     @classmethod
     def of_coarse_scene(cls, scene: Scene, model: Preprocessing) -> list["Backdrop"]:
         """A frame of Sentinel-2's. A model for finer pixels gets it at several scales."""
-        if (enlargement := COARSE_PIXEL_M / model.pixel_size_m) <= 1:
+        if (enlargement := COARSE_PIXEL_M / model.detail_m) <= 1:
             return [replace(cls.of_scene(scene, model), negative_weight=_COARSE_NEGATIVE_WEIGHT)]
         own = replace(cls.of_scene(scene, None), negative_weight=_COARSE_NEGATIVE_WEIGHT)
         zooms = [share * enlargement for share in _COARSE_ZOOMS]

@@ -60,7 +60,7 @@ class CoarseSensor:
 
     def _gathered(self, pixels: Pixels, size: int, blur_px: float) -> Floats:
         """Light is averaged, and not levels, so a white boat outshines its share of a pixel."""
-        side = size // self.model.enlargement
+        side = round(size / self.model.enlargement)
         light = cv2.LUT(pixels, _REFLECTANCES[None])
         light = cv2.resize(light, (side, side), interpolation=cv2.INTER_AREA)
         return np.asarray(cv2.GaussianBlur(light, (3, 3), blur_px))
