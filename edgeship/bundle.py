@@ -128,6 +128,9 @@ class Bundle:
             "unet" if self.task == "segment" else "verifier"
         )
 
+    def has(self, stage: Stage, ending: str) -> bool:
+        return f"{stage.name}.{ending}" in self.files
+
     def file(self, stage: Stage, ending: str) -> Path:
         """The stage's file that ends so, such as `int8.onnx`. Only checked files are handed out."""
         name = f"{stage.name}.{ending}"

@@ -25,6 +25,21 @@ class DataFlags:
     ] = None
 
 
+@dataclass(frozen=True)
+class LabelFlags:
+    classes: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME,…",
+            help="The classes of labelled frames that are ships.  [default: by their names]",
+        ),
+    ] = None
+
+    @property
+    def names(self) -> list[str]:
+        return [name.strip() for text in self.classes or () for name in text.split(",") if name]
+
+
 def train(
     recipe: Annotated[
         str, Argument(help="A shipped recipe, such as ships or vgg16, or a TOML file.")
@@ -32,16 +47,17 @@ def train(
     flags: DataFlags,
     out: Out,
     pixels: PixelFlags,
+    labels: LabelFlags,
     init: Annotated[str | None, Option(help="A detector to fine-tune, such as ships.")] = None,
     dev: Annotated[
-        Path | None, Option(help="Labelled frames on which to choose a detector's threshold.")
+        Path | None,
+        Option(help="Labelled frames on which to choose the threshold.  [default: the val split]"),
     ] = None,
     find_lr: Annotated[
         bool, Option(help="Plot the loss against the learning rate; keep no model.")
     ] = False,
 ) -> None:
     """Train a model from a recipe."""
-    from edgeship.datasets.scenes import load_scenes
     from edgeship.reports.tables import aligned
     from edgeship.run import RANGE_TEST
 
@@ -50,10 +66,7 @@ def train(
         from edgeship.training.sources import find_sources
 
         chosen = with_split(load_recipe(recipe), flags.split)
-        sources = replace(
-            find_sources(flags.data, chosen.label, pixels.options()),
-            dev_scenes=load_scenes(dev, pixels.options()) if dev else (),
-        )
+        sources = find_sources(flags.data, chosen.label, pixels.options(), labels.names, dev)
 
         from edgeship.training import trainer
     if find_lr:
@@ -85,19 +98,67 @@ def compare(flags: DataFlags, out: Out) -> None:
     say(f"{out / winner} is the best on dev data; see {out / 'report.html'}.")
 
 
-def export(run: Annotated[Path, Argument(help="A folder made by train.")], out: Out) -> None:
-    """Turn a run into a bundle, checked against Keras."""
-    from edgeship.reports.tables import aligned
-    from edgeship.run import load_run
+@dataclass(frozen=True)
+class OwnModelFlags:
+    scaling: Annotated[
+        str | None,
+        Option(
+            help="What the model takes: 0..255, 0..1, -1..1, imagenet, caffe, or MEAN/DEVIATION.  "
+            "[default: found from the chips]"
+        ),
+    ] = None
+    channel_order: Annotated[
+        Literal["rgb", "bgr"] | None,
+        Option(help="The order of the model's bands.  [default: found from the chips]"),
+    ] = None
+    class_index: Annotated[
+        int | None,
+        Option("--class", help="The class to find, from 0.  [default: found from the chips]"),
+    ] = None
+    chip_px: Annotated[
+        int | None,
+        Option("--chip-size", help="The chips' side in pixels.  [default: the model's, or 80]"),
+    ] = None
+    pixel_size_m: Annotated[
+        float | None, Option("--gsd", help="The size of the chips' pixels in metres.  [default: 3]")
+    ] = None
+    threshold: Annotated[
+        float | None, Option(help="The lowest score to report.  [default: 0.5]")
+    ] = None
+    label: Annotated[str | None, Option(help="What the model finds.  [default: ship]")] = None
 
-    loaded = load_run(run)
-    if out.resolve() == run.resolve():
-        raise UsageError("The bundle cannot go into the run's own folder. Choose another.")
-    with needs_extra("train,cpu", "Exporting"):
-        from edgeship.export.exporter import export_run
-    write_stdout(
-        aligned([drift.row() for drift in export_run(loaded, out, say) if not drift.skipped])
-    )
+
+def export(
+    model: Annotated[
+        Path, Argument(help="A folder made by train, or a .keras, .h5 or .onnx chip classifier.")
+    ],
+    out: Out,
+    flags: OwnModelFlags,
+    data: Annotated[
+        Path | None, Option(help="A classifier's labelled chips: a zip, a folder or JSON.")
+    ] = None,
+) -> None:
+    """Turn a run or your own classifier into a bundle, checked against the original."""
+    from edgeship.reports.tables import aligned
+    from edgeship.run import RECORD, load_run
+
+    given = {name: value for name, value in vars(flags).items() if value is not None}
+    if data and not (model / RECORD).exists():
+        with needs_extra("train,cpu", "Exporting"):
+            from edgeship.export.importer import Choices, export_model
+        drifts = export_model(model, data, out, Choices(**given), say)
+    elif model.is_file():
+        raise UsageError(f"{model} needs labelled chips to calibrate on. Give them with --data.")
+    else:
+        run = load_run(model)
+        if data or given:
+            raise UsageError(f"{model} is a run, with its own chips and settings. Give only -o.")
+        if out.resolve() == model.resolve():
+            raise UsageError("The bundle cannot go into the run's own folder. Choose another.")
+        with needs_extra("train,cpu", "Exporting"):
+            from edgeship.export.exporter import export_run
+        drifts = export_run(run, out, say)
+    write_stdout(aligned([drift.row() for drift in drifts if not drift.skipped]))
     say(f"The bundle is in {out}.")
 
 

@@ -43,6 +43,8 @@ GPU_ENGINES, CPU_ENGINES = ("native-cuda", "tensorrt", "cuda"), ("native", "onnx
 # reference, and is never chosen.
 AUTO_ORDER = ("native-cuda", "native", "tensorrt", "cuda", "onnxruntime")
 PRECISIONS = ("fp32", "fp16", "int8", "int8-trt")
+# What takes the place of a graph that export left out. On a CPU, FP16 is slower than FP32.
+_HIGHER = {"int8": "fp32", "int8-trt": "fp16", "fp16": "fp32"}
 MAX_THREADS = 1024
 
 
@@ -86,6 +88,13 @@ def open_engine(
     raise EngineError(f"No engine here can run {bundle.name}. {' '.join(reasons)}")
 
 
+def stored_precision(bundle: Bundle, stage: Stage, precision: str) -> str:
+    """The precision itself, or a higher one if export left its graph out as over budget."""
+    while precision in _HIGHER and not bundle.has(stage, f"{precision}.onnx"):
+        precision = _HIGHER[precision]
+    return precision
+
+
 def say_passed_over(broken: str, chosen: str, fault: BrokenEngineError) -> None:
     say(f"Using the {chosen} engine, since {broken} is broken. {fault}")
 
@@ -107,6 +116,8 @@ def _open(name: str, bundle: Bundle, stage: Stage, precision: str | None, thread
             f"The {name} engine runs {' and '.join(kind.precisions)}, not {precision}. "
             "Choose another engine or precision."
         )
+    if (stored := stored_precision(bundle, stage, precision)) in kind.precisions:
+        precision = stored
     if name in GPU_ENGINES:
         driver.require_driver(name)
     with needs_extra(kind.extra, f"The {name} engine"):

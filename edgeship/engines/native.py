@@ -83,7 +83,7 @@ def load_network(
 
 def has_weights(bundle: Bundle, stage: Stage) -> bool:
     """Whether export found that the stage's layers can run in these integers."""
-    return f"{stage.name}.{ENDING}" in bundle.files
+    return bundle.has(stage, ENDING)
 
 
 def outputs_of(logits: Floats, stage: Stage) -> Outputs:

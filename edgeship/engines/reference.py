@@ -3,11 +3,13 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from zipfile import BadZipFile
 
 import keras
 
 from edgeship.bundle import Bundle, Stage
 from edgeship.engines.gpu import driver
+from edgeship.engines.keras_files import code_in
 from edgeship.engines.protocol import Outputs
 from edgeship.errors import BundleError
 from edgeship.geometry import Pixels
@@ -16,12 +18,21 @@ os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or TensorFlow take
 
 
 def load_keras(path: Path) -> keras.Model:
-    """Safe mode refuses a file that carries code."""
+    """Reads a `.keras` or `.h5` file, and refuses one that carries code."""
     try:
-        return keras.saving.load_model(path, compile=False, safe_mode=True)
-    except (OSError, ValueError, TypeError, KeyError) as error:
-        cause = str(error).partition("\n")[0]
-        raise BundleError(f"Keras cannot load {path}: {cause}") from error
+        if code := code_in(path):
+            raise BundleError(
+                f"{path} has {code}, which could run code as it is loaded. Replace that with "
+                "Keras's own layers, such as Rescaling, or export the model to ONNX."
+            )
+        # As an absolute path, it cannot be taken for an address.
+        return keras.saving.load_model(path.absolute(), compile=False, safe_mode=True)
+    except (OSError, ValueError, TypeError, LookupError, AttributeError, BadZipFile) as error:
+        cause = str(error).partition("\n")[0].partition(". ")[0].rstrip(".")[:300]
+        raise BundleError(
+            f"Keras cannot load {path}: {cause}. Save the whole model with Keras 3 and its own "
+            "layers alone, or export it to ONNX."
+        ) from error
 
 
 def device() -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from edgeship.bundle import Bundle, Stage
 from edgeship.console import track
 from edgeship.datasets.chips import Images
-from edgeship.engines import CPU_ENGINES, GPU_ENGINES, KINDS, open_engine
+from edgeship.engines import CPU_ENGINES, GPU_ENGINES, KINDS, open_engine, stored_precision
 from edgeship.engines.protocol import Outputs
 from edgeship.errors import BrokenEngineError, EngineError
 from edgeship.evaluation.metrics import Labels, chip_metrics, chip_outputs
@@ -55,7 +55,11 @@ _SAME_SHIP_PX = 16
 
 @dataclass(frozen=True)
 class Drift:
-    """One stage on one engine. `fault` says what is over budget; `skipped`, why it did not run."""
+    """One stage on one engine. `fault` says what is over budget; `skipped`, why it did not run.
+
+    On frames, the reference finds so many `ships`, and `forgiven` says why those that were gained
+    or lost are within budget.
+    """
 
     stage: str
     engine: str
@@ -66,8 +70,12 @@ class Drift:
     accuracy_change: float | None = None
     f1_change: float | None = None
     auc_change: float | None = None
+    ships: int | None = None
     ships_gained: int | None = None
     ships_lost: int | None = None
+    near_threshold: int | None = None
+    others_allowed: int | None = None
+    forgiven: str | None = None
     fault: str | None = None
     skipped: str | None = None
 
@@ -77,9 +85,8 @@ class Drift:
 
     def row(self) -> dict[str, Any]:
         """For a table, where a verdict stands in for the explanations."""
-        figures = {
-            name: value for name, value in vars(self).items() if name not in ("fault", "skipped")
-        }
+        explanations = ("forgiven", "fault", "skipped")
+        figures = {name: value for name, value in vars(self).items() if name not in explanations}
         return figures | {"within_budget": not self.fault}
 
 
@@ -99,13 +106,31 @@ def chip_drifts(
     drifts = []
     for stage in track(list(bundle.stages.values()), "Comparing engines"):
         reference = chip_outputs(open_engine(bundle, stage, reference_engine, "fp32"), images)
-        for name, precision in candidates(engines):
-            blank = Drift(stage.name, name, precision)
-            try:
-                outputs = chip_outputs(open_engine(bundle, stage, name, precision), images)
-                drifts.append(compare(blank, stage, reference, outputs, labels))
-            except EngineError as error:
-                drifts.append(_unmeasured(blank, error))
+        drifts += stage_drifts(bundle, stage, reference, images, labels, candidates(engines))
+    return drifts
+
+
+def stage_drifts(
+    bundle: Bundle,
+    stage: Stage,
+    reference: Outputs,
+    images: Images,
+    labels: Labels,
+    choices: Iterable[tuple[str, str]],
+) -> list[Drift]:
+    """One stage on each (engine, precision), against the `reference` outputs for those chips."""
+    drifts = []
+    for name, precision in choices:
+        blank = Drift(stage.name, name, precision)
+        if (stored := stored_precision(bundle, stage, precision)) != precision:
+            reason = f"The {stage.name} of {bundle.name} is kept in {stored}, not {precision}."
+            drifts.append(replace(blank, skipped=reason))
+            continue
+        try:
+            outputs = chip_outputs(open_engine(bundle, stage, name, precision), images)
+            drifts.append(compare(blank, stage, reference, outputs, labels))
+        except EngineError as error:
+            drifts.append(_unmeasured(blank, error))
     return drifts
 
 
@@ -179,30 +204,54 @@ def frame_drifts(
     reference_engine: str = "keras",
 ) -> list[Drift]:
     """The whole pipeline on each engine. Only ships well clear of the threshold make a fault."""
-    threshold = bundle.last_stage.threshold
 
     def detections(engine: str, precision: str) -> list[Sequence[Detection]]:
         detector = open_finder(bundle.path, engine, precision)
         return [detector.detect(frame).detections for frame in frames]
 
     reference, drifts = detections(reference_engine, "fp32"), []
+    if not any(reference):
+        return [_nothing_to_compare(Drift("pipeline", reference_engine, "fp32"), bundle)]
     for name, precision in candidates(engines):
         blank = Drift("pipeline", name, precision)
         try:
-            pairs = list(zip(reference, detections(name, precision), strict=True))
+            found = detections(name, precision)
         except EngineError as error:
             drifts.append(_unmeasured(blank, error))
             continue
-        lost = [ship for before, after in pairs for ship in _missing(before, after)]
-        gained = [ship for before, after in pairs for ship in _missing(after, before)]
-        clear = sum(
-            ship.score > min(threshold + _SHIP_MARGIN, (1 + threshold) / 2)
-            for ship in lost + gained
-        )
-        allowed = math.floor(_SHIP_SHARE * sum(map(len, reference)))
-        fault = f"gains or loses {clear} ships clear of the threshold" if clear > allowed else None
-        drifts.append(replace(blank, ships_gained=len(gained), ships_lost=len(lost), fault=fault))
+        drifts.append(compare_ships(blank, bundle.last_stage.threshold, reference, found))
     return drifts
+
+
+def compare_ships(
+    blank: Drift,
+    threshold: float,
+    reference: Sequence[Sequence[Detection]],
+    found: Sequence[Sequence[Detection]],
+) -> Drift:
+    """From each frame's detections, by the reference and by the engine."""
+    pairs, total = list(zip(reference, found, strict=True)), sum(map(len, reference))
+    lost = [ship for before, after in pairs for ship in _missing(before, after)]
+    gained = [ship for before, after in pairs for ship in _missing(after, before)]
+    near_score = min(threshold + _SHIP_MARGIN, (1 + threshold) / 2)
+    near = sum(ship.score <= near_score for ship in lost + gained)
+    clear, allowed = len(lost + gained) - near, math.floor(_SHIP_SHARE * total)
+    drift = replace(blank, ships=total, ships_gained=len(gained), ships_lost=len(lost))
+    drift = replace(drift, near_threshold=near, others_allowed=allowed)
+    changes = f"loses {len(lost)} of {total} ships and gains {len(gained)}"
+    share = f"the {allowed} ({_SHIP_SHARE:.0%}) that may change"
+    if clear > allowed:
+        return replace(
+            drift, fault=f"{changes}, {clear} of them clear of the threshold, over {share}"
+        )
+    reasons = []
+    if near:
+        reasons.append(
+            f"{near} scored at most {near_score:.3g}, near the threshold of {threshold:g}"
+        )
+    if clear:
+        reasons.append(f"{clear} scored over {near_score:.3g}, within {share} whatever their score")
+    return replace(drift, forgiven=f"{changes}: {'; '.join(reasons)}" if reasons else None)
 
 
 def skipping_drift(bundle: Bundle, name: str, frames: Iterable[FrameLike]) -> Drift:
@@ -217,8 +266,19 @@ def skipping_drift(bundle: Bundle, name: str, frames: Iterable[FrameLike]) -> Dr
     lost = sum(len(_missing(before, after)) for before, after in pairs)
     gained = sum(len(_missing(after, before)) for before, after in pairs)
     total = sum(len(before) for before, _ in pairs)
+    drift = Drift(name, "native", "int8", ships=total, ships_gained=gained, ships_lost=lost)
+    if not total:
+        return _nothing_to_compare(drift, bundle)
     fault = f"gains {gained} and loses {lost} of {total} ships" if gained or lost else None
-    return Drift(name, "native", "int8", ships_gained=gained, ships_lost=lost, fault=fault)
+    return replace(drift, fault=fault)
+
+
+def _nothing_to_compare(blank: Drift, bundle: Bundle) -> Drift:
+    fault = (
+        f"finds no {bundle.label}, so nothing could be lost. Give --data with frames and chips in "
+        f"which {bundle.name} finds some"
+    )
+    return replace(blank, ships=0, fault=fault)
 
 
 def _missing(ships: Sequence[Detection], others: Sequence[Detection]) -> list[Detection]:

@@ -18,9 +18,14 @@ from edgeship.frames.deliveries.listing import expand
 from edgeship.frames.opening import FrameLike, open_frame
 from edgeship.geometry import Pixels
 
-_SIMULATED_CHIPS, _FADED_SHIPS, _SIMULATED_M = 300, 50, 3.0
+_SIMULATED_CHIPS, _FADED_SHIPS, _LAID_SHIPS, _SIMULATED_M = 300, 50, 25, 3.0
 _HAZES = ((214, 198, 184), (140, 148, 152), (62, 84, 76))  # dust, mist and the sea itself
 _MOST_TILES, _MOST_CHIP_PX = 60, 50_000_000  # of more, an even sample is taken
+
+
+def default_reference(bundle: Bundle) -> str:
+    """Keras, unless the bundle was made from an ONNX file."""
+    return "keras" if bundle.has(bundle.last_stage, "keras") else "onnxruntime"
 
 
 def verify_on(bundle: Bundle, data: Sequence[Path], reference_engine: str = "keras") -> list[Drift]:
@@ -46,9 +51,13 @@ def verify_on(bundle: Bundle, data: Sequence[Path], reference_engine: str = "ker
         count = min(_SIMULATED_CHIPS, max(12, _SIMULATED_CHIPS * 80**2 // size_px**2))
         images, labels = simulate_chips(count, size_px, label=bundle.label)
     of_chips = f"{len(images)} {'chips' if chip_sets else 'simulated chips'}"
-    of_frames = f"{len(frames)} frames" if frames else "a simulated frame"
+    if frames:
+        of_frames = f"{len(frames)} frames"
+    elif bundle.task == "classify" and labels.any():  # it may know nothing of simulated ships
+        of_frames, frames = "a frame made of some of them", [_as_frame(images[labels], _LAID_SHIPS)]
+    else:
+        of_frames, frames = "a simulated frame", [_simulated_frame(bundle)]
     say(f"Comparing with {reference_engine} on {of_chips} and {of_frames}")
-    frames = frames or [_simulated_frame(bundle)]
     drifts = chip_drifts(bundle, images, labels, reference_engine=reference_engine)
     drifts += frame_drifts(bundle, frames, reference_engine=reference_engine)
     if any(stage.cutoffs for stage in bundle.stages.values()):
@@ -66,12 +75,18 @@ def _simulated_frame(bundle: Bundle) -> Pixels:
     return np.asarray(frame.resize(size_px, Image.Resampling.BOX))
 
 
+def _as_frame(ships: Pixels, most: int) -> Pixels:
+    """Some of the chips side by side, each in a sea of its own colour."""
+    ships, margin = ships[:: len(ships) // most + 1], ships.shape[1] // 2
+    around = ((margin, margin), (margin, margin), (0, 0))
+    return np.hstack([np.pad(ship, around, "median") for ship in ships])
+
+
 def _into_haze(ships: Pixels) -> Iterator[Pixels]:
-    """Some of the chips, each in a sea of its own colour, as one frame that fades step by step."""
-    ships, margin = ships[:: len(ships) // _FADED_SHIPS + 1], ships.shape[1] // 2
-    seas = [np.pad(ship, ((margin, margin), (margin, margin), (0, 0)), "median") for ship in ships]
+    """Some of the chips as one frame, which fades step by step."""
+    frame = _as_frame(ships, _FADED_SHIPS)
     for air in _HAZES:
-        yield from faded(np.hstack(seas), air)
+        yield from faded(frame, air)
 
 
 def _holds_frames(path: Path, chip_px: int) -> bool:

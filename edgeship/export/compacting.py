@@ -78,6 +78,8 @@ def share_weights(folder: Path, stage_name: str) -> None:
     )
     for precision in PRECISIONS:
         path = folder / f"{stage_name}.{precision}.onnx"
+        if not path.exists():  # it was over its budget
+            continue
         model = onnx.load(path)
         for tensor in model.graph.initializer:
             if np.prod(tensor.dims) < _LARGE:

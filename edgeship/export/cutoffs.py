@@ -25,9 +25,14 @@ def choose_cutoffs(bundle: Bundle, dev: DevData) -> tuple[float, ...]:
     Real ships and composite ones, boats among them, fade into haze and into the dark of the sea.
     """
     screener = next(iter(bundle.stages.values()))
-    if not (screener.has_cells and f"{screener.name}.{native.ENDING}" in bundle.files):
+    if not (screener.has_cells and native.has_weights(bundle, screener)):
         return ()
-    engines = {stage: open_engine(bundle, stage, "native") for stage in bundle.stages.values()}
+    engines = {
+        stage: open_engine(
+            bundle, stage, "native" if native.has_weights(bundle, stage) else "onnxruntime"
+        )
+        for stage in bundle.stages.values()
+    }
     last = list(engines)[-1]
 
     def found(chips: Pixels) -> Pixels:

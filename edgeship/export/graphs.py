@@ -28,12 +28,21 @@ _WEIGHTED = ["Conv", "ConvTranspose", "Gemm", "MatMul"]
 _DEEP, _STRETCH = 30, (0.06, 0.32)
 
 
-def to_fp32(model: keras.Model, stage: Stage) -> onnx.ModelProto:
-    side = None if stage.stride_px else stage.input_px
-    signature = [tf.TensorSpec((None, side, side, 3), tf.uint8, name="image")]
+def from_keras(model: keras.Model, shape: tuple[int | None, ...], dtype: str) -> onnx.ModelProto:
+    signature = [tf.TensorSpec(shape, dtype, name="image")]
     function = tf.function(lambda image: model(image, training=False))
     logging.getLogger("tf2onnx").setLevel(logging.ERROR)
     graph: onnx.ModelProto = tf2onnx.convert.from_function(function, signature, opset=OPSET)[0]
+    return graph
+
+
+def opset_of(graph: onnx.ModelProto) -> int:
+    return max(int(each.version) for each in graph.opset_import if each.domain in ("", "ai.onnx"))
+
+
+def to_fp32(model: keras.Model, stage: Stage) -> onnx.ModelProto:
+    side = None if stage.stride_px else stage.input_px
+    graph = from_keras(model, (None, side, side, 3), "uint8")
     outputs = sorted(graph.graph.output, key=lambda output: stage.outputs.index(output.name))
     graph.graph.ClearField("output")
     graph.graph.output.extend(outputs)
@@ -41,11 +50,11 @@ def to_fp32(model: keras.Model, stage: Stage) -> onnx.ModelProto:
 
 
 def to_fp16(fp32: onnx.ModelProto) -> onnx.ModelProto:
-    """From the sigmoid on it stays in FP32, where scores near 1 can still be told apart."""
+    """From the last sigmoid on it stays in FP32, where scores near 1 can still be told apart."""
     whole = OnnxModel(copy.deepcopy(fp32))
-    tail = whole.get_nodes_by_op_type("Sigmoid")
+    tail = [node for node in whole.nodes() if node.op_type in ("Sigmoid", "Softmax")][-1:]
     for node in tail:  # it grows as it is read
-        tail += whole.get_children(node)
+        tail += [child for child in whole.get_children(node) if child not in tail]
     half = OnnxModel(
         convert_float_to_float16(
             whole.model,
@@ -103,7 +112,7 @@ def _quantised(
     first, end, in_float = 0, len(weighted) - 1, weighted[-1:]
     if len(weighted) > _DEEP:
         first, end = (int(share * len(weighted)) for share in _STRETCH)
-    if spared or len(weighted) > _DEEP:
+    if (spared and weighted) or len(weighted) > _DEEP:
         first = min(first + spared, end - 1)
         end = max(end - spared, first + 1)
         in_float = names[: names.index(weighted[first])] + names[names.index(weighted[end]) :]
@@ -133,7 +142,7 @@ def simplified(graph: onnx.ModelProto) -> onnx.ModelProto:
         quantization.quant_pre_process(source, target, skip_symbolic_shape=True)
         simple = onnx.load(target)
     simple.ClearField("opset_import")  # ONNX Runtime lists its private domains, though none is used
-    simple.opset_import.append(onnx.helper.make_opsetid("", OPSET))
+    simple.opset_import.append(onnx.helper.make_opsetid("", opset_of(graph)))
     return simple
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
 from edgeship.bundle import Stage
 from edgeship.engines.operations import (
@@ -18,6 +18,7 @@ from edgeship.engines.operations import (
     SumPool,
     Window,
 )
+from edgeship.export.editing import Nodes
 from edgeship.export.graphs import OPSET
 
 
@@ -31,13 +32,12 @@ def to_int8_trt(operations: Sequence[Operation], stage: Stage) -> onnx.ModelProt
     return _SignedGraph(operations).model(stage)
 
 
-class _Graph(ABC):
+class _Graph(Nodes, ABC):
     """Tensor n holds unit × (byte − zero), so that sums and means need no factors of their own."""
 
     def __init__(self, operations: Sequence[Operation]) -> None:
+        super().__init__()
         self._operations, count = operations, len(operations) + 1
-        self._nodes: list[onnx.NodeProto] = []
-        self._constants: list[onnx.TensorProto] = []
         self._units, self._zeros = [1.0] * count, [0] * count
         for number, operation in reversed(list(enumerate(operations, 1))):
             unit = self._units[number]
@@ -67,11 +67,11 @@ class _Graph(ABC):
             if isinstance(operation, Convolution):
                 values = self._convolution(operation, number, tensors)
             elif isinstance(operation, Add):
-                values = self._node("Add", tensors[operation.first], tensors[operation.second])
+                values = self.node("Add", tensors[operation.first], tensors[operation.second])
             else:
                 kind = "MaxPool" if isinstance(operation, MaxPool) else "AveragePool"
                 counting = {"count_include_pad": 1} if kind == "AveragePool" else {}
-                values = self._node(
+                values = self.node(
                     kind, tensors[operation.source], **_sliding(operation.window), **counting
                 )
             is_last = number == len(self._operations)
@@ -79,7 +79,7 @@ class _Graph(ABC):
         sides: list[int | str] = ["height", "width"] if stage.stride_px else [stage.input_px] * 2
         image = helper.make_tensor_value_info("image", TensorProto.UINT8, ["batch", *sides, 3])
         outputs = self._outputs(tensors[-1], stage)
-        graph = helper.make_graph(self._nodes, stage.name, [image], outputs, self._constants)
+        graph = helper.make_graph(self.nodes, stage.name, [image], outputs, self.constants)
         return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)])
 
     def _convolution(self, layer: Convolution, number: int, tensors: Sequence[str]) -> str:
@@ -98,7 +98,7 @@ class _Graph(ABC):
         bias = bias - self._zeros[number] / layer.scale
         weights = layer.weights.transpose(3, 2, 0, 1)
         weight_step = step / np.float32(self._units[layer.source])
-        return self._node(
+        return self.node(
             "Conv",
             inputs,
             self._dequantised(weights, weight_step),
@@ -112,7 +112,7 @@ class _Graph(ABC):
         levels = (layer.padding.astype(int) - zeros) * self._units[layer.source]
         shift = levels.astype(np.float32)[:, None, None]
         pads = np.array([0, 0, top, left, 0, 0, bottom, right])
-        padded = self._node("Add", self._node("Pad", self._node("Sub", inputs, shift), pads), shift)
+        padded = self.node("Add", self.node("Pad", self.node("Sub", inputs, shift), pads), shift)
         return self._rounded(padded, layer.source)
 
     def _outputs(self, last: str, stage: Stage) -> list[onnx.ValueInfoProto]:
@@ -120,17 +120,17 @@ class _Graph(ABC):
         assert isinstance(final, Convolution)
         leading = ["batch", "rows", "columns"] if stage.stride_px else ["batch"]
         logits = (
-            self._node("Transpose", last, perm=(0, 2, 3, 1))
+            self.node("Transpose", last, perm=(0, 2, 3, 1))
             if stage.stride_px
-            else self._node("Flatten", last)
+            else self.node("Flatten", last)
         )
         widths = [1, len(final.bias) - 1][: len(stage.outputs)]
         if len(widths) > 1:
-            inputs, logits = [logits, self._constant(np.array(widths))], "score_logit"
-            self._nodes.append(
+            inputs, logits = [logits, self.constant(np.array(widths))], "score_logit"
+            self.nodes.append(
                 helper.make_node("Split", inputs, [logits, stage.outputs[1]], axis=-1)
             )
-        self._nodes.append(helper.make_node("Sigmoid", [logits], ["score"]))
+        self.nodes.append(helper.make_node("Sigmoid", [logits], ["score"]))
         return [
             helper.make_tensor_value_info(name, TensorProto.FLOAT, [*leading, width])
             for name, width in zip(stage.outputs, widths, strict=True)
@@ -138,33 +138,21 @@ class _Graph(ABC):
 
     def _dequantised(self, integers: Any, steps: Any) -> str:
         zeros = np.zeros(len(integers), integers.dtype)
-        return self._node("DequantizeLinear", integers, steps, zeros, axis=0)
+        return self.node("DequantizeLinear", integers, steps, zeros, axis=0)
 
     def _through_bytes(self, values: str, step: float, zero: np.integer[Any]) -> str:
-        settings = self._constant(np.float32(step)), self._constant(zero)
-        return self._node(
-            "DequantizeLinear", self._node("QuantizeLinear", values, *settings), *settings
+        settings = self.constant(np.float32(step)), self.constant(zero)
+        return self.node(
+            "DequantizeLinear", self.node("QuantizeLinear", values, *settings), *settings
         )
-
-    def _node(self, operator: str, *inputs: Any, **attributes: Any) -> str:
-        """Inputs are names or arrays. Gives the name of the result."""
-        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
-        name = f"{operator}{len(self._nodes)}"
-        self._nodes.append(helper.make_node(operator, names, [name], name, **attributes))
-        return name
-
-    def _constant(self, value: Any) -> str:
-        name = f"constant{len(self._constants)}"
-        self._constants.append(numpy_helper.from_array(np.asarray(value), name))
-        return name
 
 
 class _UnsignedGraph(_Graph):
     def _picture(self, convolution: Convolution) -> tuple[str, Any]:
         padding = convolution.padding
         zero = self._zeros[0] = int(padding[0]) if len(set(padding)) == 1 else 0
-        planes = self._node("Transpose", "image", perm=(0, 3, 1, 2))
-        return self._node("DequantizeLinear", planes, np.float32(1), np.uint8(zero)), zero
+        planes = self.node("Transpose", "image", perm=(0, 3, 1, 2))
+        return self.node("DequantizeLinear", planes, np.float32(1), np.uint8(zero)), zero
 
     def _rounded(self, values: str, tensor: int) -> str:
         # Clamping to 0–255 is the ReLU too.
@@ -177,10 +165,10 @@ class _UnsignedGraph(_Graph):
 class _SignedGraph(_Graph):
     def _picture(self, convolution: Convolution) -> tuple[str, Any]:
         zeros = convolution.padding.astype(int) if any(convolution.window.pads) else np.full(3, 128)
-        centred = self._node(
-            "Sub", self._node("Cast", "image", to=TensorProto.FLOAT), np.float32(zeros)
+        centred = self.node(
+            "Sub", self.node("Cast", "image", to=TensorProto.FLOAT), np.float32(zeros)
         )
-        planes = self._node("Transpose", centred, perm=(0, 3, 1, 2))
+        planes = self.node("Transpose", centred, perm=(0, 3, 1, 2))
         step = max(zeros.max() / 128, (255 - zeros.min()) / 127)
         return self._through_bytes(planes, step, np.int8(0)), zeros
 
@@ -188,11 +176,11 @@ class _SignedGraph(_Graph):
         if self._zeros[tensor]:  # a term of a sum, which TensorRT adds before it rounds
             return values
         if not isinstance(self._operations[tensor - 1], MaxPool | SumPool):
-            values = self._node("Relu", values)
+            values = self.node("Relu", values)
         return self._through_bytes(values, self._units[tensor] * 255 / 127, np.int8(0))
 
     def _bias(self, bias: Any, step: Any) -> str:
-        return self._constant(np.float32(bias * step))
+        return self.constant(np.float32(bias * step))
 
 
 def _sliding(window: Window) -> dict[str, Any]:

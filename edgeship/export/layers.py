@@ -184,7 +184,7 @@ class _Reader:
 
     def pool(self, value: _Value) -> _Value:
         window = self._window(value, *self._settings.get("kernel_shape", value.shape[:2]))
-        is_average, maker = "Average" in self._node.op_type, self._maker(value)
+        is_average, maker = "Max" not in self._node.op_type, self._maker(value)
         # Pools work on bytes that start at zero, and pad with those.
         self._require(value.mix is None and (isinstance(maker, Pool) or (maker and maker.relu)))
         self._require(
@@ -234,7 +234,7 @@ class _Reader:
             layer.weights, layer.bias = layer.weights * gain, layer.bias * gain + offset
         else:
             network = self._network
-            self._require(not value.is_shared and gain.all())
+            self._require(value.mix is None and not value.is_shared and gain.all())
             network.gain, network.offset = network.gain * gain, network.offset * gain + offset
         return value
 
@@ -244,6 +244,21 @@ class _Reader:
         widths = self._constant(1, [channels // count] * count).astype(int)
         parts = np.split(self._mix(value), np.cumsum(widths)[:-1], axis=1)
         return [replace(value, shape=(1, 1, part.shape[1]), mix=part) for part in parts]
+
+    def gather(self, value: _Value) -> _Value:
+        """Some of the channels, or all in another order."""
+        (height, width, _), chosen = value.shape, self._constant(1).astype(int)
+        axes = (1,) if value.channels_first else (3, -1)
+        axis = self._settings.get("axis", 0)
+        self._require(chosen.ndim == 1 and axis in ((1, -1) if height * width == 1 else axes))
+        mix = self._mix(value)[:, chosen]
+        return replace(value, shape=(height, width, len(chosen)), mix=mix)
+
+    def mean(self, value: _Value) -> _Value:
+        """Over height and width, which is how PyTorch writes a global average pool."""
+        axes = np.atleast_1d(self._constant(1, self._settings.get("axes", 0))) % 4
+        self._require(sorted(axes) == ([2, 3] if value.channels_first else [1, 2]))
+        return self.pool(value)
 
     def transpose(self, value: _Value) -> _Value:
         self._require(
@@ -267,10 +282,14 @@ _HANDLERS: dict[str, Any] = {
     "Relu": _Reader.relu,
     "LeakyRelu": _Reader.leaky_relu,
     "Split": _Reader.split,
+    "Gather": _Reader.gather,
+    "ReduceMean": _Reader.mean,
     "Transpose": _Reader.transpose,
     "Sigmoid": _Reader.sigmoid,
     **dict.fromkeys(("Gemm", "MatMul"), _Reader.dense),
     **dict.fromkeys(("MaxPool", "GlobalMaxPool", "AveragePool", "GlobalAveragePool"), _Reader.pool),
     **dict.fromkeys(("Add", "Sub", "Mul", "Div"), _Reader.arithmetic),
-    **dict.fromkeys(("Cast", "Identity", "Reshape", "Flatten", "Squeeze"), _Reader.same),
+    **dict.fromkeys(
+        ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"), _Reader.same
+    ),
 }

@@ -5,10 +5,10 @@ from collections.abc import Collection
 
 import numpy as np
 import onnx
-import onnxruntime
 from numpy.lib.stride_tricks import sliding_window_view
 from onnx import helper, numpy_helper
 
+from edgeship.export.editing import probing_session
 from edgeship.geometry import Floats, Pixels
 
 _BATCH_PX = 16 * 80 * 80
@@ -32,7 +32,9 @@ def with_corrected_biases(
     convolutions = [
         node
         for node in model.graph.node
-        if node.op_type == "Conv" and len(node.input) == 3 and node.name not in unrounded
+        if _is_plain_convolution(node)
+        and node.name not in unrounded
+        and tensors.keys() >= set(node.input[1:])
     ]
     if not convolutions:
         return model
@@ -47,12 +49,16 @@ def with_corrected_biases(
     return model
 
 
+def _is_plain_convolution(node: onnx.NodeProto) -> bool:
+    """With a bias, and without groups, dilation or automatic padding."""
+    settings = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    usual = {"group": 1, "dilations": [1, 1], "auto_pad": b"NOTSET"}
+    is_usual = all(settings.get(name, value) == value for name, value in usual.items())
+    return node.op_type == "Conv" and len(node.input) == 3 and is_usual
+
+
 def _mean_values(fp32: onnx.ModelProto, names: list[str], pictures: Pixels) -> dict[str, Floats]:
-    probed = copy.deepcopy(fp32)
-    probed.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
-    session = onnxruntime.InferenceSession(
-        probed.SerializeToString(), None, ["CPUExecutionProvider"]
-    )
+    session = probing_session(fp32, names)
     means: dict[str, Floats] = {}
     for batch in in_batches(pictures):
         for name, values in zip(names, session.run(names, {"image": batch}), strict=True):

@@ -58,7 +58,7 @@ class Pipeline:
         self.verifier = Verifier.of_stages(dict(reversed(engines.items())), threshold)
 
         self.screener: Screener
-        if owner := None if settings.exhaustive else _screener_owner(bundle):
+        if owner := None if settings.exhaustive else screener_owner(bundle):
             first = owner.stage("screener")
             dense, is_own = self._open(owner, first), owner is bundle
             lowest = min(first.threshold, threshold) if is_own else first.threshold
@@ -111,7 +111,9 @@ def _gpu_of(engine: Engine) -> "Gpu | None":
     return getattr(engine, "gpu", None)
 
 
-def _screener_owner(bundle: Bundle) -> Bundle | None:
+def screener_owner(bundle: Bundle) -> Bundle | None:
+    """The bundle itself, or a shipped one whose screener suits it. Without one, every window of a
+    frame is scored."""
     if "screener" in bundle.stages:
         return bundle
     shipped = _SHIPPED_SCREENERS.get((bundle.label, bundle.stage("verifier").input_px))
