@@ -1,6 +1,6 @@
 """train, compare, export and build."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 

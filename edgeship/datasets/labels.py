@@ -39,7 +39,7 @@ class Scene:
 
     It is None where the labels cannot mark such places. Boats, and ships cut by the frame's edge,
     are then taken to be unlabelled. `labelled_px` is the shape of the part of the frame that the
-    labels speak for, unless that is all of it.
+    labels speak for, unless that is all of it. `split` is train, val, test or None.
     """
 
     path: Path
@@ -47,3 +47,4 @@ class Scene:
     ignore: tuple[tuple[float, float, float], ...] | None = None
     options: FrameOptions | None = None
     labelled_px: Any = None
+    split: str | None = None

@@ -1,137 +1,127 @@
-"""Whole frames with labelled ships: `labels.json`, YOLO text files, GeoJSON or reviewed reports."""
+"""Whole frames with labelled ships, from a labelling tool, `labels.json` or reviewed reports."""
 
-import json
-import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import shapely
 
+from edgeship.console import say
+from edgeship.datasets import outlines
+from edgeship.datasets.classes import ClassChoice, choose_classes
+from edgeship.datasets.formats.annotations import AnnotatedFrame, AnnotatedSet, Annotation
+from edgeship.datasets.formats.coco import is_coco
+from edgeship.datasets.formats.index import read_index
+from edgeship.datasets.formats.layout import Layout, is_label_file, is_report
+from edgeship.datasets.formats.pictures import absolute, split_of_folder
 from edgeship.datasets.labels import Scene, Ship
-from edgeship.datasets.reviews import REVIEW_ENDINGS, find_reviews, read_review, reviewed_scenes
+from edgeship.datasets.reviews import find_reviews, read_review, reviewed_scenes
 from edgeship.errors import InputError
-from edgeship.frames.deliveries import names
-from edgeship.frames.opening import open_frame
 from edgeship.frames.options import FrameOptions
+
+_INDEX = "labels.json"
+_IGNORED_MARGIN_PX = 8
 
 
 def has_scenes(data: Path) -> bool:
     if not data.is_dir():
-        return data.suffix.lower() in REVIEW_ENDINGS
-    index = data / "labels.json"
-    return index.is_file() or any(map(_label_file, _frames(data))) or bool(find_reviews(data))
+        return data.name == _INDEX or is_label_file(data)
+    return (data / _INDEX).is_file() or Layout(data).has_labels() or bool(find_reviews(data))
 
 
-def load_scenes(data: Path, options: FrameOptions | None = None) -> list[Scene]:
-    """Every frame in a folder with its labels, by name, or the frames of a reviewed report."""
-    if data.suffix.lower() in REVIEW_ENDINGS and not data.is_dir():
+def load_scenes(
+    data: Path,
+    options: FrameOptions | None = None,
+    classes: Sequence[str] | None = None,
+    label: str = "ship",
+) -> list[Scene]:
+    """Every frame of a folder or a label file with its labels, by name, whatever its split.
+
+    `classes` are those that are ships. By default, their names must show that they are `label`s.
+    """
+    if not data.exists():
+        raise InputError(f"{data} does not exist. Give a folder of frames, or a label file.")
+    index = data / _INDEX if data.is_dir() else data
+    if index.name == _INDEX and index.is_file() and not is_coco(index):
+        _note_unused(classes, index)
+        return [_in_split(replace(s, options=options), index.parent) for s in read_index(index)]
+    if is_report(data):
+        _note_unused(classes, data)
         return reviewed_scenes({data: read_review(data)}, options)
-    if (data / "labels.json").is_file():
-        return [replace(scene, options=options) for scene in _from_index(data / "labels.json")]
-    reviews = find_reviews(data)
-    scenes = reviewed_scenes(reviews, options) if reviews else []
+    layout = Layout(data)
+    reviews = find_reviews(data) if data.is_dir() and not layout.coco_files else {}
+    scenes = [_in_split(s, data) for s in reviewed_scenes(reviews, options)] if reviews else []
     reviewed = {scene.path.resolve() for scene in scenes}
     reported = {Path(entry.frame).name for entries in reviews.values() for entry in entries}
-    for frame in _frames(data):
-        labels = _label_file(frame)
-        if frame.resolve() in reviewed or (frame.name in reported and labels in (None, *reviews)):
-            continue
-        if labels is None:
-            raise InputError(
-                f"{frame} has no labels. Put {frame.stem}.txt (YOLO) or {frame.stem}.geojson "
-                "beside it; an empty .txt file says that it has no ships."
-            )
-        read = from_yolo if labels.suffix == ".txt" else _from_geojson
-        scenes.append(Scene(frame, tuple(read(labels, frame, options)), options=options))
+    not_labels = (None, *map(absolute, reviews))
+    in_reviews = [
+        frame
+        for frame in (layout.frames if reviews else ())
+        if frame.resolve() in reviewed
+        or (frame.name in reported and layout.label_files.get(frame) in not_labels)
+    ]
+    if not reviews or len(in_reviews) < len(layout.frames):
+        scenes += _scenes(layout.read(in_reviews), options, classes, label)
     if not scenes:
-        raise InputError(f"{data} holds no frames. Give a folder of pictures and their labels.")
-    return sorted(scenes, key=lambda scene: scene.path)
+        raise InputError(f"{data} holds no labelled frames. Give pictures and their labels.")
+    return sorted(scenes, key=lambda scene: absolute(scene.path))
 
 
-def _frames(folder: Path) -> list[Path]:
-    files = (file for file in folder.rglob("*") if names.is_image(file.relative_to(folder)))
-    return sorted(
-        file
-        for file in files
-        if not (names.is_companion(file.name) or names.is_likely_preview(file.name))
-    )
+def _note_unused(classes: Sequence[str] | None, data: Path) -> None:
+    if classes:
+        say(f"The labels in {data} have no classes, so all of them count, whatever --classes says.")
 
 
-def _label_file(frame: Path) -> Path | None:
-    candidates = [frame.with_suffix(".txt"), frame.with_suffix(".geojson")]
-    for parent in frame.parents:
-        if parent.name == "images":  # YOLO's layout: labels/ mirrors images/
-            mirrored = parent.with_name("labels") / frame.relative_to(parent)
-            candidates.append(mirrored.with_suffix(".txt"))
-    return next(filter(Path.is_file, candidates), None)
+def _in_split(scene: Scene, root: Path) -> Scene:
+    return replace(scene, split=split_of_folder(absolute(scene.path), absolute(root)))
 
 
-@contextmanager
-def _reading(where: object, expected: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise InputError(f"{where} cannot be read ({cause}). It should hold {expected}.") from error
+def _scenes(
+    labels: AnnotatedSet, options: FrameOptions | None, classes: Sequence[str] | None, label: str
+) -> list[Scene]:
+    """`Scene.ignore` stays None in every format, so that all are scored by one rule."""
+    annotations = [one for frame in labels.frames for one in frame.annotations]
+    used = Counter(one.class_name for one in annotations if one.class_name is not None)
+    choice = ClassChoice([])
+    if used:
+        choice = choose_classes(used, labels.class_names, classes, label)
+        if list(used) != ["0"]:
+            say(choice.describe(label))
+    elif annotations:
+        _note_unused(classes, labels.frames[0].path.parent)
+    chosen = [one for one in annotations if one.class_name in (None, *choice.chosen)]
+    if ignored := sum(one.is_ignored for one in chosen):
+        say(f"{ignored} of {len(chosen)} labels count neither way: difficult, crowds or cut.")
+    if not (options and options.gsd_m) and any(frame.gsd_m for frame in labels.frames):
+        say("Pixel sizes are taken from the `gsd` lines of the labels.")
+    oriented = outlines.are_oriented([one.outline for one in chosen])
+    return [_scene(frame, options, choice, oriented) for frame in labels.frames]
 
 
-def _from_index(path: Path) -> list[Scene]:
-    def ship(entry: dict[str, Any]) -> Ship:
-        left, top, right, bottom = map(float, entry["box"])
-        if not (left < right and top < bottom):
-            raise ValueError(f"the box {entry['box']} has no area")
-        known = {key: value for key, value in entry.items() if value is not None}
-        measures = (float(known.get(key, math.nan)) for key in ("length_px", "axis_deg"))
-        return Ship((left, top, right, bottom), str(entry.get("kind", "ship")), *measures)
-
-    with _reading(path, 'for each file {"ships": [{"box": [x0, y0, x1, y1]}], "ignore": []}'):
-        return [
-            Scene(
-                path.parent / name,
-                tuple(map(ship, entry["ships"])),
-                tuple((float(x), float(y), float(r)) for x, y, r in entry.get("ignore", ())),
-            )
-            for name, entry in sorted(json.loads(path.read_bytes()).items())
-        ]
-
-
-def from_yolo(path: Path, frame_path: Path, options: FrameOptions | None = None) -> Iterator[Ship]:
-    expected = "lines of `class x y width height`, as fractions of the frame, in UTF-8"
-    with _reading(path, expected):
-        lines = path.read_text("utf-8-sig").splitlines()
-    with open_frame(frame_path, options) as frame:
-        columns, rows = frame.width_px, frame.height_px
-    for number, line in enumerate(lines, 1):
-        if fields := line.partition("#")[0].split():
-            with _reading(f"{path}, line {number},", expected):
-                _, x, y, width, height = map(float, fields)
-                if not (0 <= x <= 1 and 0 <= y <= 1 and 0 < width <= 1 and 0 < height <= 1):
-                    raise ValueError(f"{line.strip()!r} is not within 0 to 1")
-            left, top = (x - width / 2) * columns, (y - height / 2) * rows
-            yield Ship((left, top, left + width * columns, top + height * rows))
+def _scene(
+    frame: AnnotatedFrame, options: FrameOptions | None, choice: ClassChoice, oriented: bool
+) -> Scene:
+    ships, ignored = [], []
+    for one in frame.annotations:
+        if one.class_name in choice.background:
+            continue
+        if one.is_ignored or one.class_name in choice.ignored:
+            ignored.append(one)
+        else:
+            is_a_kind = len(choice.chosen) > 1 and one.class_name and not one.class_name.isdigit()
+            kind = str(one.class_name) if is_a_kind else "ship"
+            ships.append(outlines.ship_of(one.outline, kind, oriented))
+    if frame.gsd_m and not (options and options.gsd_m):
+        options = replace(options or FrameOptions(), gsd_m=frame.gsd_m)
+    labelled_px = _labelled_px(frame, ships, ignored) if ignored else None
+    return Scene(frame.path, tuple(ships), None, options, labelled_px, frame.split)
 
 
-def _from_geojson(path: Path, frame_path: Path, options: FrameOptions | None) -> Iterator[Ship]:
-    from edgeship.frames.shapes import load_shapes
-
-    with open_frame(frame_path, options) as frame:
-        georeference, size = frame.georeference, np.array([frame.width_px, frame.height_px])
-    if georeference is None:
-        raise InputError(
-            f"{frame_path} has no georeference, so {path.name} cannot be placed on it. "
-            "Label it with a YOLO text file."
-        )
-    for number, shape in enumerate(load_shapes(path), 1):
-        if not shape.area:
-            raise InputError(
-                f"Shape {number} of {path} is a point. Draw a polygon round each ship."
-            )
-        ring = np.array(shape.exterior.coords)
-        corners = georeference.to_pixels(ring[:, 0], ring[:, 1], near=tuple(size / 2))
-        low, high = corners.min(axis=0), corners.max(axis=0)
-        if not ((high > 0).all() and (low < size).all()):
-            raise InputError(f"Shape {number} of {path} lies outside {frame_path.name}. Remove it.")
-        yield Ship((*low.tolist(), *high.tolist()))
+def _labelled_px(frame: AnnotatedFrame, ships: list[Ship], ignored: list[Annotation]) -> Any:
+    """The frame without the surroundings of the ignored labels, but with all of its ships."""
+    boxes = [shapely.box(*outlines.bounds(one.outline)) for one in ignored]
+    holes = shapely.union_all(shapely.buffer(boxes, _IGNORED_MARGIN_PX, join_style="mitre"))
+    rest = shapely.box(0, 0, *frame.size_px).difference(holes)
+    return shapely.union_all([rest, *(shapely.box(*ship.bounds_px) for ship in ships)])

@@ -12,8 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgeship.console import say
+from edgeship.datasets.formats.pictures import read_size
+from edgeship.datasets.formats.yolo import read_yolo
 from edgeship.datasets.labels import Ship
-from edgeship.datasets.scenes import from_yolo
+from edgeship.datasets.outlines import ship_of
 from edgeship.errors import InputError
 from edgeship.frames.deliveries.grouping import walk
 from edgeship.frames.deliveries.names import is_image
@@ -90,7 +92,7 @@ class Tiles:
         path = self.path(number)
         pixels = read_pixels(path)
         if not self.masked[number]:
-            return Tile(pixels, [], list(from_yolo(path.with_suffix(".txt"), path)))
+            return Tile(pixels, [], _boxes(path))
         masks = []
         query = "SELECT line, code FROM ships WHERE name = ? AND code != '' ORDER BY line"
         for line, code in self.rows.execute(query, [path.name]).fetchall():
@@ -207,9 +209,14 @@ def _pictures(top: Path) -> Iterator[tuple[str, str, bool | None]]:
         notes = {name for name in names if name.endswith(".txt")}
         for name in filter(is_image, map(PurePath, names)):
             boxed = None
-            if (labels := name.with_suffix(".txt").name) in notes:
-                boxed = bool(list(from_yolo(folder / labels, folder / name)))
+            if name.with_suffix(".txt").name in notes:
+                boxed = bool(_boxes(folder / name))
             yield (folder / name).relative_to(top).as_posix(), name.name, boxed
+
+
+def _boxes(picture: Path) -> list[Ship]:
+    annotations = read_yolo(picture.with_suffix(".txt"), read_size(picture), {})
+    return [ship_of(annotation.outline) for annotation in annotations]
 
 
 def _is_whole(path: Path) -> bool:

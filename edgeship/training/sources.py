@@ -1,17 +1,19 @@
 """What `--data` holds, and the split of its chips."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from edgeship.datasets.chips import Chips, load_chips, require_both_classes
+from edgeship.datasets.formats.pictures import split_of_folder
 from edgeship.datasets.labels import Scene
+from edgeship.datasets.scene_splits import for_threshold, for_training, in_split
 from edgeship.datasets.scenes import has_scenes, load_scenes
 from edgeship.datasets.splits import Split, split_at_random, split_by_scene
 from edgeship.datasets.tiles import Tiles, find_table, load_tiles
-from edgeship.errors import InputError
+from edgeship.errors import InputError, UsageError
 from edgeship.frames.deliveries.listing import expand
 from edgeship.frames.opening import open_frame
 from edgeship.frames.options import FrameOptions
@@ -20,7 +22,6 @@ from edgeship.scan.masking import squares_of
 from edgeship.training.recipe import Recipe
 from edgeship.training.synthesis.backdrops import COARSE_PIXEL_M
 
-_HELD_OUT = {"dev", "val", "valid", "validation", "test"}
 _SHIPSNET_PX = 80
 _SENTINEL_2 = FrameOptions(COARSE_PIXEL_M, bands=(3, 2, 1))  # B02, B03, B04 and B08
 _LAND_PX = 12 * _SHIPSNET_PX
@@ -49,17 +50,43 @@ class Sources:
             raise InputError(f"{shared[0]} is in both --data and --dev. Keep the two apart.")
 
 
-def find_sources(data: Path, label: str, options: FrameOptions | None = None) -> Sources:
+def find_sources(
+    data: Path,
+    label: str,
+    options: FrameOptions | None = None,
+    classes: Sequence[str] | None = None,
+    dev: Path | None = None,
+) -> Sources:
     """Chips, tiles, labelled frames, or a folder with chips and frames in it.
 
-    Those frames are in `scenes/`, `airports/`, `sentinel2/ports/` and `sentinel2/sea/`.
+    Of frames with splits, train is trained on, and val stands in for `dev` if that is not given.
+    """
+    has_tiles = bool(find_table(data))
+    if not has_tiles and (chips := _chip_set(data, label)):
+        sources = _data_folder(data, chips, label, options, classes)
+    elif not has_tiles and has_scenes(data):
+        scenes = load_scenes(data, options, classes, label)
+        sources = Sources(scenes=for_training(scenes, data))
+        if not dev and in_split(scenes, "val"):
+            sources = replace(sources, dev_scenes=for_threshold(scenes, data))
+    elif classes and not dev:
+        raise UsageError("--classes is for labelled frames, and not for chips or tiles.")
+    else:
+        sources = Sources(data)
+    if dev:
+        scenes = load_scenes(dev, options, classes, label)
+        sources = replace(sources, dev_scenes=for_threshold(scenes, dev))
+    return sources
+
+
+def _data_folder(
+    data: Path, chips: Path, label: str, options: FrameOptions | None, classes: Sequence[str] | None
+) -> Sources:
+    """Chips, and the frames in `scenes/`, `airports/`, `sentinel2/ports/` and `sentinel2/sea/`.
+
     Nothing else in such a folder is touched, so data for evaluation can safely lie there too.
     Airports are land to ships, as ShipsNet and scenes with labelled ships are to planes.
     """
-    if find_table(data):
-        return Sources(data)
-    if (chips := _chip_set(data, label)) is None:
-        return Sources(scenes=_scenes(data, options)) if has_scenes(data) else Sources(data)
     scenes = data / "scenes"
     if label != "ship":
         # PlanesNet comes with scenes of its own, which are full of planes.
@@ -67,7 +94,7 @@ def find_sources(data: Path, label: str, options: FrameOptions | None = None) ->
         return Sources(
             chips, lands=_unlabelled(scenes) if has_scenes(scenes) else (), land_chips=ships
         )
-    labelled = _scenes(scenes, options) if has_scenes(scenes) else ()
+    labelled = _scenes(scenes, options, classes) if has_scenes(scenes) else ()
     ports, seas = (
         _scenes(folder, _SENTINEL_2) if has_scenes(folder) else ()
         for folder in (data / "sentinel2" / "ports", data / "sentinel2" / "sea")
@@ -101,18 +128,16 @@ def _unlabelled(folder: Path) -> list[Scene]:
     return [Scene(Path(frame.name), ()) for frame in expand(folder)] if folder.is_dir() else []
 
 
-def _scenes(folder: Path, options: FrameOptions | None) -> list[Scene]:
-    scenes = load_scenes(folder, options)
-    for scene in scenes:
-        if scene.path.is_relative_to(folder):  # a reviewed report may name a frame anywhere
-            _refuse_held_out(folder, scene.path.parent.relative_to(folder))
-    return scenes
+def _scenes(
+    folder: Path, options: FrameOptions | None, classes: Sequence[str] | None = None
+) -> list[Scene]:
+    return for_training(load_scenes(folder, options, classes), folder)
 
 
-def _refuse_held_out(top: Path, subfolder: Path) -> None:
-    if _HELD_OUT & {part.lower() for part in subfolder.parts}:
+def _refuse_held_out(top: Path, picture: Path) -> None:
+    if split_of_folder(picture, top) in ("val", "test"):
         raise InputError(
-            f"{top / subfolder} looks held out, and would be trained on. Give --data the "
+            f"{picture.parent} looks held out, and would be trained on. Give --data the "
             "training folder alone, and --dev the folder to choose the threshold on."
         )
 
@@ -140,7 +165,7 @@ def split_tiles(path: Path, recipe: Recipe) -> Split[Tiles]:
     """By whole tiles, so that no tile has quarters in two parts."""
     rule, tiles = recipe.split, load_tiles(path)
     for name in tiles.names[~tiles.masked].tolist():
-        _refuse_held_out(tiles.table.parent, Path(name).parent)
+        _refuse_held_out(tiles.table.parent, tiles.table.parent / name)
     if rule.by != "random":
         raise InputError(f"The tiles in {path} have no scene ids. Use --split random.")
     if len(tiles) * min(rule.dev, rule.test) < 1:

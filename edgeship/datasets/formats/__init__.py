@@ -1,0 +1,1 @@
+"""A reader for each format in which labelling tools save labels."""

@@ -1,0 +1,175 @@
+"""GeoJSON and GeoPackage files of polygons, for one frame or for many."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import numpy as np
+import pyogrio
+import pyogrio.raw
+import shapely
+from pyogrio.errors import DataLayerError, DataSourceError
+
+from edgeship.console import say
+from edgeship.datasets.formats import pictures
+from edgeship.datasets.formats.annotations import AnnotatedFrame, Annotation, rectangle
+from edgeship.datasets.outlines import is_upright
+from edgeship.errors import InputError
+from edgeship.frames.shapes import load_shapes
+from edgeship.frames.sources.source import Header
+from edgeship.frames.times import find_time
+from edgeship.geometry import east_north_m, wrap_deg
+
+_CLASS_COLUMNS = ("class", "class_name", "classname", "category", "label", "type")
+_FRAME_COLUMNS = ("frame", "image", "image_name", "file", "filename", "file_name")
+_NO_CLASS = "(none)"
+_LONGEST_M = 1500  # across the corners of a ship with its tow or its wake
+_ONE_PASS = timedelta(minutes=2)
+_STRAIGHT_DEG = 1e-8
+
+
+@dataclass(frozen=True)
+class _Feature:
+    """A polygon in longitude and latitude, with its class and its frame if the file has them."""
+
+    number: int
+    polygon: Any
+    class_name: str | None
+    frame: str | None
+
+
+def read_for_frame(file: Path, picture: Path) -> AnnotatedFrame:
+    """A frame with the file beside it, all of whose shapes must lie on it."""
+    header, annotations = _located_header(picture, file), []
+    for feature in _features(file):
+        if (annotation := _annotation(feature, header)) is None:
+            raise InputError(
+                f"Shape {feature.number} of {file} lies outside {picture.name}. Remove it."
+            )
+        annotations.append(annotation)
+    return AnnotatedFrame(picture, (header.width_px, header.height_px), annotations)
+
+
+def read_for_frames(file: Path, candidates: Sequence[Path]) -> list[AnnotatedFrame]:
+    """Each frame with the shapes that lie on it, unless they name another frame."""
+    features = _features(file)
+    tree = shapely.STRtree([feature.polygon for feature in features])
+    frames: list[AnnotatedFrame] = []
+    placed: dict[int, tuple[Path, datetime | None]] = {}
+    for picture in candidates:
+        header, annotations = _located_header(picture, file), []
+        time, _ = header.acquired or find_time(header.tags, picture.name)
+        for feature in (features[n] for n in np.unique(tree.query(_surroundings(header))[1])):
+            is_for_it = feature.frame in (None, picture.name, picture.stem)
+            if not (is_for_it and (annotation := _annotation(feature, header))):
+                continue
+            other, other_time = placed.setdefault(feature.number, (picture, time))
+            if not feature.frame and time and other_time and abs(time - other_time) > _ONE_PASS:
+                raise InputError(
+                    f"Shape {feature.number} of {file} lies on {other.name} and {picture.name}, "
+                    "which were taken at different times. Add a column `frame` with the name of "
+                    "each shape's picture."
+                )
+            annotations.append(annotation)
+        frames.append(AnnotatedFrame(picture, (header.width_px, header.height_px), annotations))
+    if not placed:
+        raise InputError(
+            f"No shape of {file} lies on any of the {len(frames)} frames with it. Check its "
+            "coordinate system and any column that names the frames."
+        )
+    if unplaced := len(features) - len(placed):
+        say(f"{unplaced} of the {len(features)} shapes in {file} lie on none of the frames.")
+    if empty := sum(not frame.annotations for frame in frames):
+        say(f"{empty} of {len(frames)} frames have no shape on them, and count as having no ships.")
+    return frames
+
+
+def _located_header(picture: Path, file: Path) -> Header:
+    header = pictures.read_header(picture)
+    if not (header.georeference and header.georeference.crs):
+        raise InputError(
+            f"{picture} has no georeference, so {file.name} cannot be placed on it. "
+            "Label it in pixels, as YOLO and COCO do, or move it away."
+        )
+    return header
+
+
+def _surroundings(header: Header) -> list[Any]:
+    """A box in degrees well round a frame, and the same box beyond the antimeridian."""
+    assert header.georeference
+    right, bottom = header.width_px, header.height_px
+    lon, lat = header.georeference.to_lonlat([0, right, right, 0], [0, 0, bottom, bottom])
+    lon = lon[0] + wrap_deg(lon - lon[0])
+    boxes = [shapely.box(min(lon) + by, min(lat), max(lon) + by, max(lat)) for by in (-360, 0, 360)]
+    return list(shapely.buffer(boxes, np.ptp(lat) / 10))
+
+
+def _annotation(feature: _Feature, header: Header) -> Annotation | None:
+    """The shape in a frame's pixels, if it touches the frame. One with its centre outside is cut
+    too short to count."""
+    assert header.georeference
+    size = np.array([header.width_px, header.height_px])
+    ring = shapely.get_coordinates(feature.polygon.exterior)
+    corners = header.georeference.to_pixels(ring[:, 0], ring[:, 1], near=tuple(size / 2))
+    low, high = corners.min(axis=0), corners.max(axis=0)
+    if not ((high > 0).all() and (low < size).all()):
+        return None
+    # A box that is upright on the map is a little turned on the frame's grid, but has no axis.
+    is_box = is_upright(feature.polygon)
+    outline = rectangle(*low.tolist(), *high.tolist()) if is_box else corners.tolist()
+    is_cut = bool((np.abs(low + high - size) > size).any())
+    return Annotation(outline, feature.class_name, is_cut)
+
+
+def _features(file: Path) -> list[_Feature]:
+    polygons = shapely.simplify(load_shapes(file), _STRAIGHT_DEG)
+    try:
+        rows = list(_attributes(file))
+    except (DataSourceError, DataLayerError) as error:
+        raise InputError(f"{file} has columns that cannot be read ({error}). Mend it.") from error
+    if len(set(rows)) <= 1:
+        rows = (rows[:1] or [(None, None)]) * len(polygons)
+    if len(rows) != len(polygons):
+        raise InputError(f"{file} has a polygon that is empty or crosses itself. Draw it again.")
+    features = [_Feature(n + 1, polygon, *rows[n]) for n, polygon in enumerate(polygons)]
+    for feature in features:
+        if not feature.polygon.area:
+            raise InputError(
+                f"Shape {feature.number} of {file} is a point. Draw a polygon round each ship."
+            )
+        across_m = math.hypot(*east_north_m(*np.array(feature.polygon.bounds)))
+        if feature.class_name is None and across_m > _LONGEST_M:
+            raise InputError(
+                f"Shape {feature.number} of {file} is {across_m / 1000:.1f} km across, so it is "
+                "not a ship. Give a file with a polygon round each ship."
+            )
+    return features
+
+
+def _attributes(file: Path) -> Iterator[tuple[str | None, str | None]]:
+    """The class and the frame of each polygon. Where layers have no classes, they are classes."""
+    # As bytes, since pyogrio takes a `!` in a path as an instruction.
+    source = file if file.suffix.lower() == ".gpkg" else file.read_bytes()
+    layers = {n: name for n, (name, kind) in enumerate(pyogrio.list_layers(source)) if kind}
+    for number, layer in layers.items():
+        facts, _, geometries, values = pyogrio.raw.read(source, layer=number, force_2d=True)
+        columns = dict(zip(map(str.lower, facts["fields"]), values, strict=True))
+        counts = shapely.get_num_geometries(shapely.from_wkb(geometries, on_invalid="fix"))
+        for row, count in enumerate(counts):
+            class_name = _cell(columns, _CLASS_COLUMNS, row)
+            if class_name is None and len(layers) > 1:
+                class_name = layer
+            frame = PureWindowsPath(_cell(columns, _FRAME_COLUMNS, row) or "").name
+            yield from [(_NO_CLASS if class_name == "" else class_name, frame or None)] * count
+
+
+def _cell(columns: Mapping[str, Any], names: Sequence[str], row: int) -> str | None:
+    """The text in the first of these columns that there is, or None if there is none."""
+    for name in names:
+        if name in columns:
+            value = columns[name][row]
+            return "" if value is None else str(value).strip()
+    return None

@@ -1,0 +1,87 @@
+"""The pictures of a labelled set: where they are, how large, and in which split."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from pathlib import Path, PurePath, PureWindowsPath
+
+from edgeship.datasets.formats.annotations import Size
+from edgeship.frames.deliveries import names
+from edgeship.frames.deliveries.locations import Location
+from edgeship.frames.sources.decoders import open_source
+from edgeship.frames.sources.source import Header
+
+_SPLITS = {
+    "train": "train", "training": "train", "trainval": "train",
+    "val": "val", "valid": "val", "validation": "val", "dev": "val",
+    "test": "test", "testing": "test",
+}  # fmt: skip
+_SPLIT_FOLDER = re.compile(r"(?:obj_)?([a-z]+)(?:_data|[_-]?\d+)?")  # val2017, obj_train_data
+_MASK_FOLDERS = ("SegmentationClass", "SegmentationObject")  # Pascal VOC's
+
+
+def absolute(path: Path) -> Path:
+    """The path from the root, without `..`. Links stay, since labels lie beside the link."""
+    return Path(os.path.normpath(path.absolute()))
+
+
+def files_under(folder: Path) -> list[Path]:
+    """Every file under a folder, but for hidden ones."""
+    files = []
+    for parent, subfolders, file_names in folder.walk():
+        subfolders[:] = [name for name in subfolders if not names.is_hidden(PurePath(name))]
+        files += [parent / name for name in file_names if not name.startswith(".")]
+    return sorted(files, key=lambda file: file.parts)
+
+
+def pictures_among(files: Iterable[Path]) -> list[Path]:
+    """The pictures that are neither previews nor masks."""
+    return [
+        file
+        for file in files
+        if file.suffix.lower() in names.IMAGE_SUFFIXES
+        if not (names.is_companion(file.name) or names.is_likely_preview(file.name))
+        if file.parent.name not in _MASK_FOLDERS
+    ]
+
+
+def read_header(picture: Path) -> Header:
+    """A picture's size and georeference, for which no pixel is decoded."""
+    with open_source(Location(picture)) as source:
+        return source.header
+
+
+def read_size(picture: Path) -> Size:
+    header = read_header(picture)
+    return header.width_px, header.height_px
+
+
+def path_parts(text: str) -> tuple[str, ...]:
+    """The folders and the name in a path that was written on any system."""
+    path = PureWindowsPath(text)
+    return path.parts[1:] if path.anchor else path.parts
+
+
+def by_name(pictures: Iterable[Path]) -> Mapping[str, list[Path]]:
+    groups = defaultdict(list)
+    for picture in pictures:
+        groups[picture.name].append(picture)
+    return groups
+
+
+def split_of_folder(file: Path, root: Path) -> str | None:
+    """The split that the folders between `root` and a file name. Held-out ones come first."""
+    folders = file.parts[len(root.parts) : -1] if file.is_relative_to(root) else ()
+    matches = (_SPLIT_FOLDER.fullmatch(folder.lower()) for folder in folders)
+    return _most_held_out(match[1] for match in matches if match)
+
+
+def split_of_name(file: Path) -> str | None:
+    """The split in a name such as `instances_val2017.json`."""
+    return _most_held_out(re.findall("[a-z]+", file.stem.lower()))
+
+
+def _most_held_out(words: Iterable[str]) -> str | None:
+    splits = {_SPLITS.get(word) for word in words}
+    return next((split for split in ("test", "val", "train") if split in splits), None)
