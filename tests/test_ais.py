@@ -459,7 +459,7 @@ def test_later_file_changes_only_what_it_covers(ais):
     first = ais(fixes).match(frame(ship(0), ship(-3000)))
     assert ais(resting(366000003, 90_000)).match(first) == first
     later = ais(resting(366000003, -3000)).match(first)
-    assert [found.ais.mmsi for found in later.detections] == [None, "366000003"]
+    assert [found.ais.mmsi for found in later.detections] == ["366000001", "366000003"]
     assert (unseen(first), unseen(later)) == (["366000002"], [])
 
 
@@ -534,3 +534,28 @@ def test_simulated_port_has_few_false_dark_ships_and_few_false_names(tmp_path):
     assert share(counts, is_dark=True, outcome="misnamed") <= 0.02
     assert share(counts, is_dark=False, outcome="matched") >= 0.93
     assert share(counts, is_dark=True, outcome="unmatched") >= 0.83
+
+
+def test_sparse_vessel_is_not_outvoted_by_a_talkative_one_on_its_mmsi(ais):
+    far = resting(412000000, 3_000_000, seconds=range(-1800, 1800, 60))
+    near = [fix(412000000, s, 7 * s, sog=13.6, cog=90) for s in (-365, 5, 365)]
+    (found,) = ais([*resting(366000009, 4000, 4000), *far, *near]).match(frame(ship(0))).detections
+    assert found.ais.mmsi == "412000000"
+
+
+def test_second_source_adds_names_and_takes_none_away(ais):
+    first = ais([*resting(366000001, 0), *resting(366000003, -3000)]).match(
+        frame(ship(0), ship(3000))
+    )
+    both = ais(resting(366000002, 3000)).match(first)
+    assert [found.ais.mmsi for found in both.detections] == ["366000001", "366000002"]
+    assert [vessel.mmsi for vessel in both.unseen] == ["366000003"]
+    corrected = ais(resting(366000001, -1500)).match(both)
+    assert corrected.detections[0].ais.state == "unmatched"
+
+
+def test_file_in_a_folder_is_read_whatever_its_name_starts_with(tmp_path):
+    (tmp_path / "licensed_satellite.csv").write_text(table(resting(366000001, 0)))
+    (tmp_path / "LICENSE.txt").write_text("Terms")
+    loaded = Ais(tmp_path)
+    assert (loaded.match(frame(ship(0))).detections[0].ais.mmsi, loaded.notes) == ("366000001", [])

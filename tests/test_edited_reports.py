@@ -57,7 +57,6 @@ def test_what_the_user_added_is_kept_by_match_and_survey(cli, file, matched):
         "note": "=1+1",
         "crew": [1, 2],
         "status": "mine",
-        "review": "by Monday",
         "ais_note": 0.25,
     }
 
@@ -78,6 +77,17 @@ def test_what_the_user_added_is_kept_by_match_and_survey(cli, file, matched):
         "ships",
     ]
     assert "0.25" in matched(file, "--format", "table")
+
+
+def test_users_own_word_for_review_is_kept_apart_from_the_verdict(cli, file):
+    edit(file, lambda features, _: features[0]["properties"].update(review="ask", fixed="no"))
+    row = properties(cli("survey", file).out)[0]
+    assert [row.get(n) for n in ("review", "user_review", "fixed", "user_fixed")] == [
+        None,
+        "ask",
+        False,
+        "no",
+    ]
 
 
 def test_point_drawn_in_a_gis_joins_the_frame_that_it_lies_on(file):
@@ -107,6 +117,7 @@ def test_moved_point_or_changed_longitude_moves_the_ship(file):
 def test_copied_feature_gets_an_id_of_its_own(file):
     edit(file, lambda features, _: features.append(features[0] | {"geometry": point(500)}))
     assert contents(file)[0] == ("a.tif", "ships", [1, 2, 3, 4])
+    assert [read_report(file)[0].rows()[3][name] for name in ("review", "score")] == ["added", None]
 
 
 def test_rejected_ship_stays_but_is_neither_counted_nor_named(file, matched):
@@ -164,6 +175,23 @@ def test_geopackage_edited_in_place_is_read_back(cli, file):
         (2, 12, "accepted"),
         (3, None, None),
     ]
+
+
+@needs_gdal
+def test_geopackage_keeps_a_column_of_its_frames_and_is_not_replaced_with_a_users_layer(
+    cli, file, matched
+):
+    cli("survey", file, "-o", "all.gpkg")
+    for sql in ("ALTER TABLE frames ADD COLUMN remark TEXT", "UPDATE frames SET remark = 'hazy'"):
+        subprocess.run(["ogrinfo", "-q", "all.gpkg", "-sql", sql], check=True)
+    matched("all.gpkg", "-o", "all.gpkg")
+    assert read_report("all.gpkg")[0].facts["properties"] == {"remark": "hazy"}
+    subprocess.run(
+        ["ogr2ogr", "-update", "all.gpkg", file, "-nln", "zones", "-lco", "FID=fid"], check=True
+    )
+    for command in ("match", "survey"):
+        ran = cli(command, file, "--ais", "ais.csv", "-o", "all.gpkg")
+        assert (ran.code, "the layer zones, which would be lost" in ran.err) == (1, True)
 
 
 @pytest.mark.parametrize(

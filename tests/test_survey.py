@@ -89,6 +89,57 @@ def test_ships_in_line_in_frames_that_do_not_overlap_are_two():
     assert len(vessels(a, b)) == 2
 
 
+def test_hulls_on_either_side_of_a_seam_are_two_unless_they_reach_it():
+    def count(axis_deg):
+        a = report("a", [ship(5960, length_m=80, axis_deg=axis_deg)])
+        return len(
+            vessels(a, report("b", [ship(6025, length_m=50, axis_deg=axis_deg)], west_m=6000))
+        )
+
+    assert (count(0), count(90)) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "west_m", "seconds"),
+    [
+        (ship(5800), ship(6150), 6000, 30),
+        (ship(3000, length_m=40), ship(3200, length_m=110), 0, 20),
+        (ship(3000, 3050), ship(3000, 2950), 0, 1),
+    ],
+    ids=["crossed the seam", "with its wake", "georeferences differ"],
+)
+@pytest.mark.parametrize(("other", "count"), [("366000001", 1), ("366000002", 2)])
+def test_one_name_makes_one_vessel(first, second, west_m, seconds, other, count):
+    a = report("a", [first | {"ais": AisMatch("matched", "366000001")}])
+    b = report("b", [second | {"ais": AisMatch("matched", other)}], west_m, seconds=seconds)
+    assert len(vessels(a, b)) == count
+
+
+def test_ais_joins_a_ship_that_two_georeferences_put_apart(tmp_path):
+    from edgeship.reports.ais import Ais
+
+    ais = Ais(tmp_path / ais_file(tmp_path / "ais.csv", (366000001, 3000)))
+    entries = survey([report("a", [ship(3000, 3045)]), report("b", [ship(3000, 2955)])], ais)
+    assert [found.ais.mmsi for entry in entries for found in entry.vessels] == ["366000001"]
+
+
+def test_rejected_wake_does_not_take_a_ship_with_it():
+    a, b = report("a", [ship(3000)]), report("b", [ship(3400, review="rejected")], seconds=30)
+    assert [found.x_px for found in vessels(a, b)] == [1000]
+
+
+def test_row_of_hulls_counts_once_though_the_frames_disagree_by_over_half_a_gap():
+    rows = [[ship(3000, 3000 + shift + 40 * n) for n in range(5)] for shift in (0, 25)]
+    assert len(vessels(report("a", rows[0]), report("b", rows[1], seconds=1))) == 5
+
+
+@pytest.mark.parametrize("shares", [(0, 1), (1, 0)])
+def test_cloud_over_what_another_frame_saw_does_not_count(shares):
+    frames = [report(f"{n}", [], seconds=n, scanned_share=s) for n, s in enumerate(shares)]
+    (day,) = count_days(survey(frames))
+    assert (day["seen_km2"], day["cloud_km2"]) == (36, 0)
+
+
 def test_hull_cut_by_a_frames_edge_keeps_its_whole_length():
     cut, whole = ship(5930, length_m=140, score=0.99), ship(6010, length_m=300, score=0.8)
     (found,) = vessels(report("a", [cut]), report("b", [whole], west_m=5000, seconds=1))
@@ -181,6 +232,20 @@ def test_passes_under_cloud_do_not_count_against_a_fixed_object():
     assert [found.fixed for found in vessels(*clear, *cloudy)] == [True] * 4
 
 
+def test_ship_that_passed_the_place_long_before_does_not_unfix_it():
+    earlier = [
+        report(f"-{n}", [ship(3000, length_m=80)] * (n == 30), days=-10 * n) for n in range(1, 31)
+    ]
+    assert [found.fixed for found in vessels(*earlier, *months(platform))] == [False] + [True] * 10
+
+
+def test_rejecting_one_sighting_leaves_the_others_fixed():
+    def rejected_once(n, error_m):
+        return [platform(n, error_m)[0] | {"review": None if n else "rejected"}]
+
+    assert [found.fixed for found in vessels(*months(rejected_once, 5, 15))] == [True] * 4
+
+
 def test_two_platforms_are_fixed_and_the_boat_that_visits_is_not():
     def field(n, error_m):
         visitor = [ship(3000, 3035, length_m=30)] if n == 4 else []
@@ -251,6 +316,34 @@ def test_reviews_of_two_analysts_are_joined_and_the_later_verdict_holds(cli, out
         ("c.tif", 1, None),
     ]
     assert [day["vessels"] for day in document["edgeship"]["days"]] == [4, 1]
+
+
+def test_merged_vessel_that_was_corrected_stays_one(cli, outbox, tmp_path):
+    cli("survey", outbox, "-o", "all.geojson")
+    moved = {"lon": lonlat(5020, 0)[0], "lat": lonlat(0, 3200)[1], "length_m": 111}
+    edit(tmp_path / "all.geojson", lambda features, _: features[1]["properties"].update(moved))
+    for inputs in (["all.geojson"], [outbox, "all.geojson"]):
+        rows = properties(cli("survey", *inputs).out)
+        assert (len(rows), {name: rows[1][name] for name in moved}) == (4, moved)
+
+
+def test_copies_of_a_frame_keep_each_others_notes_corrections_and_names():
+    def copy(*ships):
+        return report("a", [ship(1000 * (n + 1)) | more for n, more in enumerate(ships)])
+
+    dark, named = {"ais": AisMatch("unmatched")}, {"ais": AisMatch("matched", "366000001")}
+    added = {"score": np.nan, "review": "added"}
+    first, second, third = vessels(
+        copy(dark, {}),
+        copy(named | {"properties": {"note": "tanker"}}, {"length_m": 150}, added),
+        copy(
+            dark | {"properties": {"note": None}},
+            {"review": "accepted"},
+            added | {"at": (3010, 3000)},
+        ),
+    )
+    assert (first.ais.mmsi, first.properties) == ("366000001", {"note": "tanker"})
+    assert (second.length_m, second.review, third.review) == (150, "accepted", "added")
 
 
 def test_frames_of_one_name_on_other_days_are_kept_apart(tmp_path):

@@ -79,6 +79,8 @@ class Output:
             require_writable(flags.chips, is_folder=True)
         files = list(map(self._file_of, frames) if self._is_folder else filter(None, [self._path]))
         refuse_overwriting([*files, downlink], protected)
+        for file in files:
+            self._format.check_target(file)
         if downlink:
             require_writable(downlink)
             taken = {path.resolve() for path in (*files, self._path, flags.chips) if path}

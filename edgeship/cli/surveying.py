@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 from edgeship.cli.commands import Argument, Option
-from edgeship.cli.flags import AisFlags, FormatName
+from edgeship.cli.flags import AisFlags
 from edgeship.cli.output import Output, OutputFlags, refuse_overwriting
 from edgeship.console import say, write_stdout
 from edgeship.errors import UsageError
@@ -22,6 +22,8 @@ def match(
 
     if not ais.ais:
         raise UsageError("There is nothing to match with. Give --ais FILE.")
+    if out.chips:
+        say("A report holds no pictures, so --chips saves none.")
     entries = read_report(report)
     output = Output(out, [entry.frame for entry in entries], ais.files())
     tracks = ais.load()
@@ -52,7 +54,9 @@ def survey(
             "[default: the days on a terminal, GeoJSON in a pipe]",
         ),
     ] = None,
-    format: FormatName = None,
+    format: Annotated[
+        str | None, Option(metavar="FORMAT", help="geojson, gpkg, csv, kml, html or table.")
+    ] = None,
     days: Annotated[Path | None, Option(help="A CSV file for the counts by day.")] = None,
     chips: Annotated[
         Path | None, Option(help="The folder of chips from detect or watch, to show on the page.")
@@ -78,6 +82,8 @@ def survey(
         raise UsageError(f"{file} cannot hold both the survey and its days. Choose two names.")
     for path in filter(None, (file, days)):
         require_writable(path)
+    if file:
+        form.check_target(file)
     given = read_inputs(reports)
     refuse_overwriting([file, days], [*given.files, *ais.files()])
     for path in given.passed_over:

@@ -55,7 +55,7 @@ def read_feature(feature: Mapping[str, Any]) -> Feature:
     properties = {name: row[name] for name in row if name not in _OURS}
     for name, ours in (("review", review), ("fixed", fixed)):
         if ours is None and _word(row.get(name)):  # the user's own property of that name
-            properties[name] = row[name]
+            properties[f"user_{name}"] = row[name]
     detection = Detection(
         int(_number(row, "id") or (feature["id"] if isinstance(feature.get("id"), int) else 0)),
         math.nan if x_px is None else x_px,
@@ -87,6 +87,8 @@ def settle(features: Sequence[Feature], entry: Entry) -> tuple[Detection, ...]:
         found = feature.detection
         if feature.stated or math.isnan(found.x_px) or found.lon is None:
             found = _placed(feature, entry)
+        if found.id in ids and feature.stated:  # a copy that was moved to another ship
+            found = replace(found, score=math.nan, review="added", ais=None, also_seen=())
         if not found.id or found.id in ids:
             found = replace(found, id=(last_id := last_id + 1))
         if entry.time and not found.time:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from edgeship.errors import UsageError
 from edgeship.reports.geojson import to_geojson
-from edgeship.reports.geopackage import to_geopackage
+from edgeship.reports.geopackage import refuse_other_layers, to_geopackage
 from edgeship.reports.html import to_html
 from edgeship.reports.kml import to_kml
 from edgeship.reports.pictures import annotated, encoded
@@ -18,13 +18,17 @@ from edgeship.storage import write_file
 
 @dataclass(frozen=True)
 class Format:
-    """The first of its `endings` is the one that edgeship gives to files that it names."""
+    """The first of its `endings` is the one that edgeship gives to files that it names.
+
+    `check_target` refuses a file that must not be written over in this format.
+    """
 
     endings: tuple[str, ...]
     render: Callable[[Sequence[Entry]], bytes]
     shows_pictures: bool = False
     is_picture: bool = False
     needs_masks: bool = False
+    check_target: Callable[[Path], None] = lambda _: None
 
 
 def _picture(kind: str, *endings: str) -> Format:
@@ -38,7 +42,7 @@ def _picture(kind: str, *endings: str) -> Format:
 
 FORMATS = {
     "geojson": Format((".geojson", ".json"), to_geojson),
-    "gpkg": Format((".gpkg",), to_geopackage),
+    "gpkg": Format((".gpkg",), to_geopackage, check_target=refuse_other_layers),
     "csv": Format((".csv",), to_csv),
     "kml": Format((".kml",), to_kml),
     "html": Format((".html", ".htm"), to_html, shows_pictures=True),
@@ -67,4 +71,6 @@ def write_report(path: str | Path, *reports: Report | Entry, format: str | None 
     path = Path(path)
     has_masks = all(ship.mask for report in reports for ship in report.detections)
     entries = [report.entry() if isinstance(report, Report) else report for report in reports]
-    write_file(path, choose_format(format, path, has_masks).render(entries))
+    form = choose_format(format, path, has_masks)
+    form.check_target(path)
+    write_file(path, form.render(entries))

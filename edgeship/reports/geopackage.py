@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from edgeship.errors import InputError
+from edgeship.errors import InputError, OutputError
 from edgeship.reports.days import count_days
 from edgeship.reports.geojson import FORMAT_VERSION
 from edgeship.reports.records import MEASURES, Entry
@@ -16,6 +17,7 @@ from edgeship.storage import scratch_folder
 
 Row = Mapping[str, Any]
 
+_LAYERS = ("vessels", "frames", "unseen", "days")
 _GDALS_COLUMNS = ("fid", "geom")
 _GDALS_UTC = 100
 # For a column that may be null throughout. Any other such column is text.
@@ -64,9 +66,22 @@ def read_geopackage(path: Path) -> dict[str, Any]:
         for shape, row in zip(geometries, rows, strict=True)
     ]
     document: dict[str, Any] = {"features": features, "crs": crs and {"properties": {"name": crs}}}
-    if records := [json.loads(row["record"]) for row in frames if row.get("record")]:
+    if records := [_record(row) for row in frames if row.get("record")]:
         document["edgeship"] = {"format_version": int(version or FORMAT_VERSION), "frames": records}
     return document
+
+
+def refuse_other_layers(path: Path) -> None:
+    """A GeoPackage that is written over may also hold a user's own work."""
+    import pyogrio
+
+    if not path.is_file():
+        return
+    with suppress(RuntimeError):  # a file that is no GeoPackage has no layers
+        if others := [n for n, _ in pyogrio.list_layers(path.resolve()) if n not in _LAYERS]:
+            raise OutputError(
+                f"{path} has the layer {others[0]}, which would be lost. Choose another name."
+            )
 
 
 def _frame_row(entry: Entry) -> Row:
@@ -76,7 +91,16 @@ def _frame_row(entry: Entry) -> Row:
         **entry.facts.get("survey", {}),
         **frame_context(entry),
         "record": summary,
+        **entry.facts.get("properties", {}),
     }
+
+
+def _record(row: Row) -> dict[str, Any]:
+    """A frame's summary, with any columns that a user has added as its `properties`."""
+    ours = {*_frame_row(Entry("", "ships", {})), "pass", "added_km2", "added_cloud_km2"}
+    added = {name: value for name, value in row.items() if name not in ours and value is not None}
+    record: dict[str, Any] = json.loads(row["record"])
+    return record | {"properties": added} if added else record
 
 
 def _points(rows: Sequence[Row]) -> Any:

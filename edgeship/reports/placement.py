@@ -77,6 +77,11 @@ class Placement:
         steps = east_north_m(*np.array([left, top]).T, *np.array([right, bottom]).T)
         return np.asarray(steps.T / self.size_px)
 
+    def holds(self, lon: ArrayLike, lat: ArrayLike) -> NDArray[np.bool_]:
+        """Whether each place lies in the frame."""
+        points = self.to_pixels(lon, lat)
+        return np.asarray(((points >= 0) & (points <= self.size_px)).all(axis=1))
+
     def scanned_at(self, lon: ArrayLike, lat: ArrayLike) -> NDArray[np.bool_]:
         """Whether each place was scanned or, if the report does not say, lies in the frame."""
         import shapely

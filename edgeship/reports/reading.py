@@ -8,8 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from edgeship.errors import InputError
 from edgeship.frames.times import format_time
 from edgeship.reports.features import Feature, read_feature, settle
@@ -33,7 +31,7 @@ def read_report(path: str | Path) -> list[Entry]:
     document = _load(Path(path))
     with _reading(str(path)):
         own, features = document.get("edgeship"), document["features"]
-        if own and (version := own["format_version"]) != FORMAT_VERSION:
+        if own and (version := int(own["format_version"])) != FORMAT_VERSION:
             raise InputError(f"{path} has report format {version}. Upgrade edgeship to read it.")
         _to_wgs84(features, document.get("crs"))
         summaries = own["frames"] if own else []
@@ -60,6 +58,10 @@ def _load(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
     except (ValueError, RecursionError) as error:
+        if path.suffix.lower() not in REPORT_ENDINGS:
+            raise NotAReportError(
+                f"{path} is not a report. Give GeoJSON or a GeoPackage; a page has Save GeoJSON."
+            ) from error
         raise InputError(
             f"{path} is not a report, as it is not JSON in UTF-8 ({error}). Mend it there, or give "
             "GeoJSON from `edgeship detect`."
@@ -153,10 +155,7 @@ def _holding(entries: Sequence[Entry], feature: Feature) -> list[int]:
         for index, entry in enumerate(entries)
         if entry.placement
         and not (found.time and entry.time and found.time.date() != entry.time.date())
-        and np.all(
-            np.abs(entry.placement.to_pixels(found.lon, found.lat) / entry.placement.size_px - 0.5)
-            <= 0.5
-        )
+        and entry.placement.holds(found.lon, found.lat)[0]
     ]
     days = {time and time.date() for time in (entries[index].time for index in holding)}
     return holding if len(days) == 1 else []

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from edgeship.reports.reading import NO_FRAME
 from edgeship.reports.records import Entry, Report
 from edgeship.survey.copies import distinct_frames
 from edgeship.survey.fixed import mark_fixed
@@ -29,8 +30,7 @@ def survey(reports: Iterable[Report | Sequence[Entry]], ais: "Ais | None" = None
     )
     passes = []
     for number, group in enumerate(group_passes(frames), 1):
-        merged = merge_overlaps(group)
-        merged = ais.match_pass(merged) if ais else list(_unseen_once(merged))
+        merged = _matched(group, ais) if ais else list(_unseen_once(merge_overlaps(group)))
         passes.append(
             [
                 replace(entry, facts={**entry.facts, "survey": {"pass": number, **areas}})
@@ -48,7 +48,9 @@ def survey(reports: Iterable[Report | Sequence[Entry]], ais: "Ais | None" = None
 def caveats(entries: Sequence[Entry]) -> Iterator[str]:
     """What a reader of a survey's counts should know."""
     yield from (entry.headline() for entry in entries if not entry.is_complete)
-    scanned = [entry for entry in entries if entry.status != "failed"]
+    if strays := sum(len(entry.vessels) for entry in entries if entry.frame.startswith(NO_FRAME)):
+        yield f"Vessels whose frame cannot be told from their place: {strays}. Fill in `frame`."
+    scanned = [e for e in entries if e.status != "failed" and not e.frame.startswith(NO_FRAME)]
     if loose := [entry.frame for entry in scanned if not entry.time]:
         yield (
             f"Frames without a time: {len(loose)}, such as {loose[0]}. They are on no day, and a "
@@ -67,6 +69,20 @@ def caveats(entries: Sequence[Entry]) -> Iterator[str]:
         yield f"{count} not checked against AIS: {reason}."
     if len(reasons) > _MOST_REASONS:
         yield "Other reasons for not checking are in each vessel's ais_reason."
+
+
+def _matched(frames: Sequence[Entry], ais: "Ais") -> list[Entry]:
+    """Names come first, since they tell which detections are one vessel. If a name is then left on
+    two vessels, the pass is matched again as a whole, where a track names only one."""
+    merged = merge_overlaps(ais.match_pass(frames, overlapping=True))
+    names = {
+        (found.ais.mmsi, number)
+        for number, entry in enumerate(merged)
+        for found in entry.vessels
+        if found.ais and found.ais.mmsi
+    }
+    is_doubled = len({mmsi for mmsi, _ in names}) < len(names)
+    return ais.match_pass(merged) if is_doubled else merged
 
 
 def _unseen_once(entries: Sequence[Entry]) -> Iterator[Entry]:

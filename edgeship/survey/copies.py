@@ -8,22 +8,22 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from edgeship.reports.records import Detection, Entry
+from edgeship.survey.overlaps import all_properties, best_match
 
+_SAME_ADDITION_PX = 8
 _NUMBERED = re.compile(r" \(\d+\)$")
 
 
 def distinct_frames(entries: Iterable[Entry]) -> list[Entry]:
     """Each scan once, in order of time, under a name that no other has."""
-    alike: dict[Hashable, list[Entry]] = defaultdict(list)
+    alike: dict[Hashable, list[list[Entry]]] = defaultdict(list)
     for entry in entries:
         scans = alike[_identity(entry)]
-        for index, scan in enumerate(scans):
-            if _is_same_scan(scan, entry):
-                scans[index] = _joined(scan, entry)
-                break
+        if copies := next((each for each in scans if _is_same_scan(each[0], entry)), None):
+            copies.append(entry)
         else:
-            scans.append(entry)
-    frames = [scan for scans in alike.values() for scan in scans]
+            scans.append([entry])
+    frames = [_joined(copies) for scans in alike.values() for copies in scans]
     frames.sort(key=lambda entry: (entry.time.timestamp() if entry.time else math.inf, entry.frame))
     return list(_named_apart(frames))
 
@@ -43,45 +43,70 @@ def _identity(entry: Entry) -> Hashable:
 
 def _is_same_scan(one: Entry, other: Entry) -> bool:
     """Either may have lost some of its detections to an editor."""
-    first, second = (
-        {(found.id, found.score) for found in entry.detections if not math.isnan(found.score)}
-        for entry in (one, other)
+    scores = {found.id: found.score for found in one.detections if not math.isnan(found.score)}
+    return all(
+        scores.get(found.id, found.score) == found.score
+        for found in other.detections
+        if not math.isnan(found.score)
     )
-    return first <= second or second <= first
 
 
-def _joined(earlier: Entry, later: Entry) -> Entry:
-    """With all that was done to either."""
-    ships = {_key(found): found for found in earlier.detections}
-    last_id = max((found.id for found in (*earlier.detections, *later.detections)), default=0)
-    added_ids = {found.id for found in earlier.detections if math.isnan(found.score)}
-    for found in later.detections:
-        if before := ships.get(_key(found)):
-            is_checked = found.ais and found.ais.state != "not_checked"
-            found = replace(
-                found,
-                id=before.id,
-                ais=found.ais if is_checked else before.ais or found.ais,
-                review=found.review or before.review,
-                properties={**before.properties, **found.properties},
-            )
-        elif found.id in added_ids:
+def _joined(copies: Sequence[Entry]) -> Entry:
+    """One frame with all that was done to its copies, which come with the oldest first."""
+    if len(copies) == 1:
+        return copies[0]
+    detected: dict[int, list[Detection]] = defaultdict(list)
+    added: list[list[Detection]] = []
+    for entry in copies:
+        from_others = list(added)
+        for found in entry.detections:
+            if not math.isnan(found.score):
+                detected[found.id].append(found)
+            elif same := _nearest(found, from_others):
+                from_others.remove(same)
+                same.append(found)
+            else:
+                added.append([found])
+    versions = [*detected.values(), *added]
+    ships: dict[int, Detection] = {}
+    last_id = max((found.id for each in versions for found in each), default=0)
+    for found in map(_latest, versions):
+        if found.id in ships:
             found = replace(found, id=(last_id := last_id + 1))
-        ships[_key(found)] = found
+        ships[found.id] = found
+    lists = [entry.unseen for entry in copies if entry.unseen is not None]
     return replace(
-        later,
-        facts={**earlier.facts, **later.facts},
-        detections=tuple(sorted(ships.values(), key=lambda found: found.id)),
-        unseen=earlier.unseen if later.unseen is None else later.unseen,
-        members={**earlier.members, **later.members},
+        copies[-1],
+        facts={name: value for entry in copies for name, value in entry.facts.items()},
+        detections=tuple(ships[number] for number in sorted(ships)),
+        unseen=lists[-1] if lists else None,
+        members={name: value for entry in copies for name, value in entry.members.items()},
     ).recounted()
 
 
-def _key(found: Detection) -> Hashable:
-    """Two analysts may give one id to different vessels, so those go by their place."""
-    if math.isnan(found.score):
-        return (found.x_px, found.y_px) if found.lon is None else (found.lon, found.lat)
-    return found.id
+def _latest(versions: Sequence[Detection]) -> Detection:
+    """A copy that left a detection's measures as they were does not undo another's changes."""
+    first, newest_first = versions[0], versions[::-1]
+    return replace(
+        next((found for found in newest_first if found.measures != first.measures), first),
+        ais=best_match(newest_first),
+        review=next((found.review for found in newest_first if found.review), None),
+        also_seen=next((found.also_seen for found in newest_first if found.also_seen), ()),
+        properties=all_properties(newest_first),
+    )
+
+
+def _nearest(found: Detection, added: Sequence[list[Detection]]) -> list[Detection] | None:
+    """The versions of a vessel that was added at this place. Ids differ from copy to copy."""
+
+    def distance_px(versions: Sequence[Detection]) -> float:
+        other = versions[0]
+        if found.lon is not None and (found.lon, found.lat) == (other.lon, other.lat):
+            return 0
+        return math.hypot(found.x_px - other.x_px, found.y_px - other.y_px)
+
+    near = [versions for versions in added if distance_px(versions) <= _SAME_ADDITION_PX]
+    return min(near, key=distance_px, default=None)
 
 
 def _named_apart(frames: Sequence[Entry]) -> Iterator[Entry]:

@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from edgeship.geometry import Floats, Integers
+from edgeship.geometry import Floats, Integers, east_north_m
 from edgeship.reports.records import Detection, Entry
 
 _RADIUS_M, _CELL_M = 50, 20
@@ -20,7 +20,8 @@ _EARTH_RADIUS_M = 6_371_000
 
 @dataclass(frozen=True)
 class _Vessels:
-    """All that have a time and a place, with the index of each one's pass."""
+    """All that have a time and a place, with the index of each one's pass. A rejected detection is
+    among them, as it still shows that something was there."""
 
     found: list[Detection]
     passes: Integers
@@ -33,7 +34,7 @@ class _Vessels:
     def of(cls, passes: Sequence[Sequence[Entry]]) -> "_Vessels":
         found, rows = [], []
         for index, frames in enumerate(passes):
-            for ship in (ship for entry in frames for ship in entry.vessels):
+            for ship in (ship for entry in frames for ship in entry.detections):
                 if ship.time and ship.lon is not None:
                     found.append(ship)
                     rows.append((index, ship.lon, ship.lat, ship.time.timestamp(), ship.length_m))
@@ -48,9 +49,8 @@ def mark_fixed(passes: Sequence[Sequence[Entry]]) -> list[Entry]:
     looks = _looks(stays, vessels, passes)
     fixed = {
         id(vessels.found[index])
-        for stay, count in zip(stays, looks, strict=True)
-        if len(stay) >= _LEAST_SHARE * count
-        for index in stay
+        for stay in stays
+        for index in stay[_are_steady(looks[stay], vessels.time_s[stay])]
     }
     return [
         replace(entry, detections=tuple(replace(s, fixed=id(s) in fixed) for s in entry.detections))
@@ -61,6 +61,17 @@ def mark_fixed(passes: Sequence[Sequence[Entry]]) -> list[Entry]:
 
 def _is_long(stay: Integers, vessels: _Vessels) -> bool:
     return len(stay) >= _FEWEST_PASSES and float(np.ptp(vessels.time_s[stay])) >= _SHORTEST_STAY_S
+
+
+def _are_steady(looks: Integers, time_s: Floats) -> NDArray[np.bool_]:
+    """Which of a place's sightings lie in a run that is long enough, and has few enough misses."""
+    lasts = np.arange(len(looks))
+    # From one sighting to a later one, this falls only if too small a share of the looks saw it.
+    credit = lasts - _LEAST_SHARE * looks
+    firsts = np.searchsorted(-np.minimum.accumulate(credit), -(credit + 1 - _LEAST_SHARE + 1e-9))
+    is_run = (lasts - firsts + 1 >= _FEWEST_PASSES) & (time_s - time_s[firsts] >= _SHORTEST_STAY_S)
+    earliest = np.minimum.accumulate(np.where(is_run, firsts, len(looks))[::-1])[::-1]
+    return np.asarray(earliest <= lasts)
 
 
 def _stays(vessels: _Vessels) -> Iterator[Integers]:
@@ -119,23 +130,28 @@ def _alike(rows: Integers, vessels: _Vessels) -> Integers:
 
 def _looks(
     stays: Sequence[Integers], vessels: _Vessels, passes: Sequence[Sequence[Entry]]
-) -> NDArray[np.int64]:
-    """For each stay, the passes from its first to its last that scanned its place."""
-    counts = np.zeros(len(stays), np.int64)
+) -> Integers:
+    """For each vessel of a stay, how many passes had scanned its place by its own."""
+    looks = np.zeros(len(vessels.found), np.int64)
     if not stays:
-        return counts
-    firsts, lasts = np.array([(stay[0], stay[-1]) for stay in stays]).T
-    lon, lat = vessels.lon[firsts], vessels.lat[firsts]
+        return looks
+    stay_of = np.full(len(looks), -1)
+    for number, stay in enumerate(stays):
+        stay_of[stay] = number
+    firsts = [stay[0] for stay in stays]
+    lon, lat, counts = vessels.lon[firsts], vessels.lat[firsts], np.zeros(len(stays), np.int64)
     for index, frames in enumerate(passes):
-        during = (vessels.passes[firsts] <= index) & (index <= vessels.passes[lasts])
         looked = np.zeros(len(stays), bool)
         for placement in filter(None, (entry.placement for entry in frames)):
-            reach_deg = np.degrees(placement.radius_m / _EARTH_RADIUS_M) * 1.01
-            near = during & (np.abs(lat - placement.centre[1]) <= reach_deg)
-            if near.any():
+            steps = east_north_m(lon, lat, *np.array(placement.centre)[:, None])
+            if (near := np.hypot(*steps.T) <= placement.radius_m).any():
                 looked[near] |= placement.scanned_at(lon[near], lat[near])
+        own = np.arange(*np.searchsorted(vessels.passes, [index, index + 1]))
+        own = own[stay_of[own] >= 0]
+        looked[stay_of[own]] = True
         counts += looked
-    return counts
+        looks[own] = counts[stay_of[own]]
+    return looks
 
 
 def _mercator(lon: Floats, lat: Floats) -> tuple[Floats, Floats]:

@@ -37,13 +37,18 @@ def group_passes(frames: Sequence[Entry]) -> list[list[Entry]]:
 
 
 def added_areas(frames: Sequence[Entry]) -> list[dict[str, float]]:
-    """For each frame of a pass, its scanned area and its cloud, less what earlier ones cover."""
+    """For each frame of a pass, the scanned area that no earlier one has, and the cloud over
+    places that none scanned and no earlier one counts."""
     seen = cloud = [1.0] * len(frames)
     if len(frames) > 1:
         placements = [entry.placement for entry in frames]
-        seen = _new_shares([each and each.scanned_shape() for each in placements])
-        if any(entry.fact("coverage", "cloud_km2") for entry in frames):
-            cloud = _new_shares([each and each.footprint() for each in placements])
+        scanned = [each and each.scanned_shape() for each in placements]
+        hidden = [
+            each.footprint() - shape if each and entry.fact("coverage", "cloud_km2") else None
+            for entry, each, shape in zip(frames, placements, scanned, strict=True)
+        ]
+        shares = _new_shares([*scanned, *hidden])
+        seen, cloud = shares[: len(frames)], shares[len(frames) :]
     return [
         {
             "added_km2": round((entry.fact("coverage", "scanned_km2") or 0) * seen_share, 6),

@@ -39,9 +39,10 @@ class Ais:
         (entry,) = self.match_pass([report.entry() if isinstance(report, Report) else report])
         return replace(report, detections=entry.detections, unseen=entry.unseen)
 
-    def match_pass(self, entries: Sequence[Entry]) -> list[Entry]:
-        """As `match`, for the frames of one pass, in all of which each vessel is detected once."""
-        return self._matcher.match_pass(entries)
+    def match_pass(self, entries: Sequence[Entry], overlapping: bool = False) -> list[Entry]:
+        """As `match`, for the frames of one pass. A track names one ship in all of them or, if they
+        are `overlapping`, one in each."""
+        return self._matcher.match_pass(entries, overlapping)
 
     def refresh(self, settle_s: float) -> None:
         """Read the files again if one has changed or come. After an error, the old positions stay.

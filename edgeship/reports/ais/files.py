@@ -24,7 +24,7 @@ from edgeship.errors import InputError
 
 # What is delivered beside the data: hidden files, papers, checksums and unfinished downloads.
 _COMPANION = re.compile(
-    r"(?i)(\.|~\$|read_?me|licen[cs]e|checksum|(md5|sha\d*)sum).*"
+    r"(?i)(\.|~\$).*|(read_?me|licen[cs]e|checksums?|(md5|sha\d*)sums?)(\.txt)?"
     r"|__MACOSX|_SUCCESS|_(common_)?metadata|thumbs\.db|desktop\.ini"
     r"|.*\.(md|pdf|docx?|html?|xml|md5|sha\d*|crc|sig|part|partial|crdownload|tmp)"
 )

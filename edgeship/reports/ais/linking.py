@@ -14,6 +14,7 @@ _SURGE_M_S2 = 0.004
 _LONGEST_SPIKE_S, _STEADY_M_S = 30 * 60, 2
 # How many runs back the vessel's own last one may be, when several share its MMSI.
 _LOOK_BACK = 24
+_LONGEST_GLITCH_S = 150
 _MOST_GLITCHES, _OUTVOTED_BY, _CLOSE_JOIN_M = 3, 4, 2000
 
 
@@ -42,8 +43,17 @@ def link(fixes: Fixes) -> Indices:
 
     # Glitches can be joined by chance, but they do not come back to where they left off.
     joins = lasts[earlier], firsts[later]
-    is_close = steps.judge(*joins)[1] & (norm(step_m(fixes, *joins)) < _CLOSE_JOIN_M)
+    is_foretold = steps.judge(*joins)[1]
+    is_close = is_foretold & (norm(step_m(fixes, *joins)) < _CLOSE_JOIN_M)
     is_confirmed = np.isin(chains, chains[later[is_close]])
+    # Nor do they take two steps as foretold, over minutes.
+    steady = np.append(0, np.cumsum(is_expected))
+    steady_steps = np.bincount(chains, steady[lasts] - steady[firsts], len(chains))
+    steady_steps += np.bincount(chains[later[is_foretold]], minlength=len(chains))
+    ends = np.zeros(len(chains))
+    np.maximum.at(ends, chains, fixes.time[lasts])
+    is_lasting = ends - fixes.time[firsts] >= _LONGEST_GLITCH_S
+    is_confirmed |= ((steady_steps >= 2) & is_lasting)[chains]
     sizes = lasts - firsts + 1
     is_glitch = _is_outvoted(fixes[firsts], chains, sizes) & ~is_confirmed
     return np.repeat(np.where(is_glitch, -1, chains), sizes)

@@ -22,7 +22,7 @@ __all__ = ["DateOrder", "list_files", "load_positions"]
 _START_CHARS = 1 << 16
 _BATCH_BYTES = 1 << 27
 _LEFT_OUT = {"no_position": "with no valid position", "no_mmsi": "with no MMSI"}
-_NOT_AIS = "has no header row with MMSI, time, latitude and longitude, and no NMEA sentences"
+_NOT_AIS = "has no header row in UTF-8 with MMSI, time, latitude and longitude, and no NMEA"
 
 
 def load_positions(

@@ -1,14 +1,14 @@
 """Gives each ship of a pass its AIS state, and each frame the vessels that it did not show."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import NamedTuple
 
 import duckdb
 import numpy as np
 
 from edgeship.reports.ais.coverage import Extent
-from edgeship.reports.ais.fixes import FixFinder, Indices
+from edgeship.reports.ais.fixes import WINDOW_S, FixFinder, Indices
 from edgeship.reports.ais.identities import Register
 from edgeship.reports.ais.pairing import Pairs, Ships, pair
 from edgeship.reports.ais.tracks import Tracks
@@ -43,28 +43,55 @@ class Matcher:
     """Matches reports against a database that `load_positions` has filled."""
 
     def __init__(self, database: duckdb.DuckDBPyConnection) -> None:
+        self._database = database
         self._finder = FixFinder(database)
         self._register = Register(database)
         self._extent = Extent(database, self._register)
 
-    def match_pass(self, entries: Sequence[Entry]) -> list[Entry]:
+    def match_pass(self, entries: Sequence[Entry], overlapping: bool) -> list[Entry]:
         ships, frames = _ships(entries), _frames(entries)
         matches: list[AisMatch] = []
         unseen: dict[int, Unseen] = {}
         if len(ships.time) or frames:
             tracks = self._tracks(ships, list(frames.values()))
-            matches, taken = self._match(ships, tracks)
+            taken: list[int] = []
+            for group in _by_frame(ships) if overlapping else [ships]:
+                states, accounted = self._match(group, tracks)
+                matches += states
+                taken += accounted
             unseen = self._unseen(frames, ships, tracks, taken)
-        remaining = iter(matches)
+        remaining, unheard = iter(matches), self._unheard(entries)
         detections = [
-            tuple(replace(found, ais=_state(found, remaining)) for found in entry.detections)
+            tuple(replace(each, ais=_state(each, remaining, unheard)) for each in entry.detections)
             for entry in entries
         ]
-        lists = _merge_unseen(entries, unseen, detections, matches)
+        lists = _merge_unseen(entries, unseen, detections, matches, unheard)
         return [
             replace(entry, detections=found, unseen=vessels)
             for entry, found, vessels in zip(entries, detections, lists, strict=True)
         ]
+
+    def _unheard(self, entries: Sequence[Entry]) -> set[str | None]:
+        """The MMSIs from earlier matching of which these files have no fix near that time."""
+        named = [
+            (found.ais.mmsi, found.time.timestamp())
+            for entry in entries
+            for found in entry.detections
+            if found.time and found.ais and found.ais.mmsi
+        ]
+        named += [
+            (vessel.mmsi, entry.time.timestamp())
+            for entry in entries
+            for vessel in entry.unseen or ()
+            if entry.time
+        ]
+        if not named:
+            return set()
+        mmsis, times = zip(*named, strict=True)
+        query = "SELECT DISTINCT printf('%09d', mmsi) FROM positions WHERE time BETWEEN ? AND ?"
+        span = [min(times) - WINDOW_S, max(times) + WINDOW_S]
+        rows = self._database.cursor().execute(query, span).fetchall()
+        return set(mmsis) - {mmsi for (mmsi,) in rows}
 
     def _tracks(self, ships: Ships, frames: Sequence[_Frame]) -> Tracks:
         lon = np.append(ships.lon, [frame.placement.centre[0] for frame in frames])
@@ -148,6 +175,12 @@ def _ships(entries: Sequence[Entry]) -> Ships:
     return Ships(frame.astype(np.intp), *columns)
 
 
+def _by_frame(ships: Ships) -> list[Ships]:
+    starts = np.flatnonzero(np.diff(ships.frame)) + 1
+    columns = (np.split(column, starts) for column in astuple(ships))
+    return [Ships(*part) for part in zip(*columns, strict=True)]
+
+
 def _is_placed(ship: Detection) -> bool:
     return ship.lon is not None and ship.lat is not None
 
@@ -177,7 +210,9 @@ def _doubts(pairs: Pairs, count: int) -> dict[int, str]:
     )
 
 
-def _state(found: Detection, matches: Iterator[AisMatch]) -> AisMatch | None:
+def _state(
+    found: Detection, matches: Iterator[AisMatch], unheard: set[str | None]
+) -> AisMatch | None:
     """The detection's next match, or its earlier state if that says more."""
     if found.review == "rejected":
         return None
@@ -188,6 +223,8 @@ def _state(found: Detection, matches: Iterator[AisMatch]) -> AisMatch | None:
     else:
         new = next(matches)
     old = found.ais
+    if old and old.mmsi in unheard and new.state == "unmatched":
+        return old  # another source heard what this one did not
     if old is None or new.state != "not_checked":
         return new
     if new.reason in _UNDECIDED:
@@ -200,6 +237,7 @@ def _merge_unseen(
     fresh: dict[int, Unseen],
     detections: Sequence[Sequence[Detection]],
     matches: Sequence[AisMatch],
+    unheard: set[str | None],
 ) -> list[Unseen | None]:
     """Each frame's new list, or else its earlier one, less vessels that are accounted for."""
     matched = {found.ais.mmsi for frame in detections for found in frame if found.ais}
@@ -208,7 +246,9 @@ def _merge_unseen(
     lists: list[Unseen | None] = []
     for number, entry in enumerate(entries):
         if number in fresh:
-            lists.append(tuple(each for each in fresh[number] if each.mmsi not in matched_earlier))
+            kept = [each for each in entry.unseen or () if each.mmsi in unheard]
+            both = (*fresh[number], *kept)
+            lists.append(tuple(each for each in both if each.mmsi not in matched_earlier))
         elif entry.unseen is None:
             lists.append(None)
         else:

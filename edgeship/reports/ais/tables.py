@@ -223,8 +223,9 @@ def insert_rows(
     except duckdb.Error as error:
         if fault := re.search(r"Unreadable in table (\d+): (.*)", str(error)):
             raise InputError(
-                f"{tables[int(fault[1])].name} has {fault[2]}, which cannot be read. Use nine "
-                "digits for an MMSI, decimal degrees, and times such as 2024-03-01T18:09:01."
+                f"{tables[int(fault[1])].name} has {fault[2]}, which cannot be read. Check the "
+                "column's heading. Use nine digits for an MMSI, decimal degrees, and times such "
+                "as 2024-03-01T18:09:01."
             ) from error
         if len(tables) == 1:
             raise _refusal(error, tables[0].name, tables[0].lines_above) from error
