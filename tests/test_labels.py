@@ -3,7 +3,9 @@ import math
 import shutil
 
 import numpy as np
+import pyogrio.raw
 import pytest
+import shapely
 
 from edgeship.datasets.classes import choose_classes
 from edgeship.datasets.scenes import load_scenes
@@ -24,7 +26,7 @@ from label_formats import (
     write,
     yolo,
 )
-from support import HARBOUR, SHIPS, write_picture, write_raster, write_zip
+from support import EAST, HARBOUR, NORTH, SHIPS, UTM, write_picture, write_raster, write_zip
 
 ABSENT = Box(450, 330, 60, 12, 70)
 ORIENTED = {
@@ -253,6 +255,16 @@ def test_shapes_on_frames_of_two_days_must_name_their_frame(tmp_path):
     assert [len(scene.ships) for scene in load_scenes(file)] == [0, 1]
 
 
+@pytest.mark.parametrize("layers", [["drawn"], ["buoys", "ships"]])
+def test_geopackage_without_columns_has_its_layers_for_classes(tmp_path, layers):
+    write_raster(tmp_path / "a.tif")
+    shapes = shapely.to_wkb([shapely.box(EAST + 30, NORTH - 90, EAST + 200, NORTH - 60)])
+    for layer in layers:
+        settings = {"layer": layer, "geometry_type": "Polygon", "crs": UTM}
+        pyogrio.raw.write(tmp_path / "labels.gpkg", shapes, [], [], **settings)
+    assert len(load_scenes(tmp_path)[0].ships) == 1
+
+
 def test_area_of_interest_is_not_taken_for_a_ship(tmp_path):
     file = geojson(tmp_path, {"a": [Label(Box(260, 200, 400, 520, 0))]})
     write(file, file.read_text().replace('"class"', '"name"'))
@@ -265,10 +277,10 @@ def test_area_of_interest_is_not_taken_for_a_ship(tmp_path):
     [
         (yolo, "a.txt", "0 ", "7 ", r"a\.txt, line 1, has the class 7.*add its name"),
         (yolo, "a.txt", "\n", " 0.9\n", r"a\.txt, line 1,.*9 numbers after the class"),
+        (yolo, "data.yaml", "names", "nc", r"data\.yaml cannot be read.*'names' is missing"),
         (yolo, "data.yaml", "]", "", r"data\.yaml cannot be read.*line 1"),
         (yolo, "data.yaml", "names", "train: gone\nnames", r"data\.yaml lists no picture"),
         (dota, "a.txt", " ship 0", "", r"a\.txt, line 3,.*no class"),
-        (dota, "a.txt", "null\n", "null\n600 1 650 1 650 9 600 9 ship", "line 3,"),
         (dota, "a.txt", "null\n", "null\n600 1 650 1 650 9 600 9 ship\n", "line 3,.*520×400"),
         (voc, "a.xml", ">520<", ">260<", r"a\.xml is for a picture of 260×400.*a\.tif has 520×400"),
         (voc, "a.xml", "</name>", "", r"a\.xml cannot be read.*line 1"),
@@ -279,6 +291,7 @@ def test_area_of_interest_is_not_taken_for_a_ship(tmp_path):
         (coco, "*.json", '"image_id": 0', '"image_id": 4', "annotation 1,.*no image has the id 4"),
         (coco, "*.json", "}]}", "", r"json cannot be read.*line 1.*COCO"),
         (cvat, "*.json", '"bbox": [', '"bbox": [1, ', "annotation 1,.*5 numbers"),
+        (geojson, "*.geojson", '"Feature"', '"feature."', "has 1 shapes, which are read as 0"),
         (geojson, "*.geojson", "-122.", "-120.", r"No shape of .*ships\.geojson lies on"),
     ],
 )

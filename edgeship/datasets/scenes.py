@@ -28,7 +28,10 @@ _IGNORED_MARGIN_PX = 8
 def has_scenes(data: Path) -> bool:
     if not data.is_dir():
         return data.name == _INDEX or is_label_file(data)
-    return (data / _INDEX).is_file() or Layout(data).has_labels() or bool(find_reviews(data))
+    if (data / _INDEX).is_file():
+        return True
+    layout = Layout(data)
+    return layout.has_labels() or (layout.has_reports() and bool(find_reviews(data)))
 
 
 def load_scenes(
@@ -51,7 +54,7 @@ def load_scenes(
         _note_unused(classes, data)
         return reviewed_scenes({data: read_review(data)}, options)
     layout = Layout(data)
-    reviews = find_reviews(data) if data.is_dir() and not layout.coco_files else {}
+    reviews = find_reviews(data) if layout.has_reports() else {}
     scenes = [_in_split(s, data) for s in reviewed_scenes(reviews, options)] if reviews else []
     reviewed = {scene.path.resolve() for scene in scenes}
     reported = {Path(entry.frame).name for entries in reviews.values() for entry in entries}

@@ -1,7 +1,8 @@
 """GeoJSON and GeoPackage files of polygons, for one frame or for many."""
 
+import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path, PureWindowsPath
@@ -15,7 +16,7 @@ from pyogrio.errors import DataLayerError, DataSourceError
 
 from edgeship.console import say
 from edgeship.datasets.formats import pictures
-from edgeship.datasets.formats.annotations import AnnotatedFrame, Annotation, rectangle
+from edgeship.datasets.formats.annotations import AnnotatedFrame, Annotation, reading, rectangle
 from edgeship.datasets.outlines import is_upright
 from edgeship.errors import InputError
 from edgeship.frames.shapes import load_shapes
@@ -29,6 +30,8 @@ _NO_CLASS = "(none)"
 _LONGEST_M = 1500  # across the corners of a ship with its tow or its wake
 _ONE_PASS = timedelta(minutes=2)
 _STRAIGHT_DEG = 1e-8
+
+_Row = tuple[str | None, str | None]
 
 
 @dataclass(frozen=True)
@@ -126,14 +129,16 @@ def _annotation(feature: _Feature, header: Header) -> Annotation | None:
 
 def _features(file: Path) -> list[_Feature]:
     polygons = shapely.simplify(load_shapes(file), _STRAIGHT_DEG)
-    try:
-        rows = list(_attributes(file))
-    except (DataSourceError, DataLayerError) as error:
-        raise InputError(f"{file} has columns that cannot be read ({error}). Mend it.") from error
-    if len(set(rows)) <= 1:
+    rows = _geopackage_rows(file) if file.suffix.lower() == ".gpkg" else _geojson_rows(file)
+    if any(class_name for class_name, _ in rows):
+        rows = [(class_name or _NO_CLASS, frame) for class_name, frame in rows]
+    if len(set(rows)) <= 1 and len(rows) < len(polygons):  # mending a polygon may split it
         rows = (rows[:1] or [(None, None)]) * len(polygons)
     if len(rows) != len(polygons):
-        raise InputError(f"{file} has a polygon that is empty or crosses itself. Draw it again.")
+        raise InputError(
+            f"{file} has {len(rows)} shapes, which are read as {len(polygons)}. Mend those that "
+            "are empty, cross themselves or are not features."
+        )
     features = [_Feature(n + 1, polygon, *rows[n]) for n, polygon in enumerate(polygons)]
     for feature in features:
         if not feature.polygon.area:
@@ -149,27 +154,41 @@ def _features(file: Path) -> list[_Feature]:
     return features
 
 
-def _attributes(file: Path) -> Iterator[tuple[str | None, str | None]]:
-    """The class and the frame of each polygon. Where layers have no classes, they are classes."""
-    # As bytes, since pyogrio takes a `!` in a path as an instruction.
-    source = file if file.suffix.lower() == ".gpkg" else file.read_bytes()
-    layers = {n: name for n, (name, kind) in enumerate(pyogrio.list_layers(source)) if kind}
-    for number, layer in layers.items():
-        facts, _, geometries, values = pyogrio.raw.read(source, layer=number, force_2d=True)
-        columns = dict(zip(map(str.lower, facts["fields"]), values, strict=True))
+def _geojson_rows(file: Path) -> list[_Row]:
+    """The class and the frame of each polygon."""
+    rows = []
+    with reading(file, "GeoJSON's features"):
+        document = json.loads(file.read_bytes())
+        for feature in document.get("features", [document]):
+            if shape := feature.get("geometry"):
+                is_multiple = shape["type"].startswith("Multi")
+                parts = shape["coordinates"] if is_multiple else shape.get("geometries", [shape])
+                rows += [_row(feature.get("properties") or {})] * len(parts)
+    return rows
+
+
+def _geopackage_rows(file: Path) -> list[_Row]:
+    """The class and the frame of each polygon. Several layers without classes are the classes."""
+    rows = []
+    try:
+        layers = [name for name, kind in pyogrio.list_layers(file) if kind]
+        tables = {layer: pyogrio.raw.read(file, layer=layer) for layer in layers}
+    except (DataSourceError, DataLayerError) as error:
+        raise InputError(f"{file} has columns that cannot be read ({error}). Mend it.") from error
+    for layer, (facts, _, geometries, columns) in tables.items():
         counts = shapely.get_num_geometries(shapely.from_wkb(geometries, on_invalid="fix"))
-        for row, count in enumerate(counts):
-            class_name = _cell(columns, _CLASS_COLUMNS, row)
-            if class_name is None and len(layers) > 1:
-                class_name = layer
-            frame = PureWindowsPath(_cell(columns, _FRAME_COLUMNS, row) or "").name
-            yield from [(_NO_CLASS if class_name == "" else class_name, frame or None)] * count
+        for count, *values in zip(counts, *columns, strict=True):
+            class_name, frame = _row(dict(zip(facts["fields"], values, strict=True)))
+            rows += [(class_name or (layer if len(layers) > 1 else None), frame)] * count
+    return rows
 
 
-def _cell(columns: Mapping[str, Any], names: Sequence[str], row: int) -> str | None:
-    """The text in the first of these columns that there is, or None if there is none."""
-    for name in names:
-        if name in columns:
-            value = columns[name][row]
-            return "" if value is None else str(value).strip()
-    return None
+def _row(properties: Mapping[str, Any]) -> _Row:
+    cells = {
+        name.lower(): str(cell).strip() for name, cell in properties.items() if cell is not None
+    }
+    class_name, frame = (
+        next(filter(None, map(cells.get, names)), None)
+        for names in (_CLASS_COLUMNS, _FRAME_COLUMNS)
+    )
+    return class_name, frame and PureWindowsPath(frame).name

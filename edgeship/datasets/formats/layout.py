@@ -1,19 +1,20 @@
 """Which labels a folder or a file holds, and the pictures that go with them."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from edgeship.console import say
 from edgeship.datasets.formats import coco, pictures, sidecars, yolo
-from edgeship.datasets.formats.annotations import AnnotatedFrame, AnnotatedSet
+from edgeship.datasets.formats.annotations import AnnotatedFrame, AnnotatedSet, reading
 from edgeship.datasets.reviews import REVIEW_ENDINGS
 from edgeship.errors import InputError
-from edgeship.reports.reading import NotAReportError, read_report
 
 FORMATS = "COCO, YOLO, DOTA, Pascal VOC, GeoJSON or GeoPackage"
 
 _FILE_ENDINGS = (".txt", ".xml", *REVIEW_ENDINGS, *yolo.CONFIG_ENDINGS)
+_REPORT_KEYS = re.compile(rb'"edgeship"\s*:|"x_px"')  # in GeoJSON, or in a GeoPackage's schema
 
 
 class Layout:
@@ -38,6 +39,9 @@ class Layout:
         if self.label_files or self.coco_files:
             return True
         return any(map(yolo.is_config, self._given)) or bool(self.frames and self._gis_files())
+
+    def has_reports(self) -> bool:
+        return not self.coco_files and any(map(is_report, self._given))
 
     def read(self, left_out: Sequence[Path] = ()) -> AnnotatedSet:
         """Every frame with its annotations, but for those that are `left_out`."""
@@ -111,11 +115,8 @@ def is_report(file: Path) -> bool:
     """Whether a file holds edgeship's own detections, which are labels only once reviewed."""
     if file.suffix.lower() not in REVIEW_ENDINGS or file.is_dir():
         return False
-    try:
-        read_report(file)
-    except NotAReportError:
-        return False
-    return True
+    with reading(file, "labels"):
+        return bool(_REPORT_KEYS.search(file.read_bytes().replace(b"\0", b"")))
 
 
 def _root(data: Path) -> Path:

@@ -27,7 +27,7 @@ NAME_FILES = ("classes.txt", "obj.names")
 
 _LINE = "`class x y width height` or `class x1 y1 x2 y2 x3 y3 …`, as fractions of the picture"
 _CONFIG = "the `names` of the classes, and the paths of `train`, `val` and `test`"
-_NAMES_KEY = re.compile(rb"^[^\w#\n]*names\W*:", re.MULTILINE)
+_NAMES_KEY = re.compile(rb"\bnames\W*:")
 _OVERHANG = 0.5  # the corners of an oriented box may lie off the picture
 
 
@@ -79,7 +79,10 @@ def read_names(file: Path) -> dict[int, str]:
 
 
 def is_config(file: Path) -> bool:
-    return file.suffix.lower() in CONFIG_ENDINGS and bool(_NAMES_KEY.search(start_of(file)))
+    """A broken `data.yaml` is one too, lest its set pass for one in which every class is a ship."""
+    if file.suffix.lower() not in CONFIG_ENDINGS:
+        return False
+    return file.stem == "data" or bool(_NAMES_KEY.search(start_of(file)))
 
 
 def read_config(file: Path) -> Config:
@@ -89,7 +92,7 @@ def read_config(file: Path) -> Config:
             keys = yaml.load(file.read_bytes(), yaml.BaseLoader)
         except yaml.YAMLError as error:
             raise ValueError(" ".join(str(error).split())) from error
-        listed = keys["names"]
+        listed = (keys or {})["names"]
         if isinstance(listed, str):
             raise ValueError("`names` is not a list")
         numbered = listed.items() if isinstance(listed, dict) else enumerate(listed)
