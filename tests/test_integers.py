@@ -49,6 +49,15 @@ def plain(image):
     return ops.sigmoid(ship - no_ship)
 
 
+def with_a_dead_channel(image):
+    """Pretrained networks have channels that are all bias."""
+    x = layers.Rescaling(1 / 255)(image)
+    dying = layers.Conv2D(8, 3, activation="relu", bias_initializer="ones")
+    x = dying(x)
+    dying.kernel.assign(dying.kernel * np.float32([1e-12, *[0.05] * 7]))
+    return layers.Dense(1, "sigmoid")(flat(x))
+
+
 def graph_of(body):
     keras.utils.set_random_seed(0)
     image = keras.Input((24, 24, 3), dtype="uint8", name="image")
@@ -76,6 +85,12 @@ def test_integers_follow_the_float_network_on_chips_they_were_not_calibrated_on(
     assert np.abs(on_cpu - native).mean() < 0.01 * exact.std()
     for_tensorrt = logits_of(integer_graphs.to_int8_trt(operations, STAGE), unseen)
     assert np.abs(for_tensorrt - exact).mean() < 0.08 * exact.std()
+
+
+def test_channel_whose_weights_have_vanished_keeps_its_bias():
+    network = float_network(graph_of(with_a_dead_channel), STAGE)
+    first, _ = integers.quantise(network, CHIPS[:40])
+    assert first.bias[0] * first.scale[0] > 200  # its one value nearly fills the bytes
 
 
 @pytest.mark.parametrize(

@@ -114,23 +114,25 @@ class Draft:
             return drifts
         for precision in PRECISIONS[1:]:
             measured = measure(precision)
-            for count in _SPARED if precision in _QUANTISERS else ():
-                if not (over := _fault_in(measured)):
-                    break
-                self.log(
-                    f"Over budget: {over.title} {over.fault}. Making it again with {count} more "
-                    f"{'layer' if count == 1 else 'layers'} at each end in float."
-                )
-                self._spare(stage, precision, count)
-                measured = measure(precision)
-            if over := _fault_in(measured):
-                self._leave_out(stage, over)
-            else:
-                drifts += measured
+            counts = list(_SPARED) if precision in _QUANTISERS else []
+            while over := _fault_in(measured):
+                self.log(f"Over budget: {over.title} {over.fault}.")
+                if precision == "int8":
+                    self._drop_native_weights(stage)
+                if counts:
+                    self._spare(stage, precision, counts.pop(0))
+                    measured = measure(precision)
+                else:
+                    self._leave_out(stage, over)
+                    measured = []
+            drifts += measured
         return drifts
 
     def _spare(self, stage: Stage, precision: str, count: int) -> None:
         """Makes an INT8 graph again with ONNX Runtime's quantiser, and more layers in float."""
+        self.log(
+            f"Quantising the {stage.name} again, with {count} more layers at each end in float"
+        )
         # The quantiser takes only constants for weights, and a judge's are first widened.
         fp32 = graphs.simplified(onnx.load(self._file(stage, "fp32.onnx")))
         if is_compact(stage) and precision == "int8-trt":
@@ -139,13 +141,16 @@ class Draft:
             graph = _QUANTISERS[precision](fp32, self.pictures, count)
         onnx.save(graph, file := self._file(stage, f"{precision}.onnx"))
         self._spared[file.name] = count
-        if precision == "int8" and (weights := self._file(stage, native.ENDING)).exists():
-            # A judge's graph for TensorRT reads its weights from that file.
-            for_tensorrt = self._file(stage, "int8-trt.onnx")
-            onnx.save(onnx.load(for_tensorrt), for_tensorrt)
-            weights.unlink()
-            self.log(f"That takes the {stage.name} off the native engine. {_NEEDS_ONNX_RUNTIME}")
         self._graphs_changed(stage)
+
+    def _drop_native_weights(self, stage: Stage) -> None:
+        if not (weights := self._file(stage, native.ENDING)).exists():
+            return
+        for precision in _QUANTISERS:  # a judge's graphs read their weights from that file
+            file = self._file(stage, f"{precision}.onnx")
+            onnx.save(onnx.load(file), file)
+        weights.unlink()
+        self.log(f"That takes the {stage.name} off the native engine. {_NEEDS_ONNX_RUNTIME}")
 
     def _leave_out(self, stage: Stage, over: Drift) -> None:
         file = self._file(stage, f"{over.precision}.onnx")
@@ -154,10 +159,7 @@ class Draft:
         self._left_out[file.name] = str(over.fault)
         self._graphs_changed(stage)
         higher = stored_precision(self.seal(), stage, over.precision)
-        self.log(
-            f"Over budget: {over.title} {over.fault}. The bundle has no {file.name}, and keeps the "
-            f"{stage.name} in {higher} instead."
-        )
+        self.log(f"The bundle keeps the {stage.name} in {higher} in place of {over.precision}")
 
     def _graphs_changed(self, stage: Stage) -> None:
         if is_compact(stage):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import onnx
 import tensorflow as tf
 import tf2onnx
@@ -17,6 +18,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
 
 from edgeship.bundle import Stage
+from edgeship.export.editing import drop_constant_inputs
 from edgeship.export.rounding import in_batches, with_corrected_biases
 from edgeship.geometry import Pixels
 
@@ -33,6 +35,14 @@ def from_keras(model: keras.Model, shape: tuple[int | None, ...], dtype: str) ->
     function = tf.function(lambda image: model(image, training=False))
     logging.getLogger("tf2onnx").setLevel(logging.ERROR)
     graph: onnx.ModelProto = tf2onnx.convert.from_function(function, signature, opset=OPSET)[0]
+    # tf2onnx makes an input of each tensor that a layer holds, such as a Normalization's mean.
+    if len(graph.graph.input) > 1:
+        inputs = {each.name for each in graph.graph.input}
+        for held, inner in function.get_concrete_function(*signature).graph.captures:
+            if inner.name in inputs:
+                constant = onnx.numpy_helper.from_array(np.asarray(held), inner.name)
+                graph.graph.initializer.append(constant)
+        drop_constant_inputs(graph)
     return graph
 
 

@@ -28,7 +28,7 @@ from edgeship.export import layers
 from edgeship.export.rounding import in_batches
 from edgeship.geometry import Floats, Pixels
 
-_MAX_WEIGHT, _MAX_BYTE = 63, 255
+_MAX_WEIGHT, _MAX_BYTE, _MAX_BIAS = 63, 255, 2**29
 _ROOM_IN_16_BITS = 32767 // _MAX_BYTE
 _CLIP_PERCENTILE, _HEADROOM = 99.999, 1.1
 _MOST_PATCHES, _MOST_PATCH_VALUES = 60_000, 50_000_000
@@ -95,13 +95,15 @@ def _convolution(
     bias = layer.bias - source.zeros @ on_bytes.sum(axis=(0, 1))
     weights, patches = on_bytes.reshape(-1, channels), _patches(source.data, layer.window, padding)
     row_bytes = len(weights) // layer.window.height if in_stack else len(weights)
-    rounded, weight_steps = _round_weights(weights, patches, row_bytes)
 
     steps: Floats = np.ones(channels)
     zeros: Floats = np.zeros(channels)
     if role != "logits":
         values = patches @ weights.astype(np.float32) + bias
         steps, zeros = _steps_and_zeros(values, layer.relu, alike=role == "summed")
+    # A channel whose weights have all but vanished needs a step in which its bias still fits.
+    least_steps = (np.abs(bias) + _MAX_BYTE * steps * (role != "logits")) / _MAX_BIAS
+    rounded, weight_steps = _round_weights(weights, patches, row_bytes, least_steps)
     # What rounding does to the mean of each channel is taken out again by its bias.
     bias = (
         bias
@@ -198,11 +200,13 @@ def _patches(data: Pixels, window: Window, padding: Pixels) -> Floats:
     return views[np.unravel_index(chosen, views.shape[:3])].reshape(most, size).astype(np.float32)
 
 
-def _round_weights(weights: Floats, patches: Floats, row_bytes: int) -> tuple[Floats, Floats]:
+def _round_weights(
+    weights: Floats, patches: Floats, row_bytes: int, least_steps: Floats
+) -> tuple[Floats, Floats]:
     """Integers within the kernel's bounds, and each channel's step."""
     spread = _error_spread(patches) if len(weights) <= _MOST_CORRELATED else None
     steps = np.maximum(np.abs(weights).max(axis=0), 1e-6 * np.abs(weights).max() + 1e-12)
-    steps = steps / _MAX_WEIGHT
+    steps = np.maximum(steps / _MAX_WEIGHT, least_steps)
     steps *= np.maximum(_excess(weights / steps, row_bytes), 1)
     rounded, over = np.empty_like(weights), np.arange(len(steps))
     while len(over):

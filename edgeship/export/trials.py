@@ -5,11 +5,12 @@ So they are compared by log loss, and not by AUC.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from edgeship.engines.protocol import logit, sigmoid
 from edgeship.errors import InputError
 from edgeship.evaluation.metrics import Labels, chip_metrics
 from edgeship.export.conventions import Output, Scaling
@@ -21,6 +22,7 @@ _ROUNDS = (128, 512, 2048)
 _ERRORS, _GAP = 2.5, 0.02
 _LEAST_LIKELIHOOD = 1e-3  # or one wrong label could decide
 _LEAST_ACCURACY = 0.7
+_GAINS = (1, 1.5, 2, 3)
 
 Runner = Callable[[Pixels, Scaling], Floats]
 """Gives the model's outputs for chips, with a row for each."""
@@ -47,6 +49,12 @@ class Trial:
         return float(self.losses.mean())
 
     @property
+    def sharpened_loss(self) -> float:
+        """The least that it has with its logits scaled up, so that timid scores cost nothing."""
+        logits = logit(self.scores)
+        return min(replace(self, scores=sigmoid(gain * logits)).loss for gain in _GAINS)
+
+    @property
     def accuracy(self) -> float:
         return chip_metrics(self.labels, self.scores, 0.5).balanced_accuracy
 
@@ -57,6 +65,9 @@ class Trial:
         )
 
     def beats(self, other: "Trial") -> bool:
+        """Clearly, and not just by being surer, which too much contrast makes a model too."""
+        if other.sharpened_loss - self.sharpened_loss < _GAP / 2:
+            return False
         gaps = other.losses - self.losses
         return bool(gaps.mean() > max(_GAP, _ERRORS * gaps.std() / np.sqrt(len(gaps))))
 

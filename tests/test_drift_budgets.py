@@ -1,0 +1,120 @@
+"""What export does with a graph that is over its budget, and what `verify` forgives."""
+
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+
+from edgeship import Detector
+from edgeship.bundle import load_bundle
+from edgeship.datasets.simulator import simulate_chips
+from edgeship.engines import open_engine
+from edgeship.errors import DriftError
+from edgeship.evaluation.parity import Drift, chip_drifts, compare_ships, skipping_drift
+from edgeship.export import graphs, integers
+from edgeship.export.draft import Draft
+from edgeship.export.exporter import export_run
+from edgeship.run import DevData, Run
+from support import HARBOUR, SHIPS, assert_same_ships, write_chips, write_picture
+
+CHIPS, LABELS = simulate_chips(40)
+BLACK = np.zeros((200, 200, 3), np.uint8)
+
+
+def run_of(model, folder):
+    """A run that holds a shipped model's networks."""
+    bundle, stages = load_bundle(model), []
+    folder.mkdir()
+    for stage in bundle.stages.values():
+        (folder / f"{stage.name}.keras").symlink_to(bundle.file(stage, "keras"))
+        stages.append(replace(stage, cutoffs=()))
+    run = Run(folder, bundle.task, bundle.label, bundle.preprocessing, stages, {}, {})
+    run.save(DevData(CHIPS, LABELS, CHIPS[:0]), {})
+    return run
+
+
+def damage_native_weights(monkeypatch, *numbers):
+    """Those of the stages with these numbers."""
+    quantise, calls = integers.quantise, iter(range(3))
+
+    def damaged(*arguments):
+        *others, last = quantise(*arguments)
+        if next(calls) in numbers:
+            last = replace(last, scale=-last.scale)
+        return [*others, last]
+
+    monkeypatch.setattr(integers, "quantise", damaged)
+
+
+@pytest.mark.recipes
+def test_judge_over_budget_is_quantised_again_and_the_other_stages_stay_native(
+    tmp_path, monkeypatch
+):
+    damage_native_weights(monkeypatch, 2)
+    said = list[str]()
+    drifts = export_run(run_of("ships", tmp_path / "run"), tmp_path / "bundle", said.append)
+    assert not any(drift.fault for drift in drifts)
+    assert any("takes the judge off the native engine" in line for line in said)
+    detector = Detector(tmp_path / "bundle")
+    assert detector.bundle.training["spared"].keys() == {"judge.int8.onnx", "judge.int8-trt.onnx"}
+    assert (detector.engine.name, detector.engine.precision) == ("onnxruntime", "int8")
+    assert detector.provenance.screener.startswith("bundle on native")
+    assert_same_ships(detector.detect(HARBOUR.pixels).detections, SHIPS)
+
+
+@pytest.mark.recipes
+def test_stage_that_stays_over_budget_is_kept_in_float(tmp_path, monkeypatch):
+    damage_native_weights(monkeypatch, 0)
+    monkeypatch.setattr("edgeship.export.draft._SPARED", ())
+    said = list[str]()
+    export_run(run_of("ships-fast", tmp_path / "run"), tmp_path / "bundle", said.append)
+    assert any("keeps the screener in fp32" in line for line in said)
+    assert any("keeps the screener in fp16" in line for line in said)
+    detector = Detector(tmp_path / "bundle")
+    assert detector.provenance.screener == "bundle on onnxruntime, fp32"
+    assert detector.engine.name == "native"
+    assert_same_ships(detector.detect(HARBOUR.pixels).detections, SHIPS)
+    bundle = detector.bundle
+    assert open_engine(bundle, bundle.stage("screener"), precision="int8-trt").precision == "fp16"
+    drifts = chip_drifts(bundle, CHIPS, LABELS, ["onnxruntime"], "onnxruntime")
+    assert [(d.stage, d.precision) for d in drifts if d.skipped or d.fault] == [
+        ("screener", "int8"),
+        ("screener", "int8-trt"),
+    ]
+
+
+def test_graph_that_is_wrong_even_in_fp32_is_refused(tmp_path):
+    bundle = load_bundle("ships-fast")
+    stage = bundle.stage("verifier")
+    draft = Draft(tmp_path, "classify", "ship", bundle.preprocessing, [stage], {}, CHIPS, print)
+    draft.write_graphs(stage, graphs.simplified(onnx.load(bundle.file(stage, "fp32.onnx"))))
+    drifts = draft.hold_to_budgets(stage, {"score": np.full((40, 1), 0.5)}, CHIPS, LABELS)
+    with pytest.raises(DriftError, match=r"not written.*verifier in fp32 .* differs by up to"):
+        draft.finish(tmp_path, drifts)
+
+
+@pytest.mark.parametrize(
+    ("lost_scores", "is_over", "reason"),
+    [
+        ([], False, None),
+        ([0.55] * 5, False, "loses 5 of 40 ships and gains 0: 5 scored at most 0.6, near the"),
+        ([0.55, 0.9, 0.9], False, "threshold of 0.5; 2 scored over 0.6, within the 2 (5%) that"),
+        ([0.9] * 3, True, "3 of them clear of the threshold, over the 2 (5%) that may change"),
+    ],
+)
+def test_lost_ships_are_forgiven_or_not_with_a_reason(clean, lost_scores, is_over, reason):
+    scores = [*lost_scores, *[0.99] * (40 - len(lost_scores))]
+    ships = [replace(clean.detections[0], x_px=100 * n, score=s) for n, s in enumerate(scores)]
+    drift = compare_ships(Drift("pipeline", "x", "int8"), 0.5, [ships], [ships[len(lost_scores) :]])
+    assert (drift.ships, drift.ships_lost, bool(drift.fault)) == (40, len(lost_scores), is_over)
+    assert reason in (drift.fault or drift.forgiven) if reason else drift.forgiven is None
+
+
+def test_verify_fails_on_frames_in_which_the_reference_finds_nothing(cli, tmp_path):
+    frames = write_picture(tmp_path / "frames" / "a.png", BLACK + 60).parent
+    data = ("--data", frames, "--data", write_chips(tmp_path / "chips", 4))
+    ran = cli("verify", "ships-fast", *data, "--reference", "onnxruntime")
+    assert ran.code == 1
+    assert "Nothing to compare: the pipeline in fp32 on onnxruntime finds no ship" in ran.err
+    assert "finds no ship" in skipping_drift(load_bundle("ships-fast"), "skipping", [BLACK]).fault
