@@ -460,7 +460,7 @@ def test_later_file_changes_only_what_it_covers(ais):
     assert ais(resting(366000003, 90_000)).match(first) == first
     later = ais(resting(366000003, -3000)).match(first)
     assert [found.ais.mmsi for found in later.detections] == ["366000001", "366000003"]
-    assert (unseen(first), unseen(later)) == (["366000002"], [])
+    assert (unseen(first), unseen(later)) == (["366000002"], ["366000002"])
 
 
 def test_rejected_detection_takes_no_track_and_an_added_one_does(ais):
