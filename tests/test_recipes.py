@@ -12,6 +12,7 @@ from PIL import Image
 
 from edgeship import Detector, Segmenter
 from edgeship.bundle import Stage, load_bundle
+from edgeship.datasets.chips import load_chips
 from edgeship.datasets.labels import Ship
 from edgeship.datasets.simulator import simulate_airfield, simulate_sea
 from edgeship.datasets.tiles import Tile, load_tiles
@@ -251,9 +252,46 @@ def test_truncated_tile_is_named_and_gets_no_row(cli, tmp_path, segmenter):
     assert "cut.jpg is truncated" in ran.err
 
 
+def test_other_tiles_of_the_same_names_are_all_evaluated(cli, segmenter, tmp_path):
+    others = write_tiles(tmp_path / "others", 30, side_px=150)
+    figures = json.loads(cli("evaluate", segmenter, "--data", others, "--json").out)
+    assert figures["tiles"] == 30
+    assert figures["f2"] > figures["blank_f2"] == pytest.approx(1 / 3)
+
+
+def test_gate_starts_from_the_encoder_of_its_unet_and_both_export(tiles, tmp_path):
+    sizes = {"rounds": 1, "steps_a_round": 2, "chip_px": 80, "crop_px": 48, "learning_rate": 1e-5}
+    brief = recipe.load_recipe(shortened("airbus-resnet", tmp_path, **sizes))
+    gate, unet = train(brief, Sources(tiles), tmp_path / "run", weights="random").models.values()
+    kernels = [network.get_layer("layer3.1.conv2").get_weights()[0] for network in (gate, unet)]
+    assert 0 < np.abs(np.subtract(*kernels)).max() < 1e-3
+    export_run(load_run(tmp_path / "run"), tmp_path / "bundle")
+    assert (
+        Segmenter(tmp_path / "bundle")
+        .detect(simulate_sea(170, 130, []).pixels)
+        .coverage.scanned_km2
+    )
+
+
+def test_tiles_saved_at_two_qualities_become_the_same_chip(tmp_path):
+    write_picture(tmp_path / "a.jpg", simulate_sea(192, 192, [ACROSS]).pixels, quality=75)
+    original = simulate_sea(192, 192, [ACROSS]).pixels
+    write_picture(tmp_path / "b.jpg", original, quality=100, subsampling=0)
+    (tmp_path / "ships.csv").write_text("ImageId,EncodedPixels\na.jpg,\nb.jpg,\n")
+    raw = [np.asarray(Image.open(tmp_path / name).reduce(2), float) for name in ("a.jpg", "b.jpg")]
+    first, second = np.asarray(load_chips(tmp_path, 96).images).astype(float)
+    assert np.abs(first - second).mean() < np.abs(np.subtract(*raw)).mean() / 2
+
+
 def test_segmenter_is_evaluated_and_verified_like_any_model(cli, segmenter, tiles):
     figures = json.loads(cli("evaluate", segmenter, "--data", tiles, "--json").out)
-    assert figures["f2"] > figures["blank_f2"] == pytest.approx(1 / 3)
+    assert (figures["tiles"], figures["left_out_as_seen"]) == (8, 22)
+    assert figures["f2"] > figures["blank_f2"] == 1 - figures["tiles_with_ships"] / 8
+    of_run = json.loads(cli("evaluate", segmenter.with_name("run"), "--data", tiles, "--json").out)
+    assert (
+        of_run["f2"]
+        == json.loads((segmenter.parent / "run/metrics.json").read_text())["test"]["f2"]
+    )
     rows = json.loads(cli("verify", segmenter, "--data", tiles, "--json").out)["rows"]
     exact = [row for row in rows if (row["engine"], row["precision"]) == ("onnxruntime", "fp32")]
     assert [(row["stage"], row["fault"]) for row in exact] == [

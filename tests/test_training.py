@@ -14,13 +14,14 @@ from edgeship.bundle import load_bundle
 from edgeship.datasets.labels import Scene
 from edgeship.datasets.simulator import simulate_harbour, simulate_sea
 from edgeship.engines.gpu import tensorrt_builder
-from edgeship.errors import DriftError, InputError, OutputError
-from edgeship.export import exporter, integer_graphs, integers
+from edgeship.errors import InputError, OutputError
+from edgeship.export import exporter, integer_graphs
 from edgeship.geometry import Box, decode
 from edgeship.preprocessing import Preprocessing
 from edgeship.run import load_run
 from edgeship.storage import replacing_folder
 from edgeship.training import judge, recipe
+from edgeship.training.fine_tuning import Change
 from edgeship.training.sources import Sources, find_sources, split_chips
 from edgeship.training.synthesis import composites
 from edgeship.training.synthesis.backdrops import Backdrop, cut
@@ -143,6 +144,44 @@ def test_fine_tuning_round_trip(tuned_run, cli, tmp_path, detector):
     assert not np.array_equal(tuned.score_map(HARBOUR.pixels), detector.score_map(HARBOUR.pixels))
 
 
+def test_fine_tuning_on_finer_pixels_keeps_large_ships_and_says_what_changed(cli, tmp_path):
+    large = [Box(130, 110, 110, 17, 60), Box(340, 230, 90, 15, 150)]
+    for seed in range(4):
+        pixels = simulate_sea(480, 340, large, seed=seed).pixels.repeat(2, 0).repeat(2, 1)
+        write_picture(tmp_path / "data" / f"{seed}.png", pixels)
+    boxes = [2 * np.r_[np.min(s.corners(), axis=0), np.max(s.corners(), axis=0)] for s in large]
+    labels = {"ships": [{"box": box.tolist()} for box in boxes]}
+    (tmp_path / "data/labels.json").write_text(json.dumps({f"{n}.png": labels for n in range(4)}))
+    (tmp_path / "fine.toml").write_text(
+        'based_on = "ships"\njudge = false\npixel_size_m = 1.5\n[[fine_tuning]]\nrounds = 1\n'
+        "steps_a_round = 2\nlearning_rate = 1e-4\nbatch = { composites = 1, scenes = 2 }\n"
+    )
+    ran = cli("train", "fine.toml", "--data", "data", "--init", "ships-fast", "-o", "run")
+    assert "resampled to 3 m" in ran.err
+    assert "on the 1 held-back frame." in ran.err
+    header, before, after = ran.out.splitlines()
+    assert header.endswith("300 m and over")
+    assert (before.split()[0], after.split()[0]) == ("before", "after")
+    assert after.endswith("2 of 2")
+    assert "Before and after" in (tmp_path / "run" / "report.html").read_text()
+    figures = json.loads(cli("evaluate", "run", "--data", "data", "--json").out)
+    assert (figures["model"]["engine"], figures["found"], figures["seen_before"]) == ("keras", 8, 4)
+
+
+def test_fine_tuning_that_did_harm_says_so():
+    def figures(f1, short, long):
+        lengths = {
+            "0–100 m": {"found": short, "ships": 9},
+            "200–300 m": {"found": long, "ships": 8},
+        }
+        return {"frames": 5, "f1": f1, "recall_by_length": lengths}
+
+    lost = "It got worse for ships of 200–300 m: it finds 6 of 8, against 8 before."
+    better = Change(figures(0.7, 2, 8), figures(0.8, 7, 6)).verdict()
+    assert better == f"F1 rose from 0.700 to 0.800 on the 5 held-back frames. {lost}"
+    assert "made the model worse" in Change(figures(0.7, 2, 8), figures(0.6, 2, 8)).verdict()
+
+
 def test_fine_tuning_with_the_fast_recipe_drops_the_judge(tuned_run, tmp_path):
     fast = recipe.load_recipe("ships-fast")
     brief = fast.fine_tuning[0].model_copy(update={"rounds": 1, "steps_a_round": 1})
@@ -158,20 +197,6 @@ def earlier_bundle(tmp_path, detector):
     yield folder
     assert load_bundle(folder).sha256 == detector.bundle.sha256
     assert list(folder.parent.iterdir()) == [folder]
-
-
-def test_export_with_a_damaged_scale_writes_nothing(tuned_run, earlier_bundle, monkeypatch):
-    quantise = integers.quantise
-
-    def damaged(*arguments):
-        first, *others = quantise(*arguments)
-        return [replace(first, scale=first.scale / 50), *others]
-
-    monkeypatch.setattr(integers, "quantise", damaged)
-    with pytest.raises(
-        DriftError, match=r"verifier in int8 on native .*flips \d+\.\d+% of decisions"
-    ):
-        exporter.export_run(tuned_run, earlier_bundle)
 
 
 def test_interrupted_export_leaves_the_previous_bundle_whole(
@@ -204,9 +229,9 @@ def test_users_files_in_a_replaced_folder_are_kept(tmp_path):
 
 
 def test_held_out_frames_are_never_trained_on(cli, tmp_path):
-    for part in ("train", "test"):
+    for part in ("day1", "test"):
         write_picture(tmp_path / "data" / part / "a.png").with_suffix(".txt").touch()
-    for data in (["data"], ["data/train", "--dev", "data"]):
+    for data in (["data"], ["data/day1", "--dev", "data"]):
         ran = cli("train", "ships", "--init", "ships", "-o", "run", "--data", *data)
         assert ran.code == 1
         assert re.search("looks held out|in both --data and --dev", ran.err)

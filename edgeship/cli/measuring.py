@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from edgeship.cli.commands import Argument, Option
 from edgeship.cli.flags import EngineFlags, Json, PixelFlags, Threads, numbers
+from edgeship.cli.modelling import LabelFlags
 from edgeship.cli.output import print_json, refuse_overwriting
 from edgeship.console import say, track, write_stdout
 from edgeship.errors import BundleError, EngineError, UsageError, needs_extra
@@ -16,18 +17,26 @@ Model = Annotated[str, Argument(help="A shipped model, or the folder of a bundle
 
 
 def evaluate(
-    model: Model,
+    model: Annotated[str, Argument(help="A shipped model, or the folder of a bundle or a run.")],
     data: Annotated[Path, Option(help="Chips, tiles, labelled frames or a reviewed report.")],
     flags: EngineFlags,
     pixels: PixelFlags,
+    labels: LabelFlags,
+    split: Annotated[
+        Literal["train", "val", "test", "all"] | None,
+        Option(help="The split of the frames to score.  [default: test, or else val]"),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Measure a model's accuracy against labels."""
     from edgeship.evaluation.accuracy import evaluate_on
+    from edgeship.evaluation.runs import open_run
     from edgeship.reports.tables import listed
+    from edgeship.run import RECORD
     from edgeship.scan.finders import open_finder
 
-    figures = evaluate_on(open_finder(model, **vars(flags)), data, pixels.options())
+    opener = open_run if Path(model, RECORD).is_file() else open_finder
+    figures = evaluate_on(opener(model, **vars(flags)), data, pixels.options(), labels.names, split)
     if as_json:
         print_json(figures)
     else:
@@ -41,26 +50,34 @@ def verify(
         Option(help="Chips, or a folder of frames; repeat for both.  [default: simulated ones]"),
     ] = None,
     reference: Annotated[
-        Literal["keras", "onnxruntime"],
-        Option(help="What to compare with; onnxruntime in FP32 suits a target without TensorFlow."),
-    ] = "keras",
+        Literal["keras", "onnxruntime"] | None,
+        Option(
+            help="What to compare with; onnxruntime in FP32 suits a target without TensorFlow.  "
+            "[default: keras, or onnxruntime for a model that came as ONNX]"
+        ),
+    ] = None,
     as_json: Json = False,
 ) -> int:
     """Measure how far every engine and precision drifts from Keras."""
     from edgeship.bundle import load_bundle
-    from edgeship.evaluation.verification import verify_on
+    from edgeship.evaluation.verification import default_reference, verify_on
     from edgeship.reports.tables import aligned
 
-    drifts = verify_on(load_bundle(model), data or [], reference)
+    bundle = load_bundle(model)
+    engine = reference or default_reference(bundle)
+    drifts = verify_on(bundle, data or [], engine)
     if as_json:
-        print_json({"reference": reference, "rows": [asdict(drift) for drift in drifts]})
+        print_json({"reference": engine, "rows": [asdict(drift) for drift in drifts]})
     else:
         write_stdout(aligned([drift.row() for drift in drifts if not drift.skipped]))
     for reason in dict.fromkeys(drift.skipped for drift in drifts if drift.skipped):
         say(f"Not compared: {reason}")
     for drift in drifts:
+        if drift.forgiven:
+            say(f"Within budget: {drift.title} {drift.forgiven}.")
         if drift.fault:
-            say(f"Over budget: {drift.title} {drift.fault}.")
+            verdict = "Nothing to compare" if drift.ships == 0 else "Over budget"
+            say(f"{verdict}: {drift.title} {drift.fault}.")
     return 1 if any(drift.fault for drift in drifts) else 0
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from io import BytesIO
 from math import isqrt
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -14,12 +15,15 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageMode
 
+from edgeship.datasets.formats.layout import FORMATS
 from edgeship.datasets.tiles import Selection, Tiles, find_table, load_tiles, read_pixels
 from edgeship.errors import InputError
 from edgeship.frames.deliveries.names import is_image
 from edgeship.geometry import Pixels
 
 _SMALLEST_TILE_PX = 96  # smaller models look for one centred thing, at a scale of their own
+# Kaggle's own. Tiles that were saved at a higher one get it too, lest it give their class away.
+_TILE_QUALITY = 75
 
 
 @dataclass(frozen=True)
@@ -44,8 +48,10 @@ class OnDisk:
             return np.array(list(readers.map(self._read, range(len(self))))).reshape(self.shape)
 
     def _read(self, number: int) -> Pixels:
-        picture = Image.fromarray(read_pixels(self.tiles.path(number)))
-        return np.asarray(picture.resize((self.size_px,) * 2, Image.Resampling.BOX))
+        with BytesIO() as file:
+            picture = Image.fromarray(read_pixels(self.tiles.path(number)))
+            picture.save(file, "JPEG", quality=_TILE_QUALITY)
+            return np.asarray(Image.open(file).resize((self.size_px,) * 2, Image.Resampling.BOX))
 
 
 Images = Pixels | OnDisk
@@ -124,18 +130,20 @@ def require_both_classes(chips: Chips, source: object, label: str = "ship") -> N
 
 
 def _from_folder(folder: Path, label: str) -> Iterator[_Chip]:
-    for file in sorted(folder.rglob("*")):
-        if is_image(file.relative_to(folder)):
-            yield _read(file, PurePosixPath(file.as_posix()), label)
+    files = [file for file in sorted(folder.rglob("*")) if is_image(file.relative_to(folder))]
+    _require_labels(folder, [PurePosixPath(file.as_posix()) for file in files], label)
+    for file in files:
+        yield _read(file, PurePosixPath(file.as_posix()), label)
 
 
 def _from_zip(path: Path, label: str) -> Iterator[_Chip]:
     try:
         with zipfile.ZipFile(path) as archive:
-            for name in archive.namelist():
-                if is_image(PurePosixPath(name)):
-                    with archive.open(name) as file:
-                        yield _read(file, PurePosixPath(path.as_posix(), name), label)
+            names = [name for name in archive.namelist() if is_image(PurePosixPath(name))]
+            _require_labels(path, [PurePosixPath(path.as_posix(), name) for name in names], label)
+            for name in names:
+                with archive.open(name) as file:
+                    yield _read(file, PurePosixPath(path.as_posix(), name), label)
     except (zipfile.BadZipFile, OSError) as error:
         raise InputError(
             f"{path} cannot be read as a zip ({error}). Give a zip, a folder or a JSON file."
@@ -160,12 +168,27 @@ def _from_json(path: Path) -> Iterator[_Chip]:
         ) from error
 
 
-def _read(file: Path | IO[bytes], source: PurePosixPath, label: str) -> _Chip:
+def _require_labels(path: Path, pictures: list[PurePosixPath], label: str) -> None:
+    """Pictures of which none has a class are as likely to be frames as chips."""
+    if pictures and not any(_claims(picture, label) for picture in pictures):
+        raise InputError(
+            f"{path} has {len(pictures)} pictures, but no labels that can be read. Frames need "
+            f"labels in {FORMATS}, in a folder that is not zipped. Chips go in {label}/ and "
+            f"no-{label}/, or have names that start with 1__ or 0__."
+        )
+
+
+def _claims(source: PurePosixPath, label: str) -> set[bool | None]:
+    """The classes that a chip's folder and its name give it."""
     folder = "".join(filter(str.isalnum, source.parent.name.lower())).removesuffix("s")
-    claims = {
+    return {
         {label: True, f"no{label}": False}.get(folder),
         {"1__": True, "0__": False}.get(source.name[:3]),
     } - {None}
+
+
+def _read(file: Path | IO[bytes], source: PurePosixPath, label: str) -> _Chip:
+    claims = _claims(source, label)
     if len(claims) != 1:
         cause = "has a name and a folder that disagree on its class" if claims else "has no class"
         raise InputError(

@@ -6,14 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from edgeship.console import track
-from edgeship.datasets.chips import load_chips
+from edgeship.datasets.chips import OnDisk, load_chips
 from edgeship.datasets.labels import Scene
+from edgeship.datasets.scene_splits import for_evaluation
 from edgeship.datasets.scenes import has_scenes, load_scenes
 from edgeship.datasets.tiles import Tile, find_table, load_tiles
 from edgeship.errors import InputError, UsageError
 from edgeship.evaluation.metrics import chip_metrics, chip_scores
 from edgeship.evaluation.overlap import score_tiles
 from edgeship.evaluation.scoring import score_scenes
+from edgeship.evaluation.seen_tiles import are_unseen
 from edgeship.frames.options import FrameOptions
 from edgeship.masks import Mask
 from edgeship.reports.records import Report
@@ -22,7 +24,11 @@ from edgeship.scan.finders import Finder
 
 
 def evaluate_on(
-    detector: Finder, data: Path, options: FrameOptions | None = None
+    detector: Finder,
+    data: Path,
+    options: FrameOptions | None = None,
+    classes: Sequence[str] | None = None,
+    split: str | None = None,
 ) -> dict[str, Any]:
     """`seen_before` counts the frames that the model was trained or tuned on, by their names."""
     if isinstance(detector, Detector):
@@ -32,26 +38,35 @@ def evaluate_on(
         name: getattr(provenance, name) for name in ("model", "engine", "precision", "threshold")
     }
     has_frames = bundle.task != "segment" and not find_table(data) and has_scenes(data)
+    if (classes or split) and not has_frames:
+        raise UsageError("--classes and --split are for labelled frames, not for chips or tiles.")
     if provenance.min_length_m:
         if not has_frames:
             raise UsageError("--min-length is for labelled frames, and not for chips or tiles.")
         setup["min_length_m"] = provenance.min_length_m
     if bundle.task == "segment":
         tiles = load_tiles(data)
-        tiles = tiles[tiles.masked]
+        masked = tiles[tiles.masked]
+        tiles = masked[are_unseen(masked, bundle.training)]
         pairs = (
             _masks(detector, tiles.read(n), options) for n in track(range(len(tiles)), "Tiles")
         )
-        return {"model": setup, **score_tiles(pairs)}
+        return {"model": setup, "left_out_as_seen": len(masked) - len(tiles), **score_tiles(pairs)}
     if has_frames:
-        scenes = load_scenes(data, options)
+        scenes = load_scenes(data, options, classes, bundle.label)
+        scenes, split = for_evaluation(scenes, data, split)
         seen = sum(scene.path.name in bundle.training.get("seen_frames", ()) for scene in scenes)
         figures = score_scenes(scan_scenes(detector, scenes)).summary()
-        return {"model": setup, "frames": len(scenes), "seen_before": seen, **figures}
+        scored = {"split": split} if split else {}
+        return {"model": setup, **scored, "frames": len(scenes), "seen_before": seen, **figures}
     chips = load_chips(data, bundle.stage("verifier").input_px, bundle.label)
+    left_out = {}
+    if isinstance(chips.images, OnDisk):
+        unseen = are_unseen(chips.images.tiles, bundle.training)
+        chips, left_out = chips[unseen], {"left_out_as_seen": int((~unseen).sum())}
     scores = chip_scores(detector.engine, chips.images)
     metrics = chip_metrics(chips.labels, scores, provenance.threshold)
-    return {"model": setup, "chips": len(chips), **asdict(metrics)}
+    return {"model": setup, "chips": len(chips), **left_out, **asdict(metrics)}
 
 
 def _masks(

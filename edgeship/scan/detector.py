@@ -98,6 +98,18 @@ class Detector:
         wanted = pixel_size_m
         wanted = wanted if isinstance(wanted, Preprocessing) else Preprocessing(wanted)
         bundle = Bundle(Path("unsaved"), "", "detect", label, wanted, stages, {}, {})
+        return cls.of_unsaved(bundle, engines, threshold, None, **settings)
+
+    @classmethod
+    def of_unsaved(
+        cls,
+        bundle: Bundle,
+        engines: Mapping[Stage, Engine],
+        threshold: float | None,
+        threads: int | None,
+        **settings: Any,
+    ) -> Self:
+        """For a bundle that has no files, with an engine for each of its stages."""
 
         def open_stage(owner: Bundle, stage: Stage, gpu_pays: bool) -> Engine:
             return (
@@ -105,7 +117,7 @@ class Detector:
             )
 
         detector = cls.__new__(cls)
-        detector.bundle, detector.threads = bundle, thread_count(None)
+        detector.bundle, detector.threads = bundle, thread_count(threads)
         detector._load_again = detector._load_coarse = detector._offloader = None
         chosen = Settings(threshold, detector.threads, **settings)
         detector._first = Pipeline(bundle, open_stage, chosen)

@@ -1,16 +1,18 @@
 """Ships as masks and outlines, from a bundle of gates and U-Nets."""
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import astuple, replace
 from functools import partial
 from pathlib import Path
 from threading import Lock
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from edgeship.bundle import load_bundle
+from edgeship.bundle import Bundle, Stage, load_bundle
 from edgeship.engines import open_engine, thread_count
+from edgeship.engines.protocol import Engine
 from edgeship.errors import UsageError
 from edgeship.frames.frame import Frame
 from edgeship.frames.opening import FrameLike, open_frame
@@ -43,18 +45,44 @@ class Segmenter:
         *,
         min_length_m: float | None = None,
     ) -> None:
+        bundle = load_bundle(model)
+        broken: set[str] = set()
+
+        def open_stage(stage: Stage) -> Engine:
+            choice = (engine, precision, threads)
+            return open_engine(bundle, stage, *choice, gpu_pays=True, broken=broken)
+
+        self._assemble(bundle, open_stage, threshold, threads, min_length_m)
+        self._settings = (bundle.address, engine, precision, self.provenance.threshold, threads)
+
+    @classmethod
+    def of_unsaved(
+        cls,
+        bundle: Bundle,
+        engines: Mapping[Stage, Engine],
+        threshold: float | None,
+        threads: int | None,
+        min_length_m: float | None = None,
+    ) -> Self:
+        """For a bundle that has no files, with an engine for each of its stages."""
+        segmenter = cls.__new__(cls)
+        segmenter._assemble(bundle, engines.__getitem__, threshold, threads, min_length_m)
+        return segmenter
+
+    def _assemble(
+        self,
+        bundle: Bundle,
+        open_stage: Callable[[Stage], Engine],
+        threshold: float | None,
+        threads: int | None,
+        min_length_m: float | None,
+    ) -> None:
         if threshold is not None and not 0 < threshold <= 1:
             raise UsageError(f"The threshold is {threshold}. Give a score above 0, and up to 1.")
-        self.bundle = bundle = load_bundle(model)
-        self.threads = thread_count(threads)
+        self.bundle, self.threads = bundle, thread_count(threads)
         unet, gate = bundle.stage("unet"), bundle.stage("gate")
-        broken: set[str] = set()
         gates, unets = (
-            [
-                open_engine(bundle, stage, engine, precision, threads, gpu_pays=True, broken=broken)
-                for stage in bundle.stages.values()
-                if stage.kind == kind
-            ]
+            [open_stage(stage) for stage in bundle.stages.values() if stage.kind == kind]
             for kind in ("gate", "unet")
         )
         threshold = threshold or unet.threshold
@@ -67,7 +95,6 @@ class Segmenter:
         self.engine = unets[0]
         gated_by = f"{bundle.name}'s gate on {gates[0].name}, {gates[0].precision}"
         self.provenance = provenance_of(bundle, unets[0], threshold, gated_by, min_length_m)
-        self._settings = (bundle.address, engine, precision, threshold, threads)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process loads the model again, with the same settings."""

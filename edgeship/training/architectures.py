@@ -20,6 +20,8 @@ from edgeship.training.recipe import (
 )
 from edgeship.training.stacks import build_stack
 
+_RARE = keras.initializers.Constant(-4.0)  # a bias, as nearly every place is background
+
 
 @dataclass(frozen=True)
 class Classifier:
@@ -70,6 +72,9 @@ def build_gate(settings: Gate, weights: str | None) -> keras.Model:
     image = _image(None)
     if settings.architecture == "xception":
         x = backbones.xception(weights)(layers.Rescaling(1 / 127.5, -1)(image))
+    elif settings.architecture == "resnet18":
+        scores = layers.Conv2D(1, 1, bias_initializer=_RARE)(backbones.resnet18(image, weights)[-1])
+        return keras.Model(image, ops.sigmoid(layers.GlobalMaxPooling2D()(scores)))
     else:
         x = _centred(image)
         for channels, stride in ((16, 2), (24, 2), (32, 1), (48, 2), (48, 1), (64, 2), (64, 1)):
@@ -77,25 +82,38 @@ def build_gate(settings: Gate, weights: str | None) -> keras.Model:
     return keras.Model(image, layers.Dense(1, "sigmoid")(layers.GlobalMaxPooling2D()(x)))
 
 
-def build_unet(settings: UNet) -> keras.Model:
-    """As in its paper, where the width is 64, but padded so that every pixel gets a score."""
+def build_unet(settings: UNet, weights: str | None) -> keras.Model:
+    """As in its paper, where the width is 64, but padded so that every pixel gets a score.
 
-    def pair(x: Any, level: int) -> Any:
-        for _ in range(2):
+    With a pretrained `encoder`, each level of the decoder has one convolution in place of two.
+    """
+
+    def block(x: Any, level: int) -> Any:
+        for _ in range(1 if settings.encoder else 2):
             x = _convolution(x, settings.width << level, settings.batch_norm)
         return x
 
     image = _image(None)
     x, skips = _centred(image), []
-    for level in range(4):
-        skips.append(pair(x, level))
-        x = layers.MaxPooling2D()(skips[-1])
-    x = pair(x, 4)
+    if settings.encoder:
+        *skips, x = x, *backbones.resnet18(image, weights)
+    else:
+        for level in range(4):
+            skips.append(block(x, level))
+            x = layers.MaxPooling2D()(skips[-1])
+        x = block(x, 4)
     for level in reversed(range(4)):
         grown = layers.Conv2DTranspose(settings.width << level, 2, 2)(x)
-        x = pair(layers.Concatenate()([skips[level], grown]), level)
-    rare = keras.initializers.Constant(-4.0)  # nearly every pixel is background
-    return keras.Model(image, layers.Conv2D(1, 1, activation="sigmoid", bias_initializer=rare)(x))
+        x = block(layers.Concatenate()([skips[level], grown]), level)
+    return keras.Model(image, layers.Conv2D(1, 1, activation="sigmoid", bias_initializer=_RARE)(x))
+
+
+def copy_encoder(unet: keras.Model, gate: keras.Model) -> None:
+    """Gives a gate on ResNet-18 what a U-Net on the same has learnt."""
+    learnt = {layer.name: layer for layer in unet.layers}
+    for layer in gate.layers:
+        if layer.weights and layer.name in learnt:  # only the encoder's layers are named alike
+            layer.set_weights(learnt[layer.name].get_weights())
 
 
 def _image(side_px: int | None) -> Any:

@@ -71,8 +71,8 @@ def inception(size_px: int, weights: str | None) -> keras.Model:
     return _on_pixels(body, 1 / 127.5, -1)
 
 
-def resnet18(image: Any, weights: str | None) -> Any:
-    """The maps of ResNet-18's third group of blocks, one for every 16 pixels of `image`."""
+def resnet18(image: Any, weights: str | None) -> list[Any]:
+    """ResNet-18's maps up to its third group of blocks, at strides of 2, 4, 8 and 16 pixels."""
     layers, norm_of = keras.layers, dict[str, str]()
 
     def unit(x: Any, name: str, norm: str, kernel: int, stride: int, channels: int) -> Any:
@@ -84,6 +84,7 @@ def resnet18(image: Any, weights: str | None) -> Any:
     # One mean for all bands, so that the padding is one byte in an integer graph.
     x = layers.Rescaling(1 / _GREY_DEVIATION, -_GREY_MEAN / _GREY_DEVIATION)(image)
     x = layers.ReLU()(unit(x, "conv1", "bn1", 7, 2, 64))
+    maps = [x]
     x = layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(x))
     for group, block in product((1, 2, 3), (0, 1)):
         name, channels = f"layer{group}.{block}", 32 << group
@@ -93,6 +94,8 @@ def resnet18(image: Any, weights: str | None) -> Any:
         if stride > 1:
             x = unit(x, f"{name}.downsample.0", f"{name}.downsample.1", 1, stride, channels)
         x = layers.ReLU()(layers.Add()([x, branch]))
+        if block:
+            maps.append(x)
     body = keras.Model(image, x)
 
     def load(tensors: Tensors) -> None:
@@ -101,7 +104,7 @@ def resnet18(image: Any, weights: str | None) -> Any:
             body.get_layer(norm).set_weights([tensors[f"{norm}.{part}"] for part in _NORM_PARTS])
 
     _initialise(body, "timm/resnet18.a1_in1k", weights, load)
-    return x
+    return maps
 
 
 def xception(weights: str | None) -> keras.Model:

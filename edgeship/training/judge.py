@@ -44,7 +44,7 @@ _ABEAM_SHARE = 0.25
 def build_judge(size_px: int, weights: str | None) -> keras.Model:
     """Chips to logits, shaped as a stack's are for one window."""
     image = keras.Input((size_px, size_px, 3), dtype="uint8", name="image")
-    maps = conv_unit(backbones.resnet18(image, weights), 1, 1, 96)
+    maps = conv_unit(backbones.resnet18(image, weights)[-1], 1, 1, 96)
     features = conv_unit(maps, maps.shape[1], 1, 128)
     return keras.Model(image, output_layer(features, 1, 1, 1 + GEOMETRY_CHANNELS, 0), name="judge")
 

@@ -46,13 +46,15 @@ class Quarry:
     def __init__(self, tiles: Tiles) -> None:
         with_ships = tiles[tiles.labels]
         self._any, self._with_ships = _Pool(tiles), _Pool(with_ships)
+        self._with_masks = _Pool(with_ships[with_ships.masked])
         some = map(with_masks, with_ships[:: len(with_ships) // _MOST_HULLS + 1])
         self._hulls = [_hull(tile.pixels, mask) for tile in some for mask in tile.masks]
 
     def batches(self, rng: Generator, mix: TileMix, size_px: int, jitter: bool) -> Iterator[Square]:
         while True:
+            pools = [self._with_ships] * mix.ships + [self._with_masks] * mix.masked_ships
             squares = [
-                *(_on_a_ship(rng, self._with_ships.draw(rng), size_px) for _ in range(mix.ships)),
+                *(_on_a_ship(rng, pool.draw(rng), size_px) for pool in pools),
                 *(self._empty(rng, size_px) for _ in range(mix.empty)),
                 *(self._composite(rng, size_px) for _ in range(mix.composites)),
             ]

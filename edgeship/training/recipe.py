@@ -88,15 +88,19 @@ class ChipMix(_Table):
 
 
 class TileMix(_Table):
-    """Squares with real ships, without any, and with ships laid on them."""
+    """Squares with real ships, without any, and with ships laid on them.
+
+    `masked_ships` come only from tiles that have masks, and `ships` from those with boxes too.
+    """
 
     ships: NonNegativeInt = 0
     empty: NonNegativeInt = 0
     composites: NonNegativeInt = 0
+    masked_ships: NonNegativeInt = 0
 
     @model_validator(mode="after")
     def _has_ships(self) -> Self:
-        if not (self.ships or self.composites):
+        if not (self.ships or self.masked_ships or self.composites):
             raise ValueError("a batch needs ships or composites")
         return self
 
@@ -169,10 +173,11 @@ class _Networks(_Table):
 
 
 class Gate(_Networks):
-    architecture: Literal["xception", "small"]
+    architecture: Literal["xception", "resnet18", "small"]
 
 
 class UNet(_Networks):
+    encoder: Literal["resnet18"] | None = None
     width: Annotated[int, Field(gt=0, le=256)]
     batch_norm: bool = False
     dice: Annotated[float, Field(ge=0)] = 0.0

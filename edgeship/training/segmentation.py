@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from itertools import islice
+from itertools import cycle, islice
 from typing import Any
 
 import keras
@@ -20,7 +20,7 @@ from edgeship.geometry import Floats
 from edgeship.run import DevData
 from edgeship.scan.masking import Ensemble, Masker
 from edgeship.training import plots
-from edgeship.training.architectures import build_gate, build_unet
+from edgeship.training.architectures import build_gate, build_unet, copy_encoder
 from edgeship.training.fitting import Batches, Fitter, Lesson, warm_cosine
 from edgeship.training.outcome import Outcome
 from edgeship.training.quarters import Quarry
@@ -38,7 +38,8 @@ class SegmenterCourse:
         keras.utils.set_random_seed(recipe.seed)
         gate, unet = recipe.gate, recipe.unet
         self._gates = {name: build_gate(gate, weights) for name in _names("gate", gate.count)}
-        self._unets = {name: build_unet(unet) for name in _names("unet", unet.count)}
+        self._unets = {name: build_unet(unet, weights) for name in _names("unet", unet.count)}
+        self.networks = self._gates | self._unets
         self._phases = dict.fromkeys(self._gates, gate.phases)
         self._phases |= dict.fromkeys(self._unets, unet.phases)
         self.epochs = sum(phase.rounds for phases in self._phases.values() for phase in phases)
@@ -47,12 +48,12 @@ class SegmenterCourse:
         return [self._lesson(name, self._phases[name][0]) for name in ("gate", "unet")]
 
     def run(self, fitter: Fitter) -> Outcome:
-        for name, phases in self._phases.items():
-            for phase in phases:
-                lesson = self._lesson(name, phase)
-                lesson.compile(warm_cosine(phase))
-                for _ in range(phase.rounds):
-                    fitter.epoch(lesson, phase.steps_a_round)
+        for name in self._unets:
+            self.fit(name, fitter)
+        for (name, gate), unet in zip(self._gates.items(), cycle(self._unets.values())):
+            if self._recipe.gate.architecture == self._recipe.unet.encoder:
+                copy_encoder(unet, gate)
+            self.fit(name, fitter)
         masker, ious = self._with_thresholds()
         models = {}
         for networks, ensemble in ((self._gates, masker.gates), (self._unets, masker.unets)):
@@ -74,6 +75,14 @@ class SegmenterCourse:
                 "dev masks": self._gallery(masker),
             },
         )
+
+    def fit(self, name: str, fitter: Fitter) -> None:
+        """Takes one of the `networks` through its phases."""
+        for phase in self._phases[name]:
+            lesson = self._lesson(name, phase)
+            lesson.compile(warm_cosine(phase))
+            for _ in range(phase.rounds):
+                fitter.epoch(lesson, phase.steps_a_round)
 
     def _lesson(self, name: str, phase: Phase[TileMix]) -> Lesson:
         recipe, is_gate = self._recipe, name in self._gates

@@ -1,12 +1,15 @@
 """One trainer for every recipe: data in, a run folder out."""
 
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
 import keras
 
+from edgeship.datasets.tiles import find_table
 from edgeship.errors import InputError, UsageError
+from edgeship.evaluation.seen_tiles import SEEN_TILES, fingerprints
 from edgeship.run import LOGS, PAGE, PLOTS, RANGE_TEST, Run, run_entries
 from edgeship.storage import replacing_folder, write_file
 from edgeship.training import plots
@@ -51,6 +54,10 @@ def train(
         course = _course(recipe, sources, init, phases, weights)
         with closing(Fitter(recipe.name, folder / LOGS, course.epochs)) as fitter:
             outcome = course.run(fitter)
+        if sources.chips and (table := find_table(sources.chips)):
+            names = (*outcome.names["train"], *outcome.names["dev"])
+            seen = fingerprints(table.parent / name for name in names)
+            outcome = replace(outcome, notes={**outcome.notes, SEEN_TILES: seen})
         _save(outcome, folder)
     return outcome
 
