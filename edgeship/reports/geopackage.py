@@ -170,13 +170,15 @@ def _read_layer(path: Path, layer: str) -> tuple[str | None, Any, list[dict[str,
     """Its coordinate system, its geometries and its rows."""
     from pyogrio.raw import read
 
-    about, _, shapes, arrays = read(str(path.resolve()), layer, datetime_as_string=True)
-    columns = []
-    for array, declared in zip(arrays, about["dtypes"], strict=True):
+    about, ids, shapes, arrays = read(
+        str(path.resolve()), layer, return_fids=True, datetime_as_string=True
+    )
+    columns = {}
+    for name, array, declared in zip(about["fields"], arrays, about["dtypes"], strict=True):
         values = array.tolist()
         if array.dtype.kind == "f":  # as a column of integers or flags becomes, if it has a null
             kind = {"i": int, "b": bool}.get(np.dtype(declared).kind, float)
             values = [None if np.isnan(value) else kind(value) for value in values]
-        columns.append(values)
-    rows = [dict(zip(about["fields"], row, strict=True)) for row in zip(*columns, strict=True)]
+        columns[name] = values
+    rows = [{name: values[row] for name, values in columns.items()} for row in range(len(ids))]
     return about["crs"], shapes, rows
