@@ -104,15 +104,18 @@ def test_fused_graph_gives_the_originals_score(tmp_path, form, output, expected,
         float_network(graph, STAGE)
 
 
-def test_preprocessing_inside_a_keras_model_does_not_keep_it_off_the_native_engine(tmp_path):
-    image = keras.Input((SIZE, SIZE, 3))
-    x = keras.applications.resnet50.preprocess_input(image)
-    x = layers.Conv2D(4, 3, activation="relu")(layers.ZeroPadding2D(1)(x / 100))
+@pytest.mark.parametrize("layout", ["channels_last", "channels_first"])
+def test_keras_model_with_its_preprocessing_inside_runs_on_the_native_engine(tmp_path, layout):
+    chips = np.float32(CHIPS if layout == "channels_last" else CHIPS.transpose(0, 3, 1, 2))
+    image = keras.Input(chips.shape[1:])
+    x = keras.applications.resnet50.preprocess_input(image, layout)
+    x = layers.ZeroPadding2D(1, layout)(x / 100)
+    x = layers.Conv2D(4, 3, activation="relu", data_format=layout)(x)
     model = keras.Model(image, layers.Dense(1, "sigmoid")(layers.Flatten()(x)))
     model.save(tmp_path / "a.keras")
     original, output = load_original(tmp_path / "a.keras"), Output("sigmoid", 1, 1)
     graph = fusing.fused(original.graph(SIZE), original.input, SCALINGS[0], output, SIZE)
-    np.testing.assert_allclose(scores_of(graph, CHIPS), model(np.float32(CHIPS)), atol=1e-4)
+    np.testing.assert_allclose(scores_of(graph, CHIPS), model(chips), atol=1e-4)
     assert len(float_network(graph, STAGE).layers) == 2
 
 

@@ -34,7 +34,8 @@ def from_keras(model: keras.Model, shape: tuple[int | None, ...], dtype: str) ->
     signature = [tf.TensorSpec(shape, dtype, name="image")]
     function = tf.function(lambda image: model(image, training=False))
     logging.getLogger("tf2onnx").setLevel(logging.ERROR)
-    graph: onnx.ModelProto = tf2onnx.convert.from_function(function, signature, opset=OPSET)[0]
+    with _inlining():
+        graph: onnx.ModelProto = tf2onnx.convert.from_function(function, signature, opset=OPSET)[0]
     # tf2onnx makes an input of each tensor that a layer holds, such as a Normalization's mean.
     if len(graph.graph.input) > 1:
         inputs = {each.name for each in graph.graph.input}
@@ -162,6 +163,17 @@ class _Pictures(quantization.CalibrationDataReader):  # type: ignore[misc]
 
     def get_next(self) -> dict[str, Pixels] | None:
         return next(self._batches, None)
+
+
+@contextmanager
+def _inlining() -> Iterator[None]:
+    """Keras wraps grouped and channels-first convolutions in functions that tf2onnx cannot open."""
+    before = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(True)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(before)
 
 
 @contextmanager

@@ -56,7 +56,11 @@ class KerasOriginal:
         with reporting(self.path, "converted to ONNX"):
             shape = self.input.shape(self.input.batch, size_px)
             graph = graphs.from_keras(self.model, shape, self.input.dtype)
-        _require_standard_operators(self.path, graph)
+        if operator := _custom_operator(graph):
+            raise InputError(
+                f"{self.path} needs TensorFlow's operation {operator}, which ONNX lacks. Replace "
+                "the layer that uses it."
+            )
         return graph
 
 
@@ -155,14 +159,20 @@ def _load_external_data(path: Path, model: onnx.ModelProto) -> None:
         tensor.ClearField("external_data")
 
 
-def _require_standard_operators(path: Path, model: onnx.ModelProto) -> None:
+def _custom_operator(model: onnx.ModelProto) -> str | None:
     for node in editing.parts(model.graph, onnx.NodeProto):
         if node.domain not in ("", "ai.onnx") or not onnx.defs.has(node.op_type):
-            name = ".".join(filter(None, (node.domain, node.op_type)))
-            raise InputError(
-                f"{path} needs the custom operator {name}, and edgeship runs no code for a model. "
-                "Export it with ONNX's standard operators alone."
-            )
+            return ".".join(filter(None, (node.domain, node.op_type)))
+    return None
+
+
+def _require_standard_operators(path: Path, model: onnx.ModelProto) -> None:
+    if operator := _custom_operator(model):
+        raise InputError(
+            f"{path} needs the custom operator {operator}, and edgeship runs no code for a model. "
+            "Export it with ONNX's standard operators alone."
+        )
+    for node in model.graph.node:
         if "Quantize" in node.op_type or node.op_type.startswith("QLinear"):
             raise InputError(
                 f"{path} is quantised already. Give the model in float32: export calibrates it."
