@@ -1,6 +1,7 @@
 """What export does with a graph that is over its budget, and what `verify` forgives."""
 
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 import onnx
@@ -12,7 +13,7 @@ from edgeship.datasets.simulator import simulate_chips
 from edgeship.engines import open_engine
 from edgeship.errors import DriftError
 from edgeship.evaluation.parity import Drift, chip_drifts, compare_ships, skipping_drift
-from edgeship.export import graphs, integers
+from edgeship.export import integers
 from edgeship.export.draft import Draft
 from edgeship.export.exporter import export_run
 from edgeship.run import DevData, Run
@@ -34,24 +35,39 @@ def run_of(model, folder):
     return run
 
 
-def damage_native_weights(monkeypatch, *numbers):
-    """Those of the stages with these numbers."""
-    quantise, calls = integers.quantise, iter(range(3))
+def damage_native_weights(monkeypatch, is_damaged):
+    """Those of the calibrations, counted from 0, for which `is_damaged` holds."""
+    quantise, calls = integers.quantise, count()
 
     def damaged(*arguments):
         *others, last = quantise(*arguments)
-        if next(calls) in numbers:
-            last = replace(last, scale=-last.scale)
-        return [*others, last]
+        return [*others, replace(last, scale=-last.scale) if is_damaged(next(calls)) else last]
 
     monkeypatch.setattr(integers, "quantise", damaged)
+
+
+def draft_of_verifier(folder):
+    bundle = load_bundle("ships-fast")
+    stage = bundle.stage("verifier")
+    draft = Draft(folder, "classify", "ship", bundle.preprocessing, [stage], {}, CHIPS, print)
+    draft.write_graphs(stage, onnx.load(bundle.file(stage, "fp32.onnx")))
+    return draft, stage
+
+
+def test_stage_that_another_calibration_recovers_stays_on_the_native_engine(tmp_path, monkeypatch):
+    damage_native_weights(monkeypatch, lambda call: call == 0)
+    draft, stage = draft_of_verifier(tmp_path)
+    reference = open_engine(draft.seal(), stage, "onnxruntime", "fp32").run(CHIPS)
+    bundle = draft.finish(tmp_path, draft.hold_to_budgets(stage, reference, CHIPS, LABELS))
+    assert open_engine(bundle, stage).name == "native"
 
 
 @pytest.mark.recipes
 def test_judge_over_budget_is_quantised_again_and_the_other_stages_stay_native(
     tmp_path, monkeypatch
 ):
-    damage_native_weights(monkeypatch, 2)
+    damage_native_weights(monkeypatch, lambda call: call >= 2)
+    monkeypatch.setattr("edgeship.export.draft._OTHER_PERCENTILES", (99.99,))
     said = list[str]()
     drifts = export_run(run_of("ships", tmp_path / "run"), tmp_path / "bundle", said.append)
     assert not any(drift.fault for drift in drifts)
@@ -65,7 +81,7 @@ def test_judge_over_budget_is_quantised_again_and_the_other_stages_stay_native(
 
 @pytest.mark.recipes
 def test_stage_that_stays_over_budget_is_kept_in_float(tmp_path, monkeypatch):
-    damage_native_weights(monkeypatch, 0)
+    damage_native_weights(monkeypatch, lambda call: call != 1)
     monkeypatch.setattr("edgeship.export.draft._SPARED", ())
     said = list[str]()
     export_run(run_of("ships-fast", tmp_path / "run"), tmp_path / "bundle", said.append)
@@ -85,10 +101,7 @@ def test_stage_that_stays_over_budget_is_kept_in_float(tmp_path, monkeypatch):
 
 
 def test_graph_that_is_wrong_even_in_fp32_is_refused(tmp_path):
-    bundle = load_bundle("ships-fast")
-    stage = bundle.stage("verifier")
-    draft = Draft(tmp_path, "classify", "ship", bundle.preprocessing, [stage], {}, CHIPS, print)
-    draft.write_graphs(stage, graphs.simplified(onnx.load(bundle.file(stage, "fp32.onnx"))))
+    draft, stage = draft_of_verifier(tmp_path)
     drifts = draft.hold_to_budgets(stage, {"score": np.full((40, 1), 0.5)}, CHIPS, LABELS)
     with pytest.raises(DriftError, match=r"not written.*verifier in fp32 .* differs by up to"):
         draft.finish(tmp_path, drifts)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ from edgeship.preprocessing import Preprocessing
 
 _MOST_CALIBRATION_PX = 800 * 80 * 80
 _QUANTISERS = {"int8": graphs.to_int8, "int8-trt": graphs.to_int8_trt}
+_OTHER_PERCENTILES = (99.99, 99.9999)
 # The first and last layers of a network suffer most from rounding.
 _SPARED = (1, 2, 4)
 _NEEDS_ONNX_RUNTIME = "It runs on ONNX Runtime, which the extra `cpu` installs."
@@ -79,21 +81,17 @@ class Draft:
 
     def write_graphs(self, stage: Stage, fp32: onnx.ModelProto) -> None:
         """In every precision, with their known answers."""
+        for precision, graph in (("fp32", fp32), ("fp16", graphs.to_fp16(fp32))):
+            onnx.save(graph, self._file(stage, f"{precision}.onnx"))
         try:
-            operations = integers.quantise(float_network(fp32, stage), self.pictures)
-            save_operations(self._file(stage, native.ENDING), operations)
-            int8s = [
-                write(operations, stage)
-                for write in (integer_graphs.to_int8, integer_graphs.to_int8_trt)
-            ]
+            self._write_integers(stage, fp32, integers.CLIP_PERCENTILE)
         except UnsupportedLayerError as error:
             self.log(
                 f"The {stage.name} will not run on the native engine, as it has {error}. "
                 f"{_NEEDS_ONNX_RUNTIME}"
             )
-            int8s = [quantise(fp32, self.pictures) for quantise in _QUANTISERS.values()]
-        for precision, graph in zip(PRECISIONS, (fp32, graphs.to_fp16(fp32), *int8s), strict=True):
-            onnx.save(graph, self._file(stage, f"{precision}.onnx"))
+            for precision, quantise in _QUANTISERS.items():
+                onnx.save(quantise(fp32, self.pictures), self._file(stage, f"{precision}.onnx"))
         self._graphs_changed(stage)
 
     def hold_to_budgets(
@@ -101,8 +99,7 @@ class Draft:
     ) -> list[Drift]:
         """Returns the drift of the stage's graphs, after dealing with those that are over budget.
 
-        An INT8 graph is made again with ever more layers in float. A graph that stays over is left
-        out, so that engines take a higher precision. Only FP32 can be left with a fault.
+        Only FP32, which nothing can replace, can be left with a fault.
         """
 
         def measure(precision: str) -> list[Drift]:
@@ -113,14 +110,12 @@ class Draft:
         if _fault_in(drifts):
             return drifts
         for precision in PRECISIONS[1:]:
-            measured = measure(precision)
-            counts = list(_SPARED) if precision in _QUANTISERS else []
+            measured, repairs = measure(precision), self._repairs(stage, precision)
             while over := _fault_in(measured):
                 self.log(f"Over budget: {over.title} {over.fault}.")
-                if precision == "int8":
-                    self._drop_native_weights(stage)
-                if counts:
-                    self._spare(stage, precision, counts.pop(0))
+                if repairs:
+                    repairs.pop(0)()
+                    self._graphs_changed(stage)
                     measured = measure(precision)
                 else:
                     self._leave_out(stage, over)
@@ -128,20 +123,42 @@ class Draft:
             drifts += measured
         return drifts
 
+    def _repairs(self, stage: Stage, precision: str) -> list[Callable[[], None]]:
+        """Other ways to make the graph, with those first that keep the native engine."""
+        repairs: list[Callable[[], None]] = []
+        if precision == "int8" and self._file(stage, native.ENDING).exists():
+            repairs += [partial(self._recalibrate, stage, each) for each in _OTHER_PERCENTILES]
+        if precision in _QUANTISERS:
+            repairs += [partial(self._spare, stage, precision, count) for count in _SPARED]
+        return repairs
+
+    def _write_integers(self, stage: Stage, fp32: onnx.ModelProto, percentile: float) -> None:
+        """The native engine's weights, and the two INT8 graphs that hold the same integers."""
+        operations = integers.quantise(float_network(fp32, stage), self.pictures, percentile)
+        save_operations(self._file(stage, native.ENDING), operations)
+        onnx.save(integer_graphs.to_int8(operations, stage), self._file(stage, "int8.onnx"))
+        onnx.save(integer_graphs.to_int8_trt(operations, stage), self._file(stage, "int8-trt.onnx"))
+
+    def _fp32(self, stage: Stage) -> onnx.ModelProto:
+        """Quantisers take only constants for weights, and a judge's are first widened."""
+        return graphs.simplified(onnx.load(self._file(stage, "fp32.onnx")))
+
+    def _recalibrate(self, stage: Stage, percentile: float) -> None:
+        self.log(f"Calibrating the {stage.name} again, clipping at the percentile {percentile}")
+        self._write_integers(stage, self._fp32(stage), percentile)
+
     def _spare(self, stage: Stage, precision: str, count: int) -> None:
         """Makes an INT8 graph again with ONNX Runtime's quantiser, and more layers in float."""
-        self.log(
-            f"Quantising the {stage.name} again, with {count} more layers at each end in float"
-        )
-        # The quantiser takes only constants for weights, and a judge's are first widened.
-        fp32 = graphs.simplified(onnx.load(self._file(stage, "fp32.onnx")))
+        self.log(f"Quantising the {stage.name} again, sparing {count} of the layers at each end")
+        if precision == "int8":
+            self._drop_native_weights(stage)
+        fp32 = self._fp32(stage)
         if is_compact(stage) and precision == "int8-trt":
             graph = graphs.to_int8_trt(fp32, self.pictures, count, float_weights=True)
         else:
             graph = _QUANTISERS[precision](fp32, self.pictures, count)
         onnx.save(graph, file := self._file(stage, f"{precision}.onnx"))
         self._spared[file.name] = count
-        self._graphs_changed(stage)
 
     def _drop_native_weights(self, stage: Stage) -> None:
         if not (weights := self._file(stage, native.ENDING)).exists():
@@ -153,6 +170,9 @@ class Draft:
         self.log(f"That takes the {stage.name} off the native engine. {_NEEDS_ONNX_RUNTIME}")
 
     def _leave_out(self, stage: Stage, over: Drift) -> None:
+        """Engines then take a higher precision."""
+        if over.precision == "int8":
+            self._drop_native_weights(stage)
         file = self._file(stage, f"{over.precision}.onnx")
         file.unlink()
         self._spared.pop(file.name, None)

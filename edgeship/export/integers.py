@@ -30,7 +30,7 @@ from edgeship.geometry import Floats, Pixels
 
 _MAX_WEIGHT, _MAX_BYTE, _MAX_BIAS = 63, 255, 2**29
 _ROOM_IN_16_BITS = 32767 // _MAX_BYTE
-_CLIP_PERCENTILE, _HEADROOM = 99.999, 1.1
+CLIP_PERCENTILE, _HEADROOM = 99.999, 1.1
 _MOST_PATCHES, _MOST_PATCH_VALUES = 60_000, 50_000_000
 # The covariance of more inputs than this takes too long to invert, so their weights round alone.
 _MOST_CORRELATED, _BLOCK = 5000, 128
@@ -45,11 +45,14 @@ class _Tensor:
     zeros: Floats
 
 
-def quantise(network: layers.FloatNetwork, pictures: Pixels) -> list[Operation]:
+def quantise(
+    network: layers.FloatNetwork, pictures: Pixels, percentile: float = CLIP_PERCENTILE
+) -> list[Operation]:
     """Layer by layer, each calibrated on what the integer layers before it really put out.
 
     Every channel gets a step of its own, which the next layer's weights absorb. Only the tensors
-    of a sum have one step for all channels, as ONNX Runtime and TensorRT need.
+    of a sum have one step for all channels, as ONNX Runtime and TensorRT need. Activations far
+    past the `percentile` are clipped.
     """
     tensors = {0: _Tensor(pictures, network.gain, -network.offset / network.gain)}
     operations: list[Operation] = []
@@ -57,14 +60,16 @@ def quantise(network: layers.FloatNetwork, pictures: Pixels) -> list[Operation]:
     for number, layer in enumerate(network.layers, 1):
         operation: Operation
         if isinstance(layer, layers.Sum):
-            operation, tensors[number] = _add(layer, tensors[layer.first], tensors[layer.second])
+            terms = tensors[layer.first], tensors[layer.second]
+            operation, tensors[number] = _add(layer, *terms, percentile)
         elif isinstance(layer, layers.Pool):
             operation, tensors[number] = _pool(layer, tensors[layer.source])
         else:
             role = (
                 "logits" if number == len(network.layers) else "summed" if number in summed else ""
             )
-            operation, tensors[number] = _convolution(layer, tensors[layer.source], role, in_stack)
+            source = tensors[layer.source]
+            operation, tensors[number] = _convolution(layer, source, role, in_stack, percentile)
         operations.append(operation)
         needed = {source for later in network.layers[number:] for source in _sources(later)}
         tensors = {key: tensor for key, tensor in tensors.items() if key in needed}
@@ -85,7 +90,7 @@ def _summed_tensors(network: Sequence[layers.Layer]) -> set[int]:
 
 
 def _convolution(
-    layer: layers.Convolution, source: _Tensor, role: str, in_stack: bool
+    layer: layers.Convolution, source: _Tensor, role: str, in_stack: bool, percentile: float
 ) -> tuple[Convolution, _Tensor]:
     channels, padding = len(layer.bias), np.rint(source.zeros)
     if any(layer.window.pads) and not (padding == padding.clip(0, _MAX_BYTE)).all():
@@ -100,7 +105,7 @@ def _convolution(
     zeros: Floats = np.zeros(channels)
     if role != "logits":
         values = patches @ weights.astype(np.float32) + bias
-        steps, zeros = _steps_and_zeros(values, layer.relu, alike=role == "summed")
+        steps, zeros = _steps_and_zeros(values, layer.relu, percentile, alike=role == "summed")
     # A channel whose weights have all but vanished needs a step in which its bias still fits.
     least_steps = (np.abs(bias) + _MAX_BYTE * steps * (role != "logits")) / _MAX_BIAS
     rounded, weight_steps = _round_weights(weights, patches, row_bytes, least_steps)
@@ -121,23 +126,28 @@ def _convolution(
     return operation, _Tensor(_run([replace(operation, source=0)], source.data), steps, zeros)
 
 
-def _steps_and_zeros(values: Floats, relu: bool, alike: bool) -> tuple[Floats, Floats]:
+def _steps_and_zeros(
+    values: Floats, relu: bool, percentile: float, alike: bool
+) -> tuple[Floats, Floats]:
     """So that bytes span nearly all of each column of values, or of all columns `alike`."""
-    ends = np.percentile(values, (100 - _CLIP_PERCENTILE, _CLIP_PERCENTILE), None if alike else 0)
+    ends = np.percentile(values, (100 - percentile, percentile), None if alike else 0)
     low, high = _HEADROOM * ends[0].clip(max=0) * (not relu), _HEADROOM * ends[1].clip(0)
     spans = np.maximum(high - low, max(0.2 * np.median(high - low), 1e-3))
     steps = spans / _MAX_BYTE * np.ones(values.shape[1])
     return steps, np.rint(-low / steps)
 
 
-def _add(layer: layers.Sum, first: _Tensor, second: _Tensor) -> tuple[Add, _Tensor]:
+def _add(
+    layer: layers.Sum, first: _Tensor, second: _Tensor, percentile: float
+) -> tuple[Add, _Tensor]:
     terms = (first, second)
     every = first.data[0].size * len(first.data) // _MOST_PATCH_VALUES * 4 + 1
     values = sum(
         (term.data[::every] - np.float32(term.zeros[0])) * np.float32(term.steps[0])
         for term in terms
     )
-    steps, zeros = _steps_and_zeros(np.reshape(values, (-1, len(first.steps))), True, alike=True)
+    columns = np.reshape(values, (-1, len(first.steps)))
+    steps, zeros = _steps_and_zeros(columns, True, percentile, alike=True)
     factors = [round(ADD_UNIT * term.steps[0] / steps[0]) for term in terms]
     add = Add(layer.first, layer.second, *factors, *(int(term.zeros[0]) for term in terms))
     # The engine takes one input, so the terms go in side by side and are then told apart.
