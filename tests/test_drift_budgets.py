@@ -11,7 +11,7 @@ from edgeship import Detector
 from edgeship.bundle import load_bundle
 from edgeship.datasets.simulator import simulate_chips
 from edgeship.engines import open_engine
-from edgeship.errors import DriftError
+from edgeship.errors import DriftError, EngineError
 from edgeship.evaluation.parity import Drift, chip_drifts, compare_ships, skipping_drift
 from edgeship.export import integers
 from edgeship.export.draft import Draft
@@ -98,6 +98,15 @@ def test_stage_that_stays_over_budget_is_kept_in_float(tmp_path, monkeypatch):
         ("screener", "int8"),
         ("screener", "int8-trt"),
     ]
+
+
+def test_precision_that_no_stage_has_is_refused_only_by_name(tmp_path):
+    draft, stage = draft_of_verifier(tmp_path)
+    for name in ("verifier.int8.onnx", "verifier.native.npz"):
+        (tmp_path / name).unlink()
+    assert open_engine(draft.seal(), stage, "onnxruntime").precision == "fp32"
+    with pytest.raises(EngineError, match=r"has no graph in int8.* choose fp32"):
+        open_engine(draft.seal(), stage, "onnxruntime", "int8")
 
 
 def test_graph_that_is_wrong_even_in_fp32_is_refused(tmp_path):

@@ -110,13 +110,19 @@ def thread_count(threads: int | None) -> int:
 
 
 def _open(name: str, bundle: Bundle, stage: Stage, precision: str | None, threads: int) -> Engine:
-    kind = KINDS[name]
+    kind, is_named = KINDS[name], precision is not None
     if (precision := kind.resolve(precision)) not in kind.precisions:
         raise EngineError(
             f"The {name} engine runs {' and '.join(kind.precisions)}, not {precision}. "
             "Choose another engine or precision."
         )
     if (stored := stored_precision(bundle, stage, precision)) in kind.precisions:
+        stages = bundle.stages.values()
+        if is_named and all(stored_precision(bundle, s, precision) != precision for s in stages):
+            raise EngineError(
+                f"{bundle.name} has no graph in {precision}, which export leaves out if it is over "
+                f"its drift budget. Leave out --precision, or choose {stored}."
+            )
         precision = stored
     if name in GPU_ENGINES:
         driver.require_driver(name)
