@@ -53,7 +53,10 @@ def test_command_line_examples_run(line, files, cli):
     if name in ("match", "survey", "evaluate"):
         for report in ("report.geojson", "reviewed.geojson", "outbox/"):
             cli("detect", "scene.tif", "-o", report, "--chips", "chips")
-        edit(Path("reviewed.geojson"), lambda ships, _: ships[0]["properties"].update(review="accepted"))
+        edit(
+            Path("reviewed.geojson"),
+            lambda ships, _: ships[0]["properties"].update(review="accepted"),
+        )
     endings = {"watch": ["--once", "--settle=0"], "stream": ["lines.raw"]}
     ran = cli(name, *arguments, *endings.get(name, ()))
     assert ran.code == 0, ran.err

@@ -13,7 +13,7 @@ from edgeship.masks import Outline
 
 # The tie points, row by row, as shares of the frame's width and height.
 TIE_SHARES = np.array([(x, y) for y in (0, 0.5, 1) for x in (0, 0.5, 1)])
-_NEWTON_STEPS = 5
+_NEWTON_STEPS, _CLOSE_ENOUGH_PX = 5, 0.05
 _SEGMENTS_A_SIDE = 8  # a straight edge in pixels is a curve in degrees
 
 
@@ -68,7 +68,10 @@ class Placement:
         points = size_px / 2 + (wanted - self.centre) @ to_step
         near = (np.abs(points / size_px - 0.5) < 1).all(axis=1)
         for _ in range(_NEWTON_STEPS):
-            points[near] += (wanted[near] - self._unwrapped(points[near])) @ to_step
+            steps = (wanted[near] - self._unwrapped(points[near])) @ to_step
+            points[near] += steps
+            if np.abs(steps).max(initial=0) < _CLOSE_ENOUGH_PX:
+                break
         return np.asarray(points)
 
     def ground_steps(self) -> Floats:

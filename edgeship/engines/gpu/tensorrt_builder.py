@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edgeship.bundle import Bundle, Stage
+from edgeship.engines import stored_precision
 from edgeship.engines.gpu import cache, driver
 from edgeship.engines.gpu.pieces import Cutter
 from edgeship.errors import BrokenEngineError, EngineError
@@ -111,7 +112,8 @@ def build_plan(bundle: Bundle, stage: Stage, precision: str) -> bytes:
 
 def build_ahead(bundle: Bundle, precisions: Sequence[str]) -> Iterator[tuple[Path, bool]]:
     """Fill the cache. Yields each engine's file, and whether it had to be built."""
-    for stage, precision in product(bundle.stages.values(), precisions):
+    for stage, wanted in product(bundle.stages.values(), precisions):
+        precision = stored_precision(bundle, stage, wanted)
         path = plan_file(bundle, stage, precision)
         if missing := cache.load(path) is None:
             cache.save(path, build_plan(bundle, stage, precision))
