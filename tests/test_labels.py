@@ -313,3 +313,31 @@ def test_pictures_are_not_decoded_to_load_their_labels(tmp_path, monkeypatch):
     monkeypatch.delattr(jpeg, "decode")
     write(write_picture(tmp_path / "a.jpg", HARBOUR.pixels).with_suffix(".txt"), LINE)
     assert load_scenes(tmp_path)[0].ships[0].bounds_px == pytest.approx((234, 180, 286, 220))
+
+
+def test_report_beside_a_frame_does_not_take_the_place_of_its_labels(tmp_path):
+    coco(tmp_path, ORIENTED)
+    frame = load_scenes(tmp_path)[0].path
+    frame.with_suffix(".geojson").write_text(
+        '{"features": [], "edgeship": {"format_version": 1, "frames": []}}'
+    )
+    assert len(load_scenes(tmp_path)[0].ships) == 4
+
+
+def test_ship_is_a_ship_wherever_its_class_says_that_it_lies():
+    names = ["ship", "ship in port", "boat with wake", "ship wake"]
+    assert choose_classes(names, (), None).background == ["ship wake"]
+
+
+def test_folder_named_as_a_test_set_is_not_trained_on(tmp_path):
+    for name in ("train_set/a_preview", "train_set/b", "test_set/c", "val-images/d"):
+        write_picture(tmp_path / f"{name}.png").with_suffix(".txt").write_text(LINE)
+    sources = find_sources(tmp_path, "ship")
+    assert (names_of(sources.scenes), names_of(sources.dev_scenes)) == (["a_preview", "b"], ["d"])
+
+
+def test_chips_beside_a_stray_gis_file_are_chips(tmp_path):
+    for name in ("ship/a.png", "no-ship/b.png"):
+        write_picture(tmp_path / name)
+    (tmp_path / "aoi.geojson").write_text('{"type": "Point", "coordinates": [0, 0]}')
+    assert find_sources(tmp_path, "ship").chips == tmp_path

@@ -10,7 +10,7 @@ import pytest
 
 from edgeship import Detector
 from edgeship.bundle import load_bundle
-from edgeship.datasets.labels import Scene
+from edgeship.datasets.labels import Scene, Ship
 from edgeship.datasets.simulator import simulate_harbour, simulate_sea
 from edgeship.engines.gpu import tensorrt_builder
 from edgeship.errors import InputError, OutputError
@@ -20,6 +20,7 @@ from edgeship.preprocessing import Preprocessing
 from edgeship.run import load_run
 from edgeship.storage import replacing_folder
 from edgeship.training import judge, recipe
+from edgeship.training.cascade import _hold_back
 from edgeship.training.fine_tuning import Change
 from edgeship.training.sources import Sources, find_sources, split_chips
 from edgeship.training.synthesis import composites
@@ -165,6 +166,12 @@ def test_fine_tuning_on_finer_pixels_keeps_large_ships_and_says_what_changed(cli
     assert "Before and after" in (tmp_path / "run" / "report.html").read_text()
     figures = json.loads(cli("evaluate", "run", "--data", "data", "--json").out)
     assert (figures["model"]["engine"], figures["found"], figures["seen_before"]) == ("keras", 8, 4)
+
+
+def test_frames_that_the_model_has_learnt_from_are_not_held_back(tmp_path):
+    scenes = [Scene(tmp_path / f"{n}.png", (Ship((0, 0, 9, 9)),)) for n in range(12)]
+    _, held = _hold_back(scenes, 0, {f"{n}.png" for n in range(9)})
+    assert held == scenes[9:]
 
 
 def test_fine_tuning_that_did_harm_says_so():

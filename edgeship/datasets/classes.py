@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from edgeship.errors import UsageError
 
@@ -22,6 +23,7 @@ _WORDS = {
 }
 _MEANINGS = {word: meaning for meaning, words in _WORDS.items() for word in words.split()}
 _NEGATIONS = {"no", "non", "not"}
+_PREPOSITIONS = {"with", "without", "at", "in", "on", "near", "by", "under"}
 _SIZES = {"small", "medium", "large", "big"}
 
 
@@ -91,6 +93,7 @@ def _meaning(name: str, label: str) -> str | None:
     words = [word for word in re.findall(r"[^\W\d_]+", spaced.lower()) if word not in _SIZES]
     if _NEGATIONS & set(words):
         return "other"
+    words = list(takewhile(lambda word: word not in _PREPOSITIONS, words))  # a `ship in port`
     meanings = {label: label} | _MEANINGS
     last = words[-1] if words else ""
     return meanings.get(last) or meanings.get(last.removesuffix("s"))

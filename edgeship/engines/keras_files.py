@@ -34,7 +34,7 @@ def code_in(path: Path) -> str | None:
             known = (keras.activations, keras.losses, keras.metrics)
             if is_foreign or not any(hasattr(group, str(settings)) for group in known):
                 return f"the custom function {settings}"
-        elif is_foreign or _UNSAFE.fullmatch(name):
+        elif is_foreign or not name.isidentifier() or _UNSAFE.fullmatch(name):
             own_name = settings.get("name", "") if isinstance(settings, dict) else ""
             return f"the {name} layer {own_name}".strip()
     return None

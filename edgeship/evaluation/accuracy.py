@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from edgeship.bundle import Bundle
 from edgeship.console import track
 from edgeship.datasets.chips import OnDisk, load_chips
 from edgeship.datasets.labels import Scene
@@ -15,7 +16,7 @@ from edgeship.errors import InputError, UsageError
 from edgeship.evaluation.metrics import chip_metrics, chip_scores
 from edgeship.evaluation.overlap import score_tiles
 from edgeship.evaluation.scoring import score_scenes
-from edgeship.evaluation.seen_tiles import are_unseen
+from edgeship.evaluation.seen_tiles import SEEN_TILES, are_unseen
 from edgeship.frames.options import FrameOptions
 from edgeship.masks import Mask
 from edgeship.reports.records import Report
@@ -51,7 +52,7 @@ def evaluate_on(
         pairs = (
             _masks(detector, tiles.read(n), options) for n in track(range(len(tiles)), "Tiles")
         )
-        return {"model": setup, "left_out_as_seen": len(masked) - len(tiles), **score_tiles(pairs)}
+        return {"model": setup, **_left_out(len(masked) - len(tiles), bundle), **score_tiles(pairs)}
     if has_frames:
         scenes = load_scenes(data, options, classes, bundle.label)
         scenes, split = for_evaluation(scenes, data, split)
@@ -63,10 +64,15 @@ def evaluate_on(
     left_out = {}
     if isinstance(chips.images, OnDisk):
         unseen = are_unseen(chips.images.tiles, bundle.training)
-        chips, left_out = chips[unseen], {"left_out_as_seen": int((~unseen).sum())}
+        chips, left_out = chips[unseen], _left_out(int((~unseen).sum()), bundle)
     scores = chip_scores(detector.engine, chips.images)
     metrics = chip_metrics(chips.labels, scores, provenance.threshold)
     return {"model": setup, "chips": len(chips), **left_out, **asdict(metrics)}
+
+
+def _left_out(count: int, bundle: Bundle) -> dict[str, int | None]:
+    """Unknown for a model that has no record of its tiles."""
+    return {"left_out_as_seen": count if SEEN_TILES in bundle.training else None}
 
 
 def _masks(

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from edgeship.console import say
 from edgeship.reports.records import Detection, Entry
 from edgeship.survey.overlaps import all_properties, best_match
 
@@ -68,6 +69,11 @@ def _joined(copies: Sequence[Entry]) -> Entry:
             else:
                 added.append([found])
     versions = [*detected.values(), *added]
+    if ids := [n for n, each in detected.items() if any(_differs(v, each[0]) for v in each)]:
+        say(
+            f"Copies of {copies[0].frame} differ in the place or size of {len(ids)} vessels, such "
+            f"as number {ids[0]}. The newest that differs from the oldest holds."
+        )
     ships: dict[int, Detection] = {}
     last_id = max((found.id for each in versions for found in each), default=0)
     for found in map(_latest, versions):
@@ -85,15 +91,19 @@ def _joined(copies: Sequence[Entry]) -> Entry:
 
 
 def _latest(versions: Sequence[Detection]) -> Detection:
-    """A copy that left a detection's measures as they were does not undo another's changes."""
+    """The oldest stands for the original, so a copy that agrees with it undoes no change."""
     first, newest_first = versions[0], versions[::-1]
     return replace(
-        next((found for found in newest_first if found.measures != first.measures), first),
+        next((found for found in newest_first if _differs(found, first)), first),
         ais=best_match(newest_first),
         review=next((found.review for found in newest_first if found.review), None),
         also_seen=next((found.also_seen for found in newest_first if found.also_seen), ()),
         properties=all_properties(newest_first),
     )
+
+
+def _differs(one: Detection, other: Detection) -> bool:
+    return one.measures != other.measures
 
 
 def _nearest(found: Detection, added: Sequence[list[Detection]]) -> list[Detection] | None:

@@ -1,7 +1,7 @@
 """Training the ship screener, verifier and judge, on composites and real frames."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -13,6 +13,7 @@ import keras
 import numpy as np
 
 from edgeship.bundle import Stage
+from edgeship.console import say
 from edgeship.datasets.chips import Chips
 from edgeship.datasets.labels import Scene
 from edgeship.datasets.splits import Split
@@ -89,9 +90,12 @@ class CascadeCourse:
             )
         self.epochs = sum(phase.rounds for phase in self._phases)
         # Without chips, frames are held back to calibrate on and, failing --dev, for the threshold.
+        learnt = set(self._start.past.get("scenes", ()))
         self._scenes, self._held_back = (
-            (sources.scenes, []) if split else _hold_back(sources.scenes, recipe.seed)
+            (sources.scenes, []) if split else _hold_back(sources.scenes, recipe.seed, learnt)
         )
+        if known := sum(s.path.name in learnt for s in sources.dev_scenes or self._held_back):
+            say(f"{init} was trained on {known} of the held-back frames, so they flatter it.")
         self._training = replace(
             self._materials("train", self._scenes, sources.lands),
             coarse_ports=_coarse(sources.coarse_ports, recipe),
@@ -240,8 +244,13 @@ def _coarse(scenes: Sequence[Scene], recipe: CascadeRecipe) -> list[Backdrop]:
     return [frame for scene in scenes for frame in Backdrop.of_coarse_scene(scene, model)]
 
 
-def _hold_back(scenes: Sequence[Scene], seed: int) -> tuple[list[Scene], list[Scene]]:
-    """A quarter of the frames that have ships, and a quarter of the others."""
+def _hold_back(
+    scenes: Sequence[Scene], seed: int, learnt: Collection[str]
+) -> tuple[list[Scene], list[Scene]]:
+    """A quarter of the frames that have ships, and a quarter of the others.
+
+    Those whose names the model has `learnt` from are taken last.
+    """
     rng, held = np.random.default_rng(seed), set()
     with_ships = [scene for scene in scenes if scene.ships]
     if len(with_ships) < 2:
@@ -251,7 +260,8 @@ def _hold_back(scenes: Sequence[Scene], seed: int) -> tuple[list[Scene], list[Sc
         )
     for group in (with_ships, [scene for scene in scenes if not scene.ships]):
         count = max(round(_HELD_BACK_SHARE * len(group)), group is with_ships)
-        held |= {group[i] for i in rng.permutation(len(group))[:count]}
+        shuffled = [group[i] for i in rng.permutation(len(group))]
+        held.update(sorted(shuffled, key=lambda scene: scene.path.name in learnt)[:count])
     return [s for s in scenes if s not in held], [s for s in scenes if s in held]
 
 

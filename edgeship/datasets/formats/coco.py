@@ -57,7 +57,10 @@ def read_coco(file: Path, root: Path, candidates: Sequence[Path]) -> AnnotatedSe
             width, height = (round(float(image.get(side) or 0)) for side in ("width", "height"))
             require_size(file, (width, height), path, size_px)
         annotations[key] = []
-        own_split = split or pictures.split_of_folder(path, root)
+        in_folder = pictures.split_of_folder(path, root)
+        own_split = (
+            pictures.most_held_out([split, in_folder]) if split == "train" else split or in_folder
+        )
         frames[key] = AnnotatedFrame(path, size_px, annotations[key], own_split)
     for number, entry in enumerate(entries, 1):
         with reading(f"{file}, annotation {number},", _ANNOTATION):

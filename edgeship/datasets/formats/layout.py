@@ -10,10 +10,12 @@ from edgeship.datasets.formats import coco, pictures, sidecars, yolo
 from edgeship.datasets.formats.annotations import AnnotatedFrame, AnnotatedSet, reading
 from edgeship.datasets.reviews import REVIEW_ENDINGS
 from edgeship.errors import InputError
+from edgeship.frames.deliveries import names
 
 FORMATS = "COCO, YOLO, DOTA, Pascal VOC, GeoJSON or GeoPackage"
 
 _FILE_ENDINGS = (".txt", ".xml", *REVIEW_ENDINGS, *yolo.CONFIG_ENDINGS)
+_CHIP = re.compile(r"/(no-[^/]+/|[01]__)[^/]*$")  # by its folder or its name
 _REPORT_KEYS = re.compile(rb'"edgeship"\s*:|"x_px"')  # in GeoJSON, or in a GeoPackage's schema
 
 
@@ -27,9 +29,16 @@ class Layout:
         self.data = data = pictures.absolute(data)
         self.root = _root(data)
         self._files = pictures.files_under(self.root)
-        self.frames = pictures.pictures_among(self._files)
+        all_pictures = [file for file in self._files if names.is_image(Path(file.name))]
+        self.label_files = {
+            frame: file
+            for frame, file in sidecars.find_label_files(all_pictures).items()
+            if not _is_report_of_points(file) and not pictures.is_mask(frame)
+        }
+        # One that is named like a preview is a frame if somebody has labelled it.
+        frames = {*pictures.pictures_among(self._files), *self.label_files}
+        self.frames = [file for file in self._files if file in frames]
         self._given = [file for file in self._files if file.is_relative_to(data)]
-        self.label_files = sidecars.find_label_files(self.frames)
         if data != self.root:
             files = self.label_files.items()
             self.label_files = {frame: file for frame, file in files if file.is_relative_to(data)}
@@ -38,6 +47,8 @@ class Layout:
     def has_labels(self) -> bool:
         if self.label_files or self.coco_files:
             return True
+        if any(map(_CHIP.search, map(Path.as_posix, self.frames))):
+            return False
         return any(map(yolo.is_config, self._given)) or bool(self.frames and self._gis_files())
 
     def has_reports(self) -> bool:
@@ -117,6 +128,11 @@ def is_report(file: Path) -> bool:
         return False
     with reading(file, "labels"):
         return bool(_REPORT_KEYS.search(file.read_bytes().replace(b"\0", b"")))
+
+
+def _is_report_of_points(file: Path) -> bool:
+    """A segmenter's report has polygons, which may serve as labels."""
+    return is_report(file) and b"Polygon" not in file.read_bytes()
 
 
 def _root(data: Path) -> Path:

@@ -17,7 +17,9 @@ _SPLITS = {
     "val": "val", "valid": "val", "validation": "val", "dev": "val",
     "test": "test", "testing": "test",
 }  # fmt: skip
-_SPLIT_FOLDER = re.compile(r"(?:obj_)?([a-z]+)(?:_data|[_-]?\d+)?")  # val2017, obj_train_data
+_SPLIT_FOLDER = re.compile(  # val2017, obj_train_data, test_set
+    r"(?:obj_)?([a-z]+?)(?:[ _-]?(?:data|set|split|images|imgs|frames))?[_-]?\d*"
+)
 _MASK_FOLDERS = ("SegmentationClass", "SegmentationObject")  # Pascal VOC's
 
 
@@ -41,9 +43,12 @@ def pictures_among(files: Iterable[Path]) -> list[Path]:
         file
         for file in files
         if file.suffix.lower() in names.IMAGE_SUFFIXES
-        if not (names.is_companion(file.name) or names.is_likely_preview(file.name))
-        if file.parent.name not in _MASK_FOLDERS
+        if not (is_mask(file) or names.is_likely_preview(file.name))
     ]
+
+
+def is_mask(file: Path) -> bool:
+    return names.is_companion(file.name) or file.parent.name in _MASK_FOLDERS
 
 
 def read_header(picture: Path) -> Header:
@@ -74,14 +79,14 @@ def split_of_folder(file: Path, root: Path) -> str | None:
     """The split that the folders between `root` and a file name. Held-out ones come first."""
     folders = file.parts[len(root.parts) : -1] if file.is_relative_to(root) else ()
     matches = (_SPLIT_FOLDER.fullmatch(folder.lower()) for folder in folders)
-    return _most_held_out(match[1] for match in matches if match)
+    return most_held_out(match[1] for match in matches if match)
 
 
 def split_of_name(file: Path) -> str | None:
     """The split in a name such as `instances_val2017.json`."""
-    return _most_held_out(re.findall("[a-z]+", file.stem.lower()))
+    return most_held_out(re.findall("[a-z]+", file.stem.lower()))
 
 
-def _most_held_out(words: Iterable[str]) -> str | None:
-    splits = {_SPLITS.get(word) for word in words}
+def most_held_out(words: Iterable[str | None]) -> str | None:
+    splits = {_SPLITS.get(word or "") for word in words}
     return next((split for split in ("test", "val", "train") if split in splits), None)

@@ -96,6 +96,8 @@ def read_sidecars(
                 "that it has no ships."
             )
         read.append(replace(annotated, split=splits[frame]))
+    if background := sum(frame.path not in files for frame in read):
+        say(f"{background} of {len(read)} pictures have no label file, and count as background.")
     folders = {file.parent for file in files.values()}
     return AnnotatedSet(read, sorted({name for f in folders for name in names_in(f).values()}))
 
