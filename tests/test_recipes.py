@@ -288,10 +288,8 @@ def test_segmenter_is_evaluated_and_verified_like_any_model(cli, segmenter, tile
     assert (figures["tiles"], figures["left_out_as_seen"]) == (8, 22)
     assert figures["f2"] > figures["blank_f2"] == 1 - figures["tiles_with_ships"] / 8
     of_run = json.loads(cli("evaluate", segmenter.with_name("run"), "--data", tiles, "--json").out)
-    assert (
-        of_run["f2"]
-        == json.loads((segmenter.parent / "run/metrics.json").read_text())["test"]["f2"]
-    )
+    held_back = json.loads((segmenter.parent / "run/metrics.json").read_text())["test"]
+    assert of_run["f2"] == pytest.approx(held_back["f2"])  # the same tiles, in another order
     rows = json.loads(cli("verify", segmenter, "--data", tiles, "--json").out)["rows"]
     exact = [row for row in rows if (row["engine"], row["precision"]) == ("onnxruntime", "fp32")]
     assert [(row["stage"], row["fault"]) for row in exact] == [
