@@ -95,11 +95,11 @@ def settle(features: Sequence[Feature], entry: Entry) -> tuple[Detection, ...]:
             found = replace(found, time=entry.time)
         ids.add(found.id)
         ships.append(found)
-    boxes = hull_boxes(ships, entry)
+    boxes = _hull_boxes(ships, entry)
     return tuple(replace(found, box=box) for found, box in zip(ships, boxes, strict=True))
 
 
-def hull_boxes(ships: Sequence[Detection], entry: Entry) -> list[Box]:
+def _hull_boxes(ships: Sequence[Detection], entry: Entry) -> list[Box]:
     """Each hull in the frame's pixels, from its length, width and axis on the ground."""
     if not ships:
         return []

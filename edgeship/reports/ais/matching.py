@@ -1,7 +1,7 @@
 """Gives each ship of a pass its AIS state, and each frame the vessels that it did not show."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import duckdb
@@ -177,7 +177,7 @@ def _ships(entries: Sequence[Entry]) -> Ships:
 
 def _by_frame(ships: Ships) -> list[Ships]:
     starts = np.flatnonzero(np.diff(ships.frame)) + 1
-    columns = (np.split(column, starts) for column in astuple(ships))
+    columns = (np.split(column, starts) for column in vars(ships).values())
     return [Ships(*part) for part in zip(*columns, strict=True)]
 
 
