@@ -16,6 +16,7 @@ import numpy as np
 
 from edgeship.datasets.splits import Split
 from edgeship.datasets.tiles import Tiles, load_tiles
+from edgeship.geometry import Integers
 from edgeship.reports.tables import aligned
 from edgeship.training.fitting import Fitter
 from edgeship.training.recipe import SegmenterRecipe, load_recipe
@@ -24,14 +25,22 @@ from edgeship.training.segmentation import SegmenterCourse
 FOLDS = 3
 
 
+def boxed_split(tiles: Tiles, recipe: SegmenterRecipe) -> tuple[Integers, Integers]:
+    """The numbers of the tiles with boxes that all folds train on, and of their dev tiles."""
+    order = np.random.default_rng(recipe.split.seed).permutation(np.flatnonzero(~tiles.masked))
+    dev, train = np.split(order, [round(recipe.split.dev * len(order))])
+    return train, dev
+
+
 def splits(tiles: Tiles, recipe: SegmenterRecipe) -> list[Split[Tiles]]:
-    """Each fold has as many tiles with ships as the others. Tiles with boxes are all trained on."""
+    """Each fold has as many tiles with ships as the others."""
     order = np.random.default_rng(recipe.split.seed).permutation(np.flatnonzero(tiles.masked))
     order = order[np.argsort(tiles.labels[order], kind="stable")]
     parts = []
     for fold in range(FOLDS):
         test = order[fold::FOLDS]
         dev = order[~np.isin(order, test)][:: round(1 / recipe.split.dev)]
+        dev = np.r_[dev, boxed_split(tiles, recipe)[1]]
         train = np.setdiff1d(np.arange(len(tiles)), [*test, *dev])
         parts.append(Split(tiles[train], tiles[dev], tiles[test]))
     return parts
@@ -45,7 +54,7 @@ def with_phases(recipe: SegmenterRecipe, phases: slice) -> SegmenterRecipe:
 def main(data: Path, work: Path, recipe: SegmenterRecipe) -> None:
     tiles, shared, rows = load_tiles(data), work / "shared.weights.h5", []
     if not shared.exists():
-        boxed = tiles[~tiles.masked]
+        boxed = tiles[boxed_split(tiles, recipe)[0]]
         course = SegmenterCourse(with_phases(recipe, np.s_[:1]), Split(boxed, boxed, boxed), None)
         with closing(Fitter("shared", work / "logs", recipe.unet.phases[0].rounds)) as fitter:
             course.fit("unet", fitter)

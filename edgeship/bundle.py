@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from edgeship.errors import BundleError
-from edgeship.looks import Looks
+from edgeship.looks import Looks, are_flips
 from edgeship.preprocessing import Preprocessing
 
 # Format 1 has no judge and no looks, and format 2 no enlargement or tone. Both read as they are.
@@ -27,6 +27,7 @@ class Stage:
 
     Finds closer than `apart_px` are one. Masks of fewer than `smallest_px` pixels are dropped.
     A window with less contrast than the `cutoffs` for its brightness need not be scored.
+    A U-Net's scores are the mean over its `flips` of a square.
     """
 
     name: str
@@ -38,6 +39,7 @@ class Stage:
     smallest_px: int | None = None
     cutoffs: tuple[float, ...] = ()
     looks: Looks | None = None
+    flips: tuple[int, ...] = (0,)
 
     @property
     def kind(self) -> str:
@@ -71,6 +73,8 @@ class Stage:
             self.has_cells and len(self.cutoffs) <= 256 and all(0 <= c <= 255 for c in self.cutoffs)
         ):
             raise ValueError(f"the {self.name}'s cut-offs are out of range, or suit no such stage")
+        if self.flips != (0,) and not (self.kind == "unet" and are_flips(self.flips)):
+            raise ValueError(f"the {self.name}'s flips are out of range, or suit no such stage")
         if self.outputs[:1] != ("score",):
             raise ValueError(f"the {self.name}'s first output is not `score`")
 

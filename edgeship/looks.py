@@ -1,10 +1,17 @@
 """The settings by which a stage is looked through. They are tuning, so a bundle carries them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 MIRROR_X, MIRROR_Y, TRANSPOSE = 1, 2, 4
 ALL_FLIPS = MIRROR_X | MIRROR_Y | TRANSPOSE
 _MOST_LOOKS = 8
+
+
+def are_flips(flips: Sequence[object]) -> bool:
+    """Whether they are some sums of `MIRROR_X`, `MIRROR_Y` and `TRANSPOSE`, and not too many."""
+    are_sums = all(isinstance(flip, int) and 0 <= flip <= ALL_FLIPS for flip in flips)
+    return are_sums and 0 < len(flips) <= _MOST_LOOKS
 
 
 @dataclass(frozen=True)
@@ -41,8 +48,7 @@ class Looks:
         shares = (*scores, self.plain_water, self.verifier_weight)
         lengths = (self.boat, self.long, self.endless, self.very_long, *self.wide_trusted)
         checks = {
-            "flips": self.flips and all(self.flips) and len(flips) <= _MOST_LOOKS
-            and all(flip in range(ALL_FLIPS + 1) and isinstance(flip, int) for flip in flips),
+            "flips": self.flips and all(self.flips) and are_flips(flips),
             "shares": all(0 <= share <= 1 for share in shares),
             "lengths": all(0 <= length <= 16 for length in lengths),
             "wide_trusted": len(trusted := self.wide_trusted) == 2 and trusted[0] < trusted[1],

@@ -88,6 +88,12 @@ class Red:
         return {"score": red if self.needs is None else 1.0 * (red.sum((1, 2)) >= self.needs)}
 
 
+def test_each_flip_of_a_square_is_turned_back():
+    squares = np.random.default_rng(0).integers(0, 2, (2, 8, 8, 3), np.uint8) * 255
+    flipped = Ensemble([Red()], 0.5, range(8)).scores(squares)
+    assert np.allclose(flipped, Ensemble([Red()], 0.5).scores(squares))
+
+
 def ships_in(bitmap, size_px, needs=0, smallest_px=1, unets=None, strip=5):
     pixels = np.dstack([255 * bitmap, bitmap * 0 + 9, 0 * bitmap]).astype(np.uint8)
     ensembles = Ensemble([Red(needs)], 0.5), Ensemble(unets or [Red()], 0.5)

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from edgeship.engines.protocol import Engine
 from edgeship.geometry import Floats, Integers, Pixels
+from edgeship.looks import MIRROR_X, MIRROR_Y, TRANSPOSE
 from edgeship.masks import Mask, spelled_out
 
 _EDGES: dict[tuple[int, int], Any] = {(-1, 0): 0, (1, 0): -1, (0, -1): (..., 0), (0, 1): (..., -1)}
@@ -16,18 +18,26 @@ _PX_AT_ONCE = 4 * 384 * 384  # a U-Net's activations are large
 
 @dataclass(frozen=True)
 class Ensemble:
-    """Networks whose scores are averaged."""
+    """Networks whose scores are averaged, as are those of a U-Net's `flips` of each square."""
 
     engines: Sequence[Engine]
     threshold: float
+    flips: Sequence[int] = (0,)
 
     def scores(self, squares: Pixels) -> Floats:
         step = max(1, _PX_AT_ONCE // squares[0, ..., 0].size)
         parts = [
-            np.mean([engine.run(squares[i : i + step])["score"] for engine in self.engines], axis=0)
-            for i in range(0, len(squares), step)
+            np.mean(list(self._looks(squares[first : first + step])), axis=0)
+            for first in range(0, len(squares), step)
         ]
         return np.concatenate(parts)[..., 0]
+
+    def _looks(self, squares: Pixels) -> Iterator[Floats]:
+        for engine, flip in product(self.engines, self.flips):
+            mirrors = [axis for axis, bit in ((1, MIRROR_Y), (2, MIRROR_X)) if flip & bit]
+            swap = (1, 2) if flip & TRANSPOSE else (1, 1)
+            flipped = np.ascontiguousarray(np.flip(squares, mirrors).swapaxes(*swap))
+            yield np.flip(engine.run(flipped)["score"].swapaxes(*swap), mirrors)
 
 
 @dataclass

@@ -91,12 +91,14 @@ class TileMix(_Table):
     """Squares with real ships, without any, and with ships laid on them.
 
     `masked_ships` come only from tiles that have masks, and `ships` from those with boxes too.
+    `false_alarms` are places where a U-Net went wrong, which are mined before each of its rounds.
     """
 
     ships: NonNegativeInt = 0
     empty: NonNegativeInt = 0
     composites: NonNegativeInt = 0
     masked_ships: NonNegativeInt = 0
+    false_alarms: NonNegativeInt = 0
 
     @model_validator(mode="after")
     def _has_ships(self) -> Self:
@@ -181,6 +183,9 @@ class UNet(_Networks):
     width: Annotated[int, Field(gt=0, le=256)]
     batch_norm: bool = False
     dice: Annotated[float, Field(ge=0)] = 0.0
+    flips: Annotated[
+        tuple[Literal[0, 1, 2, 3, 4, 5, 6, 7], ...], Field(min_length=1, max_length=8)
+    ] = (0,)
 
 
 class SegmenterRecipe(_Recipe):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from itertools import cycle, islice
+from itertools import batched, cycle, islice
 from typing import Any
 
 import keras
@@ -25,16 +25,18 @@ from edgeship.training.fitting import Batches, Fitter, Lesson, warm_cosine
 from edgeship.training.outcome import Outcome
 from edgeship.training.quarters import Quarry
 from edgeship.training.recipe import Phase, SegmenterRecipe, TileMix
+from edgeship.training.rectangles import with_masks
 
 _THRESHOLDS = np.arange(0.1, 0.91, 0.05).round(2)
 _GATE_MARGIN = 0.8  # of the score of the last dev ship that must pass
 _DICE_SLACK_PX = 20
-_DEV_QUARTERS, _SHOWN_TILES = 24, 8
+_DEV_QUARTERS, _SHOWN_TILES, _QUARTERS_AT_ONCE = 24, 8, 4
 
 
 class SegmenterCourse:
     def __init__(self, recipe: SegmenterRecipe, split: Split[Tiles], weights: str | None) -> None:
-        self._recipe, self._split, self._quarry = recipe, split, Quarry(split.train)
+        self._recipe, self._split = recipe, split
+        self._quarry = Quarry(split.train, recipe.jitter)
         keras.utils.set_random_seed(recipe.seed)
         gate, unet = recipe.gate, recipe.unet
         self._gates = {name: build_gate(gate, weights) for name in _names("gate", gate.count)}
@@ -60,7 +62,8 @@ class SegmenterCourse:
             smallest_px = masker.smallest_px if networks is self._unets else None
             for name, network in networks.items():
                 stage = Stage(name, masker.size_px, ("score",), ensemble.threshold)
-                models[replace(stage, smallest_px=smallest_px)] = _as_stage(network)
+                stage = replace(stage, smallest_px=smallest_px, flips=tuple(ensemble.flips))
+                models[stage] = _as_stage(network)
         parts = self._split.parts()
         return Outcome(
             self._recipe,
@@ -78,17 +81,21 @@ class SegmenterCourse:
 
     def fit(self, name: str, fitter: Fitter) -> None:
         """Takes one of the `networks` through its phases."""
+        rng = np.random.default_rng(self._recipe.seed)
         for phase in self._phases[name]:
             lesson = self._lesson(name, phase)
             lesson.compile(warm_cosine(phase))
             for _ in range(phase.rounds):
+                if phase.batch.false_alarms and name in self._unets:
+                    unet = Ensemble([ModelEngine(_as_stage(self._unets[name]))], 0.5)
+                    self._quarry.mine(rng, unet, self._recipe.chip_px)
                 fitter.epoch(lesson, phase.steps_a_round)
 
     def _lesson(self, name: str, phase: Phase[TileMix]) -> Lesson:
         recipe, is_gate = self._recipe, name in self._gates
         rng = np.random.default_rng([recipe.seed, *name.encode(), *dict(phase.batch).values()])
         size_px = (recipe.gate if is_gate else recipe.unet).crop_px
-        squares = self._quarry.batches(rng, phase.batch, size_px, recipe.jitter)
+        squares = self._quarry.batches(rng, phase.batch, size_px)
         batches: Batches
         if is_gate:
             batches = ((x, ships.any(axis=(1, 2)).astype(np.float32)) for x, ships in squares)
@@ -110,11 +117,13 @@ class SegmenterCourse:
             Ensemble([ModelEngine(_as_stage(network)) for network in networks.values()], 0.5)
             for networks in (self._gates, self._unets)
         )
-        overlaps = []
-        for quarter in self._quarters(dev[dev.masked & dev.labels]):
-            if (ship := quarter.ships > 0).any():
-                found = unets.scores(quarter.pixels[None]) >= _THRESHOLDS[:, None, None]
-                overlaps.append((found & ship).sum(axis=(1, 2)) / (found | ship).sum(axis=(1, 2)))
+        unets, overlaps = replace(unets, flips=recipe.unet.flips), []
+        quarters = (each for each in self._quarters(dev[dev.labels]) if each.ships.any())
+        for some in batched(quarters, _QUARTERS_AT_ONCE):
+            scores = unets.scores(np.stack([quarter.pixels for quarter in some]))
+            found = scores[:, None] >= _THRESHOLDS[:, None, None]
+            ships = np.stack([quarter.ships for quarter in some])[:, None] > 0
+            overlaps.extend((found & ships).sum(axis=(2, 3)) / (found | ships).sum(axis=(2, 3)))
         ious = np.mean(overlaps, axis=0)
         passing = threshold_for_recall(*self._gate_scores(gates, dev), recipe.required_recall)
         gates = replace(gates, threshold=round(min(0.5, _GATE_MARGIN * passing), 4))
@@ -139,7 +148,7 @@ class SegmenterCourse:
 
     def _quarters(self, tiles: Tiles) -> Iterator[Square]:
         for number in track(range(len(tiles)), "Reading tiles"):
-            yield from Square.of_tile(tiles.read(number)).quarters(self._recipe.chip_px)
+            yield from Square.of_tile(with_masks(tiles.read(number))).quarters(self._recipe.chip_px)
 
     def _dev_data(self) -> DevData:
         """Some quarters with ships, and as many without."""
