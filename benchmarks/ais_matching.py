@@ -18,7 +18,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from ais_simulation import TIME, share, simulate, tally
 from edgeship.reports.ais import Ais
 from edgeship.reports.placement import TIE_SHARES, Placement, whole_frame
-from edgeship.reports.records import Detection, Entry
+from edgeship.reports.records import Detection, Report
 
 TUNING_SEEDS, HELD_OUT_SEEDS = range(20), range(1000, 1050)
 OUTCOMES = ("matched", "misnamed", "not_checked", "unmatched")
@@ -28,8 +28,8 @@ STEP_DEG = 0.005
 def print_accuracy(seeds: range, folder: Path) -> None:
     ports = []
     for seed in seeds:
-        entry, vessels = simulate(seed, folder / "port.csv")
-        ports.append(tally(Ais(folder / "port.csv").match(entry), vessels))
+        report, vessels = simulate(seed, folder / "port.csv")
+        ports.append(tally(Ais(folder / "port.csv").match(report), vessels))
     counts = sum(ports, Counter())
     for is_dark, kind in enumerate(("broadcasting", "dark")):
         total = sum(counts[is_dark, outcome] for outcome in OUTCOMES)
@@ -56,16 +56,16 @@ def print_speed(side: int, frames: int, days: float, folder: Path) -> None:
     ais = Ais(folder / "anchorage.csv")
     load_s, match_s = time.perf_counter() - start_s, 0.0
     for number in range(frames):
-        entry = anchorage(side, timedelta(days=days * (number + 0.5) / frames))
+        report = anchorage(side, timedelta(days=days * (number + 0.5) / frames))
         start_s = time.perf_counter()
-        entry = ais.match(entry)
+        report = ais.match(report)
         match_s += time.perf_counter() - start_s
-        assert all(found.ais.state == "matched" for found in entry.detections)
+        assert all(found.ais.state == "matched" for found in report.detections)
     frame_ms = match_s / frames * 1e3
     print(f"{ships} ships, {rows} fixes: {load_s:.1f} s to load, {frame_ms:.1f} ms a frame")
 
 
-def anchorage(side: int, elapsed: timedelta) -> Entry:
+def anchorage(side: int, elapsed: timedelta) -> Report:
     when = TIME + elapsed
     ships = tuple(
         Detection(
@@ -74,12 +74,8 @@ def anchorage(side: int, elapsed: timedelta) -> Entry:
         for n in range(side**2)
     )
     ties = tuple((4 + x * side * STEP_DEG, 52 + (1 - y) * side * STEP_DEG) for x, y in TIE_SHARES)
-    facts = {
-        "time": when.isoformat(),
-        "reading": {"width_px": 1000, "height_px": 1000},
-        "placement": Placement((1000, 1000), ties, whole_frame((1000, 1000))).as_json(),
-    }
-    return Entry("anchorage", "ships", facts, ships)
+    placement = Placement((1000, 1000), ties, whole_frame((1000, 1000)))
+    return Report("anchorage", ships, time=when, placement=placement)
 
 
 if __name__ == "__main__":

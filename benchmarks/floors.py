@@ -135,7 +135,7 @@ def time_case(name: str, detector: Detector) -> None:
 
 
 def time_formats(detector: Detector) -> None:
-    entry = detector.detect(crowded(), pictures=True).entry()
+    entry = detector.detect(crowded(), pictures=True)
     works = {n: partial(f.render, [entry]) for n, f in FORMATS.items() if not f.needs_masks}
     times = ", ".join(f"{name} {s:.2g} s" for name, s in seconds(works, 3).items())
     print(f"Writing {len(entry.detections)} ships: {times}")

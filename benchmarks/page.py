@@ -20,7 +20,7 @@ from playwright.sync_api import Browser, Page, sync_playwright
 
 from edgeship.datasets.simulator import simulate_chips
 from edgeship.reports.html import to_html
-from edgeship.reports.records import AisMatch, Entry
+from edgeship.reports.records import AisMatch, Report, SurveyShare
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from surveys import SIDE_M, report, ship
@@ -28,7 +28,7 @@ from surveys import SIDE_M, report, ship
 VESSELS_A_FRAME, FRAMES_A_PASS, CHIP_PX, RUNS = 100, 10, 144, 5
 
 
-def frames(count: int) -> list[Entry]:
+def frames(count: int) -> list[Report]:
     rng, entries = np.random.default_rng(0), []
     for number in range(count):
         day, west_m = number // FRAMES_A_PASS, number % FRAMES_A_PASS * SIDE_M
@@ -41,11 +41,11 @@ def frames(count: int) -> list[Entry]:
             )
             measures = rng.uniform((30, 0, 0.5), (300, 180, 1)).round(2).tolist()
             ships.append(ship(west_m + east_m, north_m, *measures, ais=ais))
-        entries.append(report(f"{number}.tif", ships, west_m, days=day).entry())
+        entries.append(report(f"{number}.tif", ships, west_m, days=day))
     return entries
 
 
-def with_chips(entries: list[Entry]) -> list[Entry]:
+def with_chips(entries: list[Report]) -> list[Report]:
     chips, _ = simulate_chips(VESSELS_A_FRAME, CHIP_PX)
     return [
         replace(
@@ -59,11 +59,9 @@ def with_chips(entries: list[Entry]) -> list[Entry]:
     ]
 
 
-def surveyed(entries: list[Entry]) -> list[Entry]:
+def surveyed(entries: list[Report]) -> list[Report]:
     return [
-        replace(
-            entry, facts={**entry.facts, "survey": {"pass": n // FRAMES_A_PASS, "added_km2": 36}}
-        )
+        replace(entry, survey=SurveyShare(n // FRAMES_A_PASS, 36))
         for n, entry in enumerate(entries)
     ]
 

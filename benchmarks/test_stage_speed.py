@@ -74,5 +74,5 @@ def test_streaming_32_lines_at_a_time(benchmark, detector, harbour):
 
 @pytest.mark.parametrize("name", [name for name in FORMATS if not FORMATS[name].needs_masks])
 def test_writing(benchmark, detector, harbour, name):
-    entry = detector.detect(harbour, pictures=True).entry()
+    entry = detector.detect(harbour, pictures=True)
     assert len(benchmark(FORMATS[name].render, [entry])) > 1000

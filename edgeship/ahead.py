@@ -1,7 +1,7 @@
 """Making the next things while this one is used."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from threading import Event, Thread
 
@@ -19,13 +19,13 @@ def one_ahead[Item](items: Iterator[Item]) -> Generator[Item, None, None]:
 
 
 def side_by_side[Item, Result](
-    work: Callable[[Item], Result], items: Sequence[Item], threads: int
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> Generator[Result, None, None]:
     """As `map`, on so many threads, and never more than that many results ahead of the reader.
 
     Closing it does not wait for the work that has begun.
     """
-    if min(threads, len(items)) <= 1:
+    if threads <= 1:
         yield from map(work, items)
         return
     pool, pending = ThreadPoolExecutor(threads), deque[Future[Result]]()

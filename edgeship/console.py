@@ -5,12 +5,13 @@ import json
 import os
 import sys
 import time
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from edgeship.errors import OutputError
 
-_is_log_json = False
+_write_log: Callable[[str], None] | None = None  # set while the log is JSON
 
 
 def printable(text: str) -> str:
@@ -21,7 +22,7 @@ def printable(text: str) -> str:
 
 
 def say(message: str) -> None:
-    if _is_log_json:
+    if _write_log:
         log_event("notice", message=message)
         return
     with suppress(OSError):  # a report must not be lost for want of a place to say so
@@ -48,19 +49,35 @@ def stdout_error(error: OSError) -> OutputError:
 def log_event(event: str, **facts: object) -> None:
     """One line of JSON, for the commands that run unattended."""
     known = {name: fact for name, fact in facts.items() if fact is not None}
+    (_write_log or _print_log)(json.dumps({"time": utc_now(), "event": event, **known}))
+
+
+def _print_log(line: str) -> None:
     with suppress(OSError):  # the log may be on the very disk that is full
-        print(json.dumps({"time": utc_now(), "event": event, **known}), file=sys.stderr, flush=True)
+        sys.stderr.write(f"{line}\n")
+        sys.stderr.flush()
 
 
 @contextmanager
-def json_log() -> Iterator[None]:
+def json_log(write: Callable[[str], None] = _print_log) -> Iterator[None]:
     """Turns what is said meanwhile into events, so that it does not break such a log."""
-    global _is_log_json
-    _is_log_json = True
+    global _write_log
+    before, _write_log = _write_log, write
     try:
         yield
     finally:
-        _is_log_json = False
+        _write_log = before
+
+
+def say_bug(error: Exception) -> None:
+    """For an error that edgeship did not foresee."""
+    message = f"This is a bug in edgeship ({error!r}). Please report it, with the traceback."
+    lines = "".join(traceback.format_exception(error))
+    if _write_log:
+        log_event("bug", message=message, traceback=lines)
+    else:
+        for line in (*lines.splitlines(), message):
+            say(line)
 
 
 def utc_now() -> str:

@@ -14,6 +14,10 @@ class InputError(EdgeshipError):
     """A frame, data set, recipe or run cannot be used."""
 
 
+class AreaError(InputError):
+    """A file of areas cannot be used, which is no fault of the frame that needed it."""
+
+
 class OutputError(EdgeshipError):
     """A result cannot be written."""
 

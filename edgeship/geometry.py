@@ -113,3 +113,15 @@ def east_north_m(lon: Floats, lat: Floats, to_lon: Floats, to_lat: Floats) -> Fl
     east = np.radians(wrap_deg(to_lon - lon)) * np.cos(middle) / squash**0.5
     north = np.radians(to_lat - lat) * (1 - _ECCENTRICITY_SQUARED) / squash**1.5
     return np.stack([_EQUATORIAL_RADIUS_M * east, _EQUATORIAL_RADIUS_M * north], axis=-1)
+
+
+def to_normals(lon: Floats, lat: Floats) -> Floats:
+    """The unit vectors that point up from places, along a new last axis."""
+    lon, lat = np.radians(lon), np.radians(lat)
+    return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=-1)
+
+
+def lonlat_of_normals(normals: Floats) -> tuple[Floats, Floats]:
+    """The inverse of `to_normals`, for vectors of any length."""
+    x, y, z = np.moveaxis(normals, -1, 0)
+    return np.degrees(np.arctan2(y, x)), np.degrees(np.arctan2(z, np.hypot(x, y)))

@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 from edgeship.errors import OutputError
@@ -21,7 +22,7 @@ def require_writable(path: Path, is_folder: bool = False) -> None:
         raise OutputError(
             f"{name} cannot be written: outputs go to local files. Write one, and upload that."
         )
-    with _writing(path):
+    with writing(path):
         if path.exists() and not (path.is_file() or path.is_dir() or is_folder):
             return  # a pipe or a device
         if path.is_dir() and not is_folder:
@@ -37,7 +38,7 @@ def require_writable(path: Path, is_folder: bool = False) -> None:
 def write_file(path: Path, content: bytes) -> None:
     """After this, or a crash in it, the file is either as it was or whole."""
     require_writable(path)
-    with _writing(path):
+    with writing(path):
         if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
             path.write_bytes(content)
             return
@@ -52,9 +53,17 @@ def write_file(path: Path, content: bytes) -> None:
             with suppress(FileNotFoundError):
                 shutil.copymode(target, draft)
             draft.replace(target)
-            _sync_folder(target.parent)
+            sync_folder(target.parent)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def keep_earlier(path: Path) -> None:
+    """Copies a file that is about to be replaced to the first free one of FILE.1, FILE.2 …"""
+    with writing(path):
+        if path.is_file() and path.stat().st_size:
+            names = (Path(f"{path}.{number}") for number in count(1))
+            write_file(next(name for name in names if not name.exists()), path.read_bytes())
 
 
 @contextmanager
@@ -69,11 +78,11 @@ def replacing_folder(path: Path, owned: Callable[[Path], set[str]]) -> Iterator[
         raise OutputError(f"{path} exists and holds something else. Choose another folder.")
     require_writable(path, is_folder=True)
     draft, old = _draft_of(target), _draft_of(target)
-    with _writing(path):
+    with writing(path):
         draft.mkdir(parents=True)
     try:
         yield draft
-        with _writing(path):
+        with writing(path):
             if target.exists():
                 ours = owned(target) | {entry.name for entry in draft.iterdir()}
                 ignore = lambda folder, _: ours if Path(folder) == target else ()  # noqa: E731
@@ -113,7 +122,7 @@ def cache_folder(purpose: str) -> Path:
     return Path(os.environ.get("EDGESHIP_CACHE") or users / "edgeship") / purpose
 
 
-def _sync_folder(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     """Make the names in it outlast a power cut, where the file system can."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
@@ -135,7 +144,8 @@ def _draft_of(path: Path) -> Path:
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
+    """Turns a fault of the system in the block into an error that names the output."""
     try:
         yield
     except OSError as error:

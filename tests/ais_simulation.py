@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from edgeship.reports.records import Detection, Entry
+from edgeship.frames.reading import Reading
+from edgeship.reports.records import Detection, Report
 
 TIME = datetime(2024, 3, 21, 12, tzinfo=UTC)
 LON, LAT = 4.0, 52.0
@@ -39,7 +40,7 @@ class Vessel:
         return centre[0], heading[0]
 
 
-def simulate(seed: int, csv: Path) -> tuple[Entry, list[Vessel]]:
+def simulate(seed: int, csv: Path) -> tuple[Report, list[Vessel]]:
     """Write the AIS file. Return the frame, and the vessel that each of its detections is."""
     rng = np.random.default_rng(seed)
     vessels = [*berths(rng), *marina(rng), *anchorage(rng), *lanes(rng), *small_craft(rng)]
@@ -60,10 +61,10 @@ def simulate(seed: int, csv: Path) -> tuple[Entry, list[Vessel]]:
     return frame(rng, vessels, pixel_m=(3, 10)[seed % 2])
 
 
-def tally(entry: Entry, vessels: list[Vessel]) -> Counter:
+def tally(report: Report, vessels: list[Vessel]) -> Counter:
     """How many detections had each outcome, under (whether it is dark, outcome)."""
     counts = Counter()
-    for found, vessel in zip(entry.detections, vessels, strict=True):
+    for found, vessel in zip(report.detections, vessels, strict=True):
         outcome = found.ais.state
         if outcome == "matched" and (vessel.is_dark or int(found.ais.mmsi) != vessel.mmsi):
             outcome = "misnamed"
@@ -258,8 +259,8 @@ def frame(rng, vessels, pixel_m):
         detections.append(
             Detection(number, 0, 0, 0.9, lon, lat, length_m, axis_deg=axis_deg % 180, time=TIME)
         )
-    facts = {"time": TIME.isoformat(), "reading": {"pixel_size_m": [pixel_m, pixel_m]}}
-    return Entry("port", "ships", facts, tuple(detections)), seen
+    reading = Reading(pixel_size_m=(pixel_m, pixel_m))
+    return Report("port", tuple(detections), reading=reading, time=TIME), seen
 
 
 def scatter(rng, deviation, count=None):

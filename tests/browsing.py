@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from edgeship.reports.html import to_html
-from edgeship.reports.records import AisMatch, Entry
+from edgeship.reports.records import AisMatch
 from support import write_raster
 
 MARKUP = "</script><img src=x onerror=alert(1)>$report"
@@ -44,21 +44,20 @@ def harbour(detector, tmp_path_factory):
         replace(ship, ais=state, score=score)
         for ship, state, score in zip(found.detections, states, (0.8, 0.95, 0.858), strict=True)
     ]
-    return replace(found, frame="a.tif", detections=tuple(ships)).entry()
+    return replace(found, frame="a.tif", detections=tuple(ships))
 
 
 @pytest.fixture
 def show(browser, tmp_path):
-    """Opens a page of entries or reports, or a file. The test's pages share one storage.
+    """Opens a page of reports or reports, or a file. The test's pages share one storage.
 
     An error, a dialog that the test does not await or a request to a network fails the test.
     """
     contexts, trouble = [], []
 
-    def open_page(*entries, file="r.html", screen=DESK, before=None):
-        if entries or not (tmp_path / file).exists():
-            entries = [each if isinstance(each, Entry) else each.entry() for each in entries]
-            (tmp_path / file).write_bytes(to_html(entries))
+    def open_page(*reports, file="r.html", screen=DESK, before=None):
+        if reports or not (tmp_path / file).exists():
+            (tmp_path / file).write_bytes(to_html(reports))
         if not contexts:
             contexts.append(browser.new_context(**screen))
             contexts[0].set_default_timeout(15_000)

@@ -51,7 +51,9 @@ def report(name, ships, west_m=0, south_m=0, seconds=0, days=0, lon=10, scanned_
     km2 = SIDE_M**2 / 1e6
     coverage = Coverage(km2 * scanned_share, 0.0, 0.0, km2 * (1.0 - scanned_share))
     placement = Placement(size_px, tuple(ties), scanned)
-    return Report(name, tuple(detections), coverage, _PROVENANCE, reading, placement=placement)
+    return Report(
+        name, tuple(detections), coverage, _PROVENANCE, reading, time=time, placement=placement
+    )
 
 
 def edit(path, change):

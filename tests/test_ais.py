@@ -13,7 +13,7 @@ import pytest
 from ais_simulation import share, simulate, tally
 from edgeship.reports.ais import Ais
 from edgeship.reports.placement import TIE_SHARES, Placement, whole_frame
-from edgeship.reports.records import Detection, Entry
+from edgeship.reports.records import Detection, Report
 from support import SHIPS, lonlat_of, write_raster
 
 NOON = datetime(2024, 3, 21, 12, tzinfo=UTC)
@@ -53,12 +53,8 @@ def ship(east_m, north_m=0, length_m=200, lon=10, time=NOON, **fields):
 def frame(*ships, east_m=0, seconds=0, lon=10, scanned_px=WHOLE):
     """10 km square, in pixels of 10 m."""
     ties = [place(east_m + 1e4 * (x - 0.5), 1e4 * (0.5 - y), lon) for x, y in TIE_SHARES]
-    facts = {
-        "time": (NOON + timedelta(seconds=seconds)).isoformat(),
-        "reading": {"width_px": 1000, "height_px": 1000},
-        "placement": Placement((1000, 1000), tuple(ties), scanned_px).as_json(),
-    }
-    return Entry("a", "ships" if ships else "no_ships", facts, ships)
+    placement = Placement((1000, 1000), tuple(ties), scanned_px)
+    return Report("a", ships, time=NOON + timedelta(seconds=seconds), placement=placement)
 
 
 @pytest.fixture
@@ -76,8 +72,8 @@ def match(ais):
 
     def run(fixes, *ships, **fields):
         ships = [each if isinstance(each, Detection) else ship(each, **fields) for each in ships]
-        entry = ais(fixes).match(Entry("a", "ships", {}, tuple(ships)))
-        return [each.ais for each in entry.detections]
+        report = ais(fixes).match(Report("a", tuple(ships)))
+        return [each.ais for each in report.detections]
 
     return run
 
@@ -86,8 +82,8 @@ def states(matches):
     return [each.state for each in matches]
 
 
-def unseen(entry):
-    return None if entry.unseen is None else [vessel.mmsi for vessel in entry.unseen]
+def unseen(report):
+    return None if report.unseen is None else [vessel.mmsi for vessel in report.unseen]
 
 
 COVER = resting(366000009, 0, 8000)  # shows that the file was listening
@@ -216,8 +212,8 @@ def test_impossible_fix_is_left_out(match, steps, glitches, interval_s, sog):
 @pytest.mark.parametrize("glitch_s", [-10, 50])
 def test_either_of_two_fixes_that_disagree_may_be_right(ais, glitch_s):
     fixes = [fix(366000001, s, 3000 * (s == glitch_s), sog=0) for s in (-10, 50)]
-    entry = ais(fixes).match(frame(ship(0)))
-    assert (entry.detections[0].ais.mmsi, unseen(entry)) == ("366000001", [])
+    report = ais(fixes).match(frame(ship(0)))
+    assert (report.detections[0].ais.mmsi, unseen(report)) == ("366000001", [])
 
 
 def test_small_glitch_does_not_move_a_ship_under_way(match):
@@ -270,8 +266,8 @@ def test_nameless_vessels_that_share_an_mmsi_are_both_matched(match, seconds):
 def test_vessel_that_changes_its_name_stays_one_vessel(ais):
     fixes = resting(366000001, 0, seconds=(-200, -100), name="ANNA")
     fixes += resting(366000001, 0, seconds=(100, 200), name="ANNA II")
-    entry = ais(fixes).match(frame(ship(0), ship(150)))
-    assert ([found.ais.mmsi for found in entry.detections], unseen(entry)) == (
+    report = ais(fixes).match(frame(ship(0), ship(150)))
+    assert ([found.ais.mmsi for found in report.detections], unseen(report)) == (
         ["366000001", None],
         [],
     )
@@ -289,8 +285,8 @@ def test_vessel_that_changes_its_name_stays_one_vessel(ais):
     ],
 )
 def test_beacon_or_buoy_is_no_ship(ais, mmsi, name):
-    entry = ais(resting(mmsi, 90, name=name) + COVER).match(frame(ship(0)))
-    assert (entry.detections[0].ais.state, unseen(entry)) == ("unmatched", [])
+    report = ais(resting(mmsi, 90, name=name) + COVER).match(frame(ship(0)))
+    assert (report.detections[0].ais.state, unseen(report)) == ("unmatched", [])
 
 
 @pytest.mark.parametrize(
@@ -311,8 +307,8 @@ def test_ship_with_an_odd_mmsi_or_name_is_not_dark(match, mmsi, declared):
 @pytest.mark.parametrize("declared", [{"length": 22}, {"type": 52}, {"type": 31, "length": 22}])
 def test_tug_does_not_name_the_hull_beside_it(ais, declared, sog):
     tug = [fix(366000001, s, sog * s * 0.5144, 30, sog, 90, **declared) for s in (-60, 60)]
-    entry = ais(tug).match(frame(ship(0, length_m=252)))
-    assert (entry.detections[0].ais.state, unseen(entry)) == ("unmatched", ["366000001"])
+    report = ais(tug).match(frame(ship(0, length_m=252)))
+    assert (report.detections[0].ais.state, unseen(report)) == ("unmatched", ["366000001"])
 
 
 def test_lengths_settle_which_ship_has_which_name(match):
@@ -377,9 +373,9 @@ def test_ship_in_the_berth_that_another_was_heard_to_leave_is_dark(match):
 
 
 def test_track_halfway_between_two_ships_names_neither(ais):
-    entry = ais(resting(366000001, 0)).match(frame(ship(-60), ship(60)))
-    assert states(found.ais for found in entry.detections) == ["not_checked"] * 2
-    assert unseen(entry) == []
+    report = ais(resting(366000001, 0)).match(frame(ship(-60), ship(60)))
+    assert states(found.ais for found in report.detections) == ["not_checked"] * 2
+    assert unseen(report) == []
 
 
 def test_shifted_georeference_does_not_shift_names_along_a_pier(match):
@@ -498,7 +494,7 @@ def test_each_ship_is_matched_at_its_own_time(match):
 
 
 def test_failed_frame_and_empty_pass_are_left_alone(ais):
-    failed = Entry.failed("a", "cannot be read")
+    failed = Report.failed("a", "cannot be read")
     assert (ais(ANCHORED).match_pass([failed]), ais(ANCHORED).match_pass([])) == ([failed], [])
 
 
@@ -514,10 +510,10 @@ def test_new_file_in_a_folder_is_read_once_it_has_settled(tmp_path):
 def test_thousands_of_ships_take_little_time_and_memory(ais):
     places = [(300 * x, 300 * y) for x, y in np.ndindex(100, 50)]
     files = ais([fix(366000000 + n, 0, *at, sog=0) for n, at in enumerate(places)])
-    entry = frame(*(ship(*at, length_m=100) for at in places))
+    report = frame(*(ship(*at, length_m=100) for at in places))
     tracemalloc.start()
     start_s = time.process_time()
-    found = files.match(entry).detections
+    found = files.match(report).detections
     spent_s, (_, peak_bytes) = time.process_time() - start_s, tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert [int(each.ais.mmsi) - 366000000 for each in found] == list(range(5000))
@@ -528,8 +524,8 @@ def test_thousands_of_ships_take_little_time_and_memory(ais):
 def test_simulated_port_has_few_false_dark_ships_and_few_false_names(tmp_path):
     counts = Counter()
     for seed in range(6):
-        entry, vessels = simulate(seed, tmp_path / "port.csv")
-        counts += tally(Ais(tmp_path / "port.csv").match(entry), vessels)
+        report, vessels = simulate(seed, tmp_path / "port.csv")
+        counts += tally(Ais(tmp_path / "port.csv").match(report), vessels)
     assert share(counts, is_dark=False, outcome="unmatched") <= 0.01
     assert share(counts, is_dark=True, outcome="misnamed") <= 0.02
     assert share(counts, is_dark=False, outcome="matched") >= 0.93

@@ -82,7 +82,7 @@ def test_overcast_frame_is_not_empty_sea(detector, form, has_wedge):
     report = detector.detect(values)
     assert (report.status, report.coverage.scanned_km2) == ("nothing_visible", 0)
     assert report.coverage.cloud_km2 == pytest.approx((~wedge).sum() * PIXEL_KM2, rel=0.02)
-    assert "cloud hid" in report.entry().headline()
+    assert "cloud hid" in report.headline()
 
 
 def test_cloud_is_the_same_in_values_that_fill_16_bits(detector):
@@ -232,7 +232,7 @@ def test_cloud_is_masked_for_a_decoder_that_lacks_its_packet(clean):
     (tight,), _ = decode(encode([sent], Budget(SMALLEST_BYTES)))
     for entry, cloud_km2 in ((lost, None), (tight, 0)):
         assert entry.status == "nothing_visible"
-        assert list(entry.facts["coverage"].values()) == [0, 10, 0, cloud_km2]
+        assert list(entry.coverage.as_json().values()) == [0, 10, 0, cloud_km2]
 
 
 def test_cloud_takes_no_ships_room_in_the_downlink(clean):

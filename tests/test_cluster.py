@@ -9,7 +9,14 @@ from contextlib import ExitStack
 import pytest
 from distributed import Client
 
-from support import EDGESHIP, HARBOUR, wait_until, write_picture
+from support import EDGESHIP, HARBOUR, frames_of, wait_until, write_picture
+
+POISON = """
+import os
+from edgeship.station.jobs import Job
+
+Job.run = lambda job, frame, run=Job.run: os._exit(9) if "poison" in frame.name else run(job, frame)
+"""
 
 
 @pytest.fixture
@@ -23,6 +30,7 @@ def frames(tmp_path):
 def cluster(tmp_path):
     """Its processes run in another folder, as they would on other machines."""
     file = tmp_path / "scheduler.json"
+    (poison := tmp_path / "poison.py").write_text(POISON)
     common = [
         "--host",
         "127.0.0.1",
@@ -44,10 +52,11 @@ def cluster(tmp_path):
 
         start("scheduler", "--port", "0")
         workers = [
-            start("worker", "--no-nanny", "--nthreads", "1", "--name", name) for name in "ab"
+            start("worker", "--no-nanny", "--nthreads=1", "--preload", poison, "--name", name)
+            for name in "abc"
         ]
         with Client(scheduler_file=str(file), timeout=90) as client:
-            client.wait_for_workers(2, timeout=90)
+            client.wait_for_workers(3, timeout=90)
             yield client, workers
 
 
@@ -69,6 +78,30 @@ def test_cluster_gives_the_local_reports_also_when_a_worker_is_killed_midway(
         workers[0].kill()
         assert (run.communicate(timeout=120)[0], run.returncode) == (local.out, 1)
     assert len(json.loads(local.out)["features"]) == 120
+
+
+def test_frame_that_kills_its_worker_fails_alone(frames, cluster, cli, tmp_path):
+    client, workers = cluster
+    write_picture(tmp_path / "in" / "05-poison.png", HARBOUR.pixels[:300])
+    found = frames_of(cli("detect", "in", "--cluster", client.scheduler.address))
+    failed = {name: frame["error"] for name, frame in found.items() if "error" in frame}
+    assert (len(found), list(failed)) == (42, ["in/05-poison.png", "in/broken.png"])
+    assert "killed each worker" in failed["in/05-poison.png"]
+    assert [worker.poll() for worker in workers].count(9) == 2
+
+
+def test_reports_so_far_are_kept_when_no_worker_is_left(
+    frames, cluster, cli, tmp_path, monkeypatch
+):
+    client, workers = cluster
+    monkeypatch.setattr("edgeship.station.cluster._CONNECT_S", 2)
+    monkeypatch.setattr("edgeship.station.cluster._WORKERS_S", 2)
+    monkeypatch.setattr("edgeship.station.cluster._AHEAD", 0)
+    workers[0].kill()
+    write_picture(tmp_path / "in" / "05-poison.png", HARBOUR.pixels[:300])
+    found = frames_of(cli("detect", "in", "--cluster", client.scheduler.address))
+    assert (len(found), found["in/04.png"]["ships"]) == (42, 3)
+    assert "was not scanned" in found["in/06.png"]["error"]
 
 
 def test_jobs_give_the_local_reports(frames, cli):

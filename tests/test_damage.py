@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import zipfile
 from dataclasses import replace
 
@@ -284,3 +285,25 @@ def test_specks_of_a_fill_are_treated_alike_in_any_layout():
     first, second = (next(StripMaker(plan).push(Rows(rows), True)) for rows in (pixels, by_band))
     np.testing.assert_equal(first.pixels, second.pixels)
     assert (pixels[50, 60:63] == 1).all()
+
+
+STORAGE = [{}, {"tiled": True, "blockxsize": 128, "blockysize": 128}, {"interleave": "band"}]
+
+
+@pytest.mark.parametrize("storage", STORAGE, ids=["strips", "tiles", "bands"])
+def test_copy_that_set_its_size_first_and_stalled_is_partial(detector, tmp_path, storage):
+    path = write_raster(tmp_path / "a.tif", **storage)
+    size = path.stat().st_size
+    os.truncate(path, 7 * size // 10 - 16_400)
+    os.truncate(path, size)
+    report = detector.detect(path)
+    assert (report.status, "not finished" in report.reading.damage) == ("partial", True)
+    assert report.coverage.masked_km2 < 0.01 < report.coverage.unreadable_km2
+
+
+@pytest.mark.parametrize("storage", STORAGE, ids=["strips", "tiles", "bands"])
+@pytest.mark.parametrize("slope", [0, 0.02, -0.02, 0.3, -0.3])
+def test_black_border_at_the_bottom_is_no_stalled_copy(detector, tmp_path, storage, slope):
+    y, x = np.indices(HARBOUR.pixels.shape[:2])
+    pixels = HARBOUR.pixels * (y < 280 + slope * (x - 260))[..., None]
+    assert detector.detect(write_raster(tmp_path / "a.tif", pixels, **storage)).status == "ships"

@@ -41,6 +41,7 @@ def files(tmp_path, monkeypatch):
         Path(name).write_text(
             f"MMSI,BaseDateTime,LAT,LON\n366000001,2024-03-21T12:00:00,{lat},{lon}\n"
         )
+    Path("track.csv").write_text(blocks(ROOT / "docs" / "on-board.md", "csv")[0])
     Path("lines.raw").write_bytes(HARBOUR.pixels.tobytes()[: 20 * 8000 * 3])
 
 
@@ -57,7 +58,10 @@ def test_command_line_examples_run(line, files, cli):
             Path("reviewed.geojson"),
             lambda ships, _: ships[0]["properties"].update(review="accepted"),
         )
+    if name == "decode":
+        cli("stream", "lines.raw", "--width=8000", "--downlink=pass.bin", "--budget-bytes=1024")
     endings = {"watch": ["--once", "--settle=0"], "stream": ["lines.raw"]}
+    endings["watch"] += ["--metrics=0"] if "--metrics" in line else []  # any free port
     ran = cli(name, *arguments, *endings.get(name, ()))
     assert ran.code == 0, ran.err
 

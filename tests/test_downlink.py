@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from edgeship.reports.downlink import SMALLEST_BYTES, Budget, Message, decode, encode
 from edgeship.reports.packets import find_packets
+from edgeship.reports.reading import read_report
 from edgeship.reports.records import Coverage, Detection, Provenance
 from support import HARBOUR, metres_apart, write_raster
 
@@ -30,7 +31,7 @@ def test_eleven_ships_fit_in_256_bytes_and_come_back():
     sent = message(11)
     data = encode([sent], Budget(256))
     (entry,), losses = decode(data)
-    assert (len(data) <= 256, losses, entry.status, entry.fact("coverage", "scanned_km2")) == (
+    assert (len(data) <= 256, losses, entry.status, entry.coverage.scanned_km2) == (
         True,
         [],
         "ships",
@@ -49,7 +50,7 @@ def test_format_1_stays_readable():
         "00004040000000000000ab12cd3482012c0000352057f78861772c70bc264784d51fef"
     )
     (entry,), losses = decode(bytes.fromhex(stored))
-    assert (losses, entry.fact("downlink", "ships_left_out")) == ([], 1)
+    assert (losses, entry.downlink.ships_left_out) == ([], 1)
     assert entry.detections == (Detection(1, 1200, 3400, 0.9, -122.35, 37.75, 240, 38, 71, TIME),)
 
 
@@ -60,7 +61,7 @@ def test_budget_is_kept_and_spent_on_the_most_confident(count, total, largest):
     (entry,), _ = decode(data)
     assert len(data) <= total
     assert all(len(packet.to_bytes()) <= largest for packet in find_packets(data)[0])
-    assert entry.fact("downlink", "ships_left_out") == count - len(entry.detections)
+    assert entry.downlink.ships_left_out == count - len(entry.detections)
     assert len(entry.detections) == count or total - len(data) < 16 + 31
     best = sorted(sent.ships, key=lambda ship: -ship.score)[: len(entry.detections)]
     assert [ship.y_px for ship in entry.detections] == [round(ship.y_px) for ship in best]
@@ -68,7 +69,7 @@ def test_budget_is_kept_and_spent_on_the_most_confident(count, total, largest):
 
 def test_summary_goes_down_even_with_no_ships():
     (entry,), _ = decode(encode([message(0)], Budget(SMALLEST_BYTES)))
-    assert (entry.status, entry.fact("provenance", "model_sha256")) == ("no_ships", "ab12cd34")
+    assert (entry.status, entry.provenance.model_sha256) == ("no_ships", "ab12cd34")
 
 
 def test_each_packet_decodes_alone_and_the_lost_ones_are_named():
@@ -131,3 +132,15 @@ def test_detect_writes_packets_that_decode_to_any_format(cli, tmp_path):
     ran = cli("decode", "down")
     assert (ran.code, json.loads(ran.out)["features"]) == (1, got)
     assert "lost or damaged: 3." in ran.err
+
+
+def test_detect_keeps_the_downlink_that_was_there(cli, tmp_path):
+    (tmp_path / "down").write_text("not yet sent")
+    cli("detect", write_raster(tmp_path / "a.tif"), "--downlink", "down", "--budget-bytes", 100)
+    assert (tmp_path / "down.1").read_text() == "not yet sent"
+
+
+def test_ships_that_did_not_fit_are_not_read_back_as_empty_sea(cli, tmp_path):
+    (tmp_path / "down").write_bytes(encode([message(5)], Budget(SMALLEST_BYTES)))
+    cli("decode", "down", "-o", "r.geojson")
+    assert read_report("r.geojson")[0].status == "ships"

@@ -185,7 +185,7 @@ def test_geopackage_keeps_a_column_of_its_frames_and_is_not_replaced_with_a_user
     for sql in ("ALTER TABLE frames ADD COLUMN remark TEXT", "UPDATE frames SET remark = 'hazy'"):
         subprocess.run(["ogrinfo", "-q", "all.gpkg", "-sql", sql], check=True)
     matched("all.gpkg", "-o", "all.gpkg")
-    assert read_report("all.gpkg")[0].facts["properties"] == {"remark": "hazy"}
+    assert read_report("all.gpkg")[0].others["properties"] == {"remark": "hazy"}
     subprocess.run(
         ["ogr2ogr", "-update", "all.gpkg", file, "-nln", "zones", "-lco", "FID=fid"], check=True
     )

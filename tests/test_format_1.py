@@ -29,7 +29,6 @@ def test_bundle_gives_the_results_of_the_release_that_wrote_it():
         (d.x_px, d.y_px, d.score, d.length_m, d.width_m, d.axis_deg) for d in report.detections
     ]
     assert found == [pytest.approx(ship, abs=1e-4) for ship in released]
-    # A watcher takes any change in these for another model, and scans its inbox again.
     assert list(report.provenance.as_json()) == [
         "edgeship", "model", "model_sha256", "label", "engine", "precision", "threshold", "screener"
     ]  # fmt: skip

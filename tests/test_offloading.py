@@ -17,8 +17,10 @@ from edgeship.engines.native import NativeEngine
 from edgeship.errors import BrokenEngineError
 from edgeship.frames.options import FrameOptions
 from edgeship.reports.formats import FORMATS
+from edgeship.scan.settings import ModelSettings
 from edgeship.station.jobs import Job, forget_finder
-from edgeship.station.watcher import Station, watch
+from edgeship.station.station import Station
+from edgeship.station.watcher import watch
 from support import HARBOUR, write_picture
 
 PIXELS = HARBOUR.pixels
@@ -72,8 +74,8 @@ def test_sensor_lines_go_to_the_gpu_at_once(cuda):
 
 def test_watcher_takes_the_gpu_and_redoes_nothing_for_that(cuda, tmp_path):
     (inbox := tmp_path / "in").mkdir()
-    job, stop = Job((("model", "ships-fast"),), FrameOptions()), Event()
-    station = Station(inbox, tmp_path / "out", job, FORMATS["geojson"])
+    job, stop = Job(ModelSettings("ships-fast"), FrameOptions()), Event()
+    station = Station(inbox, tmp_path / "out", job, [FORMATS["geojson"]])
     forget_finder()
     before = station.setup()
     stop.set()

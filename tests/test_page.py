@@ -27,7 +27,7 @@ from browsing import (
 )
 from edgeship import write_report
 from edgeship.reports.reading import read_report
-from edgeship.reports.records import AisMatch, Entry, UnseenVessel
+from edgeship.reports.records import AisMatch, Provenance, Report, UnseenVessel
 from support import EAST, HARBOUR, NORTH, lonlat_of, write_picture, write_raster
 
 pytestmark = pytest.mark.browser
@@ -49,10 +49,10 @@ def many(count, name="many.tif", **frame):
     return surveys.report(name, ships, **frame)
 
 
-def named(entry, frame, ship):
-    first, *others = entry.detections
+def named(report, frame, ship):
+    first, *others = report.detections
     first = replace(first, ais=replace(first.ais, name=ship))
-    return replace(entry, frame=frame, detections=(first, *others))
+    return replace(report, frame=frame, detections=(first, *others))
 
 
 def is_in_window(locator):
@@ -76,24 +76,23 @@ def is_magenta(pixels):
     return (pixels[..., 0] > 200) & (pixels[..., 1] < 60) & (pixels[..., 2] > 200)
 
 
-def with_patch(entry, left, top, width, height):
+def with_patch(report, left, top, width, height):
     """With a magenta patch on a picture that has the frame's own pixels, and with no ships."""
-    size_px = entry.fact("reading", "height_px"), entry.fact("reading", "width_px")
+    size_px = report.reading.height_px, report.reading.width_px
     overview = np.full((*size_px, 3), 40, np.uint8)
     overview[top : top + height, left : left + width] = (255, 0, 255)
-    return replace(entry, overview=overview, detections=())
+    return replace(report, overview=overview, detections=())
 
 
 # Totals and the list
 
 
 def test_page_opens_on_totals_and_one_list_with_a_failed_frame_in_plain_sight(show, harbour):
-    coverage = {**harbour.facts["coverage"], "unreadable_km2": 0.5}
-    reading = {**harbour.facts["reading"], "damage": "tile 7 is corrupt"}
-    facts = {**harbour.facts, "coverage": coverage, "reading": reading}
-    torn = replace(harbour, frame="torn.tif", status="partial", facts=facts)
+    coverage = replace(harbour.coverage, unreadable_km2=0.5)
+    reading = replace(harbour.reading, damage="tile 7 is corrupt")
+    torn = replace(harbour, frame="torn.tif", coverage=coverage, reading=reading)
     whole = [replace(harbour, frame=f"{n}.tif") for n in range(39)]
-    page = show(*whole, Entry.failed("lost.tif", REASON), torn)
+    page = show(*whole, Report.failed("lost.tif", REASON), torn)
     counts = {"vessels": "120", "dark": "40", "frames": "41", "failed": "1", "partial": "1"}
     assert totals(page).items() >= counts.items()
     assert words(page, "#shown") == "120 of 120"
@@ -110,8 +109,8 @@ def test_page_opens_on_totals_and_one_list_with_a_failed_frame_in_plain_sight(sh
 
 def test_users_text_stays_text(show, harbour):
     unseen = (UnseenVessel(MARKUP, *lonlat_of(50, 50), 3.0, MARKUP, MARKUP),)
-    entry = replace(named(harbour, MARKUP, MARKUP), unseen=unseen)
-    page = show(entry, Entry.failed("b", MARKUP))
+    report = replace(named(harbour, MARKUP, MARKUP), unseen=unseen)
+    page = show(report, Report.failed("b", MARKUP))
     row(page, 1).click()
     page.click("#tab-unseen")
     for selector in ("#headline", "#notices", "#card", "#unseen"):
@@ -205,10 +204,10 @@ def test_vessels_on_ais_that_were_not_seen_are_listed_and_marked(show, harbour):
 
 
 def test_page_of_planes_never_says_ship(show, harbour):
-    facts = {**harbour.facts, "provenance": {"label": "plane", "model": "planes"}}
+    provenance = Provenance(label="plane", model="planes")
     planes = tuple(replace(found, ais=None) for found in harbour.detections)
-    entry = replace(harbour, facts=facts, detections=planes)
-    page = show(entry, replace(entry, frame="b.tif", status="no_ships", detections=()))
+    report = replace(harbour, provenance=provenance, detections=planes)
+    page = show(report, replace(report, frame="b.tif", detections=()))
     press(page, "j", "n")
     page.click("#tab-frames")
     text = page.evaluate(
@@ -218,9 +217,9 @@ def test_page_of_planes_never_says_ship(show, harbour):
     assert not re.search(r"(?i)\bship|vessel", " ".join(text))
 
 
-@pytest.mark.parametrize("entries", [[], [Entry.failed("lost.tif", REASON)]], ids=len)
-def test_page_of_nothing_still_works(show, entries):
-    page = show(*entries)
+@pytest.mark.parametrize("reports", [[], [Report.failed("lost.tif", REASON)]], ids=len)
+def test_page_of_nothing_still_works(show, reports):
+    page = show(*reports)
     press(page, "j", "a", "n", "z", "End", "+", "0", "Shift+A")
     assert (totals(page)["vessels"], words(page, "#empty")) == ("0", "No detections are listed.")
 
@@ -303,7 +302,7 @@ def test_scale_bar_is_right_before_and_after_the_details_open(show, harbour):
 def test_frame_in_degrees_at_60_north_has_its_true_shape(show, detector, tmp_path):
     transform = Affine(3.5e-5, 0, 10, 0, -3.5e-5, 60)
     file = write_raster(tmp_path / "a.tif", crs="EPSG:4326", transform=transform)
-    page = show(with_patch(detector.detect(file, pictures=True).entry(), 100, 50, 300, 300))
+    page = show(with_patch(detector.detect(file, pictures=True), 100, 50, 300, 300))
     *_, width, height = extent(is_magenta(screenshot(page)))
     assert width / height == pytest.approx(0.5, abs=0.01)
 
@@ -356,8 +355,8 @@ def test_mask_from_segment_is_tinted_and_saved_as_it_was(show, harbour):
     _, _, width, height = extent((screenshot(page) != screenshot(plain)).any(axis=2))
     assert width / height == pytest.approx(100 / 60, rel=0.05)
     press(page, "j", "a")
-    (entry,) = read_report(download(page))
-    assert (entry.detections[0].outline, entry.detections[0].review) == (outline, "accepted")
+    (report,) = read_report(download(page))
+    assert (report.detections[0].outline, report.detections[0].review) == (outline, "accepted")
 
 
 # Pages without a picture
@@ -403,8 +402,8 @@ def test_map_keeps_frames_together_across_the_antimeridian(show):
 
 def test_at_390_px_the_name_positions_and_ais_are_on_screen(show, harbour):
     dark = replace(harbour.detections[1], ais=AisMatch("unmatched"))
-    entry = named(replace(harbour, detections=(harbour.detections[0], dark)), LONG_NAME, LONG_NAME)
-    page = show(entry, Entry.failed("lost.tif", REASON), screen=PHONE)
+    report = named(replace(harbour, detections=(harbour.detections[0], dark)), LONG_NAME, LONG_NAME)
+    page = show(report, Report.failed("lost.tif", REASON), screen=PHONE)
     row(page, 1).locator(".id").tap()
     parts = page.locator("#rows :is(.frame, .lat, .lon, .kind, button), #headline, #save, #accept")
     assert all(is_in_window(part) for part in parts.all())
@@ -414,7 +413,7 @@ def test_at_390_px_the_name_positions_and_ais_are_on_screen(show, harbour):
 
 
 def test_print_has_every_row_and_every_frame(show):
-    page = show(many(300), Entry.failed("lost.tif", REASON))
+    page = show(many(300), Report.failed("lost.tif", REASON))
     page.evaluate("""addEventListener("beforeprint", () => {
         const count = (rows) => document.querySelectorAll(rows).length;
         window.printed = [count("#rows tr"), count("#frames tbody tr")];

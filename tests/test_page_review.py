@@ -26,7 +26,7 @@ from browsing import (
 from edgeship import write_report
 from edgeship.reports.geojson import document, to_geojson
 from edgeship.reports.reading import read_report
-from edgeship.reports.records import AisMatch
+from edgeship.reports.records import AisMatch, SurveyShare
 from support import lonlat_of, metres_apart, turn_deg, write_picture, write_raster
 
 pytestmark = pytest.mark.browser
@@ -144,7 +144,7 @@ def test_keys_work_through_the_unreviewed_and_accept_all_that_are_shown(show):
 
 def test_verdict_can_be_cleared_and_a_frame_is_recounted(show, harbour):
     ships = tuple(replace(found, review="rejected") for found in harbour.detections)
-    page = show(replace(harbour, status="no_ships", detections=ships))
+    page = show(replace(harbour, detections=ships))
     assert totals(page).items() >= {"vessels": "0", "dark": "0"}.items()
     row(page, 2).get_by_label("Reject").click()
     (summary,) = json.loads(download(page).read_bytes())["edgeship"]["frames"]
@@ -320,8 +320,8 @@ def test_survey_shows_days_that_follow_the_review_and_reads_its_saved_file(show,
 
 def test_fixed_object_counts_as_nothing_else(show):
     platform = surveys.ship(1000, ais=AisMatch("unmatched"), fixed=True)
-    entry = surveys.report("a.tif", [platform]).entry()
-    page = show(replace(entry, facts={**entry.facts, "survey": {"pass": 1, "added_km2": 36}}))
+    entry = surveys.report("a.tif", [platform])
+    page = show(replace(entry, survey=SurveyShare(1, 36)))
     assert totals(page).items() >= {"vessels": "1", "fixed": "1", "dark": "0"}.items()
     press(page, "d")
     assert column(page, "id") == []

@@ -9,6 +9,7 @@ from affine import Affine
 from edgeship.frames.georeference import Georeference, parse_crs
 from edgeship.geometry import east_north_m
 from edgeship.reports.placement import TIE_SHARES, Placement
+from edgeship.reports.summaries import report_of
 from support import ANCHORAGE, lonlat_of, write_raster
 
 TILE_PX = (10980, 10980)
@@ -25,10 +26,15 @@ def test_whole_tile_is_placed_within_a_pixel(crs, east_m, north_m, kept, within_
     truth = Georeference("", "", Affine(10, 0, east_m, 0, -10, north_m), parse_crs(crs))
     ties = np.transpose(truth.to_lonlat(*(TIE_SHARES * TILE_PX).T))
     reading = {"width_px": 10980, "height_px": 10980, "footprint": ties[[0, 2, 8, 6]].tolist()}
-    facts = {"reading": reading, "coverage": {"scanned_km2": 1, "masked_km2": 1}}
+    facts = {
+        "frame": "a",
+        "status": "ships",
+        "reading": reading,
+        "coverage": {"scanned_km2": 1, "masked_km2": 1},
+    }
     if kept == "tie points":
         facts["placement"] = {"tie_points": ties.tolist(), "scanned_px": None}
-    placement, places = Placement.of_facts(facts), truth.to_lonlat(*POINTS.T)
+    placement, places = report_of(facts).placement, truth.to_lonlat(*POINTS.T)
     assert np.abs(east_north_m(*placement.to_lonlat(*POINTS.T), *places)).max() < within_m
     assert np.abs(placement.to_pixels(*places) - POINTS).max() < within_m / 10
     assert placement.scanned_px is None

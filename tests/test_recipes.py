@@ -170,7 +170,7 @@ def test_range_test_does_not_make_a_users_folder_a_run(tmp_path):
 
 def test_composites_masks_lie_on_their_ships(tiles):
     mix, rng = recipe.TileMix(composites=16), np.random.default_rng(0)
-    pixels, ships = next(Quarry(load_tiles(tiles)).batches(rng, mix, 96, False))
+    pixels, ships = next(Quarry(load_tiles(tiles), False).batches(rng, mix, 96))
     contrast = np.abs(pixels - np.median(pixels, axis=(1, 2), keepdims=True)).max(axis=-1)
     assert np.median(contrast[ships > 0]) > 8 * np.median(contrast[ships == 0])
 
@@ -238,7 +238,7 @@ def test_outline_of_a_finer_geotiff_is_in_its_own_pixels_and_on_the_map(tmp_path
     assert np.abs([lon.mean(), lat.mean()]).max() < 2e-4
     assert lon[:-1] @ lat[1:] > lon[1:] @ lat[:-1]  # anticlockwise
 
-    (tmp_path / "a.json").write_bytes(written := to_geojson([report.entry()]))
+    (tmp_path / "a.json").write_bytes(written := to_geojson([report]))
     assert to_geojson(read_report(tmp_path / "a.json")) == written
     assert json.loads(written)["features"][0]["geometry"]["type"] == "MultiPolygon"
 

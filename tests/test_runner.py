@@ -3,13 +3,15 @@ import time
 
 from edgeship import FrameOptions
 from edgeship.frames.deliveries.locations import Location
+from edgeship.scan.settings import ModelSettings
 from edgeship.station.jobs import Job
+from edgeship.station.runner import Runner
 
 
 def results_of(detect, names, threads=2):
     finder = type("Finder", (), {"threads": threads, "detect": staticmethod(detect)})
     locations = [Location.parse(name) for name in names]
-    return Job((), FrameOptions(), kind=finder).run_all(locations, lambda _: None)
+    return Runner(Job(ModelSettings(), FrameOptions(), load=lambda _: finder)).run(locations)
 
 
 def test_frames_overlap_and_keep_their_order():

@@ -17,11 +17,13 @@ from edgeship import Detector, FrameOptions
 from edgeship.bundle import SHIPPED
 from edgeship.frames.deliveries.listing import list_frames
 from edgeship.frames.deliveries.locations import Location
+from edgeship.scan.settings import ModelSettings
 from edgeship.station import processes
-from edgeship.station.jobs import Job, as_entry, forget_finder
+from edgeship.station.jobs import Job, forget_finder
+from edgeship.station.runner import Runner
 from support import HARBOUR, write_picture
 
-JOB = Job((("model", "ships-fast"), ("threads", 2)), FrameOptions())
+JOB = Job(ModelSettings("ships-fast", threads=2), FrameOptions())
 
 
 @pytest.fixture
@@ -49,20 +51,20 @@ def workers_ended():
 
 
 def shared(job, locations):
-    """The entries, and how many of them this process made."""
+    """The reports, and how many of them this process made."""
     own, detect = [], Detector.detect
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Detector, "detect", lambda *a, **k: own.append(1) or detect(*a, **k))
-        return list(map(as_entry, processes.run_all(job, locations, lambda _: None))), len(own)
+        return list(Runner(job).run(locations)), len(own)
 
 
 def alone(job, locations):
-    return [as_entry(job.run(location)) for location in locations]
+    return [job.run(location) for location in locations]
 
 
 def test_results_are_those_of_one_process_in_the_same_order(locations, capfd):
     expected = alone(JOB, locations)
-    assert [entry.status for entry in expected].count("ships") == 6
+    assert [report.status for report in expected].count("ships") == 6
     assert shared(JOB, locations) == (expected, 1)
     assert workers_ended()
     assert capfd.readouterr().err == ""
@@ -95,15 +97,15 @@ def test_file_that_only_this_process_can_open_keeps_the_work_here(locations):
 
 def test_frames_of_a_worker_that_is_killed_in_the_middle_of_a_result_are_not_lost(locations, capfd):
     job = replace(JOB, pictures=True)  # whose results are larger than a pipe
-    results = processes.run_all(job, locations, lambda _: None)
+    results = Runner(job).run(locations)
     early = list(islice(results, 3))
     multiprocessing.active_children()[0].kill()
-    assert list(map(as_entry, [*early, *results])) == alone(job, locations)
+    assert [*early, *results] == alone(job, locations)
     assert capfd.readouterr().err.startswith("A worker process ended early")
 
 
 def test_workers_ignore_ctrl_c_and_end_quietly_with_the_reader(locations, capfd):
-    results = processes.run_all(replace(JOB, pictures=True), locations * 1000, lambda _: None)
+    results = Runner(replace(JOB, pictures=True)).run(locations * 1000)
     list(islice(results, 2))
     for worker in (workers := multiprocessing.active_children()):
         os.kill(worker.pid, signal.SIGINT)
@@ -116,7 +118,7 @@ def test_workers_ignore_ctrl_c_and_end_quietly_with_the_reader(locations, capfd)
 @pytest.mark.parametrize("successor", ["planes", None])
 def test_model_that_is_replaced_or_removed_meanwhile_is_not_used(locations, tmp_path, successor):
     model = shutil.copytree(SHIPPED / "ships-fast", tmp_path / "model")
-    job = replace(JOB, settings=(("model", model), ("threads", 2)))
+    job = replace(JOB, settings=ModelSettings(model, threads=2))
     expected = alone(job, locations)
     shutil.rmtree(model)
     if successor:

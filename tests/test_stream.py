@@ -1,22 +1,37 @@
 """`edgeship stream`, through real pipes."""
 
+import fcntl
 import json
 import os
+import shlex
 import signal
 import subprocess
 import time
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from subprocess import PIPE
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 from edgeship.geometry import Box
 from edgeship.reports import downlink
+from edgeship.reports.packets import CLOCK, SUMMARY, find_packets
+from edgeship.scan.stream import Stream
+from edgeship.station import onboard
 from edgeship.station.feed import Feed
+from edgeship.station.outlet import Outlet
 from support import EDGESHIP, HARBOUR, SHIPS, assert_same_ships, wait_until
 
 PIXELS = HARBOUR.pixels
+HARBOURS = 30
+
+
+def sent(folder):
+    (report,), _ = downlink.decode((folder / "down").read_bytes())
+    return report
 
 
 @pytest.fixture
@@ -62,7 +77,7 @@ LAYOUTS = {
 def test_layout_gives_the_ships_of_detect(stream, clean, name):
     data, options = LAYOUTS[name]
     code, ships, (summary,) = stream(data, *options.split())
-    assert (code, places(ships)) == (0, places(clean.entry().rows()))
+    assert (code, places(ships)) == (0, places(clean.rows()))
     assert (summary["lines_seen"], summary["lines_skipped"], summary["ships"]) == (len(data), 0, 3)
     assert summary["real_time_ratio"] > 0
 
@@ -172,4 +187,75 @@ def test_fifo_is_awaited_without_spinning_ships_leave_early_and_sigterm_flushes(
             assert process.wait(30) == 0
         assert json.loads(process.stderr.read())["lines_seen"] == 400
     assert_same_ships([Box(ship["x_px"], ship["y_px"]) for ship in ships], SHIPS)
-    assert_same_ships(downlink.decode((tmp_path / "down").read_bytes())[0][0].detections, SHIPS)
+    assert_same_ships(sent(tmp_path).detections, SHIPS)
+    assert (sent(tmp_path).status, sent(tmp_path).downlink.ended_early) == ("partial", True)
+
+
+@contextmanager
+def long_pass(folder, *options):
+    """Its ships are more than its pipe holds, which standard error shares."""
+    (folder / "lines.raw").write_bytes(PIXELS.tobytes() * HARBOURS)
+    reader, writer = os.pipe()
+    fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096)
+    command = [*EDGESHIP, "stream", "lines.raw", "--width=520", "--model=ships-fast", *options]
+    with (
+        subprocess.Popen(command, cwd=folder, stdout=writer, stderr=writer) as process,
+        os.fdopen(reader, "rb", buffering=0) as output,
+    ):
+        os.close(writer)
+        try:
+            yield process, output
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize("reader", ["stalls", "leaves", "comes late"])
+def test_reader_holds_up_neither_the_scan_nor_the_downlink_nor_sigterm(tmp_path, reader):
+    with long_pass(tmp_path, "--downlink=down", "--budget-bytes=300") as (process, output):
+        if reader == "leaves":
+            output.readline()
+            output.close()
+        wait_until(lambda: (tmp_path / "down").exists() and sent(tmp_path).status == "ships")
+        if reader == "comes late":
+            assert sum("id" in json.loads(line) for line in output) == 3 * HARBOURS
+        elif reader == "stalls":
+            process.terminate()
+        assert process.wait(30) == (reader != "comes late")
+    assert sent(tmp_path).downlink.ships_found == 3 * HARBOURS
+
+
+def test_without_a_downlink_the_pass_ends_when_its_reader_leaves(tmp_path):
+    command = f"{shlex.join(EDGESHIP)} stream --width 520 2>log | head -1"
+    with subprocess.Popen(command, shell=True, cwd=tmp_path, stdin=PIPE, stdout=PIPE) as shell:
+        with suppress(BrokenPipeError):
+            for _ in range(5000):
+                os.write(shell.stdin.fileno(), PIXELS.tobytes())
+        shell.stdin.close()
+        assert json.loads(shell.stdout.read())["id"] == 1
+    summary, lost = map(json.loads, (tmp_path / "log").read_text().splitlines())
+    assert (summary["status"], lost["event"]) == ("partial", "output_lost")
+
+
+def test_outlet_that_overflows_counts_what_it_loses_and_writes_whole_lines(monkeypatch):
+    monkeypatch.setattr("edgeship.station.outlet._QUEUE_BYTES", 100_000)
+    reader, writer = os.pipe()
+    (outlet := Outlet(writer)).write(*["x" * 999] * 1000)
+    outlet.close(lambda: True)
+    unwritten, lines = outlet.unwritten, os.read(reader, 10**6).splitlines()
+    assert (len(lines) + unwritten, set(lines)) == (1000, {b"x" * 999})
+    assert 0 < len(lines) < 100
+
+
+def test_pass_is_partial_on_the_downlink_until_it_has_ended(stream, tmp_path, monkeypatch):
+    link, saved, write = ("--downlink", "down", "--budget-bytes", 200), [], onboard.write_file
+    monkeypatch.setattr(onboard, "write_file", lambda *file: write(*file) or saved.append(file[1]))
+    stream(PIXELS, *link)
+    assert [downlink.decode(saved[n])[0][0].status for n in (0, -1)] == ["partial", "ships"]
+    # A decoder that knows of no flag takes any unreadable area for a partial pass.
+    for data, is_partial in ((saved[0], True), (saved[-1], False)):
+        summary = find_packets(data)[0][0].body[CLOCK.size :]
+        assert (SUMMARY.unpack_from(summary)[6] > 0) == is_partial
+    stream(PIXELS.ravel()[:-100], *link)
+    assert sent(tmp_path).status == "partial"
+    monkeypatch.setattr(Stream, "flush", Mock(side_effect=KeyError("a bug")))
+    assert (stream(PIXELS, *link).code, sent(tmp_path).status) == (70, "partial")

@@ -118,7 +118,7 @@ NOISE = np.random.default_rng(0).integers(0, 5, (300, 300, 3), np.uint8)
 def test_night_and_glare_are_not_empty_sea(detector, pixels, cause):
     report = detector.detect(pixels)
     assert (report.status, report.coverage.scanned_km2) == ("nothing_visible", 0)
-    assert cause in report.entry().headline()
+    assert cause in report.headline()
 
 
 def test_lit_patch_that_the_sample_misses_is_still_scanned(detector):

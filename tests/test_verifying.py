@@ -193,10 +193,8 @@ def test_min_length_leaves_out_shorter_vessels_in_frames_and_streams():
     report, stream = detector.detect(frame), detector.stream(400)
     assert [(ship.id, ship.length_m) for ship in report.detections] == [(1, 120)]
     assert stream.push(frame) + stream.flush() == list(report.detections)
-    assert "1 ship of 31 m or more" in report.entry().headline()
-    assert (
-        next(csv.DictReader(to_csv([report.entry()]).decode().splitlines()))["min_length_m"] == "31"
-    )
+    assert "1 ship of 31 m or more" in report.headline()
+    assert next(csv.DictReader(to_csv([report]).decode().splitlines()))["min_length_m"] == "31"
 
 
 @pytest.mark.parametrize("length_m", [-1, float("nan"), float("inf")])

@@ -49,7 +49,7 @@ def measure(trial: Trial) -> dict[str, Any]:
     reports = list(map(detector.detect, trial.frames))
     mpx = sum(report.reading.width_px * report.reading.height_px for report in reports) / 1e6
     scanned_mpx = sum(math.prod(report.reading.scanned_size_px) for report in reports) / 1e6
-    whole_s = median_s(lambda: to_geojson([detector.detect(path).entry() for path in trial.frames]))
+    whole_s = median_s(lambda: to_geojson([detector.detect(path) for path in trial.frames]))
     memory_mb, screener_mpx_per_s = peak_memory_mb(), None
     if isinstance(detector, Detector) and "screener" in detector.bundle.stages:
         with open_frame(trial.frames[0], model=detector.bundle.preprocessing) as frame:

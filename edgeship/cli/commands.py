@@ -2,7 +2,9 @@
 
 import inspect
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from types import NoneType, UnionType
@@ -10,7 +12,8 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 import click
 
-from edgeship.errors import UsageError
+from edgeship.console import json_log, say_bug
+from edgeship.errors import EdgeshipError, InputError, UsageError
 from edgeship.storage import remove_scratch_folders
 
 
@@ -54,7 +57,8 @@ def command_of(function: Callable[..., int | None]) -> click.Command:
     def run(**values: Any) -> None:
         made = {name: groups[name](**{f: values.pop(f) for f in fields[name]}) for name in groups}
         try:
-            code = function(**values, **made) or 0
+            with _reporting_bugs():
+                code = function(**values, **made) or 0
         except KeyboardInterrupt:
             # As a shell has it; Click's 1 would say that the other inputs were done. All is
             # cleaned up by now, but a usual exit would wait for threads that are stuck in a read.
@@ -63,8 +67,12 @@ def command_of(function: Callable[..., int | None]) -> click.Command:
         click.get_current_context().exit(code)
 
     flat = [part for name, p in own.items() for part in fields.get(name, {name: p}).values()]
-    parameters = list(map(_parameter, flat))
+    parameters = [_parameter(part, function.__name__) for part in flat]
     command = _Command(function.__name__, callback=run, params=parameters, help=function.__doc__)
+    command.epilog = (
+        f"Each option can also come from the environment: --some-option as "
+        f"{_variable(function.__name__, '--some-option')}."
+    )
     command.arguments = [
         (parameter.human_readable_name, about.help)
         for parameter, declared in zip(parameters, flat, strict=True)
@@ -73,7 +81,31 @@ def command_of(function: Callable[..., int | None]) -> click.Command:
     return command
 
 
-def _parameter(declared: inspect.Parameter) -> click.Parameter:
+@contextmanager
+def _reporting_bugs() -> Iterator[None]:
+    try:
+        yield
+    except (EdgeshipError, BrokenPipeError, click.ClickException):
+        raise
+    except MemoryError as error:
+        raise InputError("There is not enough memory. Give less input at a time.") from error
+    except Exception as error:
+        say_bug(error)
+        sys.exit(os.EX_SOFTWARE)
+
+
+@contextmanager
+def unattended() -> Iterator[None]:
+    """For a command whose log is JSON lines, in which a bug is an event too."""
+    with json_log(), _reporting_bugs():
+        yield
+
+
+def _variable(command: str, name: str) -> str:
+    return f"EDGESHIP_{command}_{name.lstrip('-')}".upper().replace("-", "_")
+
+
+def _parameter(declared: inspect.Parameter, command: str) -> click.Parameter:
     kind, about = get_args(declared.annotation)
     if get_origin(kind) in (Union, UnionType):
         (kind,) = set(get_args(kind)) - {NoneType}
@@ -84,16 +116,25 @@ def _parameter(declared: inspect.Parameter) -> click.Parameter:
     if not settings["required"] and declared.default is not None:
         settings["default"] = declared.default
     if isinstance(about, Argument):
-        return click.Argument([declared.name], nargs=-1 if repeats else 1, **settings)
+        variable = None if repeats else _variable(command, declared.name)
+        nargs = -1 if repeats else 1
+        return click.Argument([declared.name], nargs=nargs, envvar=variable, **settings)
     names = about.names or [f"--{declared.name.replace('_', '-')}"]
     settings |= {"type": about.kind or settings["type"], "is_flag": kind is bool or None}
-    if not repeats and (kind is Path or about.metavar == "PATH"):
-        repeats, settings["callback"] = True, _only_one
-        if "default" in settings:
-            settings["default"] = [settings["default"]]
-    return click.Option(
-        [*names, declared.name], help=about.help, multiple=repeats, show_default=True, **settings
-    )
+    settings |= {"help": about.help, "envvar": _variable(command, names[0]), "show_default": True}
+    if repeats or not (kind is Path or about.metavar == "PATH"):
+        return click.Option([*names, declared.name], multiple=repeats, **settings)
+    if "default" in settings:
+        settings["default"] = [settings["default"]]
+    return _OnePath([*names, declared.name], multiple=True, callback=_only_one, **settings)
+
+
+class _OnePath(click.Option):
+    """It takes several paths only to refuse them, so one from the environment is not split."""
+
+    def value_from_envvar(self, ctx: click.Context) -> Any:
+        value = self.resolve_envvar_value(ctx)
+        return None if value is None else [value]
 
 
 def _only_one(_: click.Context, parameter: click.Parameter, values: tuple[Any, ...]) -> Any:

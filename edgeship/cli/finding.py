@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -15,13 +15,14 @@ from edgeship.cli.commands import Argument, Option
 from edgeship.cli.flags import AisFlags, DownlinkFlags, EngineFlags, FrameFlags, Json, ModelFlags
 from edgeship.cli.output import Output, OutputFlags, print_json
 from edgeship.console import progress_bar, say, write_stdout
-from edgeship.errors import InputError, UsageError, needs_extra
-from edgeship.storage import require_writable, write_file
+from edgeship.errors import InputError, UsageError
+from edgeship.scan.settings import ModelSettings
+from edgeship.storage import keep_earlier, require_writable, write_file
 
 if TYPE_CHECKING:
     from edgeship.frames.deliveries.locations import Location
-    from edgeship.reports.records import Entry
-    from edgeship.station.jobs import Job, Result
+    from edgeship.reports.records import Report
+    from edgeship.station.jobs import Job
 
 Frames = Annotated[
     list[str],
@@ -50,7 +51,7 @@ def demo(
     started = time.perf_counter()
     report = replace(detector.detect(harbour.pixels, pictures=True), frame="simulated harbour")
     elapsed_ms = 1e3 * (time.perf_counter() - started)
-    write_stdout(to_table([report.entry()]))
+    write_stdout(to_table([report]))
     write_report(output, report)
     say(
         f"{len(harbour.ships)} ships were simulated. The scan took {elapsed_ms:.0f} ms on the "
@@ -78,9 +79,6 @@ def detect(
     spread: SpreadFlags,
 ) -> int:
     """Find the ships in frames."""
-    from edgeship.reports.records import Report
-    from edgeship.station.jobs import as_entry
-
     locations, faults = _locate(frames)
     inputs = chain(_files_of(locations), reading.area_files, ais.files())
     output = Output(out, [location.name for location in locations], inputs, downlink=link.downlink)
@@ -92,13 +90,13 @@ def detect(
     tracks, messages = ais.load(), []
     for fault in faults:
         output.add(fault)
-    for number, result in enumerate(_results(job, locations, spread), 1):
-        entry = as_entry(result)
-        output.add(tracks.match(entry) if tracks else entry)
-        if budget and isinstance(result, Report):
-            messages.append(replace(downlink.Message.of(result), part=(number, len(locations))))
+    for number, report in enumerate(_scanned(job, locations, spread), 1):
+        output.add(tracks.match(report) if tracks else report)
+        if budget and report.status != "failed":
+            messages.append(replace(downlink.Message.of(report), part=(number, len(locations))))
     output.finish()
     if budget and link.downlink and messages:
+        keep_earlier(link.downlink)
         write_file(link.downlink, downlink.encode(messages, budget))
     return 0 if output.complete else 1
 
@@ -113,15 +111,15 @@ def segment(
 ) -> int:
     """Find each ship's mask and outline."""
     from edgeship.scan.segmenter import Segmenter
-    from edgeship.station.jobs import Job, as_entry
+    from edgeship.station.jobs import Job
 
     locations, faults = _locate(frames)
     inputs = chain(_files_of(locations), reading.area_files)
     output = Output(out, [location.name for location in locations], inputs, has_masks=True)
-    settings = (("model", model), *vars(flags).items())
-    job = Job(settings, reading.options(), output.wants_pictures, Segmenter)
-    for result in chain(faults, _results(job, locations, spread)):
-        output.add(as_entry(result))
+    settings = ModelSettings(model, **vars(flags))
+    job = Job(settings, reading.options(), output.wants_pictures, Segmenter.of)
+    for report in chain(faults, _scanned(job, locations, spread)):
+        output.add(report)
     output.finish()
     return 0 if output.complete else 1
 
@@ -164,17 +162,17 @@ def inspect(
     return 1 if errors else 0
 
 
-def _locate(frames: Sequence[str]) -> tuple[list["Location"], list["Entry"]]:
-    """Each frame once, and an entry for each input that holds none. Names what is left."""
+def _locate(frames: Sequence[str]) -> tuple[list["Location"], list["Report"]]:
+    """Each frame once, and a report for each input that holds none. Names what is left."""
     from edgeship.frames.deliveries.listing import list_frames
-    from edgeship.reports.records import Entry
+    from edgeship.reports.records import Report
 
     listing = list_frames(_piped() if frame == "-" else frame for frame in dict.fromkeys(frames))
     for name in listing.without_items:
         say(f"{name} lists no STAC items, so no sea was scanned and there is no report of it.")
     for file in listing.passed_over:
         say(f"{file.name} is passed over: {file.reason}.")
-    return listing.frames, [Entry.failed(*empty) for empty in listing.empty.items()]
+    return listing.frames, [Report.failed(*empty) for empty in listing.empty.items()]
 
 
 def _piped() -> bytes:
@@ -197,26 +195,21 @@ def _files_of(locations: Sequence["Location"]) -> Iterator[Path | None]:
             yield from (part.path for part in parts_of(location))
 
 
-def _results(
+def _scanned(
     job: "Job", locations: Sequence["Location"], spread: SpreadFlags
-) -> Iterator["Result"]:
-    if spread.jobs and spread.cluster:
-        raise UsageError("--jobs starts its own workers, and --cluster uses others. Give one.")
-    with ExitStack() as stack:
-        show = stack.enter_context(progress_bar("Scanning"))
-        if spread.cluster or (spread.jobs or 1) > 1:
-            with needs_extra("cluster", "Spreading frames over workers"):
-                from edgeship.station import cluster
-            results = cluster.run_on(spread.cluster, spread.jobs, job, locations)
-        elif len(locations) > 1:
-            from edgeship.station import processes
+) -> Iterator["Report"]:
+    """Each frame's report, under a progress bar."""
+    from edgeship.station.runner import Runner
 
-            results = processes.run_all(job, locations, show)
-        else:
-            results = job.run_all(locations, show)
-        for done, result in enumerate(stack.enter_context(closing(results)), 1):
+    runner, done = Runner(job, spread.jobs, spread.cluster), 0
+    with (
+        progress_bar("Scanning") as show,
+        closing(runner.run(locations, lambda share: show((done + share) / len(locations)))) as run,
+    ):
+        for report in run:
+            done += 1
             show(done / len(locations))
-            yield result
+            yield report
 
 
 COMMANDS = (demo, detect, segment, inspect)

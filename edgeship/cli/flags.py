@@ -10,6 +10,7 @@ from edgeship.console import say
 from edgeship.errors import UsageError, needs_extra
 from edgeship.frames.options import FrameOptions
 from edgeship.frames.times import as_utc
+from edgeship.scan.settings import ModelSettings
 
 if TYPE_CHECKING:
     from edgeship.reports.ais import Ais
@@ -74,7 +75,7 @@ class ModelFlags(EngineFlags):
     def job(self, options: FrameOptions, pictures: bool = False) -> "Job":
         from edgeship.station.jobs import Job
 
-        return Job(tuple(vars(self).items()), options, pictures)
+        return Job(ModelSettings(**vars(self)), options, pictures)
 
 
 @dataclass(frozen=True)

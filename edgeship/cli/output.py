@@ -15,7 +15,7 @@ from edgeship.errors import OutputError, UsageError
 from edgeship.storage import require_writable, write_file
 
 if TYPE_CHECKING:
-    from edgeship.reports.records import Entry
+    from edgeship.reports.records import Report
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class OutputFlags:
 class Output:
     """Made before any work, so that what cannot be written is refused at once.
 
-    `frames` are the names of the entries to come, and `protected` the files never to write over.
+    `frames` are the names of the reports to come, and `protected` the files never to write over.
     """
 
     def __init__(
@@ -62,7 +62,7 @@ class Output:
         self._format = choose_format(name, self._path, has_masks)
         self._is_table = self._path is None and self._format.endings == (".txt",)
         self.wants_pictures = self._format.shows_pictures or bool(flags.chips)
-        self._held: list[Entry] = []
+        self._held: list[Report] = []
         self.complete = True
 
         self._is_submission = self._format.needs_masks and not self._format.is_picture
@@ -87,38 +87,38 @@ class Output:
             if downlink.resolve() in taken and not downlink.is_char_device():
                 raise OutputError(f"{downlink} cannot hold both the report and the downlink.")
 
-    def add(self, entry: "Entry") -> None:
+    def add(self, report: "Report") -> None:
         from edgeship.reports.pictures import encoded, save_portraits
 
-        self.complete &= entry.is_complete
-        if not (self._is_table and entry.is_complete):
-            say(entry.headline())
-        for line in (entry.traceback or "").splitlines():
+        self.complete &= report.is_complete
+        if not (self._is_table and report.is_complete):
+            say(report.headline())
+        for line in (report.traceback or "").splitlines():
             say(line)
-        if self._chips and entry.detections:
-            save_portraits(entry, self._chips / self._stems[entry.frame])
-        if entry.status == "failed" and (self._is_table or self._is_folder):
+        if self._chips and report.detections:
+            save_portraits(report, self._chips / self._stems[report.frame])
+        if report.status == "failed" and (self._is_table or self._is_folder):
             return
         if self._is_table:
-            write_stdout(self._format.render([entry]))
+            write_stdout(self._format.render([report]))
         elif self._is_folder:
-            write_file(self._file_of(entry.frame), self._format.render([entry]))
+            write_file(self._file_of(report.frame), self._format.render([report]))
         elif self._format.is_picture:
-            self._held.append(entry)
+            self._held.append(report)
         elif self._format.shows_pictures:  # a page of many frames must not hold all their pixels
-            raw = entry.overview
+            raw = report.overview
             jpeg = raw if raw is None or isinstance(raw, bytes) else encoded(raw, "JPEG")
-            self._held.append(replace(entry, overview=jpeg))
+            self._held.append(replace(report, overview=jpeg))
         elif self._is_submission:  # it may have a great many tiles, so only its text is held
-            header, _, rows = self._format.render([entry]).partition(b"\n")
+            header, _, rows = self._format.render([report]).partition(b"\n")
             self._rows += [rows if self._rows else header + b"\n" + rows] if rows else []
         else:
-            ships = tuple(replace(ship, portrait=None, mask=None) for ship in entry.detections)
-            self._held.append(replace(entry, detections=ships, overview=None, cloud_map=None))
+            ships = tuple(replace(ship, portrait=None, mask=None) for ship in report.detections)
+            self._held.append(replace(report, detections=ships, overview=None, cloud_map=None))
 
     def finish(self) -> None:
         """If every frame failed there is no report, and an earlier one is left as it is."""
-        if self._rows or any(entry.status != "failed" for entry in self._held):
+        if self._rows or any(report.status != "failed" for report in self._held):
             content = b"".join(self._rows) or self._format.render(self._held)
             if self._path:
                 write_file(self._path, content)

@@ -3,18 +3,19 @@
 import os
 import signal
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from click import FloatRange
+from click import FloatRange, IntRange
 
-from edgeship.cli.commands import Argument, Option
+from edgeship.cli.commands import Argument, Option, unattended
 from edgeship.cli.flags import (
     AisFlags,
     DownlinkFlags,
-    FormatName,
     FrameFlags,
     ModelFlags,
     PixelFlags,
@@ -26,11 +27,30 @@ from edgeship.console import json_log, say
 from edgeship.errors import InputError, UsageError
 from edgeship.storage import require_writable
 
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-_MAX_DOWNLINK_MB = 100
+if TYPE_CHECKING:
+    from edgeship.station.onboard import Pass
+
+Track = Annotated[
+    Path | None,
+    Option(help="A CSV file of line,first_lon,first_lat,last_lon,last_lat, to place ships with."),
+]
 
 
-@json_log()
+@contextmanager
+def _on_stop_signals(stop: Callable[[], object]) -> Iterator[None]:
+    """Under nohup, a hang-up stays ignored."""
+    numbers = [signal.SIGTERM, signal.SIGINT]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+    before = {number: signal.signal(number, lambda *_: stop()) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+@unattended()
 def watch(
     inbox: Annotated[Path, Argument(help="The folder in which frames arrive.")],
     outbox: Annotated[
@@ -39,25 +59,44 @@ def watch(
     model: ModelFlags,
     reading: FrameFlags,
     ais: AisFlags,
-    format: FormatName = "geojson",
+    format: Annotated[
+        list[str] | None,
+        Option(
+            metavar="FORMAT",
+            help="geojson, gpkg, csv, kml, html, png, jpeg or table; repeat for several.  "
+            "[default: geojson]",
+        ),
+    ] = None,
     chips: Annotated[Path | None, Option(help="A folder for a picture of each ship.")] = None,
     once: Annotated[bool, Option(help="Do what is there now, and end.")] = False,
+    redo: Annotated[
+        bool, Option(help="Scan again what was finished with another model or other options.")
+    ] = False,
     settle: Annotated[
         float,
         Option(kind=FloatRange(0, 86400), help="Seconds for which a file must not have changed."),
     ] = 2.0,
+    metrics: Annotated[
+        str | None,
+        Option(metavar="[HOST:]PORT", help="Serve Prometheus metrics; on loopback without a host."),
+    ] = None,
 ) -> int:
     """Report on every frame that arrives in a folder."""
-    from edgeship.reports.formats import choose_format
-    from edgeship.station import watcher
-
     stop = Event()
-    for number in _STOP_SIGNALS:
-        signal.signal(number, lambda *_: stop.set())
-    form = choose_format(format)
-    job = model.job(reading.options(), form.shows_pictures or bool(chips))
-    station = watcher.Station(inbox, outbox, job, form, settle, ais.load(), chips)
-    all_well = watcher.watch(station, stop, once)
+    with _on_stop_signals(stop.set):
+        from edgeship.reports.formats import choose_format
+        from edgeship.station import watcher
+        from edgeship.station.metrics import Address
+        from edgeship.station.station import Station
+
+        names = " ".join(format or ()).replace(",", " ").split() or ["geojson"]
+        forms = list(dict.fromkeys(map(choose_format, names)))
+        pictures = any(form.shows_pictures for form in forms) or bool(chips)
+        job, address = model.job(reading.options(), pictures), metrics and Address.parse(metrics)
+        station = Station(
+            inbox, outbox, job, forms, settle, ais.load(), chips, redo, address or None
+        )
+        all_well = watcher.watch(station, stop, once)
     return 1 if once and not all_well else 0
 
 
@@ -82,7 +121,7 @@ class SensorFlags:
     ] = "block"
 
 
-@json_log()
+@unattended()
 def stream(
     sensor: SensorFlags,
     pixels: PixelFlags,
@@ -91,78 +130,115 @@ def stream(
     source: Annotated[
         Path | None, Argument(help="A FIFO or a file.  [default: standard input]")
     ] = None,
+    track: Track = None,
 ) -> int:
     """Find ships in raw sensor lines as they arrive."""
     stop, stopper = os.pipe()
-    for number in _STOP_SIGNALS:
-        signal.signal(number, lambda *_: os.write(stopper, b"."))
+    with _on_stop_signals(lambda: os.write(stopper, b".")):
+        from edgeship.station.feed import Feed
+        from edgeship.station.outlet import Outlet
 
+        refuse_overwriting([link.downlink], [source, track])
+        overpass = _pass_of(sensor, pixels, model, link, track)
+        feed = Feed(_descriptor_of(source), overpass.lines.line_bytes, stop)
+        log = Outlet(sys.stderr.fileno())  # it may share a pipe with standard output
+        try:
+            with json_log(log.write):
+                return 0 if overpass.run(feed, sensor.on_overrun == "drop") else 1
+        finally:
+            for outlet in (overpass.output, log):
+                outlet.close(lambda: feed.is_stopped)
+
+
+def _pass_of(
+    sensor: SensorFlags,
+    pixels: PixelFlags,
+    model: ModelFlags,
+    link: DownlinkFlags,
+    track_file: Path | None,
+) -> "Pass":
+    """Settings that cannot work are refused here, before any line comes."""
+    from edgeship.frames.ground_track import read_track
     from edgeship.frames.sensor import LineFormat
     from edgeship.scan.detector import Detector
-    from edgeship.station.feed import Feed
     from edgeship.station.onboard import GROUND_SPEED_M_S, DownlinkFile, Pass
+    from edgeship.station.outlet import Outlet
 
     start = parse_time(sensor.start_time, "--start-time")
     rate, budget = sensor.line_rate, link.budget()
     if start and not rate:
         raise UsageError("--start-time needs --line-rate, to give each ship the time of its line.")
-    refuse_overwriting([link.downlink], [source])
     if link.downlink:
         require_writable(link.downlink)
     options = replace(pixels.options(), time=start)
     lines = LineFormat(
         sensor.width, sensor.band_count, sensor.bits, sensor.interleave, sensor.big_endian
     )
-    detector = Detector(**vars(model)).for_pixel_size(options.gsd_m)
+    track = read_track(track_file, lines.width_px) if track_file else None
+    size_m = options.gsd_m or (track.pixel_size_m if track else None)
+    detector = Detector(**vars(model)).for_pixel_size(size_m)
     offsets = numbers(sensor.band_offsets, int, "--band-offsets")
     try:
         scan = detector.stream(
-            lines.width_px, options, band_offsets=offsets, line_rate_hz=rate, pictures=bool(budget)
+            lines.width_px,
+            options,
+            band_offsets=offsets,
+            line_rate_hz=rate,
+            track=track,
+            pictures=bool(budget),
         )
-        scan.push(
-            lines.rows(b"")
-        )  # refuses the wrong bands or a missing scale before any line comes
+        scan.push(lines.rows(b""))  # for the wrong bands, or a missing scale
     except InputError as error:
         raise UsageError(str(error)) from error
-    try:
-        # Opening a FIFO must not wait for its writer, or a signal could not end the wait.
-        piped = source is None or str(source) == "-"
-        descriptor = (
-            sys.stdin.fileno() if piped else os.open(str(source), os.O_RDONLY | os.O_NONBLOCK)
-        )
-    except OSError as error:
-        raise InputError(f"{source} cannot be read: {error.strerror}.") from error
     packets = None
     if budget and link.downlink:
-        packets = DownlinkFile(
-            link.downlink, budget, detector.provenance, start, 1 / rate if rate else 0
-        )
-    real_rate = rate or GROUND_SPEED_M_S / (options.gsd_m or detector.bundle.pixel_size_m)
-    overpass = Pass(scan, lines, detector.provenance, real_rate, packets)
-    whole = overpass.run(Feed(descriptor, lines.line_bytes, stop), sensor.on_overrun == "drop")
-    return 0 if whole else 1
+        period_s = 1 / rate if rate else 0
+        packets = DownlinkFile(link.downlink, budget, detector.provenance, start, period_s)
+    real_rate = rate or GROUND_SPEED_M_S / scan.plan.pixel_size_m[1]
+    return Pass(scan, lines, detector.provenance, real_rate, Outlet(sys.stdout.fileno()), packets)
+
+
+def _descriptor_of(source: Path | None) -> int:
+    if source is None or str(source) == "-":
+        return sys.stdin.fileno()
+    try:
+        # Opening a FIFO must not wait for its writer, or a signal could not end the wait.
+        return os.open(source, os.O_RDONLY | os.O_NONBLOCK)
+    except OSError as error:
+        raise InputError(f"{source} cannot be read: {error.strerror}.") from error
 
 
 def decode(
-    file: Annotated[Path, Argument(help="Downlink packets, in any order.")], out: OutputFlags
+    file: Annotated[Path, Argument(help="Downlink packets, in any order.")],
+    out: OutputFlags,
+    track: Track = None,
+    width: Annotated[
+        int | None,
+        Option(kind=IntRange(2), help="With --track: pixels in a line, if the packets do not say."),
+    ] = None,
+    gsd: Annotated[
+        float | None,
+        Option(
+            kind=FloatRange(0.01, 1000),
+            help="With --track: the pixel size used on board, if the packets do not say.",
+        ),
+    ] = None,
 ) -> int:
     """Turn downlink packets back into a report."""
-    from edgeship.reports import downlink
+    from edgeship.station import receiving
 
-    try:
-        with file.open("rb") as packets:
-            data = packets.read(_MAX_DOWNLINK_MB * 10**6 + 1)
-    except OSError as error:
-        raise InputError(f"{file} cannot be read: {error.strerror}.") from error
-    if len(data) > _MAX_DOWNLINK_MB * 10**6:
-        raise InputError(f"{file} is over {_MAX_DOWNLINK_MB} MB, too large to be a downlink.")
-    entries, losses = downlink.decode(data)
-    if not entries:
-        raise InputError(f"{file} holds no whole packet. Give a file written by --downlink.")
-    output = Output(out, [entry.frame for entry in entries], [file])
-    for entry in entries:
-        output.add(entry)
+    if (width or gsd) and not track:
+        raise UsageError("--width and --gsd go with --track. Give that too, or leave them out.")
+    reports, losses = receiving.receive(file)
+    if track:
+        reports, unplaced = receiving.place(reports, track, width, gsd)
+        losses += unplaced
+    output = Output(out, [report.frame for report in reports], [file, track])
+    for report in reports:
+        output.add(report)
     output.finish()
+    if track and receiving.needs_gsd(reports[0]):
+        say(f"{file} does not say what pixel size its lengths were measured with. Give --gsd.")
     for loss in losses:
         say(f"{file}: {loss}")
     return 1 if losses else 0

@@ -13,7 +13,7 @@ from edgeship.storage import require_writable, write_file
 
 
 def match(
-    report: Annotated[Path, Argument(help="A report in GeoJSON or a GeoPackage.")],
+    file: Annotated[Path, Argument(metavar="REPORT", help="A report in GeoJSON or a GeoPackage.")],
     ais: AisFlags,
     out: OutputFlags,
 ) -> None:
@@ -24,23 +24,23 @@ def match(
         raise UsageError("There is nothing to match with. Give --ais FILE.")
     if out.chips:
         say("A report holds no pictures, so --chips saves none.")
-    entries = read_report(report)
-    output = Output(out, [entry.frame for entry in entries], ais.files())
+    reports = read_report(file)
+    output = Output(out, [report.frame for report in reports], ais.files())
     tracks = ais.load()
     assert tracks
-    if any(entry.is_surveyed for entry in entries):
+    if any(report.survey for report in reports):
         from edgeship import survey as surveys
 
-        entries = surveys.survey([entries], tracks)
+        reports = surveys.survey([reports], tracks)
     else:
-        entries = list(map(tracks.match, entries))
-    for entry in entries:
-        output.add(entry)
+        reports = list(map(tracks.match, reports))
+    for report in reports:
+        output.add(report)
     output.finish()
 
 
 def survey(
-    reports: Annotated[
+    paths: Annotated[
         list[Path],
         Argument(metavar="REPORT...", help="Reports, or folders of them such as an outbox."),
     ],
@@ -66,7 +66,7 @@ def survey(
     from edgeship import survey as surveys
     from edgeship.reports.days import count_days
     from edgeship.reports.formats import FORMATS, choose_format
-    from edgeship.reports.records import Entry
+    from edgeship.reports.records import Report
     from edgeship.reports.tables import csv_of, days_table
     from edgeship.station.ledger import files_without_report
     from edgeship.survey.inputs import read_inputs, with_chips
@@ -84,27 +84,27 @@ def survey(
         require_writable(path)
     if file:
         form.check_target(file)
-    given = read_inputs(reports)
+    given = read_inputs(paths)
     refuse_overwriting([file, days], [*given.files, *ais.files()])
     for path in given.passed_over:
         say(f"{path} is passed over: it is not a report.")
-    unreported = [Entry.failed(*file) for path in reports for file in files_without_report(path)]
-    entries = surveys.survey([*given.reports, unreported], ais.load())
+    unreported = [Report.failed(*file) for path in paths for file in files_without_report(path)]
+    reports = surveys.survey([*given.reports, unreported], ais.load())
     if chips:
-        entries = with_chips(entries, chips)
-    for line in surveys.caveats(entries):
+        reports = with_chips(reports, chips)
+    for line in surveys.caveats(reports):
         say(line)
-    if all(entry.status == "failed" for entry in entries):
+    if all(report.status == "failed" for report in reports):
         return 1
 
-    rows = count_days(entries)
-    content = days_table(rows) if form is FORMATS["table"] else form.render(entries)
+    rows = count_days(reports)
+    content = days_table(rows) if form is FORMATS["table"] else form.render(reports)
     if file:
         write_file(file, content)
     write_stdout(days_table(rows) if file else content)
     if days:
         write_file(days, csv_of(list(rows[0]), rows))
-    return 0 if all(entry.is_complete for entry in entries) else 1
+    return 0 if all(report.is_complete for report in reports) else 1
 
 
 COMMANDS = (match, survey)

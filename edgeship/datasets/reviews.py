@@ -17,7 +17,7 @@ from edgeship.frames.options import FrameOptions
 from edgeship.geometry import Box
 from edgeship.reports.placement import whole_frame
 from edgeship.reports.reading import NotAReportError, read_report
-from edgeship.reports.records import Detection, Entry
+from edgeship.reports.records import Detection, Report
 from edgeship.survey.copies import distinct_frames, scanned_name
 from edgeship.survey.inputs import oldest_first, report_files
 from edgeship.survey.overlaps import split_overlaps
@@ -29,30 +29,30 @@ _MARGIN_PX = 8
 _SAME_PLACE_PX = 20
 
 
-def read_review(file: Path) -> list[Entry]:
+def read_review(file: Path) -> list[Report]:
     """The frames of a report that has a verdict in it. Any other file has none."""
     if file.suffix.lower() not in REVIEW_ENDINGS:
         return []
     try:
-        entries = split_overlaps(read_report(file))
+        reports = split_overlaps(read_report(file))
     except NotAReportError:
         return []
-    return entries if any(map(_is_reviewed, entries)) else []
+    return reports if any(map(_is_reviewed, reports)) else []
 
 
-def find_reviews(folder: Path) -> dict[Path, list[Entry]]:
+def find_reviews(folder: Path) -> dict[Path, list[Report]]:
     files = oldest_first(report_files(folder))
-    return {file: entries for file in files if (entries := read_review(file))}
+    return {file: reports for file in files if (reports := read_review(file))}
 
 
 def reviewed_scenes(
-    reviews: Mapping[Path, Sequence[Entry]], options: FrameOptions | None
+    reviews: Mapping[Path, Sequence[Report]], options: FrameOptions | None
 ) -> list[Scene]:
     """Accepted and added vessels are ships, and rejected ones are background. A detection without
     a verdict counts neither way, and a frame without any is left out."""
     folders = list(dict.fromkeys(file.parent for file in reviews))
-    frames = distinct_frames(entry for entries in reviews.values() for entry in entries)
-    scenes = [_scene(entry, folders, options) for entry in frames if _is_reviewed(entry)]
+    frames = distinct_frames(report for reports in reviews.values() for report in reports)
+    scenes = [_scene(report, folders, options) for report in frames if _is_reviewed(report)]
     if not scenes:
         raise InputError(
             f"{next(iter(reviews))} is not a reviewed report. Accept, reject or add vessels on a "
@@ -63,14 +63,14 @@ def reviewed_scenes(
     return scenes
 
 
-def _is_reviewed(entry: Entry) -> bool:
-    return any(found.review for found in entry.detections)
+def _is_reviewed(report: Report) -> bool:
+    return any(found.review for found in report.detections)
 
 
-def _scene(entry: Entry, folders: Sequence[Path], given: FrameOptions | None) -> Scene:
-    options = _as_scanned(entry, given or FrameOptions())
-    path = _frame_file(entry, folders, options)
-    placed = [found for found in entry.detections if not math.isnan(found.x_px + found.y_px)]
+def _scene(report: Report, folders: Sequence[Path], given: FrameOptions | None) -> Scene:
+    options = _as_scanned(report, given or FrameOptions())
+    path = _frame_file(report, folders, options)
+    placed = [found for found in report.detections if not math.isnan(found.x_px + found.y_px)]
     labels = [(found.review, _ship(found)) for found in placed]
     ships = tuple(ship for review, ship in labels if review in ("accepted", "added"))
     unsure = tuple(
@@ -78,7 +78,7 @@ def _scene(entry: Entry, folders: Sequence[Path], given: FrameOptions | None) ->
         for review, ship in labels
         if review is None
     )
-    return Scene(path, ships, unsure, options, _shown_px(entry, [ship for _, ship in labels]))
+    return Scene(path, ships, unsure, options, _shown_px(report, [ship for _, ship in labels]))
 
 
 def _ship(found: Detection) -> Ship:
@@ -94,50 +94,50 @@ def _bounds(box: Box) -> tuple[float, float, float, float]:
     return min(x_px), min(y_px), max(x_px), max(y_px)
 
 
-def _shown_px(entry: Entry, ships: Sequence[Ship]) -> Any:
+def _shown_px(report: Report, ships: Sequence[Ship]) -> Any:
     """Where the analyst could see ships, or None if that is the whole frame."""
-    placement = entry.placement
+    placement = report.placement
     if not placement or placement.scanned_px in (None, whole_frame(placement.size_px)):
         return None
     boxes = [shapely.box(*ship.bounds_px).buffer(_MARGIN_PX) for ship in ships]
     return shapely.union_all([placement.scanned_shape_px, *boxes])
 
 
-def _as_scanned(entry: Entry, options: FrameOptions) -> FrameOptions:
+def _as_scanned(report: Report, options: FrameOptions) -> FrameOptions:
     """With the --gsd and --bands of the scan, unless others are given."""
-    if entry.fact("reading", "pixel_size_from") == "--gsd" and not options.gsd_m:
-        options = replace(options, gsd_m=entry.fact("reading", "pixel_size_m")[0])
-    if entry.fact("reading", "bands_from") == "--bands" and not options.bands:
-        options = replace(options, bands=tuple(entry.fact("reading", "bands")))
+    if report.reading.pixel_size_from == "--gsd" and not options.gsd_m:
+        options = replace(options, gsd_m=report.reading.pixel_size_m[0])
+    if report.reading.bands_from == "--bands" and not options.bands:
+        options = replace(options, bands=report.reading.bands)
     return options
 
 
-def _frame_file(entry: Entry, folders: Sequence[Path], options: FrameOptions) -> Path:
+def _frame_file(report: Report, folders: Sequence[Path], options: FrameOptions) -> Path:
     """Beside the report, under as much of its name as is there, or else where it was scanned."""
-    name = scanned_name(entry)
+    name = scanned_name(report)
     parts = PurePosixPath(name).parts
     beside = [folder.joinpath(*parts[first:]) for first in range(len(parts)) for folder in folders]
     files = [file for file in (*beside, Path(name)) if file.exists()]
     for file in files:
-        if _is_frame_of(entry, file, options):
+        if _is_frame_of(report, file, options):
             return file
     if files:
         raise InputError(f"{files[0]} is not the frame that was reviewed. Put that in its place.")
     raise InputError(f"{name} was reviewed, but is not here. Put it beside the report.")
 
 
-def _is_frame_of(entry: Entry, file: Path, options: FrameOptions) -> bool:
+def _is_frame_of(report: Report, file: Path, options: FrameOptions) -> bool:
     """Frames of other days and places often have the same name."""
-    if not entry.fact("reading", "width_px"):
+    if not report.reading.width_px:
         return True
     with open_frame(file, options) as frame:
         reading = frame.reading
-    size_px = entry.fact("reading", "width_px"), entry.fact("reading", "height_px")
-    is_timed = reading.time and entry.fact("reading", "time_from") == reading.time_from
+    size_px = report.reading.width_px, report.reading.height_px
+    is_timed = reading.time and report.reading.time_from == reading.time_from
     if size_px != (reading.width_px, reading.height_px) or (
-        is_timed and reading.time != entry.time
+        is_timed and reading.time != report.time
     ):
         return False
-    if not (entry.placement and reading.footprint):
+    if not (report.placement and reading.footprint):
         return True
-    return bool(np.abs(entry.placement.to_pixels(*reading.footprint[0])).max() < _SAME_PLACE_PX)
+    return bool(np.abs(report.placement.to_pixels(*reading.footprint[0])).max() < _SAME_PLACE_PX)

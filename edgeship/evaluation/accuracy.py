@@ -88,5 +88,5 @@ def scan_scenes(detector: Finder, scenes: Sequence[Scene]) -> list[tuple[Scene, 
     ]
     for _, report in results:
         if report.status == "partial":
-            raise InputError(report.entry().headline())
+            raise InputError(report.headline())
     return results

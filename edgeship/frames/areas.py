@@ -9,7 +9,7 @@ import numpy as np
 import shapely
 from shapely import STRtree
 
-from edgeship.errors import InputError
+from edgeship.errors import AreaError, InputError
 from edgeship.frames.cells import CELL_PX, cell_pixels, cell_shape
 from edgeship.frames.deliveries.indexes import Window
 from edgeship.frames.georeference import Georeference
@@ -115,11 +115,16 @@ class Areas:
 
 def load_areas(path: Path) -> STRtree:
     """A file's polygons, with a circle for each point. It is read again only if it changes."""
-    return _load_areas(path, path.stat().st_ctime_ns if path.exists() else None)
+    try:
+        return _load_areas(path, path.stat().st_ctime_ns)
+    except OSError as error:
+        raise AreaError(f"{path} cannot be read: {error.strerror}.") from error
+    except InputError as error:
+        raise AreaError(str(error)) from error
 
 
 @lru_cache(16)
-def _load_areas(path: Path, _version: int | None) -> STRtree:
+def _load_areas(path: Path, _version: int) -> STRtree:
     if not len(shapes := load_shapes(path)):
         raise InputError(f"{path} has no shapes. Give polygons, or leave the option out.")
     is_point = shapely.get_dimensions(shapes) == 0

@@ -13,8 +13,9 @@ from edgeship.frames import daylight, sentinel2, tone
 from edgeship.frames.bands import Bands, choose_rgb, is_blue_first
 from edgeship.frames.clouds.estimate import CloudTest, fitted_test, picture_test
 from edgeship.frames.daylight import Light
+from edgeship.frames.ground_track import GroundTrack
 from edgeship.frames.options import FrameOptions
-from edgeship.frames.reading import ASSUMED_SIZE
+from edgeship.frames.reading import ASSUMED_SIZE, TRACK
 from edgeship.frames.reflectance import reflectance_tone
 from edgeship.frames.resampling import scaled, zoom_for
 from edgeship.frames.rows import RowReader
@@ -70,9 +71,18 @@ class Plan:
         return self.keeps_values and self.zoom == (1, 1) and is_rgb
 
 
-def plan_lines(name: str, width_px: int, options: FrameOptions, model: Preprocessing) -> Plan:
+def plan_lines(
+    name: str,
+    width_px: int,
+    options: FrameOptions,
+    model: Preprocessing,
+    track: GroundTrack | None = None,
+) -> Plan:
     """The plan for a sensor's red, green and blue lines, of which no sample can be taken."""
-    plan = _sized(name, width_px, *_stated_size(None, options.gsd_m), model)
+    size = _stated_size(None, options.gsd_m)
+    if track and not options.gsd_m:
+        size = track.pixel_size_m, TRACK
+    plan = _sized(name, width_px, *size, model)
     plan = replace(plan, cloud_test=picture_test(*options.scale or ()))
     return replace(plan, tone=tone.given_tone(np.dtype(np.uint8), options.scale) or plan.tone)
 

@@ -7,12 +7,15 @@ from typing import Any
 from edgeship.frames.times import format_time
 
 ASSUMED_SIZE = "assumed: the model's, as there is no georeference"
+TRACK = "--track"
 UNSTATED_SIZE = "unknown: the downlink does not say whether it was assumed"
 
 
 @dataclass(frozen=True)
 class Reading:
     """Every decision taken about a frame. Each `…_from` field says what it rests on.
+
+    A decoded report knows few of them. The others are then empty, zero or None.
 
     pixel_size_m: along a row and down a column.
     footprint: the (lon, lat) of the corners.
@@ -24,21 +27,21 @@ class Reading:
     cloud_from: the product's mask or the estimate, whichever tells where there is cloud.
     """
 
-    format: str
-    width_px: int
-    height_px: int
-    data_type: str
-    bands: tuple[int, int, int]
-    bands_from: str
-    tone: str
-    validity: str
-    pixel_size_m: tuple[float, float]
-    pixel_size_from: str
-    scanned_size_px: tuple[int, int]
-    position_from: str | None
-    footprint: tuple[tuple[float, float], ...] | None
-    time: datetime | None
-    time_from: str | None
+    format: str = ""
+    width_px: int = 0
+    height_px: int = 0
+    data_type: str = ""
+    bands: tuple[int, int, int] = (0, 0, 0)
+    bands_from: str = ""
+    tone: str = ""
+    validity: str = ""
+    pixel_size_m: tuple[float, float] = (0, 0)
+    pixel_size_from: str = ""
+    scanned_size_px: tuple[int, int] = (0, 0)
+    position_from: str | None = None
+    footprint: tuple[tuple[float, float], ...] | None = None
+    time: datetime | None = None
+    time_from: str | None = None
     tiles: tuple[str, ...] | None = None
     hidden_by: str | None = None
     repaired_px: int | None = None
@@ -46,10 +49,17 @@ class Reading:
     offset: str | None = None
     cloud_from: str | None = None
 
+    def __bool__(self) -> bool:
+        return self != _UNKNOWN
+
     def as_json(self) -> dict[str, Any]:
-        """The optional fields are left out where they do not apply."""
-        optional = ("tiles", "hidden_by", "repaired_px", "damage", "offset", "cloud_from")
-        fields = {
-            name: value for name, value in vars(self).items() if value or name not in optional
+        """What does not apply is left out, but a file's lack of a position or a time is stated."""
+        stated = ("position_from", "footprint", "time", "time_from") if self.format else ()
+        return {
+            name: format_time(value) if name == "time" else value
+            for name, value in vars(self).items()
+            if name in stated or value != getattr(_UNKNOWN, name)
         }
-        return fields | {"time": format_time(self.time)}
+
+
+_UNKNOWN = Reading()

@@ -4,38 +4,35 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from edgeship.reports.records import Detection, Entry
+from edgeship.reports.records import Detection, Report
 
 _KINDS = ("matched", "dark", "not_checked", "fixed")
 
 
-def count_days(entries: Sequence[Entry]) -> list[dict[str, Any]]:
+def count_days(reports: Sequence[Report]) -> list[dict[str, Any]]:
     """A row for each UTC day, and a last one for frames without a time. Only a survey has any."""
-    days: dict[str | None, list[Entry]] = defaultdict(list)
-    for entry in entries:
-        if entry.is_surveyed:
-            days[entry.time.date().isoformat() if entry.time else None].append(entry)
+    days: dict[str | None, list[Report]] = defaultdict(list)
+    for report in reports:
+        if report.survey:
+            days[report.time.date().isoformat() if report.time else None].append(report)
     return [_row(day, days[day]) for day in sorted(days, key=lambda day: (day is None, day))]
 
 
-def _row(day: str | None, entries: Sequence[Entry]) -> dict[str, Any]:
-    kinds = Counter(_kind(found) for entry in entries for found in entry.vessels)
-    checked = [entry.unseen for entry in entries if entry.unseen is not None]
+def _row(day: str | None, reports: Sequence[Report]) -> dict[str, Any]:
+    kinds = Counter(_kind(found) for report in reports for found in report.vessels)
+    shares = [report.survey for report in reports if report.survey]
+    checked = [report.unseen for report in reports if report.unseen is not None]
     return {
         "day": day,
-        "passes": len({entry.fact("survey", "pass") for entry in entries} - {None}),
-        "frames": len(entries),
-        "failed": sum(entry.status == "failed" for entry in entries),
-        "seen_km2": _total(entries, "added_km2"),
-        "cloud_km2": _total(entries, "added_cloud_km2"),
+        "passes": len({share.pass_number for share in shares} - {None}),
+        "frames": len(reports),
+        "failed": sum(report.status == "failed" for report in reports),
+        "seen_km2": round(sum((share.added_km2 for share in shares), 0.0), 3),
+        "cloud_km2": round(sum((share.added_cloud_km2 for share in shares), 0.0), 3),
         "vessels": kinds.total(),
         **{kind: kinds[kind] for kind in _KINDS},
         "unseen": sum(map(len, checked)) if checked else None,
     }
-
-
-def _total(entries: Sequence[Entry], area: str) -> float:
-    return round(sum((entry.fact("survey", area) or 0 for entry in entries), 0.0), 3)
 
 
 def _kind(found: Detection) -> str:

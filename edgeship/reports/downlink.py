@@ -1,24 +1,25 @@
 """Reports squeezed into a budget of bytes, and back."""
 
+import math
 import struct
 import zlib
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
 from edgeship.errors import UsageError
-from edgeship.frames.reading import ASSUMED_SIZE, UNSTATED_SIZE
-from edgeship.frames.times import format_time
+from edgeship.frames.reading import ASSUMED_SIZE, UNSTATED_SIZE, Reading
 from edgeship.geometry import Box
 from edgeship.reports import packets
 from edgeship.reports.packets import CLOCK, OVERHEAD, PIXEL_SIZE, RANK, SHIP_BYTES, SUMMARY, Packet
-from edgeship.reports.records import Coverage, Detection, Entry, Provenance, Report
+from edgeship.reports.records import Coverage, Detection, Provenance, Reception, Report
 
 SMALLEST_BYTES = OVERHEAD + CLOCK.size + SUMMARY.size
 MAX_BUDGET_BYTES = 1_000_000
+# From this budget on, a pixel size is worth the two least confident ships, as all lengths need it.
+_ROOMY_BYTES = 512
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -50,7 +51,10 @@ class Budget:
 
 @dataclass(frozen=True)
 class Message:
-    """One frame or pass. `ships` need only hold the best of the `found`."""
+    """One frame or pass. `ships` need only hold the best of the `found`.
+
+    Only a pass has a `width_px`, which is that of its lines, and can have `ended_early`.
+    """
 
     ships: Sequence[Detection]
     found: int
@@ -60,6 +64,8 @@ class Message:
     line_period_s: float = 0.0
     part: tuple[int, int] = (1, 1)  # its number among the frames of one run, and their count
     pixel_size: tuple[float, str] | None = None  # metres and their source, if no georeference
+    width_px: int | None = None
+    ended_early: bool = False
 
     @classmethod
     def of(cls, report: Report) -> "Message":
@@ -86,7 +92,10 @@ def encode(messages: Sequence[Message], budget: Budget) -> bytes:
     def size(count: int) -> int:
         return sum(OVERHEAD + len(body) for message in bodies(count) for _, body in message)
 
-    count = bisect_right(range(len(ranked) + 1), budget.total_bytes, key=size) - 1
+    room = budget.total_bytes
+    if room >= _ROOMY_BYTES and len(messages) == 1 and messages[0].pixel_size:
+        room -= OVERHEAD + PIXEL_SIZE.size
+    count = bisect_right(range(len(ranked) + 1), room, key=size) - 1
     parts, left, ranks = bodies(count), budget.total_bytes - size(count), [0] * len(messages)
     for message, part in zip(messages, parts, strict=True):
         if message.pixel_size and left >= OVERHEAD + PIXEL_SIZE.size:
@@ -123,9 +132,11 @@ def _bodies(message: Message, ships: list[Detection], packet_bytes: int) -> list
     model, threshold = message.provenance.model_sha256, round(200 * message.provenance.threshold)
     coverage = message.coverage  # cloud goes as masked, which is true for a decoder of any age
     areas = coverage.scanned_km2, coverage.masked_km2 + coverage.cloud_km2, coverage.unreadable_km2
-    lead = SUMMARY.pack(
-        *message.part, message.found, len(ships), *areas, bytes.fromhex(model), threshold
-    )
+    part = message.part
+    if message.width_px:
+        part = message.width_px if message.width_px < 2**16 else 0, packets.PASS
+        areas = *areas[:2], packets.with_flag(areas[2], message.ended_early)
+    lead = SUMMARY.pack(*part, message.found, len(ships), *areas, bytes.fromhex(model), threshold)
     bodies: list[tuple[int, bytes]] = []
     done = 0
     while lead or done < len(ships):
@@ -137,19 +148,19 @@ def _bodies(message: Message, ships: list[Detection], packet_bytes: int) -> list
     return bodies
 
 
-def decode(data: bytes) -> tuple[list[Entry], list[str]]:
-    """An entry for each message of which any packet arrived, and a line for each loss."""
+def decode(data: bytes) -> tuple[list[Report], list[str]]:
+    """A report for each message of which any packet arrived, and a line for each loss."""
     found, damaged = packets.find_packets(data)
     losses = [f"Bytes {gap.start} to {gap.stop - 1} are damaged or cut short." for gap in damaged]
     messages: dict[int, dict[int, Packet]] = defaultdict(dict)
     for packet in found:
         messages[packet.message][packet.sequence] = packet
-    entries = []
+    reports = []
     for identity, received in messages.items():
         name, total = f"message {identity:08x}", max(packet.total for packet in received.values())
         try:
             lost = sorted(set(range(total)) - received.keys())
-            entries.append(_entry(name, [received[n] for n in sorted(received)], lost))
+            reports.append(_report(name, [received[n] for n in sorted(received)], tuple(lost)))
         except (struct.error, ValueError, TypeError, OverflowError):
             losses.append(f"{name.capitalize()} has a valid CRC but is malformed.")
         if lost:
@@ -157,68 +168,76 @@ def decode(data: bytes) -> tuple[list[Entry], list[str]]:
             losses.append(
                 f"Of the {total} packets of {name}, these are lost or damaged: {numbers}."
             )
-    return entries, losses + _missing_frames(entries)
+    return reports, losses + _missing_frames(reports)
 
 
-def _missing_frames(entries: Sequence[Entry]) -> list[str]:
-    count = max((entry.fact("downlink", "frames") or 0 for entry in entries), default=0)
-    missing = set(range(1, count + 1)) - {
-        entry.fact("downlink", "frame_number") for entry in entries
-    }
+def _missing_frames(reports: Sequence[Report]) -> list[str]:
+    links = [report.downlink for report in reports if report.downlink]
+    count = max((link.frames or 0 for link in links), default=0)
+    missing = set(range(1, count + 1)) - {link.frame_number for link in links}
     numbers = ", ".join(map(str, sorted(missing)))
     return [f"Of {count} frames, these failed or their summary is lost: {numbers}."] * bool(missing)
 
 
-def _coverage(areas: Sequence[float], cloud_km2: float) -> Coverage:
-    """From a summary's areas, in which cloud counts as masked."""
-    scanned_km2, hidden_km2, unreadable_km2 = areas
-    km2 = scanned_km2, max(0.0, hidden_km2 - cloud_km2), unreadable_km2, cloud_km2
-    return Coverage(*(float(f"{area:.7g}") for area in km2))
-
-
-def _entry(name: str, received: list[Packet], lost: list[int]) -> Entry:
+def _report(name: str, received: list[Packet], lost: tuple[int, ...]) -> Report:
+    report, cloud_km2 = Report(name, downlink=Reception(lost)), None
     ships: dict[int, Detection] = {}
-    link: dict[str, Any] = {"lost_packets": lost}
-    facts: dict[str, Any] = {"time": None, "downlink": link}
-    areas: list[float] = []
-    cloud_km2 = None
     for packet in received:
         if packet.kind == packets.CLOUD:
             _, cloud_km2, _ = packets.CLOUD_AREA.unpack(packet.body)
-            continue
-        if packet.kind == packets.CHIP:
+        elif packet.kind == packets.CHIP:
             (rank,) = RANK.unpack_from(packet.body)
             if rank in ships:
                 portrait = packets.unpack_chip(packet.body[RANK.size :])
                 ships[rank] = replace(ships[rank], portrait=portrait)
-            continue
-        if packet.kind == packets.SIZE:
+        elif packet.kind == packets.SIZE:
             _, size_m, is_assumed = PIXEL_SIZE.unpack(packet.body)
-            facts["reading"] = {
-                "pixel_size_m": [float(f"{size_m:.7g}")] * 2,
-                "pixel_size_from": ASSUMED_SIZE if is_assumed else "--gsd",
-            }
-            continue
-        time_ms, period_s, rank = CLOCK.unpack_from(packet.body)
-        start = _EPOCH + timedelta(milliseconds=time_ms) if time_ms else None
-        facts["time"], records = format_time(start), packet.body[CLOCK.size :]
-        if packet.kind == packets.FIRST:
-            number, count, found, sent, *areas, model, threshold = SUMMARY.unpack_from(records)
-            link |= {"frame_number": number, "frames": count}
-            link |= {"ships_found": found, "ships_sent": sent, "ships_left_out": found - sent}
-            facts["provenance"] = {"model_sha256": model.hex(), "threshold": threshold / 200}
-            records = records[SUMMARY.size :]
-        for place, (record,) in enumerate(struct.iter_unpack(f"{SHIP_BYTES}s", records), rank):
-            values = packets.unpack_ship(record)
-            time = start and start + timedelta(milliseconds=round(1e3 * period_s * values["y_px"]))
-            box = Box(float(values["x_px"]), values["y_px"])
-            ships[place] = Detection(place, **values, time=time, box=box)
-    if any(ship.lon is None and ship.length_m for ship in ships.values()):
-        facts.setdefault("reading", {"pixel_size_from": UNSTATED_SIZE})
-    coverage = _coverage(areas, cloud_km2 or 0.0) if areas else None
-    if coverage:
-        may_be_lost = lost and cloud_km2 is None and coverage.masked_km2
-        facts["coverage"] = vars(coverage) | ({"cloud_km2": None} if may_be_lost else {})
-    whole = len(ships) == link.get("ships_sent")
-    status = coverage.status(link["ships_found"]) if coverage and whole else "partial"
-    return Entry(name, status, facts, tuple(ships.values()))
+            size_m, source = _rounded(size_m), ASSUMED_SIZE if is_assumed else "--gsd"
+            reading = Reading(pixel_size_m=(size_m, size_m), pixel_size_from=source)
+            report = replace(report, reading=reading)
+        else:
+            time_ms, period_s, rank = CLOCK.unpack_from(packet.body)
+            start = _EPOCH + timedelta(milliseconds=time_ms) if time_ms else None
+            report, records = replace(report, time=start), packet.body[CLOCK.size :]
+            if packet.kind == packets.FIRST:
+                report, records = _with_summary(report, records, lost), records[SUMMARY.size :]
+            ships |= {ship.id: ship for ship in _ships(records, rank, start, period_s)}
+    if not report.reading and any(ship.lon is None and ship.length_m for ship in ships.values()):
+        report = replace(report, reading=Reading(pixel_size_from=UNSTATED_SIZE))
+    coverage, link = report.coverage, report.downlink or Reception()
+    if coverage and cloud_km2 is not None:  # the summary counts cloud as masked
+        masked_km2 = _rounded(max(0.0, coverage.masked_km2 - _rounded(cloud_km2)))
+        coverage = replace(coverage, masked_km2=masked_km2, cloud_km2=_rounded(cloud_km2))
+    elif lost and coverage.masked_km2 > 0:
+        coverage = replace(coverage, cloud_km2=math.nan)
+    return replace(
+        report,
+        detections=tuple(ships.values()),
+        coverage=coverage,
+        is_cut_short=len(ships) != link.ships_sent or bool(link.ended_early),
+    )
+
+
+def _with_summary(report: Report, summary: bytes, lost: tuple[int, ...]) -> Report:
+    number, count, found, sent, *areas, model, threshold = SUMMARY.unpack_from(summary)
+    link = Reception(lost, number, count, found, sent, found - sent)
+    if count == packets.PASS:
+        areas[2], ended_early = packets.without_flag(areas[2])
+        link = Reception(lost, 1, 1, found, sent, found - sent, number or None, ended_early)
+    provenance = Provenance(model_sha256=model.hex(), threshold=threshold / 200)
+    coverage = Coverage(*map(_rounded, areas))
+    return replace(report, coverage=coverage, provenance=provenance, downlink=link)
+
+
+def _ships(
+    records: bytes, first_rank: int, start: datetime | None, period_s: float
+) -> Iterator[Detection]:
+    for rank, (record,) in enumerate(struct.iter_unpack(f"{SHIP_BYTES}s", records), first_rank):
+        values = packets.unpack_ship(record)
+        time = start and start + timedelta(milliseconds=round(1e3 * period_s * values["y_px"]))
+        yield Detection(rank, **values, time=time, box=Box(float(values["x_px"]), values["y_px"]))
+
+
+def _rounded(value: float) -> float:
+    """To the digits that a packet's float has."""
+    return float(f"{value:.7g}")

@@ -12,7 +12,7 @@ import numpy as np
 
 from edgeship.frames.times import as_utc
 from edgeship.geometry import Box, Floats, Point, wrap_deg
-from edgeship.reports.records import MEASURES, AisMatch, AisState, Detection, Entry, Review
+from edgeship.reports.records import MEASURES, AisMatch, AisState, Detection, Report, Review
 
 _AIS_FIELDS = {f"ais_{field.name}": field.name for field in fields(AisMatch)}
 _AIS_NUMBERS = ("distance_m", "time_gap_s", "length_m")
@@ -79,34 +79,34 @@ def read_feature(feature: Mapping[str, Any]) -> Feature:
     return Feature(frame, detection, None if stated == place else stated)
 
 
-def settle(features: Sequence[Feature], entry: Entry) -> tuple[Detection, ...]:
+def settle(features: Sequence[Feature], report: Report) -> tuple[Detection, ...]:
     """The detections of one frame, each with an id of its own, a time, a place and a box."""
     ships, ids = [], set()
     last_id = max((feature.detection.id for feature in features), default=0)
     for feature in features:
         found = feature.detection
         if feature.stated or math.isnan(found.x_px) or found.lon is None:
-            found = _placed(feature, entry)
+            found = _placed(feature, report)
         if found.id in ids and feature.stated:  # a copy that was moved to another ship
             found = replace(found, score=math.nan, review="added", ais=None, also_seen=())
         if not found.id or found.id in ids:
             found = replace(found, id=(last_id := last_id + 1))
-        if entry.time and not found.time:
-            found = replace(found, time=entry.time)
+        if report.time and not found.time:
+            found = replace(found, time=report.time)
         ids.add(found.id)
         ships.append(found)
-    boxes = _hull_boxes(ships, entry)
+    boxes = _hull_boxes(ships, report)
     return tuple(replace(found, box=box) for found, box in zip(ships, boxes, strict=True))
 
 
-def _hull_boxes(ships: Sequence[Detection], entry: Entry) -> list[Box]:
+def _hull_boxes(ships: Sequence[Detection], report: Report) -> list[Box]:
     """Each hull in the frame's pixels, from its length, width and axis on the ground."""
     if not ships:
         return []
-    across_m, down_m = entry.fact("reading", "pixel_size_m") or (math.nan, math.nan)
+    across_m, down_m = (size_m or math.nan for size_m in report.reading.pixel_size_m)
     to_pixels: Floats = np.diag([1 / across_m, -1 / down_m])
-    if entry.placement:
-        to_pixels = np.linalg.inv(entry.placement.ground_steps())
+    if report.placement:
+        to_pixels = np.linalg.inv(report.placement.ground_steps())
     measures = [(ship.length_m, ship.width_m, ship.axis_deg) for ship in ships]
     length_m, width_m, axis_deg = np.array(measures, float).T
     sin, cos = np.sin(np.radians(axis_deg)), np.cos(np.radians(axis_deg))
@@ -117,9 +117,9 @@ def _hull_boxes(ships: Sequence[Detection], entry: Entry) -> list[Box]:
     return [Box(ship.x_px, ship.y_px, *box) for ship, box in zip(ships, boxes, strict=True)]
 
 
-def _placed(feature: Feature, entry: Entry) -> Detection:
+def _placed(feature: Feature, report: Report) -> Detection:
     """With its pixels and its place in agreement. Of two places, the user chose the new one."""
-    found, placement = feature.detection, entry.placement
+    found, placement = feature.detection, report.placement
     if placement is None:
         return found
     if found.lon is None or found.lat is None:

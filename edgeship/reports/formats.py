@@ -10,7 +10,7 @@ from edgeship.reports.geopackage import refuse_other_layers, to_geopackage
 from edgeship.reports.html import to_html
 from edgeship.reports.kml import to_kml
 from edgeship.reports.pictures import annotated, encoded
-from edgeship.reports.records import Entry, Report
+from edgeship.reports.records import Report
 from edgeship.reports.submission import to_mask_picture, to_submission
 from edgeship.reports.tables import to_csv, to_table
 from edgeship.storage import write_file
@@ -24,7 +24,7 @@ class Format:
     """
 
     endings: tuple[str, ...]
-    render: Callable[[Sequence[Entry]], bytes]
+    render: Callable[[Sequence[Report]], bytes]
     shows_pictures: bool = False
     is_picture: bool = False
     needs_masks: bool = False
@@ -32,10 +32,10 @@ class Format:
 
 
 def _picture(kind: str, *endings: str) -> Format:
-    def render(entries: Sequence[Entry]) -> bytes:
-        if len(entries) != 1 or entries[0].overview is None:
+    def render(reports: Sequence[Report]) -> bytes:
+        if len(reports) != 1 or reports[0].overview is None:
             raise UsageError(f"A {kind} picture shows one frame, scanned with its pictures kept.")
-        return encoded(annotated(entries[0]), kind)
+        return encoded(annotated(reports[0]), kind)
 
     return Format(endings, render, shows_pictures=True, is_picture=True)
 
@@ -66,11 +66,10 @@ def choose_format(name: str | None, path: Path | None = None, has_masks: bool = 
     raise UsageError(f"{subject}. Choose {', '.join(usable)} with --format.")
 
 
-def write_report(path: str | Path, *reports: Report | Entry, format: str | None = None) -> None:
+def write_report(path: str | Path, *reports: Report, format: str | None = None) -> None:
     """Save reports in one file, atomically. The format follows its ending unless it is named."""
     path = Path(path)
     has_masks = all(ship.mask for report in reports for ship in report.detections)
-    entries = [report.entry() if isinstance(report, Report) else report for report in reports]
     form = choose_format(format, path, has_masks)
     form.check_target(path)
-    write_file(path, form.render(entries))
+    write_file(path, form.render(reports))

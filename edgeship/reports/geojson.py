@@ -5,45 +5,46 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from edgeship.reports.days import count_days
-from edgeship.reports.records import Entry
+from edgeship.reports.records import Report
+from edgeship.reports.summaries import summary_of
 
 FORMAT_VERSION = 1
 
 _encode = json.JSONEncoder(allow_nan=False).encode
 
 
-def document(entries: Sequence[Entry]) -> dict[str, Any]:
-    """The report, with its features in the order of the entries and their detections."""
+def document(reports: Sequence[Report]) -> dict[str, Any]:
+    """The report, with its features in the order of the reports and their detections."""
     return {
         "type": "FeatureCollection",
-        **_members(entries),
-        "features": list(_features(entries)),
-        "edgeship": {"format_version": FORMAT_VERSION, **_tables(entries)},
+        **_members(reports),
+        "features": list(_features(reports)),
+        "edgeship": {"format_version": FORMAT_VERSION, **_tables(reports)},
     }
 
 
-def to_geojson(entries: Sequence[Entry]) -> bytes:
+def to_geojson(reports: Sequence[Report]) -> bytes:
     """The `document` with a line for each frame and each ship, so that it can be compared."""
-    opening = _encode({"type": "FeatureCollection", **_members(entries)}).removesuffix("}")
-    tables = ", ".join(f'"{name}": {_lines(rows)}' for name, rows in _tables(entries).items())
+    opening = _encode({"type": "FeatureCollection", **_members(reports)}).removesuffix("}")
+    tables = ", ".join(f'"{name}": {_lines(rows)}' for name, rows in _tables(reports).items())
     return (
-        f'{opening},\n"features": {_lines(_features(entries))},\n'
+        f'{opening},\n"features": {_lines(_features(reports))},\n'
         f'"edgeship": {{"format_version": {FORMAT_VERSION}, {tables}}}}}\n'
     ).encode()
 
 
-def _members(entries: Sequence[Entry]) -> dict[str, Any]:
-    return {name: value for entry in entries for name, value in entry.members.items()}
+def _members(reports: Sequence[Report]) -> dict[str, Any]:
+    return {name: value for report in reports for name, value in report.members.items()}
 
 
-def _tables(entries: Sequence[Entry]) -> dict[str, list[dict[str, Any]]]:
-    frames = {"frames": [entry.summary() for entry in entries]}
-    return frames | {"days": days} if (days := count_days(entries)) else frames
+def _tables(reports: Sequence[Report]) -> dict[str, list[dict[str, Any]]]:
+    frames = {"frames": [summary_of(report) for report in reports]}
+    return frames | {"days": days} if (days := count_days(reports)) else frames
 
 
-def _features(entries: Sequence[Entry]) -> Iterator[dict[str, Any]]:
-    for entry in entries:
-        for row, ship in zip(entry.rows(), entry.detections, strict=True):
+def _features(reports: Sequence[Report]) -> Iterator[dict[str, Any]]:
+    for report in reports:
+        for row, ship in zip(report.rows(), report.detections, strict=True):
             geometry: dict[str, Any] | None = None
             if ship.outline:
                 geometry = {"type": "MultiPolygon", "coordinates": ship.outline}

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from edgeship.errors import InputError, OutputError
+from edgeship.frames.times import format_time
 from edgeship.reports.days import count_days
 from edgeship.reports.geojson import FORMAT_VERSION
-from edgeship.reports.records import MEASURES, Entry
+from edgeship.reports.records import MEASURES, Report
+from edgeship.reports.summaries import summary_of
 from edgeship.reports.tables import frame_context, free_names
 from edgeship.storage import scratch_folder
 
@@ -24,25 +26,25 @@ _GDALS_UTC = 100
 _REAL_COLUMNS = {*MEASURES, "ais_distance_m", "ais_time_gap_s", "ais_length_m", "time_gap_s"}
 
 
-def to_geopackage(entries: Sequence[Entry]) -> bytes:
+def to_geopackage(reports: Sequence[Report]) -> bytes:
     """The `record` of each frame is what GeoJSON says of it, so that the file can be read back."""
     import shapely
 
-    vessels = [row for entry in entries for row in entry.rows()]
+    vessels = [row for report in reports for row in report.rows()]
     unseen = [
-        {"frame": entry.frame, "time": entry.facts.get("time"), **vars(vessel)}
-        for entry in entries
-        for vessel in entry.unseen or ()
+        {"frame": report.frame, "time": format_time(report.time), **vars(vessel)}
+        for report in reports
+        for vessel in report.unseen or ()
     ]
     with scratch_folder() as folder:
         file = folder / "report.gpkg"
         columns = ["id", "frame", "time", *MEASURES, "review"]
         _write_layer(file, "vessels", vessels, _points(vessels), "Point", columns)
-        footprints = shapely.to_wkb(list(map(_footprint, entries)))
-        _write_layer(file, "frames", list(map(_frame_row, entries)), footprints, "MultiPolygon")
+        footprints = shapely.to_wkb(list(map(_footprint, reports)))
+        _write_layer(file, "frames", list(map(_frame_row, reports)), footprints, "MultiPolygon")
         if unseen:
             _write_layer(file, "unseen", unseen, _points(unseen), "Point")
-        if days := count_days(entries):
+        if days := count_days(reports):
             _write_layer(file, "days", days, None, None)
         return file.read_bytes()
 
@@ -84,20 +86,20 @@ def refuse_other_layers(path: Path) -> None:
             )
 
 
-def _frame_row(entry: Entry) -> Row:
-    summary = entry.summary()
+def _frame_row(report: Report) -> Row:
+    summary = summary_of(report)
     return {
         **{name: summary.get(name) for name in ("frame", "time", "status", "ships")},
-        **entry.facts.get("survey", {}),
-        **frame_context(entry),
+        **summary.get("survey", {}),
+        **frame_context(report),
         "record": summary,
-        **entry.facts.get("properties", {}),
+        **summary.get("properties", {}),
     }
 
 
 def _record(row: Row) -> dict[str, Any]:
     """A frame's summary, with any columns that a user has added as its `properties`."""
-    ours = {*_frame_row(Entry("", "ships", {})), "pass", "added_km2", "added_cloud_km2"}
+    ours = {*_frame_row(Report("")), "pass", "added_km2", "added_cloud_km2"}
     added = {name: value for name, value in row.items() if name not in ours and value is not None}
     record: dict[str, Any] = json.loads(row["record"])
     return record | {"properties": added} if added else record
@@ -110,13 +112,13 @@ def _points(rows: Sequence[Row]) -> Any:
     return shapely.to_wkb(np.where(np.isnan(places[:, 0]), None, shapely.points(places)))
 
 
-def _footprint(entry: Entry) -> Any:
+def _footprint(report: Report) -> Any:
     """Cut at the antimeridian, lest a map draw it round the world."""
     import shapely
 
-    if not entry.placement:
+    if not report.placement:
         return None
-    whole = entry.placement.footprint()
+    whole = report.placement.footprint()
     if whole.bounds[0] >= -180 and whole.bounds[2] <= 180:
         return shapely.multipolygons(shapely.get_parts(whole))
     turned = [shapely.affinity.translate(whole, turn) for turn in (-360, 0, 360)]

@@ -19,7 +19,7 @@ from PIL import Image
 from edgeship.geometry import Pixels
 from edgeship.reports.geojson import document
 from edgeship.reports.pictures import encoded, outline
-from edgeship.reports.records import Entry
+from edgeship.reports.records import Report
 
 _PARTS = Path(__file__).with_name("page")
 # They share one scope. As it loads, each uses only those before it.
@@ -48,19 +48,19 @@ _STYLES = ("page", "narrow", "print")
 _CLEAR_AND_CLOUD = (0, 0, 0, 0, 124, 156, 255, 110)  # a palette, in RGBA
 
 
-def to_html(entries: Sequence[Entry]) -> bytes:
-    report = _embedded(document(entries))
+def to_html(reports: Sequence[Report]) -> bytes:
+    embedded = _embedded(document(reports))
     # The browser keeps a review under this digest, so that it meets no other report.
     extras = {
-        "digest": hashlib.sha256(report.encode()).hexdigest()[:16],
-        "frames": list(map(_frame_extras, entries)),
+        "digest": hashlib.sha256(embedded.encode()).hexdigest()[:16],
+        "frames": list(map(_frame_extras, reports)),
     }
     script = '"use strict";\n' + _joined(_SCRIPTS, "js")
     page = Template(_joined(["page"], "html")).substitute(
         style=_joined(_STYLES, "css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        report=report,
+        report=embedded,
         extras=_embedded(extras),
     )
     return page.encode()
@@ -75,44 +75,43 @@ def _embedded(data: dict[str, Any]) -> str:
     return json.dumps(data, allow_nan=False, separators=(",", ":")).replace("<", r"\u003c")
 
 
-def _frame_extras(entry: Entry) -> dict[str, Any]:
+def _frame_extras(report: Report) -> dict[str, Any]:
     """What the page shows of a frame, beyond what the report holds."""
     return {
-        "remarks": _remarks(entry),
-        "sizeCaveat": entry.size_caveat,
-        "cloudNote": entry.cloud_note,
-        "tiePoints": entry.placement.tie_points if entry.placement else None,
-        "overview": _jpeg_url(entry.overview),
-        "overviewBounds": entry.overview_bounds_px,
-        "cloudMap": _cloud_url(entry.cloud_map),
-        "portraits": [_jpeg_url(found.portrait) for found in entry.detections],
-        "outlines": _outlines(entry),
-        "unseenPixels": _unseen_px(entry),
+        "remarks": _remarks(report),
+        "sizeCaveat": report.size_caveat,
+        "cloudNote": report.cloud_note,
+        "tiePoints": report.placement.tie_points if report.placement else None,
+        "overview": _jpeg_url(report.overview),
+        "overviewBounds": report.overview_bounds_px,
+        "cloudMap": _cloud_url(report.cloud_map),
+        "portraits": [_jpeg_url(found.portrait) for found in report.detections],
+        "outlines": _outlines(report),
+        "unseenPixels": _unseen_px(report),
     }
 
 
-def _remarks(entry: Entry) -> str:
+def _remarks(report: Report) -> str:
     """The headline without its name and its counts, which the page keeps up with the review."""
-    label = entry.fact("provenance", "label") or "ship"
-    headline = replace(entry, detections=()).headline()
-    if entry.status == "failed":
+    headline = replace(report, detections=()).headline()
+    if report.status == "failed":
         return headline
-    return headline.removeprefix(f"{entry.frame}: ").removeprefix(f"no {label}s")
+    return headline.removeprefix(f"{report.frame}: ").removeprefix(f"no {report.label}s")
 
 
-def _outlines(entry: Entry) -> list[Any]:
+def _outlines(report: Report) -> list[Any]:
     """The boxes of the annotated picture. Without a picture, the page draws from the measures."""
-    if entry.overview is None:
+    if report.overview is None:
         return []
-    corners = np.array([outline(found, entry) for found in entry.detections]).round(1)
+    corners = np.array([outline(found, report) for found in report.detections]).round(1)
     return [box.tolist() if np.isfinite(box).all() else None for box in corners]
 
 
-def _unseen_px(entry: Entry) -> list[Any]:
-    if not (entry.unseen and entry.placement):
+def _unseen_px(report: Report) -> list[Any]:
+    if not (report.unseen and report.placement):
         return []
-    lon, lat = np.transpose([(vessel.lon, vessel.lat) for vessel in entry.unseen])
-    return list(entry.placement.to_pixels(lon, lat).round(1).tolist())
+    lon, lat = np.transpose([(vessel.lon, vessel.lat) for vessel in report.unseen])
+    return list(report.placement.to_pixels(lon, lat).round(1).tolist())
 
 
 def _cloud_url(cloud_map: NDArray[np.bool_] | None) -> str | None:

@@ -7,7 +7,8 @@ from typing import Any
 
 from edgeship.console import printable
 from edgeship.reports.geojson import FORMAT_VERSION
-from edgeship.reports.records import Entry
+from edgeship.reports.records import Report
+from edgeship.reports.summaries import summary_of
 
 # Google Earth renders a balloon as HTML, so balloons show our numbers and never a name.
 _BALLOONS = {
@@ -17,7 +18,7 @@ _BALLOONS = {
 }
 
 
-def to_kml(entries: Sequence[Entry]) -> bytes:
+def to_kml(reports: Sequence[Report]) -> bytes:
     """Written as text: a tree of elements takes 12 kB for each ship."""
     styles = "".join(
         f'<Style id="{name}"><BalloonStyle><text>{text}</text></BalloonStyle></Style>\n'
@@ -27,16 +28,16 @@ def to_kml(entries: Sequence[Entry]) -> bytes:
         '<?xml version="1.0" encoding="utf-8"?>\n<kml xmlns="http://www.opengis.net/kml/2.2">\n'
         f"<Document><name>edgeship</name>\n{styles}{_data({'format_version': FORMAT_VERSION})}\n"
     )
-    folders = (_folder(entry).encode() for entry in entries)
+    folders = (_folder(report).encode() for report in reports)
     return b"".join([opening.encode(), *folders, b"</Document></kml>\n"])
 
 
-def _folder(entry: Entry) -> str:
-    style = "#guessed-ship" if entry.size_caveat else "#ship"
-    placemarks = "".join(_placemark(row, style) for row in entry.rows())
+def _folder(report: Report) -> str:
+    style = "#guessed-ship" if report.size_caveat else "#ship"
+    placemarks = "".join(_placemark(row, style) for row in report.rows())
     return (
-        f"<Folder><name>{_text(entry.frame)}</name><styleUrl>#frame</styleUrl>"
-        f"{_data(entry.summary())}\n{placemarks}</Folder>\n"
+        f"<Folder><name>{_text(report.frame)}</name><styleUrl>#frame</styleUrl>"
+        f"{_data(summary_of(report))}\n{placemarks}</Folder>\n"
     )
 
 

@@ -28,6 +28,7 @@ CLOCK = struct.Struct(">QfH")
 # frame number, frames in all, ships found, ships sent, km² scanned, masked and unreadable,
 # model hash, threshold in 1/200
 SUMMARY = struct.Struct(">HHIHfff4sB")
+PASS = 0  # in place of the count of frames. The frame's number is then the width of the lines.
 # time as in the clock, metres a pixel, 1 if that is assumed or 0 if it was given
 PIXEL_SIZE = CLOCK  # so that a decoder without this kind takes it for a packet of no ships
 # time as in the clock, how many of the masked km² are cloud, 0
@@ -90,6 +91,19 @@ def find_packets(data: bytes) -> tuple[list[Packet], list[range]]:
             done = start + length
         start = data.find(MAGIC, max(done, start + 1))
     return packets, [gap for gap in (*damaged, range(done, len(data))) if gap]
+
+
+def with_flag(value: float, flag: bool) -> float:
+    """The nearest 32-bit float whose lowest bit is the flag.
+
+    A flagged area is never 0, so a decoder that knows of no flag still sees that some was lost.
+    """
+    return float((np.float32(value).view(np.uint32) >> 1 << 1 | flag).view(np.float32))
+
+
+def without_flag(value: float) -> tuple[float, bool]:
+    cleared = with_flag(value, False)
+    return cleared, cleared != value
 
 
 def pack_ship(ship: Detection) -> bytes:

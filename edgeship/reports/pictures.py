@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from edgeship.errors import InputError
 from edgeship.geometry import Box, Pixels, Point
-from edgeship.reports.records import Detection, Entry
+from edgeship.reports.records import Detection, Report
 from edgeship.storage import write_file
 
 _COLOURS = {None: "#ffd23f", "not_checked": "#ffd23f", "matched": "#5ee6a8", "unmatched": "#ff6b6b"}
@@ -19,55 +19,55 @@ _MARGIN_PX = 3
 _UNMEASURED_SIDE_PX = {"plane": 20}
 
 
-def outline(found: Detection, entry: Entry) -> list[Point]:
+def outline(found: Detection, report: Report) -> list[Point]:
     """Corners in the frame's pixels: just outside the hull, or an upright square if unmeasured."""
-    scale = _frame_px_a_scanned_px(entry)
+    scale = _frame_px_a_scanned_px(report)
     box = found.box
     if not box.length_px > 0:
-        side = scale * _UNMEASURED_SIDE_PX.get(entry.fact("provenance", "label"), 72)
+        side = scale * _UNMEASURED_SIDE_PX.get(report.label, 72)
         return Box(found.x_px, found.y_px, side, side, 0).corners()
     margin = 2 * _MARGIN_PX * scale
     return box.resized(box.length_px + margin, box.width_px + margin).corners()
 
 
-def annotated(entry: Entry) -> Image.Image:
-    assert isinstance(entry.overview, np.ndarray)
-    picture = Image.fromarray(entry.overview)
-    whole = (0, 0, entry.fact("reading", "width_px"), entry.fact("reading", "height_px"))
-    left, top, right, bottom = entry.overview_bounds_px or whole
+def annotated(report: Report) -> Image.Image:
+    assert isinstance(report.overview, np.ndarray)
+    picture = Image.fromarray(report.overview)
+    whole = (0, 0, report.reading.width_px, report.reading.height_px)
+    left, top, right, bottom = report.overview_bounds_px or whole
     across, down = picture.width / (right - left), picture.height / (bottom - top)
 
     def placed(points: Sequence[Sequence[float]]) -> list[Point]:
         return [((x - left) * across, (y - top) * down) for x, y in points]
 
     draw, font = ImageDraw.Draw(picture, "RGBA"), ImageFont.load_default(14)
-    about = "~" if entry.size_caveat else ""
-    for found in entry.detections:
+    about = "~" if report.size_caveat else ""
+    for found in report.detections:
         colour = _COLOURS[found.ais.state if found.ais else None]
         for shell, *_holes in found.outline_px or ():
             draw.polygon([(x - 0.5, y - 0.5) for x, y in placed(shell)], _MASK_COLOUR)
-        corners = placed(outline(found, entry))
+        corners = placed(outline(found, report))
         draw.line([*corners, *corners[:2]], colour, 2, "curve")
         label = f"{found.id}" + (f": {about}{found.length_m:.0f} m" if found.length_m else "")
         x, y = min(corners, key=lambda corner: corner[1])
         half = font.getlength(label) / 2 + 2
         place = (min(max(x, half), picture.width - half), max(y - 4, 16))
         draw.text(place, label, colour, font, "mb", stroke_width=2, stroke_fill="#10181d")
-    if caption := "; ".join(filter(None, (entry.cloud_note, entry.size_caveat))):
+    if caption := "; ".join(filter(None, (report.cloud_note, report.size_caveat))):
         caption = caption.replace("km²", "sq km")  # the font has no superscripts
         corner = (6, picture.height - 6)
         draw.text(corner, caption, "white", font, "ld", stroke_width=2, stroke_fill="#10181d")
     return picture
 
 
-def save_portraits(entry: Entry, stem: Path) -> None:
-    for ship in entry.detections:
+def save_portraits(report: Report, stem: Path) -> None:
+    for ship in report.detections:
         if ship.portrait is not None:
-            write_file(portrait_file(stem, ship), encoded(ship.portrait, "PNG"))
+            write_file(portrait_file(stem, ship.id), encoded(ship.portrait, "PNG"))
 
 
-def portrait_file(stem: Path, ship: Detection) -> Path:
-    return Path(f"{stem}.{ship.id}.png")
+def portrait_file(stem: Path, ship_id: int) -> Path:
+    return Path(f"{stem}.{ship_id}.png")
 
 
 def load_portrait(file: Path) -> Pixels:
@@ -87,6 +87,6 @@ def encoded(picture: Image.Image | Pixels, kind: str, **options: Any) -> bytes:
         return file.getvalue()
 
 
-def _frame_px_a_scanned_px(entry: Entry) -> float:
-    scanned = entry.fact("reading", "scanned_size_px")
-    return float(entry.fact("reading", "width_px") / scanned[0]) if scanned else 1.0
+def _frame_px_a_scanned_px(report: Report) -> float:
+    scanned_px = report.reading.scanned_size_px[0]
+    return report.reading.width_px / scanned_px if scanned_px else 1.0

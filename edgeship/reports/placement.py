@@ -1,6 +1,6 @@
 """Where a frame lies on the Earth, in a form that a report can hold without the frame's file."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from edgeship.geometry import Floats, Point, east_north_m, wrap_deg
+from edgeship.geometry import Floats, Point, east_north_m, lonlat_of_normals, to_normals, wrap_deg
 from edgeship.masks import Outline
 
 # The tie points, row by row, as shares of the frame's width and height.
@@ -30,17 +30,12 @@ class Placement:
     scanned_px: Outline | None
 
     @classmethod
-    def of_facts(cls, facts: Mapping[str, Any]) -> "Placement | None":
-        """From what a report says of a frame, which may be no more than its corners."""
-        reading, stored = facts.get("reading") or {}, facts.get("placement")
-        if not (stored or reading.get("footprint")):
-            return None
-        size_px = (reading["width_px"], reading["height_px"])
-        if stored:
-            return cls(size_px, tuple(map(tuple, stored["tie_points"])), stored["scanned_px"])
-        is_whole = not any(km2 for name, km2 in facts["coverage"].items() if name != "scanned_km2")
-        ties = _between_corners(np.array(reading["footprint"]))
-        return cls(size_px, ties, whole_frame(size_px) if is_whole else None)
+    def of_corners(
+        cls, size_px: tuple[int, int], corners: Sequence[Point], is_all_scanned: bool
+    ) -> "Placement":
+        """From the places of the corners, clockwise from the top left."""
+        ties = _between_corners(np.array(corners))
+        return cls(size_px, ties, whole_frame(size_px) if is_all_scanned else None)
 
     def as_json(self) -> dict[str, Any]:
         return {"tie_points": self.tie_points, "scanned_px": self.scanned_px}
@@ -144,10 +139,7 @@ def _shape(outline: Outline) -> Any:
 
 def _between_corners(corners: Floats) -> tuple[Point, ...]:
     """Tie points along great circles, which a projected frame's rows and columns nearly follow."""
-    lon, lat = np.radians(corners.T)
-    directions = np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], -1)
     across, down = TIE_SHARES.T
     weights = [(1 - across) * (1 - down), across * (1 - down), across * down, (1 - across) * down]
-    x, y, z = (np.transpose(weights) @ directions).T
-    lon, lat = np.degrees([np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))])
+    lon, lat = lonlat_of_normals(np.transpose(weights) @ to_normals(*corners.T))
     return tuple(zip(lon.tolist(), lat.tolist(), strict=True))

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from edgeship.errors import InputError
-from edgeship.frames.times import format_time
 from edgeship.reports.features import Feature, read_feature, settle
 from edgeship.reports.geojson import FORMAT_VERSION
 from edgeship.reports.geopackage import read_geopackage
-from edgeship.reports.records import Entry, UnseenVessel
+from edgeship.reports.records import Report
+from edgeship.reports.summaries import report_of
 
 NO_FRAME = "(no frame)"
 REPORT_ENDINGS = (".geojson", ".json", ".gpkg")
@@ -26,7 +26,7 @@ class NotAReportError(InputError):
     """A file is sound, but holds something else, such as areas or a watcher's status."""
 
 
-def read_report(path: str | Path) -> list[Entry]:
+def read_report(path: str | Path) -> list[Report]:
     """A report's frames, each with the features that name it, in any order and number."""
     document = _load(Path(path))
     with _reading(str(path)):
@@ -36,7 +36,7 @@ def read_report(path: str | Path) -> list[Entry]:
         _to_wgs84(features, document.get("crs"))
         summaries = own["frames"] if own else []
         counts = [summary.get("ships", 0) + summary.get("rejected", 0) for summary in summaries]
-        entries = list(map(_entry, summaries))
+        reports = list(map(_checked, summaries))
     read: list[Feature] = []
     for number, feature in enumerate(features, 1):
         with _reading(f"Feature {number} of {path}"):
@@ -44,8 +44,8 @@ def read_report(path: str | Path) -> list[Entry]:
     members = {name: value for name, value in document.items() if name not in _OUR_MEMBERS}
     with _reading(str(path)):
         return [
-            _filled(replace(entry, members=members), group)
-            for entry, group in _by_frame(entries, counts, read)
+            replace(report, detections=settle(group, report), members=members)
+            for report, group in _by_frame(reports, counts, read)
         ]
 
 
@@ -102,65 +102,55 @@ def _to_wgs84(features: Sequence[dict[str, Any]], crs: Mapping[str, Any] | None)
         feature["geometry"] = shape
 
 
-def _entry(summary: Mapping[str, Any]) -> Entry:
-    apart = ("frame", "status", "ships", "rejected", "ais_unseen")
-    facts = {name: value for name, value in summary.items() if name not in apart}
-    listed = summary.get("ais_unseen")
-    unseen = None if listed is None else tuple(UnseenVessel(**vessel) for vessel in listed)
-    entry = Entry(str(summary["frame"]), summary["status"], facts, unseen=unseen)
-    for name, km2 in facts.get("coverage", {}).items():
-        if not isinstance(km2, int | float | None):
-            raise ValueError(f"the {name} of {entry.frame} is {km2!r}, not a number")
-    # What else an edit has broken shows here, while the file can still be named.
-    _ = entry.time, entry.headline(), entry.placement and entry.placement.scanned_shape()
-    return entry
+def _checked(summary: Mapping[str, Any]) -> Report:
+    """What an edit has broken shows here, while the file can still be named."""
+    report = report_of(summary)
+    report.headline()
+    if report.placement:
+        report.placement.scanned_shape()
+    return report
 
 
 def _by_frame(
-    entries: list[Entry], counts: list[int], features: Sequence[Feature]
-) -> Iterator[tuple[Entry, list[Feature]]]:
+    reports: list[Report], counts: list[int], features: Sequence[Feature]
+) -> Iterator[tuple[Report, list[Feature]]]:
     """Frames of one name are told apart by their time, and then by their counts in turn.
 
-    A frame that only its features tell of gets an entry too, of which little is known.
+    A frame that only its features tell of gets a report too, of which little is known.
     """
     named: dict[str, list[int]] = defaultdict(list)
-    for index, entry in enumerate(entries):
-        named[entry.frame].append(index)
+    for index, report in enumerate(reports):
+        named[report.frame].append(index)
     groups: dict[int, list[Feature]] = defaultdict(list)
-    listed = len(entries)
+    listed = len(reports)
     for feature in features:
         time, name = feature.detection.time, feature.frame or NO_FRAME
-        choices = named[name] if feature.frame else _holding(entries[:listed], feature)
+        choices = named[name] if feature.frame else _holding(reports[:listed], feature)
         choices = choices or named[name]
         if not choices:
-            choices.append(len(entries))
-            entries.append(Entry(name, "ships", {"time": format_time(time)}))
+            choices.append(len(reports))
+            reports.append(Report(name, time=time))
             counts.append(0)
         if len(choices) > 1:
-            choices = [index for index in choices if entries[index].time == time] or choices
+            choices = [index for index in choices if reports[index].time == time] or choices
             choices = [index for index in choices if len(groups[index]) < counts[index]] or choices
         groups[choices[0]].append(feature)
-    return ((entry, groups[index]) for index, entry in enumerate(entries))
+    return ((report, groups[index]) for index, report in enumerate(reports))
 
 
-def _holding(entries: Sequence[Entry], feature: Feature) -> list[int]:
+def _holding(reports: Sequence[Report], feature: Feature) -> list[int]:
     """The frames that a feature without one was drawn on. None, if they are of different days."""
     found = feature.detection
-    if len(entries) == 1 and not entries[0].placement:
+    if len(reports) == 1 and not reports[0].placement:
         return [0]
     if found.lon is None or found.lat is None:
         return []
     holding = [
         index
-        for index, entry in enumerate(entries)
-        if entry.placement
-        and not (found.time and entry.time and found.time.date() != entry.time.date())
-        and entry.placement.holds(found.lon, found.lat)[0]
+        for index, report in enumerate(reports)
+        if report.placement
+        and not (found.time and report.time and found.time.date() != report.time.date())
+        and report.placement.holds(found.lon, found.lat)[0]
     ]
-    days = {time and time.date() for time in (entries[index].time for index in holding)}
+    days = {time and time.date() for time in (reports[index].time for index in holding)}
     return holding if len(days) == 1 else []
-
-
-def _filled(entry: Entry, features: Sequence[Feature]) -> Entry:
-    entry = replace(entry, detections=settle(features, entry))
-    return entry.recounted()

@@ -3,22 +3,21 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgeship.frames.reading import ASSUMED_SIZE, UNSTATED_SIZE, Reading
-from edgeship.frames.times import as_utc, format_time
+from edgeship.frames.times import format_time
 from edgeship.geometry import Box, Pixels
 from edgeship.masks import Mask, Outline
 from edgeship.reports.placement import Placement
 
 Bounds = tuple[float, ...]  # left, top, right, bottom
-Status = Literal["ships", "no_ships", "nothing_visible", "partial"]
+Status = Literal["ships", "no_ships", "nothing_visible", "partial", "failed"]
 AisState = Literal["matched", "unmatched", "not_checked"]
 Review = Literal["accepted", "rejected", "added"]
 MEASURES = ("x_px", "y_px", "score", "lon", "lat", "length_m", "width_m", "axis_deg")
@@ -101,120 +100,156 @@ class Detection:
         return values
 
 
-@dataclass(frozen=True)
-class Coverage:
-    """`masked_km2` is no-data and whatever lies outside the areas that were asked for.
-    `cloud_km2` is sea or land that cloud hid. The four add up to the frame."""
+class _ComparedAsJson:
+    """For records whose unknown numbers are NaN, which is equal to nothing."""
 
-    scanned_km2: float
-    masked_km2: float
-    unreadable_km2: float
+    def as_json(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, type(self)) and self.as_json() == other.as_json()
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.as_json().items()))
+
+
+@dataclass(frozen=True, eq=False)
+class Coverage(_ComparedAsJson):
+    """A frame's area, in four parts that add up to it. One that is not known is NaN.
+
+    `masked_km2` is no-data and whatever lies outside the areas that were asked for. `cloud_km2` is
+    sea or land that cloud hid.
+    """
+
+    scanned_km2: float = math.nan
+    masked_km2: float = math.nan
+    unreadable_km2: float = math.nan
     cloud_km2: float = 0.0
 
+    def __bool__(self) -> bool:
+        """Whether it is known at all."""
+        return not math.isnan(self.scanned_km2)
+
     def status(self, ships: int) -> Status:
-        if self.unreadable_km2:
+        if self.unreadable_km2 > 0:
             return "partial"
         return "ships" if ships else "no_ships" if self.scanned_km2 else "nothing_visible"
 
+    def as_json(self) -> dict[str, Any]:
+        return {name: None if math.isnan(km2) else km2 for name, km2 in vars(self).items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Provenance(_ComparedAsJson):
+    """What scanned a frame. A downlink tells only the start of `model_sha256`, and the threshold.
+
+    `engine` and `precision` are the last stage's; `screener` says what chose its candidates.
+    """
+
+    edgeship: str = ""
+    model: str = ""
+    model_sha256: str = ""
+    label: str = ""
+    engine: str = ""
+    precision: str = ""
+    threshold: float = math.nan
+    screener: str = ""
+    min_length_m: float | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.as_json())
+
+    def as_json(self) -> dict[str, Any]:
+        known = {name: value for name, value in vars(self).items() if value not in (None, "")}
+        return {name: value for name, value in known.items() if value == value}  # not NaN
+
 
 @dataclass(frozen=True)
-class Provenance:
-    """`engine` and `precision` are the last stage's; `screener` says what chose its candidates."""
+class Reception:
+    """What arrived of a message on the downlink. Without its summary, only `lost_packets` is known.
 
-    edgeship: str
-    model: str
-    model_sha256: str
-    label: str
-    engine: str
-    precision: str
-    threshold: float
-    screener: str
-    min_length_m: float | None = None
+    `width_px` is that of the sensor's lines in a pass, and `ended_early` says that the pass was
+    stopped, or was still under way.
+    """
+
+    lost_packets: tuple[int, ...] = ()
+    frame_number: int | None = None
+    frames: int | None = None
+    ships_found: int | None = None
+    ships_sent: int | None = None
+    ships_left_out: int | None = None
+    width_px: int | None = None
+    ended_early: bool | None = None
 
     def as_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None}
 
 
 @dataclass(frozen=True)
-class Report:
-    """`overview` is the frame as the model saw it, shrunk if large, if pictures were asked for.
-    `cloud_map` is then a coarse grid over the frame that marks its cloud, if it has any.
-    `overview_bounds_px` is the part of the frame in the overview, unless that is all of it.
-    `unseen` is None unless AIS was checked for the frame."""
+class SurveyShare:
+    """A frame's pass in a survey, and the area that it adds to that. A failed frame has neither."""
 
-    frame: str
-    detections: tuple[Detection, ...]
-    coverage: Coverage
-    provenance: Provenance
-    reading: Reading
-    overview: Pixels | None = field(default=None, repr=False, compare=False)
-    cloud_map: NDArray[np.bool_] | None = field(default=None, repr=False, compare=False)
-    overview_bounds_px: Bounds | None = field(default=None, repr=False, compare=False)
-    placement: Placement | None = field(default=None, repr=False, compare=False)
-    unseen: tuple[UnseenVessel, ...] | None = None
+    pass_number: int | None = None
+    added_km2: float = 0.0
+    added_cloud_km2: float = 0.0
 
-    @property
-    def time(self) -> datetime | None:
-        return self.reading.time
-
-    @property
-    def status(self) -> Status:
-        return self.coverage.status(len(self.detections))
-
-    def entry(self) -> "Entry":
-        facts = {
-            "time": format_time(self.time),
-            "coverage": {**vars(self.coverage)},
-            "provenance": self.provenance.as_json(),
-            "reading": self.reading.as_json(),
-        }
-        if self.placement:
-            facts["placement"] = self.placement.as_json()
-        return Entry(
-            self.frame,
-            self.status,
-            facts,
-            self.detections,
-            self.overview,
-            cloud_map=self.cloud_map,
-            overview_bounds_px=self.overview_bounds_px,
-            unseen=self.unseen,
-        )
+    def as_json(self) -> dict[str, Any]:
+        areas = {"added_km2": self.added_km2, "added_cloud_km2": self.added_cloud_km2}
+        return {} if self.pass_number is None else {"pass": self.pass_number, **areas}
 
 
 @dataclass(frozen=True)
-class Entry:
-    """One frame as the writers see it, whether it was scanned, failed, or came from a file.
+class Report:
+    """All that is known of one frame, whether it was scanned, failed, was decoded or was read back.
 
-    `facts` is whatever else is known of it, as JSON. An `overview` in bytes is a JPEG. A frame that
-    met a bug has its `traceback`, for the log. `members` are those that a user added at the top of
-    the file that it came from.
+    error: why it failed. After a bug, there is also a `traceback`.
+    is_worth_retrying: whether the fault may lie outside the frame, and so may pass.
+    is_cut_short: whether ships may be missing for a reason that `coverage` does not show.
+    unseen: None unless AIS was checked for the frame.
+    overview: the frame as the model saw it, shrunk if large, if pictures were asked for. In bytes,
+        it is a JPEG. `overview_bounds_px` is the part of the frame in it, unless that is all of it.
+    cloud_map: with pictures, a coarse grid over the frame that marks its cloud, if it has any.
+    others, members: what a user has added to the frame's summary, and to the top of its file.
     """
 
     frame: str
-    status: str
-    facts: Mapping[str, Any]
     detections: tuple[Detection, ...] = ()
-    overview: Pixels | bytes | None = field(default=None, repr=False, compare=False)
-    traceback: str | None = field(default=None, repr=False, compare=False)
-    cloud_map: NDArray[np.bool_] | None = field(default=None, repr=False, compare=False)
-    overview_bounds_px: Bounds | None = field(default=None, repr=False, compare=False)
+    coverage: Coverage = Coverage()
+    provenance: Provenance = Provenance()
+    reading: Reading = Reading()  # noqa: RUF009
+    _: KW_ONLY
+    time: datetime | None = None
+    placement: Placement | None = field(default=None, repr=False, compare=False)
     unseen: tuple[UnseenVessel, ...] | None = None
-    members: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    downlink: Reception | None = None
+    survey: SurveyShare | None = None
+    error: str | None = None
+    traceback: str | None = field(default=None, repr=False, compare=False)
+    is_worth_retrying: bool = field(default=False, repr=False, compare=False)
+    is_cut_short: bool = field(default=False, repr=False, compare=False)
+    overview: Pixels | bytes | None = field(default=None, repr=False, compare=False)
+    overview_bounds_px: Bounds | None = field(default=None, repr=False, compare=False)
+    cloud_map: NDArray[np.bool_] | None = field(default=None, repr=False, compare=False)
+    others: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
+    members: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
 
     @classmethod
-    def failed(cls, frame: str, error: str) -> "Entry":
-        """It stays in the report, lest it pass for empty sea."""
-        return cls(frame, "failed", {"error": error})
+    def failed(cls, frame: str, error: str) -> "Report":
+        """A frame that could not be scanned. It is reported, lest it pass for empty sea."""
+        return cls(frame, error=error)
 
-    @cached_property
-    def time(self) -> datetime | None:
-        text = self.facts.get("time")
-        return as_utc(datetime.fromisoformat(text)) if text else None
+    @property
+    def status(self) -> Status:
+        if self.error is not None:
+            return "failed"
+        if self.is_cut_short:
+            return "partial"
+        left_out = self.downlink.ships_left_out if self.downlink else None
+        return self.coverage.status(len(self.vessels) + (left_out or 0))
 
-    @cached_property
-    def placement(self) -> Placement | None:
-        return Placement.of_facts(self.facts)
+    @property
+    def is_complete(self) -> bool:
+        return self.status not in ("failed", "partial")
 
     @property
     def vessels(self) -> list[Detection]:
@@ -222,44 +257,23 @@ class Entry:
         return [found for found in self.detections if found.review != "rejected"]
 
     @property
-    def is_surveyed(self) -> bool:
-        return "survey" in self.facts
-
-    def recounted(self) -> "Entry":
-        """With the status that its vessels give it, after some were added or taken away."""
-        if self.status not in ("ships", "no_ships"):
-            return self
-        return replace(self, status="ships" if self.vessels else "no_ships")
-
-    @property
-    def is_complete(self) -> bool:
-        return self.status not in ("failed", "partial")
+    def label(self) -> str:
+        """What its model finds."""
+        return self.provenance.label or "ship"
 
     @property
     def size_caveat(self) -> str | None:
         """What every format says if the pixel size is a guess, as each length and area then is."""
-        source = self.fact("reading", "pixel_size_from")
+        source = self.reading.pixel_size_from
         if source == ASSUMED_SIZE:
-            return f"pixel size assumed to be {self.fact('reading', 'pixel_size_m')[0]:g} m"
+            return f"pixel size assumed to be {self.reading.pixel_size_m[0]:g} m"
         return "pixel size may be assumed" if source == UNSTATED_SIZE else None
 
     @property
     def cloud_note(self) -> str | None:
         """What text and pictures say of the cloud, if there is any."""
-        cloud_km2 = self.fact("coverage", "cloud_km2")
-        return f"cloud hid {_area(cloud_km2)}" if cloud_km2 else None
-
-    def fact(self, group: str, name: str) -> Any:
-        return self.facts.get(group, {}).get(name)
-
-    def summary(self) -> dict[str, Any]:
-        summary = {"frame": self.frame, "status": self.status, "ships": len(self.vessels)}
-        if rejected := len(self.detections) - len(self.vessels):
-            summary["rejected"] = rejected
-        summary |= self.facts
-        if self.unseen is not None:
-            summary["ais_unseen"] = [{**vars(vessel)} for vessel in self.unseen]
-        return summary
+        cloud_km2 = self.coverage.cloud_km2
+        return f"cloud hid {_area(cloud_km2)}" if cloud_km2 > 0 else None
 
     def rows(self) -> list[dict[str, Any]]:
         """Each detection under its public names, which every format shares."""
@@ -278,10 +292,10 @@ class Entry:
 
     def headline(self) -> str:
         """One line that never lets "did not look" read as "no ships"."""
-        if self.status == "failed":
-            return str(self.facts["error"])
+        if self.error is not None:
+            return self.error
         if self.status == "nothing_visible":
-            cause = self.fact("reading", "hidden_by")
+            cause = self.reading.hidden_by
             if self.cloud_note:
                 note = f"{cause} or {self.cloud_note}" if cause else self.cloud_note
                 line = f"{self.frame}: nothing visible, as {note}"
@@ -289,22 +303,24 @@ class Entry:
             if cause:
                 return f"{self.frame}: nothing visible, because of {cause}"
             return f"{self.frame}: nothing visible, as all of it is no-data or outside the areas"
-        count, label = len(self.vessels), self.fact("provenance", "label") or "ship"
-        line = f"{self.frame}: {count or 'no'} {label}{'s' * (count != 1)}"
-        if shortest_m := self.fact("provenance", "min_length_m"):
+        count, link = len(self.vessels), self.downlink or Reception()
+        line = f"{self.frame}: {count or 'no'} {self.label}{'s' * (count != 1)}"
+        if shortest_m := self.provenance.min_length_m:
             line += f" of {shortest_m} m or more"
-        if (scanned_km2 := self.fact("coverage", "scanned_km2")) is not None:
-            line += f" in {_area(scanned_km2)}"
+        if self.coverage:
+            line += f" in {_area(self.coverage.scanned_km2)}"
         if self.cloud_note:
             line += f"; {self.cloud_note}"
-        if unreadable_km2 := self.fact("coverage", "unreadable_km2"):
+        if link.ended_early:
+            line += "; partial, as the pass was stopped or was still under way"
+        if (unreadable_km2 := self.coverage.unreadable_km2) > 0:
             line += f"; partial, as {_area(unreadable_km2)} of it is truncated, damaged or lost"
-            if damage := self.fact("reading", "damage"):
+            if damage := self.reading.damage:
                 line += f" ({damage})"
-        elif self.status == "partial":
+        elif self.is_cut_short and not link.ended_early:
             line += "; partial, as packets were lost"
-        if left_out := self.fact("downlink", "ships_left_out"):
-            line += f"; {left_out} more did not fit the downlink"
+        if link.ships_left_out:
+            line += f"; {link.ships_left_out} more did not fit the downlink"
         return "; ".join(filter(None, (line, self.size_caveat, *self._ais_notes())))
 
     def _ais_notes(self) -> list[str]:

@@ -10,19 +10,19 @@ from PIL import Image
 from edgeship.errors import OutputError, UsageError
 from edgeship.masks import COLUMNS, Mask
 from edgeship.reports.pictures import encoded
-from edgeship.reports.records import Entry
+from edgeship.reports.records import Report
 from edgeship.reports.tables import csv_of
 
 _MOST_MASK_MPX = 1000
 
 
-def to_submission(entries: Sequence[Entry]) -> bytes:
+def to_submission(reports: Sequence[Report]) -> bytes:
     """A row for each ship, an empty one for a tile without any, and none for one that failed."""
-    refuse_twins(entry.frame for entry in entries)
+    refuse_twins(report.frame for report in reports)
     rows = []
-    for entry in (entry for entry in entries if entry.is_complete):
-        codes = [mask.rle(entry.fact("reading", "height_px")) for mask in _masks(entry)]
-        name = PurePath(entry.frame).name
+    for report in (report for report in reports if report.is_complete):
+        codes = [mask.rle(report.reading.height_px) for mask in _masks(report)]
+        name = PurePath(report.frame).name
         rows += [dict(zip(COLUMNS, (name, code), strict=True)) for code in codes or [""]]
     return csv_of(COLUMNS, rows)
 
@@ -33,25 +33,25 @@ def refuse_twins(frames: Iterable[str]) -> None:
         raise UsageError(f"Two tiles are called {twins[0]}, and a submission has no folders.")
 
 
-def to_mask_picture(entries: Sequence[Entry]) -> bytes:
+def to_mask_picture(reports: Sequence[Report]) -> bytes:
     """A 16-bit PNG of the frame's size, in which each ship's pixels hold its id."""
-    if len(entries) != 1:
+    if len(reports) != 1:
         raise UsageError("A picture of masks shows one frame. Write a file for each.")
-    (entry,) = entries
-    height, width = (entry.fact("reading", side) for side in ("height_px", "width_px"))
-    if height * width > _MOST_MASK_MPX * 1e6 or len(entry.detections) >= 2**16:
+    (report,) = reports
+    height, width = report.reading.height_px, report.reading.width_px
+    if height * width > _MOST_MASK_MPX * 1e6 or len(report.detections) >= 2**16:
         raise OutputError(
-            f"{entry.frame} is too much for a picture of masks, which holds {_MOST_MASK_MPX} Mpx "
+            f"{report.frame} is too much for a picture of masks, which holds {_MOST_MASK_MPX} Mpx "
             f"and {2**16 - 1} ships. Write its outlines as GeoJSON."
         )
     numbers = np.zeros((height, width), np.uint16)
-    for ship, mask in zip(entry.detections, _masks(entry), strict=True):
+    for ship, mask in zip(report.detections, _masks(report), strict=True):
         numbers[mask.place][mask.bitmap] = ship.id
     return encoded(Image.fromarray(numbers), "PNG")
 
 
-def _masks(entry: Entry) -> list[Mask]:
-    masks = [ship.mask for ship in entry.detections if ship.mask]
-    if len(masks) < len(entry.detections):
-        raise UsageError(f"The ships of {entry.frame} have no masks. Use `edgeship segment`.")
+def _masks(report: Report) -> list[Mask]:
+    masks = [ship.mask for ship in report.detections if ship.mask]
+    if len(masks) < len(report.detections):
+        raise UsageError(f"The ships of {report.frame} have no masks. Use `edgeship segment`.")
     return masks

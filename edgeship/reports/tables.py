@@ -8,7 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from edgeship.console import printable
-from edgeship.reports.records import MEASURES, Entry
+from edgeship.frames.times import format_time
+from edgeship.reports.records import MEASURES, Report
+from edgeship.reports.summaries import summary_of
 
 _CONTEXT = {
     "coverage": ("scanned_km2", "masked_km2", "unreadable_km2", "cloud_km2"),
@@ -19,19 +21,19 @@ _NOT_IN_TABLE = ("frame", "time", "ais_reason", "also_seen")  # the headline has
 _DECIMALS = {"score": 3, "lon": 5, "lat": 5}
 
 
-def to_csv(entries: Sequence[Entry]) -> bytes:
+def to_csv(reports: Sequence[Report]) -> bytes:
     """A CSV file has no header for a frame, so each row repeats what is known of its own. A frame
     without ships gets one row, with no id."""
     pairs = [
         (row, context)
-        for entry in entries
-        for context in [frame_context(entry)]
-        for row in entry.rows() or [{"frame": entry.frame, "time": entry.facts.get("time")}]
+        for report in reports
+        for context in [frame_context(report)]
+        for row in report.rows() or [{"frame": report.frame, "time": format_time(report.time)}]
     ]
     names = list(
         dict.fromkeys(["id", "frame", "time", *MEASURES, *(n for r, _ in pairs for n in r)])
     )
-    context_names = list(frame_context(Entry("", "ships", {})))
+    context_names = list(frame_context(Report("")))
     columns = free_names(names, context_names)
     rows = (
         dict(zip(columns, map(row.get, names), strict=True)) | context for row, context in pairs
@@ -39,13 +41,16 @@ def to_csv(entries: Sequence[Entry]) -> bytes:
     return csv_of([*columns, *context_names], rows)
 
 
-def frame_context(entry: Entry) -> dict[str, Any]:
+def frame_context(report: Report) -> dict[str, Any]:
     """What a table says of a frame."""
-    facts = {name: entry.fact(group, name) for group in _CONTEXT for name in _CONTEXT[group]}
+    summary = summary_of(report)
+    facts = {
+        name: summary.get(group, {}).get(name) for group in _CONTEXT for name in _CONTEXT[group]
+    }
     return {
-        "status": entry.status,
+        "status": report.status,
         **facts,
-        "error": None if entry.is_complete else entry.headline(),
+        "error": None if report.is_complete else report.headline(),
     }
 
 
@@ -72,18 +77,18 @@ def csv_of(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> bytes:
         return text.getvalue().encode()
 
 
-def to_table(entries: Sequence[Entry]) -> bytes:
+def to_table(reports: Sequence[Report]) -> bytes:
     parts = []
-    for entry in entries:
+    for report in reports:
         rows = [
             {
                 name: value if name in found.properties else _rounded(name, value)
                 for name, value in row.items()
                 if name not in _NOT_IN_TABLE
             }
-            for row, found in zip(entry.rows(), entry.detections, strict=True)
+            for row, found in zip(report.rows(), report.detections, strict=True)
         ]
-        parts.append(f"{printable(entry.headline())}\n{aligned(rows)}")
+        parts.append(f"{printable(report.headline())}\n{aligned(rows)}")
     return "\n".join(parts).encode()
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +14,7 @@ from edgeship.bundle import Bundle, Stage, load_bundle
 from edgeship.engines import open_engine, thread_count
 from edgeship.engines.protocol import Engine
 from edgeship.errors import BrokenEngineError, InputError
+from edgeship.frames.ground_track import GroundTrack, read_track
 from edgeship.frames.opening import FrameLike, open_frame
 from edgeship.frames.options import FrameOptions
 from edgeship.geometry import Floats, Pixels
@@ -20,8 +22,9 @@ from edgeship.preprocessing import Preprocessing
 from edgeship.reports.records import Provenance, Report
 from edgeship.scan.defaults import COARSE_MODEL, FINE_MODEL, default_model
 from edgeship.scan.offloading import Offloader
-from edgeship.scan.pipeline import Pipeline, Settings
+from edgeship.scan.pipeline import Pipeline
 from edgeship.scan.scanner import Progress, scan_frame
+from edgeship.scan.settings import ModelSettings
 from edgeship.scan.stream import Stream
 
 
@@ -52,20 +55,15 @@ class Detector:
         skip_water: bool = True,
     ) -> None:
         bundle = load_bundle(FINE_MODEL if model is None else model)
-        settings: dict[str, Any] = {
-            "min_length_m": min_length_m,
-            "exhaustive": exhaustive,
-            "stride_px": stride_px,
-            "skip_water": skip_water,
-        }
-        others = (engine, precision, threshold, threads)
         address = None if model is None else bundle.address
-        self._load_again: Callable[[], Detector] | None = partial(
-            type(self), address, *others, **settings
-        )
+        settings = ModelSettings(
+            address, engine, precision, threshold, threads, min_length_m, exhaustive, stride_px,
+            skip_water,
+        )  # fmt: skip
+        self._settings: ModelSettings | None = settings
         self._load_coarse: Callable[[], Detector] | None = None
         if model is None:
-            self._load_coarse = cache(partial(type(self), COARSE_MODEL, *others, **settings))
+            self._load_coarse = cache(partial(self.of, replace(settings, model=COARSE_MODEL)))
 
         broken: set[str] = set()
 
@@ -75,10 +73,13 @@ class Detector:
             return open_engine(owner, stage, *choice, threads, gpu_pays=gpu_pays, broken=broken)
 
         self.bundle, self.threads = bundle, thread_count(threads)
-        chosen = Settings(threshold, self.threads, **settings)
-        self._first, self._offloader = Pipeline(bundle, open_stage, chosen), None
+        self._first, self._offloader = Pipeline(bundle, open_stage, settings), None
         if engine == "auto" and all(each.name == "native" for each in self._first.engines):
-            self._offloader = Offloader(bundle, self._first, chosen)
+            self._offloader = Offloader(bundle, self._first, settings)
+
+    @classmethod
+    def of(cls, settings: ModelSettings) -> Self:
+        return cls(**vars(settings))
 
     @classmethod
     def from_engines(
@@ -118,8 +119,8 @@ class Detector:
 
         detector = cls.__new__(cls)
         detector.bundle, detector.threads = bundle, thread_count(threads)
-        detector._load_again = detector._load_coarse = detector._offloader = None
-        chosen = Settings(threshold, detector.threads, **settings)
+        detector._settings = detector._load_coarse = detector._offloader = None
+        chosen = ModelSettings(threshold=threshold, threads=threads, **settings)
         detector._first = Pipeline(bundle, open_stage, chosen)
         return detector
 
@@ -162,9 +163,9 @@ class Detector:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process loads the model again, with the same settings."""
-        if self._load_again is None:
+        if self._settings is None:
             raise TypeError("A detector that was built from engines cannot be pickled.")
-        return self._load_again, ()
+        return self.of, (self._settings,)
 
     def detect(
         self,
@@ -202,15 +203,19 @@ class Detector:
         *,
         band_offsets: Sequence[int] = (0, 0, 0),
         line_rate_hz: float | None = None,
+        track: GroundTrack | str | Path | None = None,
         pictures: bool = False,
     ) -> Stream:
         """Scan lines as they arrive, with the results that `detect` gives for the whole frame.
 
         `band_offsets` are the lines by which red, green and blue lag. With a line rate,
-        `options.time` is that of the first line, and each ship gets the time of its own.
+        `options.time` is that of the first line, and each ship gets the time of its own. `track`
+        is a CSV file as for `--track`, which gives the pixel size, and each ship its position.
         """
         options = options or FrameOptions()
-        chosen = self.for_pixel_size(options.gsd_m)
+        if isinstance(track, str | Path):
+            track = read_track(track, width_px)
+        chosen = self.for_pixel_size(options.gsd_m or (track.pixel_size_m if track else None))
         chosen.use_gpu()
         return Stream(
             lambda scanned_px: chosen._pipeline.cascade(scanned_px, portraits=pictures),
@@ -221,6 +226,7 @@ class Detector:
             band_offsets,
             line_rate_hz,
             chosen.provenance.min_length_m,
+            track,
         )
 
     def score_map(self, pixels: Pixels) -> Floats:

@@ -11,13 +11,14 @@ from typing import cast
 
 from edgeship.bundle import Bundle, Stage, load_bundle
 from edgeship.console import say
-from edgeship.engines import open_engine, say_passed_over
+from edgeship.engines import open_engine, say_passed_over, thread_count
 from edgeship.engines.gpu import driver
 from edgeship.engines.native import NativeEngine
 from edgeship.engines.protocol import Engine
 from edgeship.errors import BrokenEngineError, BundleError, EngineError
-from edgeship.scan.pipeline import Pipeline, Settings
+from edgeship.scan.pipeline import Pipeline
 from edgeship.scan.screening import ExhaustiveScreener
+from edgeship.scan.settings import ModelSettings
 
 # Round figures from docs/figures.md. Being off by half costs a second at most.
 _START_UP_S = 0.6
@@ -29,11 +30,11 @@ _CANDIDATES_A_MPX = 30
 class Offloader:
     """Chooses between a pipeline on the native engine and its twin on `native-cuda`."""
 
-    def __init__(self, bundle: Bundle, on_host: Pipeline, settings: Settings) -> None:
+    def __init__(self, bundle: Bundle, on_host: Pipeline, settings: ModelSettings) -> None:
         self._model, self._sha256 = bundle.address, bundle.sha256
         self._on_host, self._settings = on_host, settings
         self._s_a_mpx = _SERIAL_S_A_MPX + _multiply_adds_a_mpx(on_host) / (
-            _MULTIPLY_ADDS_A_CORE_S * settings.threads
+            _MULTIPLY_ADDS_A_CORE_S * thread_count(settings.threads)
         )
         self._host_s, self._only_try = 0.0, Lock()  # which is never released
         self._on_gpu: dict[int, Pipeline] = {}  # by process, since a forked child cannot use it

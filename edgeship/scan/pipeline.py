@@ -1,10 +1,10 @@
 """A model's stages on their engines, put together as the cascade uses them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from edgeship.bundle import CUTOFFS_HOLD_FROM, Bundle, Stage, load_bundle
+from edgeship.engines import thread_count
 from edgeship.engines.protocol import Engine
 from edgeship.errors import UsageError
 from edgeship.reports.records import Provenance
@@ -12,6 +12,7 @@ from edgeship.scan.cascade import Cascade
 from edgeship.scan.holding import HeldFrame, HostFrame
 from edgeship.scan.scanner import provenance_of
 from edgeship.scan.screening import DenseScreener, ExhaustiveScreener, Screener
+from edgeship.scan.settings import ModelSettings
 from edgeship.scan.verifying import Verifier
 
 if TYPE_CHECKING:
@@ -24,34 +25,23 @@ Opener = Callable[[Bundle, Stage, bool], Engine]
 """Gives a stage's engine. The flag says that a later stage is on a GPU already."""
 
 
-@dataclass(frozen=True)
-class Settings:
-    """As `Detector` takes them."""
-
-    threshold: float | None
-    threads: int
-    min_length_m: float | None = None
-    exhaustive: bool = False
-    stride_px: int | None = None
-    skip_water: bool = True
-
-    def check(self, bundle: Bundle) -> None:
-        if self.threshold is not None and not 0 <= self.threshold <= 1:
-            raise UsageError(f"The threshold is {self.threshold}. Give a score from 0 to 1.")
-        stage, stride_px = bundle.stage("verifier"), self.stride_px
-        if stride_px is not None and not (self.exhaustive and 1 <= stride_px <= stage.input_px):
-            raise UsageError(f"--stride goes with --exhaustive, and is from 1 to {stage.input_px}.")
-        if self.min_length_m and "geometry" not in stage.outputs:
-            raise UsageError(f"{bundle.name} measures no lengths. Leave out --min-length.")
+def _check(settings: ModelSettings, bundle: Bundle) -> None:
+    if settings.threshold is not None and not 0 <= settings.threshold <= 1:
+        raise UsageError(f"The threshold is {settings.threshold}. Give a score from 0 to 1.")
+    stage, stride_px = bundle.stage("verifier"), settings.stride_px
+    if stride_px is not None and not (settings.exhaustive and 1 <= stride_px <= stage.input_px):
+        raise UsageError(f"--stride goes with --exhaustive, and is from 1 to {stage.input_px}.")
+    if settings.min_length_m and "geometry" not in stage.outputs:
+        raise UsageError(f"{bundle.name} measures no lengths. Leave out --min-length.")
 
 
 class Pipeline:
     """`engines` has one for each stage in use, from the last to the first."""
 
-    def __init__(self, bundle: Bundle, open_stage: Opener, settings: Settings) -> None:
-        settings.check(bundle)
+    def __init__(self, bundle: Bundle, open_stage: Opener, settings: ModelSettings) -> None:
+        _check(settings, bundle)
         self.engines: list[Engine] = []
-        self._open_stage, self._threads = open_stage, settings.threads
+        self._open_stage, self._threads = open_stage, thread_count(settings.threads)
         stage, last = bundle.stage("verifier"), bundle.last_stage
         threshold = last.threshold if settings.threshold is None else settings.threshold
         engines = {each: self._open(bundle, each) for each in dict.fromkeys((last, stage))}
@@ -77,7 +67,7 @@ class Pipeline:
                 self.verifier.first,
             )
             grid = (stage.input_px, stride_px, looker.threshold / 2)
-            self.screener = ExhaustiveScreener(*grid, looker.scorer, settings.threads)
+            self.screener = ExhaustiveScreener(*grid, looker.scorer, self._threads)
             screened_by = f"none: every window, {stride_px} px apart"
         if engines[stage].name != engines[last].name:
             screened_by += f"; its verifier on {engines[stage].name}, {engines[stage].precision}"

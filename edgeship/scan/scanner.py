@@ -86,10 +86,11 @@ class Scan:
             coverage_of(self._counts_px, frame.reading.pixel_size_m, frame.clouds.share),
             provenance,
             frame.reading,
-            self._overview.finished() if self._overview else None,
-            frame.clouds.map if self._overview else None,
-            self._overview.bounds_px if self._overview else None,
-            self._area.placement() if self._area else None,
+            time=frame.reading.time,
+            placement=self._area.placement() if self._area else None,
+            overview=self._overview.finished() if self._overview else None,
+            overview_bounds_px=self._overview.bounds_px if self._overview else None,
+            cloud_map=frame.clouds.map if self._overview else None,
         )
 
     def _watched(self, strips: Iterator[Strip], most_rows: int | None) -> Iterator[Pixels]:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import astuple, replace
-from functools import partial
 from pathlib import Path
 from threading import Lock
 from typing import Any, Self
@@ -22,6 +21,7 @@ from edgeship.masks import Mask, Outline
 from edgeship.reports.records import Report
 from edgeship.scan.masking import Ensemble, Masker
 from edgeship.scan.scanner import Progress, Scan, provenance_of
+from edgeship.scan.settings import ModelSettings
 from edgeship.scan.sightings import Sightings
 
 _tracing = Lock()  # rasterio swaps the warning filters for it, and those are global
@@ -53,7 +53,16 @@ class Segmenter:
             return open_engine(bundle, stage, *choice, gpu_pays=True, broken=broken)
 
         self._assemble(bundle, open_stage, threshold, threads, min_length_m)
-        self._settings = (bundle.address, engine, precision, self.provenance.threshold, threads)
+        self._settings = ModelSettings(
+            bundle.address, engine, precision, threshold, threads, min_length_m
+        )
+
+    @classmethod
+    def of(cls, settings: ModelSettings) -> Self:
+        model, choice = settings.model or "", (settings.engine, settings.precision)
+        return cls(
+            model, *choice, settings.threshold, settings.threads, min_length_m=settings.min_length_m
+        )
 
     @classmethod
     def of_unsaved(
@@ -88,7 +97,7 @@ class Segmenter:
         threshold = threshold or unet.threshold
         self._masker = Masker(
             Ensemble(gates, gate.threshold),
-            Ensemble(unets, threshold),
+            Ensemble(unets, threshold, unet.flips),
             unet.input_px,
             unet.smallest_px or 1,
         )
@@ -98,7 +107,7 @@ class Segmenter:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process loads the model again, with the same settings."""
-        return partial(type(self), min_length_m=self.provenance.min_length_m), self._settings
+        return self.of, (self._settings,)
 
     def detect(
         self,

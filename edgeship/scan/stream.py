@@ -10,6 +10,7 @@ import numpy as np
 from edgeship.errors import BrokenEngineError, InputError, UsageError
 from edgeship.frames.cells import Cell
 from edgeship.frames.clouds.cover import CloudCover
+from edgeship.frames.ground_track import GroundTrack
 from edgeship.frames.options import FrameOptions
 from edgeship.frames.plan import plan_lines
 from edgeship.frames.resampling import scaled
@@ -19,6 +20,7 @@ from edgeship.frames.strips import Strip, StripMaker
 from edgeship.frames.times import as_utc
 from edgeship.preprocessing import Preprocessing
 from edgeship.reports.records import Coverage, Detection
+from edgeship.reports.tracking import on_track
 from edgeship.scan.cascade import Cascade
 from edgeship.scan.damage import Damage
 from edgeship.scan.locating import Locator
@@ -44,6 +46,7 @@ class Stream:
         band_offsets: Sequence[int],
         line_rate_hz: float | None,
         min_length_m: float | None,
+        track: GroundTrack | None,
     ) -> None:
         if not 1 <= width_px <= MAX_WIDTH_PX:
             raise UsageError(f"The width is {width_px}. Give 1 to {MAX_WIDTH_PX} pixels.")
@@ -54,7 +57,10 @@ class Stream:
         self._new_cascade, self._width_px, self._options = new_cascade, width_px, options
         self._band_offsets, self._line_rate_hz = band_offsets, line_rate_hz
         self._retreat, self._min_length_m = retreat, min_length_m
-        self.plan = plan = plan_lines("The stream", width_px, options, model)
+        if track and track.width_px != width_px:
+            raise UsageError(f"The track was read for lines of {track.width_px} pixels.")
+        self.track = track
+        self.plan = plan = plan_lines("The stream", width_px, options, model, track)
         self._locator = Locator(plan.zoom, (width_px, math.inf), plan.pixel_size_m)
         self._counts_px = np.zeros(len(Cell))
         self.lines = self.found = 0
@@ -166,7 +172,8 @@ class Stream:
             ships = self._locator.locate(sightings.where(kept), self.found + 1)
         self._damage.forget_above(cascade.settled_px - 2 * cascade.chip_px)
         self.found += len(ships)
-        return [self._placed(ship) for ship in ships]
+        ships = list(map(self._placed, ships))
+        return on_track(ships, self.track, self.plan.pixel_size_m) if self.track else ships
 
     def _placed(self, ship: Detection) -> Detection:
         line, start = round(ship.y_px + self._first_line, 1), self._options.time

@@ -18,14 +18,18 @@ _IDLE_S = 1.0
 class Feed:
     """Reads `source` until it ends or `stop` becomes readable; both are file descriptors.
 
-    `left_over_bytes` is what remains of a last line that was cut short.
+    `has_ended` tells the former. `left_over_bytes` is what has come of a line that is not whole.
     """
 
     def __init__(self, source: int, line_bytes: int, stop: int) -> None:
         self._source, self._line_bytes, self._stop = source, line_bytes, stop
-        self.left_over_bytes = 0
+        self.left_over_bytes, self.has_ended = 0, False
         with suppress(OSError, AttributeError):  # a larger pipe means fewer switches of process
             fcntl.fcntl(source, fcntl.F_SETPIPE_SZ, _READ_BYTES)
+
+    @property
+    def is_stopped(self) -> bool:
+        return bool(select.select([self._stop], [], [], 0)[0])
 
     def blocking(self) -> Iterator[memoryview]:
         """Each block is valid until the next. Nothing is read meanwhile, so the writer waits.
@@ -45,6 +49,7 @@ class Feed:
             except OSError as error:
                 raise InputError(f"The lines cannot be read: {error.strerror}.") from error
             if not count:
+                self.has_ended = True
                 return
             filled = self.left_over_bytes + count
             whole, self.left_over_bytes = (

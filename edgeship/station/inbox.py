@@ -11,9 +11,10 @@ from edgeship.bundle import file_sha256
 from edgeship.errors import InputError
 from edgeship.frames.deliveries import names
 from edgeship.frames.deliveries.grouping import PassedOver, group, sort_out, walk
-from edgeship.frames.deliveries.indexes import parts_of
+from edgeship.frames.deliveries.indexes import parts_of, read_index
 from edgeship.frames.deliveries.locations import Location
 from edgeship.frames.sources.cloud_masks import mask_files, mask_paths
+from edgeship.station.outbox import PICTURES_MARK
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,19 @@ class Arrival:
         stats = map(Path.stat, self.files)
         return " ".join(f"{s.st_size}:{s.st_mtime_ns}:{s.st_ctime_ns}" for s in stats)
 
+    def has_stamp(self, stamp: str) -> bool:
+        try:
+            return self.stamp() == stamp
+        except FileNotFoundError:
+            return False
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether some of its pixels are on a server, as a STAC item's or a VRT's may be."""
+        product = self.location.product
+        has_urls = bool(product and any(band.url for band in product.bands))
+        return has_urls or read_index(self.location).is_remote
+
     def age_s(self) -> float:
         return time.time() - max(file.stat().st_ctime for file in self.files)
 
@@ -46,12 +60,20 @@ def arrivals(
     inbox: Path, outputs: Collection[Path], unlisted: Callable[[Path], None]
 ) -> tuple[list[Arrival], list[PassedOver]]:
     """Hidden files, such as those that rsync is writing, and a frame's companions are no frames."""
-    folders = dict(walk(inbox, unlisted, outputs))
+    folders, drawn = dict[Path, list[str]](), list[Path]()
+    for folder, listed in walk(inbox, unlisted, outputs):
+        if drawn and folder.is_relative_to(drawn[-1]):
+            continue
+        if PICTURES_MARK in listed and folder != inbox:
+            drawn.append(folder)
+        else:
+            folders[folder] = listed
     found = (Location(folder / name) for folder, files in folders.items() for name in files)
     files, unknown = sort_out(found)
     frames, covered = group(files)
+    pictures = [PassedOver(str(folder), "it holds a watcher's pictures") for folder in drawn]
     present = {folder: set(files) for folder, files in folders.items()}
-    return [_arrival(frame, inbox, present) for frame in frames], unknown + covered
+    return [_arrival(frame, inbox, present) for frame in frames], unknown + covered + pictures
 
 
 def _arrival(frame: Location, inbox: Path, present: dict[Path, set[str]]) -> Arrival:

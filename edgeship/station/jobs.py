@@ -1,98 +1,92 @@
 """Work on frames, described so that it can be sent to another process."""
 
+import errno
 import traceback
-from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, replace
-from functools import lru_cache, partial
-from threading import Event, Lock
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from threading import Lock
+from typing import TYPE_CHECKING
 
-from edgeship.ahead import side_by_side
-from edgeship.errors import EdgeshipError, InputError
+from edgeship.errors import AreaError, EdgeshipError, InputError
 from edgeship.frames.deliveries.locations import Location
 from edgeship.frames.options import FrameOptions
-from edgeship.reports.records import Entry, Report
+from edgeship.reports.records import Report
 from edgeship.scan.detector import Detector
 from edgeship.scan.scanner import Progress
+from edgeship.scan.settings import ModelSettings
 
 if TYPE_CHECKING:
     from edgeship.scan.finders import Finder
 
-Result = Report | Entry  # an entry is a frame that failed
-
-# While one frame is opened and decoded, another is scanned. More would only wait for Python's lock.
-_FRAMES_AT_ONCE = 2
+# Faults of the machine or its mounts, which say nothing about a file's content.
+_SYSTEM_FAULTS = {
+    errno.EACCES, errno.EAGAIN, errno.EDQUOT, errno.EHOSTDOWN, errno.EIO, errno.EMFILE,
+    errno.ENFILE, errno.ENOENT, errno.ENOMEM, errno.ENOSPC, errno.ENOTCONN, errno.EPERM,
+    errno.EROFS, errno.ESTALE, errno.ETIMEDOUT,
+}  # fmt: skip
 
 _loading = Lock()
 
 
 @dataclass(frozen=True)
 class Job:
-    """`settings` are the keyword arguments of `kind`, as pairs."""
+    """What to do with each frame. `load` makes a detector or a segmenter from the settings."""
 
-    settings: tuple[tuple[str, Any], ...]
+    settings: ModelSettings
     options: FrameOptions
     pictures: bool = False
-    kind: Callable[..., "Finder"] = Detector
+    load: Callable[[ModelSettings], "Finder"] = Detector.of
 
     @property
     def finder(self) -> "Finder":
-        """Loaded once in each process."""
+        """The detector or segmenter, which each process loads once."""
         with _loading:
-            return _load(self.kind, self.settings)
+            return _loaded(self.load, self.settings)
 
-    @property
-    def frames_at_once(self) -> int:
-        return min(_FRAMES_AT_ONCE, self.finder.threads)
-
-    def run(self, location: Location, progress: Progress | None = None) -> Result:
+    def run(self, location: Location, progress: Progress | None = None) -> Report:
+        """The frame's report, also if it fails. Only what would fail every frame is raised."""
+        finder = self.finder
         try:
-            return self.finder.detect(
-                location, self.options, pictures=self.pictures, progress=progress
-            )
+            return finder.detect(location, self.options, pictures=self.pictures, progress=progress)
         except InputError as error:
-            return Entry.failed(location.name, str(error))
+            return failure(location.name, error)
         except (EdgeshipError, InterruptedError):
             raise
-        except MemoryError:
-            message = f"{location.name} needs more memory than there is. Cut it into parts."
-            return Entry.failed(location.name, message)
-        except Exception as error:  # the other frames are still done
-            message = f"{location.name} met a bug in edgeship ({error!r}). Please report it."
-            return replace(Entry.failed(location.name, message), traceback=traceback.format_exc())
-
-    def run_all(
-        self, locations: Sequence[Location], progress: Progress
-    ) -> Generator[Result, None, None]:
-        """Results in the order of the frames. Closing it stops those that are under way."""
-        closed, done = Event(), 0
-
-        def advance(number: int, share: float) -> None:
-            if closed.is_set():
-                raise InterruptedError
-            if number == done:
-                progress((done + share) / len(locations))
-
-        def run(number: int) -> Result:
-            return self.run(locations[number], partial(advance, number))
-
-        try:
-            for result in side_by_side(run, range(len(locations)), self.frames_at_once):
-                done += 1
-                yield result
-        finally:
-            closed.set()
+        except Exception as error:
+            return failure(location.name, error)
 
 
-def as_entry(result: Result) -> Entry:
-    return result.entry() if isinstance(result, Report) else result
+def failure(frame: str, error: Exception) -> Report:
+    """The report of a frame that met an error. One that edgeship did not foresee is a bug."""
+    if isinstance(error, InputError):
+        return Report(frame, error=str(error), is_worth_retrying=_lies_outside(error))
+    if isinstance(error, MemoryError):
+        message = f"{frame} needs more memory than there is. Cut it into parts."
+        return Report(frame, error=message, is_worth_retrying=True)
+    if isinstance(error, OSError) and _lies_outside(error):
+        message = f"{frame} cannot be read: {error.strerror}."
+        return Report(frame, error=message, is_worth_retrying=True)
+    message = f"{frame} met a bug in edgeship ({error!r}). Please report it."
+    return Report(frame, error=message, traceback="".join(traceback.format_exception(error)))
+
+
+def _lies_outside(error: BaseException | None) -> bool:
+    """Whether the error, or one that led to it, is no fault of the frame."""
+    while error:
+        if isinstance(error, AreaError | MemoryError):
+            return True
+        if isinstance(error, OSError) and error.errno in _SYSTEM_FAULTS:
+            return True
+        error = error.__cause__
+    return False
 
 
 @lru_cache(maxsize=1)
-def _load(kind: Callable[..., "Finder"], settings: tuple[tuple[str, Any], ...]) -> "Finder":
-    return kind(**dict(settings))
+def _loaded(load: Callable[[ModelSettings], "Finder"], settings: ModelSettings) -> "Finder":
+    return load(settings)
 
 
 def forget_finder() -> None:
     with _loading:
-        _load.cache_clear()
+        _loaded.cache_clear()

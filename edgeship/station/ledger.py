@@ -1,30 +1,65 @@
-"""What the watcher has done, kept in SQLite so that a restart loses nothing and repeats nothing."""
+"""What the watcher has done, kept in SQLite so that a restart loses nothing and repeats nothing.
 
+It keeps to what SQLite 3.34 has, which is RHEL 9's. It also has a rollback journal, since a
+write-ahead log needs shared memory, and that does not work on a network's disk.
+"""
+
+import json
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from edgeship.console import printable, utc_now
 from edgeship.errors import InputError, OutputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LEDGER = ".ledger.sqlite"  # in the outbox
 
-# `setup` stands for the model and options. `stamp` is a cheap stand-in for `content`, which saves
-# hashing files that have not been touched. `attempts` counts starts that ended in a crash.
-_SCHEMA = f"""
-PRAGMA journal_mode = WAL;
-PRAGMA synchronous = NORMAL;
-CREATE TABLE IF NOT EXISTS frames (
-    path BLOB PRIMARY KEY, setup TEXT, content TEXT, stamp TEXT,
-    status TEXT NOT NULL DEFAULT 'pending', ships INTEGER, reason TEXT,
-    attempts INTEGER NOT NULL DEFAULT 0, finished TEXT
-);
-PRAGMA user_version = {FORMAT_VERSION};
-"""
+State = Literal["pending", "done", "partial", "failed"]
+
+_BUSY_S = 10  # that a reader may keep the watcher waiting
+# What leads from each format to the next. A new ledger takes every step.
+_STEPS = (
+    """CREATE TABLE IF NOT EXISTS frames (
+        path BLOB PRIMARY KEY, setup TEXT, content TEXT, stamp TEXT,
+        status TEXT NOT NULL DEFAULT 'pending', ships INTEGER, reason TEXT,
+        attempts INTEGER NOT NULL DEFAULT 0, finished TEXT
+    );""",
+    """ALTER TABLE frames ADD COLUMN inbox BLOB;
+    ALTER TABLE frames ADD COLUMN reports TEXT;""",
+)
+
+
+@dataclass(frozen=True)
+class Row:
+    """What the ledger holds of a file.
+
+    setup: a hash of the model and options that it was finished with.
+    content: the hash of its files. `stamp` stands in for that while they are not touched, and is
+        None if the file is to be tried again.
+    attempts: how many starts in a row have ended in a crash.
+    reports: the names of those in the outbox. Format 1 did not record them.
+    """
+
+    is_from_this_inbox: bool
+    status: State
+    setup: str | None
+    content: str | None
+    stamp: str | None
+    attempts: int
+    reports: Sequence[Path] | None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: State
+    ships: int
+    reason: str | None
+    reports: Sequence[Path]
 
 
 def files_without_report(outbox: Path) -> list[tuple[str, str]]:
@@ -32,8 +67,9 @@ def files_without_report(outbox: Path) -> list[tuple[str, str]]:
     if not (file := outbox / LEDGER).is_file():
         return []
     query = "SELECT path, status, reason FROM frames WHERE status IN ('failed', 'pending')"
+    address = f"{file.resolve().as_uri()}?mode=rw"  # to undo a killed write, if it may
     try:
-        with closing(sqlite3.connect(f"{file.resolve().as_uri()}?mode=ro", uri=True)) as database:
+        with closing(sqlite3.connect(address, timeout=_BUSY_S, uri=True)) as database:
             rows = database.execute(query).fetchall()
     except sqlite3.Error as error:
         return [(str(file), f"{file} cannot be read ({error}), so failed frames are not listed.")]
@@ -45,81 +81,105 @@ def files_without_report(outbox: Path) -> list[tuple[str, str]]:
 
 
 class Ledger:
-    """One row for each path: the one whose report is in the outbox."""
+    """A row for each file, under its `name`: the path that its reports have in the outbox."""
 
-    def __init__(self, file: Path, setup: str) -> None:
-        self._file, self._setup = file, setup
-        with self._guarded():
-            self._database = sqlite3.connect(file, isolation_level=None)
-            if (version := self._one("PRAGMA user_version")) > FORMAT_VERSION:
-                raise InputError(f"{file} has ledger format {version}. Upgrade edgeship to use it.")
-            self._database.executescript(_SCHEMA)
+    def __init__(self, file: Path, inbox: Path) -> None:
+        self._file, self._inbox = file, bytes(inbox.resolve())
+        self._connection: sqlite3.Connection | None = None
+        self._execute("SELECT 1")
 
     def close(self) -> None:
-        self._database.close()
+        if self._connection:
+            self._connection.close()
+            self._connection = None
 
-    def has_stamp(self, path: Path, stamp: str) -> bool:
-        query = "SELECT 1 FROM frames WHERE path = ? AND setup = ? AND stamp = ?"
-        return bool(self._one(query, bytes(path), self._setup, stamp))
-
-    def restamp(self, path: Path, content: str, stamp: str) -> bool:
-        """Whether this very content is done already, in which case its new stamp is noted."""
-        query = """UPDATE frames SET stamp = ?
-            WHERE (path, setup, content, status) = (?, ?, ?, 'done') RETURNING 1"""
-        return bool(self._one(query, stamp, bytes(path), self._setup, content))
-
-    def had_other_setup(self, path: Path) -> bool:
-        """Whether it was last finished with another model or other options."""
-        query = "SELECT 1 FROM frames WHERE path = ? AND setup != ?"
-        return bool(self._one(query, bytes(path), self._setup))
-
-    def attempts(self, path: Path) -> int:
-        return int(self._one("SELECT attempts FROM frames WHERE path = ?", bytes(path)) or 0)
-
-    def begin(self, path: Path) -> int:
-        """Returns how many times in a row it has now been started."""
-        query = """INSERT INTO frames (path, attempts) VALUES (?, 1) ON CONFLICT DO UPDATE
-            SET attempts = attempts + 1, status = 'pending', content = NULL, stamp = NULL
-            RETURNING attempts"""
-        return int(self._one(query, bytes(path)))
-
-    def put_off(self, path: Path) -> None:
-        """It is unfinished, but did not bring the process down."""
-        self._one("UPDATE frames SET attempts = 0 WHERE path = ?", bytes(path))
-
-    def finish(
-        self,
-        path: Path,
-        content: str | None,
-        stamp: str,
-        status: str,
-        ships: int,
-        reason: str | None,
-    ) -> None:
-        query = """REPLACE INTO frames
-            (path, setup, content, stamp, status, ships, reason, finished)
-            VALUES (?, ?, ?, ?, ?, ?, ?, ?)"""
-        reason = reason and printable(reason)
-        self._one(query, bytes(path), self._setup, content, stamp, status, ships, reason, utc_now())
-
-    def counts(self) -> dict[str, int]:
-        """Of all the files finished with this model and these options, by status."""
-        query = "SELECT status, count(*) FROM frames WHERE setup = ? AND stamp NOT NULL GROUP BY 1"
-        with self._guarded():
-            return dict(self._database.execute(query, [self._setup]))
-
-    def _one(self, query: str, *values: object) -> Any:
-        with self._guarded():
-            rows = self._database.execute(query, values).fetchall()
-        return rows[0][0] if rows else None
+    def row(self, name: Path) -> Row | None:
+        query = """SELECT inbox = ?, status, setup, content, stamp, attempts, reports
+            FROM frames WHERE path = ?"""
+        for is_own, *known, reports in self._execute(query, self._inbox, bytes(name)):
+            return Row(bool(is_own), *known, _paths(reports))  # type: ignore[call-arg]
+        return None
 
     @contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def reading(self) -> Iterator[None]:
+        """Many rows can be read in the block, for the price of one lock."""
+        self._execute("BEGIN")
         try:
             yield
+        finally:
+            if self._connection:
+                self._execute("ROLLBACK")
+
+    def restamp(self, name: Path, stamp: str) -> None:
+        """The file was touched or moved, and its content is the same."""
+        query = "UPDATE frames SET stamp = ?, inbox = ? WHERE path = ?"
+        self._execute(query, stamp, self._inbox, bytes(name))
+
+    def begin(self, name: Path, content: str | None) -> None:
+        query = """INSERT INTO frames (path, inbox, content, attempts) VALUES (?, ?, ?, 1)
+            ON CONFLICT (path) DO UPDATE SET attempts = attempts + 1, status = 'pending',
+                inbox = excluded.inbox, content = excluded.content, stamp = NULL"""
+        self._execute(query, bytes(name), self._inbox, content)
+
+    def put_off(self, name: Path, reason: str | None = None) -> None:
+        """The file is unfinished, but did not bring the process down."""
+        query = "UPDATE frames SET attempts = 0, reason = ? WHERE path = ? AND status = 'pending'"
+        self._execute(query, reason and printable(reason), bytes(name))
+
+    def finish(self, name: Path, setup: str, stamp: str | None, outcome: Outcome) -> None:
+        """A file that failed keeps the reports that it had."""
+        query = """UPDATE frames SET setup = ?, stamp = ?, status = ?, ships = ?, reason = ?,
+            reports = coalesce(?, reports), attempts = 0, finished = ? WHERE path = ?"""
+        reason = outcome.reason and printable(outcome.reason)
+        reports = json.dumps(list(map(str, outcome.reports))) if outcome.reports else None
+        known = (outcome.status, outcome.ships, reason, reports)
+        self._execute(query, setup, stamp, *known, utc_now(), bytes(name))
+
+    def forget(self, name: Path) -> None:
+        self._execute("DELETE FROM frames WHERE path = ?", bytes(name))
+
+    def reports(self) -> Iterator[Path]:
+        """The names of all reports of finished files."""
+        query = "SELECT reports FROM frames WHERE status IN ('done', 'partial')"
+        for (reports,) in self._execute(query):
+            yield from _paths(reports) or ()
+
+    def counts(self) -> dict[str, int]:
+        """Of all finished files, by status."""
+        query = "SELECT status, count(*) FROM frames WHERE status != 'pending' GROUP BY status"
+        return dict.fromkeys(("done", "partial", "failed"), 0) | dict(self._execute(query))
+
+    def _execute(self, query: str, *values: object) -> list[Any]:
+        try:
+            self._connection = self._connection or self._opened()
+            return self._connection.execute(query, values).fetchall()
         except sqlite3.OperationalError as error:
+            self.close()  # a file that a server has lost hold of can be opened again
             raise OutputError(f"{self._file} cannot be written: {error}.") from error
         except sqlite3.DatabaseError as error:
             raise InputError(
                 f"{self._file} is damaged ({error}). Delete it, and every frame is done again."
             ) from error
+
+    def _opened(self) -> sqlite3.Connection:
+        with closing(
+            sqlite3.connect(self._file, timeout=_BUSY_S, isolation_level=None)
+        ) as database:
+            # With this, the write-ahead log of format 1 can be read without shared memory.
+            database.execute("PRAGMA locking_mode = EXCLUSIVE")
+            (version,) = database.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT_VERSION:
+                raise InputError(
+                    f"{self._file} has ledger format {version}. Upgrade edgeship to use it."
+                )
+            if version < FORMAT_VERSION:
+                database.execute("PRAGMA journal_mode = DELETE")
+                database.executescript(f"BEGIN; {' '.join(_STEPS[version:])}")
+                database.execute("UPDATE frames SET inbox = ?", [self._inbox])
+                database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+                database.execute("COMMIT")
+        return sqlite3.connect(self._file, timeout=_BUSY_S, isolation_level=None)
+
+
+def _paths(listed: str | None) -> list[Path] | None:
+    return None if listed is None else list(map(Path, json.loads(listed)))

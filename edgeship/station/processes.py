@@ -11,7 +11,7 @@ import signal
 import statistics
 import time
 from collections.abc import Generator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import batched, cycle, islice
 from multiprocessing.connection import Connection
@@ -24,8 +24,8 @@ from edgeship.frames.deliveries.archives import READ_ERRORS
 from edgeship.frames.deliveries.locations import Location
 from edgeship.frames.deliveries.names import is_index
 from edgeship.frames.options import as_paths
-from edgeship.scan.scanner import Progress
-from edgeship.station.jobs import Job, Result
+from edgeship.reports.records import Report
+from edgeship.station.jobs import Job
 
 _FRAMES_A_PROCESS = 250  # which take about as long to scan as a process takes to start
 _MOST_PROCESSES = 16  # the parent could not write the reports of more
@@ -36,26 +36,15 @@ _QUICK_S, _TRIAL_FRAMES = 0.025, 7
 _OWN_DESCRIPTORS = ("/dev/fd/", "/dev/std", "/proc/")
 
 
-def run_all(
-    job: Job, locations: Sequence[Location], progress: Progress
-) -> Generator[Result, None, None]:
-    """As `Job.run_all`, in several processes where that pays."""
-    total, done = len(locations), 0
-    count = min(job.finder.threads, total // _FRAMES_A_PROCESS, _MOST_PROCESSES)
+def run_while_it_pays(job: Job, locations: Sequence[Location]) -> Generator[Report, None, None]:
+    """The reports of the first frames, which may be none of them, or all.
+
+    Those of a few trial frames come first and, if they were quick, the rest come from workers.
+    """
+    count = min(job.finder.threads, len(locations) // _FRAMES_A_PROCESS, _MOST_PROCESSES)
     areas = as_paths(job.options.aoi) + as_paths(job.options.exclude)
-    if count > 1 and all(map(_opens_anywhere, areas)) and all(map(_is_small_file, locations)):
-        with closing(_while_it_pays(job, locations, count)) as results:
-            for result in results:
-                done += 1
-                yield result
-    rest = locations[done:]
-    yield from job.run_all(rest, lambda share: progress((done + share * len(rest)) / total))
-
-
-def _while_it_pays(
-    job: Job, locations: Sequence[Location], count: int
-) -> Generator[Result, None, None]:
-    """The results of a few trial frames and, if those were quick, of the rest from workers."""
+    if not (count > 1 and all(map(_opens_anywhere, areas)) and all(map(_is_small_file, locations))):
+        return
     times_s = []
     for location in locations[:_TRIAL_FRAMES]:
         started = time.process_time()
@@ -72,8 +61,8 @@ def _while_it_pays(
 
 def _from_workers(
     job: Job, locations: Sequence[Location], count: int
-) -> Generator[Result, None, None]:
-    alone = replace(job, settings=tuple({**dict(job.settings), "threads": 1}.items()))
+) -> Generator[Report, None, None]:
+    alone = replace(job, settings=replace(job.settings, threads=1))
     batches = list(batched(locations, 1 if job.pictures else _FRAMES_A_BATCH))
     with ExitStack() as stack:
         pipes = [stack.enter_context(_start_worker()) for _ in range(count)]

@@ -1,6 +1,5 @@
 """Frames that several reports tell of, such as a report and the copy that an analyst saved."""
 
-import json
 import math
 import re
 from collections import Counter, defaultdict
@@ -8,41 +7,47 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from edgeship.console import say
-from edgeship.reports.records import Detection, Entry
+from edgeship.reports.records import Detection, Report
 from edgeship.survey.overlaps import all_properties, best_match
 
 _SAME_ADDITION_PX = 8
 _NUMBERED = re.compile(r" \(\d+\)$")
 
 
-def distinct_frames(entries: Iterable[Entry]) -> list[Entry]:
+def distinct_frames(reports: Iterable[Report]) -> list[Report]:
     """Each scan once, in order of time, under a name that no other has."""
-    alike: dict[Hashable, list[list[Entry]]] = defaultdict(list)
-    for entry in entries:
-        scans = alike[_identity(entry)]
-        if copies := next((each for each in scans if _is_same_scan(each[0], entry)), None):
-            copies.append(entry)
+    alike: dict[Hashable, list[list[Report]]] = defaultdict(list)
+    for report in reports:
+        scans = alike[_identity(report)]
+        if copies := next((each for each in scans if _is_same_scan(each[0], report)), None):
+            copies.append(report)
         else:
-            scans.append([entry])
+            scans.append([report])
     frames = [_joined(copies) for scans in alike.values() for copies in scans]
-    frames.sort(key=lambda entry: (entry.time.timestamp() if entry.time else math.inf, entry.frame))
+    frames.sort(
+        key=lambda report: (report.time.timestamp() if report.time else math.inf, report.frame)
+    )
     return list(_named_apart(frames))
 
 
-def scanned_name(entry: Entry) -> str:
+def scanned_name(report: Report) -> str:
     """The name that the frame was scanned under, before a survey told it from its namesakes."""
-    return _NUMBERED.sub("", entry.frame)
+    return _NUMBERED.sub("", report.frame)
 
 
-def _identity(entry: Entry) -> Hashable:
-    facts = [entry.facts.get(name) for name in ("coverage", "provenance", "error")]
-    # A browser writes 3.0 as 3.
-    numbers_alike = json.loads(json.dumps(facts), parse_int=float)
-    centre = entry.placement and entry.placement.centre
-    return scanned_name(entry), entry.time, centre, json.dumps(numbers_alike, sort_keys=True)
+def _identity(report: Report) -> Hashable:
+    centre = report.placement and report.placement.centre
+    return (
+        scanned_name(report),
+        report.time,
+        centre,
+        report.coverage,
+        report.provenance,
+        report.error,
+    )
 
 
-def _is_same_scan(one: Entry, other: Entry) -> bool:
+def _is_same_scan(one: Report, other: Report) -> bool:
     """Either may have lost some of its detections to an editor."""
     scores = {found.id: found.score for found in one.detections if not math.isnan(found.score)}
     return all(
@@ -52,15 +57,15 @@ def _is_same_scan(one: Entry, other: Entry) -> bool:
     )
 
 
-def _joined(copies: Sequence[Entry]) -> Entry:
+def _joined(copies: Sequence[Report]) -> Report:
     """One frame with all that was done to its copies, which come with the oldest first."""
     if len(copies) == 1:
         return copies[0]
     detected: dict[int, list[Detection]] = defaultdict(list)
     added: list[list[Detection]] = []
-    for entry in copies:
+    for report in copies:
         from_others = list(added)
-        for found in entry.detections:
+        for found in report.detections:
             if not math.isnan(found.score):
                 detected[found.id].append(found)
             elif same := _nearest(found, from_others):
@@ -80,14 +85,14 @@ def _joined(copies: Sequence[Entry]) -> Entry:
         if found.id in ships:
             found = replace(found, id=(last_id := last_id + 1))
         ships[found.id] = found
-    lists = [entry.unseen for entry in copies if entry.unseen is not None]
+    lists = [report.unseen for report in copies if report.unseen is not None]
     return replace(
         copies[-1],
-        facts={name: value for entry in copies for name, value in entry.facts.items()},
+        others={name: value for report in copies for name, value in report.others.items()},
         detections=tuple(ships[number] for number in sorted(ships)),
         unseen=lists[-1] if lists else None,
-        members={name: value for entry in copies for name, value in entry.members.items()},
-    ).recounted()
+        members={name: value for report in copies for name, value in report.members.items()},
+    )
 
 
 def _latest(versions: Sequence[Detection]) -> Detection:
@@ -119,15 +124,15 @@ def _nearest(found: Detection, added: Sequence[list[Detection]]) -> list[Detecti
     return min(near, key=distance_px, default=None)
 
 
-def _named_apart(frames: Sequence[Entry]) -> Iterator[Entry]:
-    taken = {entry.frame for entry in frames}
+def _named_apart(frames: Sequence[Report]) -> Iterator[Report]:
+    taken = {report.frame for report in frames}
     uses: Counter[str] = Counter()
-    for entry in frames:
-        name = entry.frame
+    for report in frames:
+        name = report.frame
         uses[name] += 1
         if uses[name] > 1:
-            while (numbered := f"{scanned_name(entry)} ({uses[name]})") in taken:
+            while (numbered := f"{scanned_name(report)} ({uses[name]})") in taken:
                 uses[name] += 1
             taken.add(numbered)
-            entry = replace(entry, frame=numbered)
-        yield entry
+            report = replace(report, frame=numbered)
+        yield report

@@ -9,7 +9,7 @@ import shapely
 from numpy.typing import NDArray
 
 from edgeship.geometry import Floats, Integers, east_north_m
-from edgeship.reports.records import Detection, Entry
+from edgeship.reports.records import Detection, Report
 
 _RADIUS_M, _CELL_M = 50, 20
 _FEWEST_PASSES, _SHORTEST_STAY_S = 4, 8 * 7 * 86400
@@ -31,10 +31,10 @@ class _Vessels:
     length_m: Floats
 
     @classmethod
-    def of(cls, passes: Sequence[Sequence[Entry]]) -> "_Vessels":
+    def of(cls, passes: Sequence[Sequence[Report]]) -> "_Vessels":
         found, rows = [], []
         for index, frames in enumerate(passes):
-            for ship in (ship for entry in frames for ship in entry.detections):
+            for ship in (ship for report in frames for ship in report.detections):
                 if ship.time and ship.lon is not None:
                     found.append(ship)
                     rows.append((index, ship.lon, ship.lat, ship.time.timestamp(), ship.length_m))
@@ -42,7 +42,7 @@ class _Vessels:
         return cls(found, indexes.astype(np.int64), *columns)
 
 
-def mark_fixed(passes: Sequence[Sequence[Entry]]) -> list[Entry]:
+def mark_fixed(passes: Sequence[Sequence[Report]]) -> list[Report]:
     """The frames of all the passes, which are in order of time, with `fixed` set throughout."""
     vessels = _Vessels.of(passes)
     stays = [stay for stay in _stays(vessels) if _is_long(stay, vessels)]
@@ -53,9 +53,11 @@ def mark_fixed(passes: Sequence[Sequence[Entry]]) -> list[Entry]:
         for index in stay[_are_steady(looks[stay], vessels.time_s[stay])]
     }
     return [
-        replace(entry, detections=tuple(replace(s, fixed=id(s) in fixed) for s in entry.detections))
+        replace(
+            report, detections=tuple(replace(s, fixed=id(s) in fixed) for s in report.detections)
+        )
         for frames in passes
-        for entry in frames
+        for report in frames
     ]
 
 
@@ -129,7 +131,7 @@ def _alike(rows: Integers, vessels: _Vessels) -> Integers:
 
 
 def _looks(
-    stays: Sequence[Integers], vessels: _Vessels, passes: Sequence[Sequence[Entry]]
+    stays: Sequence[Integers], vessels: _Vessels, passes: Sequence[Sequence[Report]]
 ) -> Integers:
     """For each vessel of a stay, how many passes had scanned its place by its own."""
     looks = np.zeros(len(vessels.found), np.int64)
@@ -142,7 +144,7 @@ def _looks(
     lon, lat, counts = vessels.lon[firsts], vessels.lat[firsts], np.zeros(len(stays), np.int64)
     for index, frames in enumerate(passes):
         looked = np.zeros(len(stays), bool)
-        for placement in filter(None, (entry.placement for entry in frames)):
+        for placement in filter(None, (report.placement for report in frames)):
             steps = east_north_m(lon, lat, *np.array(placement.centre)[:, None])
             if (near := np.hypot(*steps.T) <= placement.radius_m).any():
                 looked[near] |= placement.scanned_at(lon[near], lat[near])

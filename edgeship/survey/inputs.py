@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from edgeship.errors import InputError
 from edgeship.reports.pictures import load_portrait, portrait_file
 from edgeship.reports.reading import REPORT_ENDINGS, NotAReportError, read_report
-from edgeship.reports.records import Entry
+from edgeship.reports.records import Report
 from edgeship.survey.copies import scanned_name
 
 _WATCHERS_STATUS = "status.json"
@@ -20,7 +20,7 @@ _WATCHERS_STATUS = "status.json"
 class Inputs:
     """`reports` has the frames of each, the oldest file first. `passed_over` are not reports."""
 
-    reports: list[list[Entry]] = field(default_factory=list)
+    reports: list[list[Report]] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
     passed_over: list[Path] = field(default_factory=list)
 
@@ -36,32 +36,32 @@ def read_inputs(paths: Sequence[Path]) -> Inputs:
             if isinstance(error, NotAReportError) and file not in listed:
                 inputs.passed_over.append(file)
             else:
-                inputs.reports.append([Entry.failed(str(file), str(error))])
+                inputs.reports.append([Report.failed(str(file), str(error))])
         inputs.files.append(file)
     for folder, files in listed.items():
         if set(files) <= set(inputs.passed_over):
             cause = f"{folder} holds no report. Have `detect` or `watch` write GeoJSON there."
-            inputs.reports.append([Entry.failed(str(folder), cause)])
+            inputs.reports.append([Report.failed(str(folder), cause)])
     return inputs
 
 
-def with_chips(entries: Sequence[Entry], folder: Path) -> list[Entry]:
+def with_chips(reports: Sequence[Report], folder: Path) -> list[Report]:
     """With the pictures that `--chips` saved. Frames that share a name get none."""
-    uses = Counter(map(scanned_name, entries))
-    return [_with_chips(e, folder) if uses[scanned_name(e)] == 1 else e for e in entries]
+    uses = Counter(map(scanned_name, reports))
+    return [_with_chips(e, folder) if uses[scanned_name(e)] == 1 else e for e in reports]
 
 
-def _with_chips(entry: Entry, folder: Path) -> Entry:
+def _with_chips(report: Report, folder: Path) -> Report:
     """They lie under the frame's name, less the folders that all frames of its run shared."""
-    parts = PurePosixPath(entry.frame).parts
+    parts = PurePosixPath(report.frame).parts
     tails = [parts[first:] for first in range(len(parts))]
     stems = [folder.joinpath(*tail) for tail in tails if not {"/", "//", ".."} & set(tail)]
     ships = []
-    for found in entry.detections:
-        files = (portrait_file(stem, found) for stem in stems if not math.isnan(found.score))
+    for found in report.detections:
+        files = (portrait_file(stem, found.id) for stem in stems if not math.isnan(found.score))
         file = next(filter(Path.is_file, files), None)
         ships.append(replace(found, portrait=load_portrait(file)) if file else found)
-    return replace(entry, detections=tuple(ships))
+    return replace(report, detections=tuple(ships))
 
 
 def report_files(path: Path) -> Iterator[Path]:

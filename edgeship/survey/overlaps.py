@@ -8,7 +8,7 @@ from typing import Any
 
 from edgeship.frames.times import format_time
 from edgeship.reports.features import read_feature, settle
-from edgeship.reports.records import AisMatch, Detection, Entry, Review
+from edgeship.reports.records import AisMatch, Detection, Report, Review
 from edgeship.survey.pairing import Pairer
 
 _WHOLE_HULL_SHARE = 0.85
@@ -23,21 +23,21 @@ class _Seen:
     found: Detection
 
 
-def merge_overlaps(frames: Sequence[Entry]) -> list[Entry]:
+def merge_overlaps(frames: Sequence[Report]) -> list[Report]:
     """Each vessel stays in the frame that shows it best, with its other detections as `also_seen`.
 
     The frames are those of one pass, in order of time.
     """
     if len(frames) == 1:
-        (entry,) = frames
+        (report,) = frames
         alone = (
-            replace(each, also_seen=()) if each.also_seen else each for each in entry.detections
+            replace(each, also_seen=()) if each.also_seen else each for each in report.detections
         )
-        return [replace(entry, detections=tuple(alone))]
+        return [replace(report, detections=tuple(alone))]
     vessels: list[list[_Seen]] = []
     pairer = Pairer(frames)
-    for index, entry in enumerate(frames):
-        for found, number in zip(entry.detections, pairer.vessels_of(index), strict=True):
+    for index, report in enumerate(frames):
+        for found, number in zip(report.detections, pairer.vessels_of(index), strict=True):
             if number == len(vessels):
                 vessels.append([])
             vessels[number].append(_Seen(index, found))
@@ -46,21 +46,21 @@ def merge_overlaps(frames: Sequence[Entry]) -> list[Entry]:
         best = _as_one(vessel, frames)
         kept[best.frame].append(best.found)
     return [
-        replace(entry, detections=tuple(sorted(kept[index], key=lambda found: found.id)))
-        for index, entry in enumerate(frames)
+        replace(report, detections=tuple(sorted(kept[index], key=lambda found: found.id)))
+        for index, report in enumerate(frames)
     ]
 
 
-def split_overlaps(entries: Sequence[Entry]) -> list[Entry]:
+def split_overlaps(reports: Sequence[Report]) -> list[Report]:
     """The frames of one report as they were before a survey, each with all its own detections.
 
     What was decided of a vessel since then holds for every one of them. `also_seen` stays, so that
     they are one vessel again, wherever a user has moved it.
     """
-    if not any(entry.is_surveyed for entry in entries):
-        return list(entries)
+    if not any(report.survey for report in reports):
+        return list(reports)
     others = defaultdict(list)
-    for found in (found for entry in entries for found in entry.detections):
+    for found in (found for report in reports for found in report.detections):
         for row in found.also_seen:
             feature = read_feature({"properties": row})
             verdict = found.review
@@ -72,11 +72,10 @@ def split_overlaps(entries: Sequence[Entry]) -> list[Entry]:
             )
             others[feature.frame].append(replace(feature, detection=shared))
     split = []
-    for entry in entries:
-        own = [replace(found, fixed=None) for found in entry.detections]
-        ships = sorted([*own, *settle(others[entry.frame], entry)], key=lambda found: found.id)
-        facts = {name: value for name, value in entry.facts.items() if name != "survey"}
-        split.append(replace(entry, facts=facts, detections=tuple(ships)).recounted())
+    for report in reports:
+        own = [replace(found, fixed=None) for found in report.detections]
+        ships = sorted([*own, *settle(others[report.frame], report)], key=lambda found: found.id)
+        split.append(replace(report, survey=None, detections=tuple(ships)))
     return split
 
 
@@ -94,7 +93,7 @@ def all_properties(ships: Iterable[Detection]) -> dict[str, Any]:
     return properties
 
 
-def _as_one(vessel: Sequence[_Seen], frames: Sequence[Entry]) -> _Seen:
+def _as_one(vessel: Sequence[_Seen], frames: Sequence[Report]) -> _Seen:
     """The surest detection of the whole hull, with all that is known from the others."""
     if len(vessel) == 1 and not vessel[0].found.also_seen:
         return vessel[0]
@@ -127,8 +126,8 @@ def _verdict(ships: Sequence[Detection]) -> Review | None:
     return "rejected" if "rejected" in verdicts else None
 
 
-def _brief(found: Detection, entry: Entry, shared: Mapping[str, Any]) -> dict[str, Any]:
+def _brief(found: Detection, report: Report, shared: Mapping[str, Any]) -> dict[str, Any]:
     """With those of its properties that the vessel does not have."""
     own = {name: v for name, v in found.properties.items() if v not in (None, shared[name])}
-    row = {"id": found.id, "frame": entry.frame, "time": format_time(found.time)}
+    row = {"id": found.id, "frame": report.frame, "time": format_time(found.time)}
     return {**row, **found.measures, **own}

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from edgeship.geometry import Floats, Integers, east_north_m, wrap_deg
 from edgeship.reports.placement import Placement
-from edgeship.reports.records import Entry
+from edgeship.reports.records import Report
 from edgeship.survey.passes import LONGEST_GAP_S
 
 Flags = NDArray[np.bool_]
@@ -32,25 +32,25 @@ _COLUMNS = 8
 class Pairer:
     """Takes the frames in order of time, and holds the latest detection of each vessel so far."""
 
-    def __init__(self, frames: Sequence[Entry]) -> None:
+    def __init__(self, frames: Sequence[Report]) -> None:
         self._frames, self._count = frames, 0
-        self._latest = np.empty((sum(len(entry.detections) for entry in frames), _COLUMNS))
+        self._latest = np.empty((sum(len(report.detections) for report in frames), _COLUMNS))
         # Detections that an earlier survey joined stay together. Each has the key of its leader.
         self._leaders = {
-            (row["frame"], row["id"]): (entry.frame, found.id)
-            for entry in frames
-            for found in entry.detections
+            (row["frame"], row["id"]): (report.frame, found.id)
+            for report in frames
+            for found in report.detections
             for row in found.also_seen
         }
         self._numbers: dict[tuple[str, int], int] = {}
 
     def vessels_of(self, index: int) -> list[int]:
         """The number of each detection's vessel. New vessels are numbered in turn."""
-        entry = self._frames[index]
-        own_keys = ((entry.frame, found.id) for found in entry.detections)
+        report = self._frames[index]
+        own_keys = ((report.frame, found.id) for found in report.detections)
         keys = [self._leaders.get(key, key) for key in own_keys]
         owners = {row: self._numbers[key] for row, key in enumerate(keys) if key in self._numbers}
-        new, old = _table(entry, index), self._latest[: self._count]
+        new, old = _table(report, index), self._latest[: self._count]
         open_new = new.copy()
         open_new[list(owners), _LON] = old[list(owners.values()), _LON] = np.nan
         owners |= self._owners(open_new, old)
@@ -94,7 +94,7 @@ class Pairer:
         return shown
 
 
-def _table(entry: Entry, index: int) -> Floats:
+def _table(report: Report, index: int) -> Floats:
     rows = [
         (
             ship.lon,
@@ -108,7 +108,7 @@ def _table(entry: Entry, index: int) -> Floats:
             ship.review == "rejected",
             index,
         )
-        for ship in entry.detections
+        for ship in report.detections
     ]
     return np.array(rows, float).reshape(-1, _COLUMNS)
 

@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 
 from edgeship.geometry import east_north_m, wrap_deg
-from edgeship.reports.records import Entry
+from edgeship.reports.records import Report
 
 # Tiles and neighbouring scenes are seconds apart, and the frames of a stereo set about a minute.
 LONGEST_GAP_S = 180
@@ -16,12 +16,12 @@ _LONGEST_PASS_S = 600
 _WIDEST_GAP_M = 50_000
 
 
-def group_passes(frames: Sequence[Entry]) -> list[list[Entry]]:
+def group_passes(frames: Sequence[Report]) -> list[list[Report]]:
     """From frames in order of time. One with no time or place is a pass by itself, and one that
     failed is in none."""
-    frames = [entry for entry in frames if entry.status != "failed"]
-    time_s = np.array([entry.time.timestamp() if entry.time else np.nan for entry in frames])
-    lon, lat, radius_m = np.reshape([_circle(entry) for entry in frames], (-1, 3)).T
+    frames = [report for report in frames if report.status != "failed"]
+    time_s = np.array([report.time.timestamp() if report.time else np.nan for report in frames])
+    lon, lat, radius_m = np.reshape([_circle(report) for report in frames], (-1, 3)).T
     first_frames = np.arange(len(frames))  # of each frame's pass
     for index in range(len(frames)):
         recent = np.arange(np.searchsorted(time_s[:index], time_s[index] - LONGEST_GAP_S), index)
@@ -31,38 +31,33 @@ def group_passes(frames: Sequence[Entry]) -> list[list[Entry]]:
         if len(joined := first_frames[recent[is_near & is_under_way]]):
             first_frames[np.isin(first_frames, [index, *joined])] = joined.min()
     passes = defaultdict(list)
-    for first, entry in zip(first_frames, frames, strict=True):
-        passes[first].append(entry)
+    for first, report in zip(first_frames, frames, strict=True):
+        passes[first].append(report)
     return list(passes.values())
 
 
-def added_areas(frames: Sequence[Entry]) -> list[dict[str, float]]:
+def added_areas(frames: Sequence[Report]) -> list[list[float]]:
     """For each frame of a pass, the scanned area that no earlier one has, and the cloud over
     places that none scanned and no earlier one counts."""
     seen = cloud = [1.0] * len(frames)
     if len(frames) > 1:
-        placements = [entry.placement for entry in frames]
+        placements = [report.placement for report in frames]
         scanned = [each and each.scanned_shape() for each in placements]
         hidden = [
-            each.footprint() - shape if each and entry.fact("coverage", "cloud_km2") else None
-            for entry, each, shape in zip(frames, placements, scanned, strict=True)
+            each.footprint() - shape if each and report.coverage.cloud_km2 > 0 else None
+            for report, each, shape in zip(frames, placements, scanned, strict=True)
         ]
         shares = _new_shares([*scanned, *hidden])
         seen, cloud = shares[: len(frames)], shares[len(frames) :]
-    return [
-        {
-            "added_km2": round((entry.fact("coverage", "scanned_km2") or 0) * seen_share, 6),
-            "added_cloud_km2": round((entry.fact("coverage", "cloud_km2") or 0) * cloud_share, 6),
-        }
-        for entry, seen_share, cloud_share in zip(frames, seen, cloud, strict=True)
-    ]
+    areas_km2 = [(report.coverage.scanned_km2, report.coverage.cloud_km2) for report in frames]
+    return list((np.nan_to_num(areas_km2) * np.transpose([seen, cloud])).round(6).tolist())
 
 
-def _circle(entry: Entry) -> tuple[float, float, float]:
+def _circle(report: Report) -> tuple[float, float, float]:
     """The longitude, latitude and radius of the frame or, in a decoded report, of its ships."""
-    if entry.placement:
-        return (*entry.placement.centre, entry.placement.radius_m)
-    places = [(found.lon, found.lat) for found in entry.detections if found.lon is not None]
+    if report.placement:
+        return (*report.placement.centre, report.placement.radius_m)
+    places = [(found.lon, found.lat) for found in report.detections if found.lon is not None]
     if not places:
         return np.nan, np.nan, np.nan
     lon, lat = np.array(places, float).T

@@ -15,6 +15,7 @@ from edgeship.frames.deliveries.locations import Location
 _LARGEST_BYTES = 64_000_000
 _DEEPEST = 4
 _MOST_OVERLAP = 0.25
+_REMOTE = re.compile(r"/vsi|\w+://")
 
 
 class Window(NamedTuple):
@@ -60,12 +61,14 @@ class Index(NamedTuple):
 
     windows: where a DIMAP or a TIL puts each image, if it says.
     is_view: whether a VRT shows less than its images do, as it crops, scales or covers them.
+    is_remote: whether a VRT also lists images on a server, which are not among `images`.
     """
 
     images: list[Location]
     metadata: Sequence[Location] = ()
     windows: Sequence[Window] = ()
     is_view: bool = False
+    is_remote: bool = False
 
 
 class VrtSource(NamedTuple):
@@ -156,10 +159,12 @@ def _til(location: Location, text: str) -> Index:
 
 def _vrt(location: Location, root: ElementTree.Element) -> Index:
     sources, warped = vrt_sources(root), [node.text or "" for node in root.iter("SourceDataset")]
-    images = _located(location, [*(source.path for source in sources), *warped])
+    paths = [*(source.path for source in sources), *warped]
     first_band = vrt_sources(root, root.find("VRTRasterBand"))
     is_view = bool(warped) or not all(source.is_whole for source in sources)
-    return Index(images, is_view=is_view or _overlap([source.window for source in first_band]))
+    is_view = is_view or _overlap([source.window for source in first_band])
+    is_remote = any(_REMOTE.match(path.strip()) for path in paths)
+    return Index(_located(location, paths), is_view=is_view, is_remote=is_remote)
 
 
 def _dimap(location: Location, root: ElementTree.Element) -> Index:
@@ -181,7 +186,7 @@ def _dimap(location: Location, root: ElementTree.Element) -> Index:
 
 def _located(index: Location, paths: Sequence[str]) -> list[Location]:
     cleaned = (path.strip().replace("\\", "/") for path in paths)
-    local = (path for path in cleaned if path and not re.match(r"/vsi|\w+://", path))
+    local = (path for path in cleaned if path and not _REMOTE.match(path))
     return [index.beside(path) for path in dict.fromkeys(local)]
 
 

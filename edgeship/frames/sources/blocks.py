@@ -42,7 +42,7 @@ class Layout:
     is_planar: whether each band is stored on its own.
     is_index: whether it is made of other files.
     is_shared: whether its datasets may share open files, and so must not be read side by side.
-    losses: the parts of an index that are known to be unreadable.
+    losses: the parts that are known to be unreadable.
     """
 
     block: tuple[int, int]

@@ -21,6 +21,7 @@ from edgeship.frames.sources.blocks import BlockReader, Layout
 from edgeship.frames.sources.datasets import GdalFile, image_paths
 from edgeship.frames.sources.losses import find_losses
 from edgeship.frames.sources.source import Header, Mask, Rows, Source, choose_bands
+from edgeship.frames.sources.unwritten import find_unwritten
 
 # GDAL holds a block packed, unpacked and cached, beside our own copy.
 MAX_BLOCK_MB = 800
@@ -47,6 +48,8 @@ class RasterSource(Source):
                     layout = self._follow_tiles(location, crs, layout)
                     losses = find_losses(dataset, location)
                     layout = replace(layout, losses=losses, is_shared=dataset.driver != "VRT")
+                elif (path := location.path) and _is_plain_tiff(dataset, location):
+                    layout = replace(layout, losses=find_unwritten(dataset, path))
             except BaseException:
                 dataset.close()
                 raise
@@ -137,6 +140,14 @@ def _opened(location: Location, name: str) -> tuple[GdalFile, Any]:
             return alone, dataset
         dataset.close()  # its position may yet be in a world file or in RPCs
     return file, file.open()
+
+
+def _is_plain_tiff(dataset: Any, location: Location) -> bool:
+    """Whether it is a file of one image, whose whole samples lie in it as they are."""
+    is_file = not (location.member or location.image)
+    is_packed = dataset.compression or "NBITS" in dataset.tags(1, "IMAGE_STRUCTURE")
+    is_raw = dataset.driver == "GTiff" and not is_packed and "complex" not in dataset.dtypes[0]
+    return is_file and is_raw
 
 
 def _full_images(paths: Sequence[str]) -> tuple[list[int], list[int]]:

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -13,7 +12,7 @@ from edgeship.errors import InputError
 from edgeship.frames.options import Files, as_paths
 from edgeship.reports.ais.loading import DateOrder, list_files, load_positions
 from edgeship.reports.ais.matching import Matcher
-from edgeship.reports.records import Entry, Report
+from edgeship.reports.records import Report
 
 _LIVE_FEED_S = 180
 
@@ -31,18 +30,17 @@ class Ais:
         self._stale_since = 0.0
         self._load()
 
-    def match[Result: (Report, Entry)](self, report: Result) -> Result:
+    def match(self, report: Report) -> Report:
         """The report with `ais` on its detections, and with its `unseen` vessels.
 
         What these files do not cover keeps its earlier state.
         """
-        (entry,) = self.match_pass([report.entry() if isinstance(report, Report) else report])
-        return replace(report, detections=entry.detections, unseen=entry.unseen)
+        return self.match_pass([report])[0]
 
-    def match_pass(self, entries: Sequence[Entry], overlapping: bool = False) -> list[Entry]:
+    def match_pass(self, reports: Sequence[Report], overlapping: bool = False) -> list[Report]:
         """As `match`, for the frames of one pass. A track names one ship in all of them or, if they
         are `overlapping`, one in each."""
-        return self._matcher.match_pass(entries, overlapping)
+        return self._matcher.match_pass(reports, overlapping)
 
     def refresh(self, settle_s: float) -> None:
         """Read the files again if one has changed or come. After an error, the old positions stay.

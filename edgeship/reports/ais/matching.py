@@ -14,7 +14,7 @@ from edgeship.reports.ais.pairing import Pairs, Ships, pair
 from edgeship.reports.ais.tracks import Tracks
 from edgeship.reports.ais.unseen import surely_scanned
 from edgeship.reports.placement import Placement
-from edgeship.reports.records import AisMatch, Detection, Entry, UnseenVessel
+from edgeship.reports.records import AisMatch, Detection, Report, UnseenVessel
 
 NO_TIME = "the frame has no time (give it with --time)"
 NO_POSITION = "the frame has no georeference"
@@ -48,8 +48,8 @@ class Matcher:
         self._register = Register(database)
         self._extent = Extent(database, self._register)
 
-    def match_pass(self, entries: Sequence[Entry], overlapping: bool) -> list[Entry]:
-        ships, frames = _ships(entries), _frames(entries)
+    def match_pass(self, reports: Sequence[Report], overlapping: bool) -> list[Report]:
+        ships, frames = _ships(reports), _frames(reports)
         matches: list[AisMatch] = []
         unseen: dict[int, Unseen] = {}
         if len(ships.time) or frames:
@@ -60,30 +60,30 @@ class Matcher:
                 matches += states
                 taken += accounted
             unseen = self._unseen(frames, ships, tracks, taken)
-        remaining, unheard = iter(matches), self._unheard(entries)
+        remaining, unheard = iter(matches), self._unheard(reports)
         detections = [
-            tuple(replace(each, ais=_state(each, remaining, unheard)) for each in entry.detections)
-            for entry in entries
+            tuple(replace(each, ais=_state(each, remaining, unheard)) for each in report.detections)
+            for report in reports
         ]
-        lists = _merge_unseen(entries, unseen, detections, matches, unheard)
+        lists = _merge_unseen(reports, unseen, detections, matches, unheard)
         return [
-            replace(entry, detections=found, unseen=vessels)
-            for entry, found, vessels in zip(entries, detections, lists, strict=True)
+            replace(report, detections=found, unseen=vessels)
+            for report, found, vessels in zip(reports, detections, lists, strict=True)
         ]
 
-    def _unheard(self, entries: Sequence[Entry]) -> set[str | None]:
+    def _unheard(self, reports: Sequence[Report]) -> set[str | None]:
         """The MMSIs from earlier matching of which these files have no fix near that time."""
         named = [
             (found.ais.mmsi, found.time.timestamp())
-            for entry in entries
-            for found in entry.detections
+            for report in reports
+            for found in report.detections
             if found.time and found.ais and found.ais.mmsi
         ]
         named += [
-            (vessel.mmsi, entry.time.timestamp())
-            for entry in entries
-            for vessel in entry.unseen or ()
-            if entry.time
+            (vessel.mmsi, report.time.timestamp())
+            for report in reports
+            for vessel in report.unseen or ()
+            if report.time
         ]
         if not named:
             return set()
@@ -145,19 +145,19 @@ class Matcher:
         return lists
 
 
-def _frames(entries: Sequence[Entry]) -> dict[int, _Frame]:
+def _frames(reports: Sequence[Report]) -> dict[int, _Frame]:
     return {
-        number: _Frame(entry.placement, entry.time.timestamp())
-        for number, entry in enumerate(entries)
-        if entry.time and entry.placement and entry.placement.scanned_px is not None
+        number: _Frame(report.placement, report.time.timestamp())
+        for number, report in enumerate(reports)
+        if report.time and report.placement and report.placement.scanned_px is not None
     }
 
 
-def _ships(entries: Sequence[Entry]) -> Ships:
+def _ships(reports: Sequence[Report]) -> Ships:
     """The detections that can be checked, in the order in which `_state` asks for them."""
     rows = []
-    for number, entry in enumerate(entries):
-        pixel_m = max(entry.fact("reading", "pixel_size_m") or [_USUAL_PIXEL_M])
+    for number, report in enumerate(reports):
+        pixel_m = max(report.reading.pixel_size_m) or _USUAL_PIXEL_M
         rows += [
             (
                 number,
@@ -168,7 +168,7 @@ def _ships(entries: Sequence[Entry]) -> Ships:
                 ship.axis_deg,
                 pixel_m,
             )
-            for ship in entry.vessels
+            for ship in report.vessels
             if ship.time and _is_placed(ship)
         ]
     frame, *columns = np.array(rows, float).reshape(-1, 7).T
@@ -233,7 +233,7 @@ def _state(
 
 
 def _merge_unseen(
-    entries: Sequence[Entry],
+    reports: Sequence[Report],
     fresh: dict[int, Unseen],
     detections: Sequence[Sequence[Detection]],
     matches: Sequence[AisMatch],
@@ -244,14 +244,14 @@ def _merge_unseen(
     matched_earlier = matched - {match.mmsi for match in matches}
     accounted = matched | {vessel.mmsi for vessels in fresh.values() for vessel in vessels}
     lists: list[Unseen | None] = []
-    for number, entry in enumerate(entries):
+    for number, report in enumerate(reports):
         if number in fresh:
-            kept = [each for each in entry.unseen or () if each.mmsi in unheard]
+            kept = [each for each in report.unseen or () if each.mmsi in unheard]
             both = (*fresh[number], *kept)
             lists.append(tuple(each for each in both if each.mmsi not in matched_earlier))
-        elif entry.unseen is None:
+        elif report.unseen is None:
             lists.append(None)
         else:
-            lists.append(tuple(each for each in entry.unseen if each.mmsi not in accounted))
-            accounted |= {each.mmsi for each in entry.unseen}
+            lists.append(tuple(each for each in report.unseen if each.mmsi not in accounted))
+            accounted |= {each.mmsi for each in report.unseen}
     return lists

@@ -1,0 +1,146 @@
+"""A pass's ground track: where the ends of the sensor's lines lie on the Earth."""
+
+import csv
+import math
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from edgeship.errors import InputError
+from edgeship.geometry import Floats, east_north_m, lonlat_of_normals, to_normals
+
+COLUMNS = ("line", "first_lon", "first_lat", "last_lon", "last_lat")
+MAX_FILE_MB = 200
+
+# A step on the ground is measured over twice this, so that a row's rounding does not show in it.
+_REACH_PX = 32
+_SAMPLES = 101
+
+
+@dataclass(frozen=True, eq=False)
+class GroundTrack:
+    """Positions for lines of `width_px` pixels, from those of some lines' first and last pixels.
+
+    `lines` ascend. `ends` has the unit normals of the Earth at both ends of each. All else lies on
+    great circles between them, so the antimeridian and the poles are places like any other.
+    """
+
+    width_px: int
+    lines: Floats
+    ends: Floats
+
+    def covers(self, y_px: ArrayLike) -> NDArray[np.bool_]:
+        """Whether each is among the rows, or no farther beyond them than they are apart."""
+        line, gaps = np.subtract(y_px, 0.5), np.maximum(np.diff(self.lines)[[0, -1]], _REACH_PX)
+        return np.asarray((line >= self.lines[0] - gaps[0]) & (line <= self.lines[-1] + gaps[1]))
+
+    def to_lonlat(self, x_px: ArrayLike, y_px: ArrayLike) -> tuple[Floats, Floats]:
+        return lonlat_of_normals(self._normals(x_px, y_px))
+
+    def ground_steps(self, points: Floats) -> Floats:
+        """At each (x, y), the 2×2 matrix from a step in pixels to metres east and north."""
+        span = self.lines[[0, -1]] + 0.5
+        x, y = points[:, 0], points[:, 1].clip(*span)
+        above, below = (y - _REACH_PX).clip(*span), (y + _REACH_PX).clip(*span)
+        across = self._normals(x + 0.5, y) - self._normals(x - 0.5, y)
+        along = (self._normals(x, below) - self._normals(x, above)) / (below - above)[:, None]
+        here = self._normals(*points.T)
+        steps = [
+            east_north_m(*lonlat_of_normals(here - step / 2), *lonlat_of_normals(here + step / 2))
+            for step in (across, along)
+        ]
+        return np.stack(steps, axis=-1)
+
+    @cached_property
+    def pixel_size_m(self) -> tuple[float, float]:
+        """Across the track and along it: the median down the middle of the swath."""
+        y_px = np.linspace(self.lines[0], self.lines[-1], _SAMPLES)
+        steps = self.ground_steps(np.column_stack([np.full(_SAMPLES, self.width_px / 2), y_px]))
+        across, along = np.median(np.linalg.norm(steps, axis=1), axis=0).round(4).tolist()
+        return across, along
+
+    def _normals(self, x_px: ArrayLike, y_px: ArrayLike) -> Floats:
+        line, column = np.subtract(y_px, 0.5), np.subtract(x_px, 0.5)
+        after = np.searchsorted(self.lines, line).clip(1, len(self.lines) - 1)
+        share = (line - self.lines[after - 1]) / (self.lines[after] - self.lines[after - 1])
+        ends = _between(self.ends[after - 1], self.ends[after], share[..., None])
+        return _between(ends[..., 0, :], ends[..., 1, :], column / (self.width_px - 1))
+
+
+def read_track(path: str | Path, width_px: int) -> GroundTrack:
+    """From a CSV file of the `COLUMNS`, in any order, with a row for at least two lines."""
+    try:
+        if Path(path).stat().st_size > MAX_FILE_MB * 1e6:
+            raise ValueError(f"it is over the limit of {MAX_FILE_MB} MB. Keep every tenth row")
+        table = np.frombuffer(array("d", chain.from_iterable(_rows(Path(path))))).reshape(-1, 5)
+        table = table[np.argsort(table[:, 0], kind="stable")]
+        is_new = np.diff(table[:, 0], prepend=-np.inf) > 0
+        if (is_other := ~is_new[1:] & (table[1:] != table[:-1]).any(axis=1)).any():
+            raise ValueError(f"it puts line {table[is_other.argmax(), 0]:.0f} in two places")
+        if is_new.sum() < 2 or width_px < 2:
+            raise ValueError("it takes two or more lines, of two or more pixels")
+        ends = to_normals(table[is_new, 1::2], table[is_new, 2::2])
+        track = GroundTrack(width_px, table[is_new, 0], ends)
+        if not min(track.pixel_size_m) > 0:
+            raise ValueError("its lines have no length, or all lie in one place")
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+    except UnicodeError as error:
+        raise InputError(f"{path} is not text in UTF-8. Save it again as UTF-8 CSV.") from error
+    except (ValueError, csv.Error) as error:
+        raise InputError(f"{path} cannot be used as a track: {error}.") from error
+    return track
+
+
+def _rows(path: Path) -> Iterator[list[float]]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        numbered = (pair for pair in enumerate(file, 1) if _has_cells(pair[1]))
+        _, first = next(numbered, (0, ""))
+        separator = max(",;\t", key=first.count)
+
+        def cells(text: str) -> list[str]:
+            (row,) = csv.reader([text], delimiter=separator, skipinitialspace=True)
+            return [cell.strip() for cell in row]
+
+        header = [name.lower() for name in cells(first or ",")]
+        if any(header.count(name) != 1 for name in COLUMNS):
+            raise ValueError(f"its first line must name the columns {','.join(COLUMNS)}")
+        places = list(map(header.index, COLUMNS))
+        for number, text in numbered:
+            row = cells(text)
+            if len(row) <= max(places) or any(row[len(header) :]):
+                raise ValueError(f"row {number} has {len(row)} cells, and not {len(header)}")
+            yield [_number(row[at], name, number) for at, name in zip(places, COLUMNS, strict=True)]
+
+
+def _has_cells(text: str) -> bool:
+    """False for a blank row, and for a comment."""
+    return text.strip(' ,;"\t\r\n')[:1] not in ("", "#")
+
+
+def _number(text: str, column: str, row: int) -> float:
+    """A position may have a decimal comma. In a line's number, that could mark thousands."""
+    limit = 1e12 if column == "line" else 90 if column.endswith("lat") else 360
+    try:
+        value = float(text if column == "line" else text.replace(",", "."))
+    except ValueError:
+        value = math.nan
+    if not abs(value) <= limit:
+        wanted = "a number" if column == "line" else f"degrees from -{limit} to {limit}"
+        raise ValueError(f"the {column} of row {row} is {text[:30]!r}, not {wanted}")
+    return value
+
+
+def _between(start: Floats, end: Floats, share: Floats) -> Floats:
+    """The unit vectors at a share of the way along the great circles from one to another."""
+    half_turns = 2 * np.arcsin(np.linalg.norm(end - start, axis=-1).clip(0, 2) / 2) / np.pi
+    first, second = (
+        part * np.sinc(part * half_turns) / np.sinc(half_turns) for part in (1 - share, share)
+    )
+    return np.asarray(first[..., None] * start + second[..., None] * end)

@@ -1,0 +1,71 @@
+"""The part of an uncompressed TIFF that a stalled copy has not yet written.
+
+Some tools give a copy its final size first, so what is missing reads as zeros. A true black border
+also ends the file in zeros. But its edge runs along a row or slants, whereas a copy breaks off in
+the middle of a row, below rows that all go on.
+"""
+
+import math
+import os
+from bisect import bisect_left
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from rasterio.enums import Interleaving
+
+from edgeship.frames.deliveries.indexes import Window
+from edgeship.frames.sources.losses import Loss
+
+_CAUSE = "it breaks off in zeros, as a copy does that is not finished"
+_FEWEST_ROWS, _SHORTEST_STEP_PX = 16, 4
+_FIRST_READ_BYTES, _LARGEST_READ_BYTES = 1 << 10, 1 << 22
+
+
+def find_unwritten(dataset: Any, path: Path) -> list[Loss]:
+    rows, columns = dataset.block_shapes[0]
+    planes = dataset.count if dataset.interleaving == Interleaving.band else 1
+    pixel_bytes = np.dtype(dataset.dtypes[0]).itemsize * dataset.count // planes
+    row_bytes = columns * pixel_bytes
+    grid = planes, math.ceil(dataset.height / rows), math.ceil(dataset.width / columns)
+
+    def offset(block: int) -> int:
+        plane, down, across = np.unravel_index(block, grid)
+        tag = dataset.get_tag_item(f"BLOCK_OFFSET_{across}_{down}", "TIFF", int(plane) + 1)
+        return int(tag or 0)
+
+    with path.open("rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        end = _end_of_data(file, size)
+        if size - end < _FEWEST_ROWS * row_bytes:
+            return []
+        block = bisect_left(range(math.prod(grid)), end, key=offset) - 1
+        if block < 0 or not 0 < offset(block) < end:
+            return []
+        row, cut = divmod(end - offset(block), row_bytes)
+        if row >= rows or end - cut - 2 * row_bytes < offset(0):
+            return []
+        file.seek(end - cut - 2 * row_bytes)
+        higher, above = (len(file.read(row_bytes).rstrip(b"\0")) for _ in range(2))
+    step = above - cut
+    if not cut or step < _SHORTEST_STEP_PX * pixel_bytes or abs(higher - above) > step / 4:
+        return []
+    plane, down, across = map(int, np.unravel_index(block, grid))
+    top, bottom, right = down * rows, dataset.height, dataset.width
+    if plane < planes - 1:
+        return [Loss(Window(0, bottom, 0, right), _CAUSE)]
+    beside = Window(top, bottom, min((across + 1) * columns, right), right)
+    below = Window(top + row, bottom, across * columns, right), Window(top + rows, bottom, 0, right)
+    return [Loss(window, _CAUSE) for window in (beside, *below) if window.within(window)]
+
+
+def _end_of_data(file: BinaryIO, size: int) -> int:
+    """Where the zeros begin that the file ends with."""
+    count = _FIRST_READ_BYTES
+    while size:
+        start = file.seek(max(0, size - count))
+        data = file.read(size - start)
+        if data.count(0) < len(data):
+            return start + len(data.rstrip(b"\0"))
+        size, count = start, min(2 * count, _LARGEST_READ_BYTES)
+    return 0

@@ -1,0 +1,74 @@
+"""Positions and ground measures from a track, for the ships of a pass."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from edgeship.frames.ground_track import GroundTrack
+from edgeship.frames.reading import TRACK, UNSTATED_SIZE, Reading
+from edgeship.reports.placement import TIE_SHARES, Placement
+from edgeship.reports.records import Coverage, Detection, Report
+
+
+def on_track(
+    ships: Sequence[Detection], track: GroundTrack, pixel_size_m: tuple[float, float]
+) -> list[Detection]:
+    """The ships with their places, and with their lengths, widths and axes on the ground.
+
+    They were measured in pixels of `pixel_size_m`, with axes from up. One that has a place already
+    keeps its measures, and one beyond the track stays as it is.
+    """
+    if not ships:
+        return []
+    points = np.array([(ship.x_px, ship.y_px) for ship in ships], float)
+    lon, lat = np.round(track.to_lonlat(*points.T), 6).tolist()
+    # From metres right and up, as they were measured, to metres east and north.
+    to_ground = track.ground_steps(points) / (pixel_size_m[0], -pixel_size_m[1])
+    axes = np.radians(np.array([ship.axis_deg for ship in ships], float))
+    east, north = np.einsum("nij,jn->in", to_ground, [np.sin(axes), np.cos(axes)])
+    stretches, areas = np.hypot(east, north).tolist(), np.abs(np.linalg.det(to_ground)).tolist()
+    axes_deg = (np.degrees(np.arctan2(east, north)).round(1) % 180).round(1).tolist()
+    placed = list(ships)
+    for n in np.flatnonzero(track.covers(points[:, 1])).tolist():
+        ship = ships[n]
+        if ship.lon is None and ship.axis_deg is not None and stretches[n] > 0:
+            ship = replace(
+                ship,
+                length_m=ship.length_m and round(ship.length_m * stretches[n], 1),
+                width_m=ship.width_m and round(ship.width_m * areas[n] / stretches[n], 1),
+                axis_deg=axes_deg[n],
+            )
+        placed[n] = replace(ship, lon=lon[n], lat=lat[n])
+    return placed
+
+
+def with_track(report: Report, track: GroundTrack, gsd_m: float | None = None) -> Report:
+    """A decoded pass, placed on the Earth.
+
+    `gsd_m` is the pixel size that was used on board, for packets that do not say. If neither does,
+    it is taken to have been the true one across the track, and the report says that it may not be.
+    """
+    was_placed = any(ship.lon is not None for ship in report.detections)
+    size_m = report.reading.pixel_size_m[0] or gsd_m
+    ships = on_track(report.detections, track, (size_m or track.pixel_size_m[0],) * 2)
+    size_from = TRACK if size_m or was_placed else UNSTATED_SIZE
+    reading = Reading(
+        pixel_size_m=track.pixel_size_m, pixel_size_from=size_from, position_from=TRACK
+    )
+    report = replace(report, detections=tuple(ships), reading=reading)
+    if was_placed or not (size_m and report.coverage):
+        return report
+    areas_km2 = np.array([*vars(report.coverage).values()])
+    size_px = track.width_px, round(np.nansum(areas_km2) * 1e6 / size_m**2 / track.width_px)
+    coverage = Coverage(*(areas_km2 * math.prod(track.pixel_size_m) / size_m**2).round(8).tolist())
+    report = replace(report, coverage=coverage)
+    if not (size_px[1] and track.covers([0, size_px[1]]).all()):
+        return report
+    ties = np.transpose(track.to_lonlat(*(TIE_SHARES * size_px).T)).round(7).tolist()
+    return replace(
+        report,
+        reading=replace(reading, width_px=size_px[0], height_px=size_px[1]),
+        placement=Placement(size_px, tuple(map(tuple, ties)), None),
+    )

@@ -1,0 +1,96 @@
+"""A watcher's output folder, in which no file is ever written over."""
+
+import fcntl
+import filecmp
+import hashlib
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgeship.bundle import file_sha256
+from edgeship.errors import OutputError, UsageError
+from edgeship.storage import remove_drafts, sync_folder, write_file, writing
+
+LOCK, EARLIER = ".lock", ".earlier"
+PICTURES_MARK = ".edgeship-pictures"  # tells other watchers that the folder holds no frames
+
+_STAGED = ".edgeship-{}.staged"
+
+
+@dataclass(frozen=True)
+class Outbox:
+    """A file is first staged under a hidden name, and published once the ledger has it.
+
+    So whenever the watcher is killed, a report is either made again unseen, or is there to be
+    published as it is. Files are named by their paths from the `folder`.
+    """
+
+    folder: Path
+
+    def stage(self, name: Path, content: bytes) -> None:
+        if (self.folder / name).is_dir():
+            raise OutputError(f"{self.folder / name} cannot be written: it is a folder.")
+        write_file(self._staged(name), content)
+
+    def publish(self, name: Path) -> None:
+        """Puts what is staged for the name in its place, if anything is."""
+        staged, file = self._staged(name), self.folder / name
+        with writing(file):
+            if not staged.exists():
+                return
+            if file.exists() and filecmp.cmp(staged, file, shallow=False):
+                staged.unlink()
+                return
+            self.retire(name)
+            staged.rename(file)
+            sync_folder(file.parent)
+
+    def retire(self, name: Path) -> bool:
+        """Moves a file to the earlier ones, and says whether there was one."""
+        if not (file := self.folder / name).is_file():
+            return False
+        with writing(file):
+            kept = self.folder / EARLIER / f"{name}.{file_sha256(file)[:12]}"
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(file, kept)
+            sync_folder(kept.parent)
+        return True
+
+    def recover(self, finished: Iterable[Path] = ()) -> None:
+        """After a crash, publishes the staged files that are `finished`, and removes all others."""
+        remove_drafts(self.folder)
+        if left := set(self.folder.rglob(_STAGED.format("*"))):
+            for name in finished:
+                if self._staged(name) in left:
+                    self.publish(name)
+            for staged in left:
+                staged.unlink(missing_ok=True)
+
+    def mark_as_pictures(self) -> None:
+        if not (mark := self.folder / PICTURES_MARK).exists():
+            write_file(mark, b"")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other watchers out during the block."""
+        with writing(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lock = (self.folder / LOCK).open("a")
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError) as error:  # SMB gives the latter
+                raise UsageError(
+                    f"Another watcher is writing to {self.folder}. Stop it first."
+                ) from error
+            except OSError as error:
+                raise OutputError(
+                    f"{self.folder} cannot be locked: {error.strerror}. Mount it with locks."
+                ) from error
+            yield
+
+    def _staged(self, name: Path) -> Path:
+        digest = hashlib.sha256(bytes(name)).hexdigest()[:16]
+        return (self.folder / name).with_name(_STAGED.format(digest))
