@@ -1,17 +1,15 @@
 """Time and memory of whole commands on large simulated inputs.
 
-    python benchmarks/scale.py [large-frame] [rows] [watch] [ais] [stream]
+    python benchmarks/scale.py [large-frame] [rows] [watch] [ais]
 
 It needs the `dev` extra, Linux, and 2 GB of room in the temporary folder.
 """
 
-import json
 import os
 import subprocess
 import sys
 import time
 from contextlib import chdir
-from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,7 +17,7 @@ import numpy as np
 import rasterio
 from rasterio.windows import Window
 
-from edgeship.datasets.simulator import simulate_harbour, simulate_sea
+from edgeship.datasets.simulator import simulate_harbour
 
 TILE = simulate_harbour(2000, 2000, ships=10).pixels  # 2.5 ships a megapixel, as in a busy port
 MEASURED = """
@@ -31,10 +29,12 @@ main()
 """
 
 
-def run(*arguments: object, **options) -> tuple[float, float, list[str]]:
+def run(
+    *arguments: object, python: str = sys.executable, **options
+) -> tuple[float, float, list[str]]:
     """Seconds, peak megabytes and the lines of the log."""
     started = time.perf_counter()
-    command = [sys.executable, "-c", MEASURED, *map(str, arguments)]
+    command = [python, "-c", MEASURED, *map(str, arguments)]
     done = subprocess.run(
         command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, check=True, **options
     )
@@ -104,30 +104,7 @@ def ais() -> None:
     print(f"5 million AIS rows: {seconds:.1f} s, {memory_mb:.0f} MB, {matched} ships matched")
 
 
-def stream() -> None:
-    """The writer of the pipe has a core of its own, as a sensor would."""
-    reader, writer = sorted(os.sched_getaffinity(0))[:2]
-    swaths = {
-        "ports": np.tile(TILE, (1, 4, 1)),
-        "open sea": np.tile(simulate_sea(2000, 2000, []).pixels, (1, 4, 1)),
-    }
-    for (name, swath), lines in product(swaths.items(), (10_000, 100_000)):
-        Path("lines.raw").write_bytes(swath.tobytes())
-        command = ["taskset", "-c", str(writer), "cat", *["lines.raw"] * (lines // 2000)]
-        with subprocess.Popen(command, stdout=subprocess.PIPE) as sensor:
-            pinned = {
-                "stdin": sensor.stdout,
-                "preexec_fn": lambda: os.sched_setaffinity(0, {reader}),
-            }
-            seconds, memory_mb, log = run("stream", "--width", 8000, **pinned)
-        busy = json.loads(log[-1])["real_time_ratio"]
-        print(
-            f"{lines} lines of 8000 pixels, {name}: {lines / 2350 / seconds:.1f}× real time as a "
-            f"whole process, {busy:.1f}× while busy, {memory_mb:.0f} MB"
-        )
-
-
 if __name__ == "__main__":
-    for job in sys.argv[1:] or ["large-frame", "rows", "watch", "ais", "stream"]:
+    for job in sys.argv[1:] or ["large-frame", "rows", "watch", "ais"]:
         with TemporaryDirectory() as folder, chdir(folder):
             globals()[job.replace("-", "_")]()

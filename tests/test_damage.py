@@ -302,8 +302,11 @@ def test_copy_that_set_its_size_first_and_stalled_is_partial(detector, tmp_path,
 
 
 @pytest.mark.parametrize("storage", STORAGE, ids=["strips", "tiles", "bands"])
-@pytest.mark.parametrize("slope", [0, 0.02, -0.02, 0.3, -0.3])
+@pytest.mark.parametrize("slope", [0, 0.001, -0.001, 0.005, -0.005, 0.02, -0.02, 0.3, -0.3])
 def test_black_border_at_the_bottom_is_no_stalled_copy(detector, tmp_path, storage, slope):
     y, x = np.indices(HARBOUR.pixels.shape[:2])
     pixels = HARBOUR.pixels * (y < 280 + slope * (x - 260))[..., None]
-    assert detector.detect(write_raster(tmp_path / "a.tif", pixels, **storage)).status == "ships"
+    (delivered := tmp_path / "b.tif").write_bytes(
+        write_raster(tmp_path / "a.tif", pixels, **storage).read_bytes()
+    )
+    assert detector.detect(delivered).status == "ships"

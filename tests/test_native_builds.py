@@ -57,9 +57,7 @@ def arm_binary(tmp_path_factory):
         pytest.skip(f"needs g++-{ARM} and qemu-user")
     return build(
         tmp_path_factory.mktemp("arm"),
-        "-DCMAKE_SYSTEM_NAME=Linux",
-        "-DCMAKE_SYSTEM_PROCESSOR=aarch64",
-        f"-DCMAKE_CXX_COMPILER={ARM}-g++",
+        f"-DCMAKE_TOOLCHAIN_FILE={SOURCE / 'aarch64.cmake'}",
         "-DCMAKE_BUILD_TYPE=Release",
         "-DCMAKE_EXE_LINKER_FLAGS=-static",
     )

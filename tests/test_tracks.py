@@ -101,8 +101,9 @@ def test_track_on_the_ground_mends_what_was_measured_in_the_wrong_pixels(cli, na
     assert (ran.code, decoded.size_caveat) == (0, None)
 
 
-def test_decoded_pass_works_with_match_and_survey(cli):
-    link = ("--downlink", "down", "--budget-bytes", 600)
+@pytest.mark.parametrize("on_board", [(), ("--track", "track.csv")])
+def test_decoded_pass_works_with_match_and_survey(cli, on_board):
+    link = ("--downlink", "down", "--budget-bytes", 600, *on_board)
     cli("stream", "lines.raw", "--width", record("antimeridian"), *NOON, *link)
     cli("decode", "down", "--track", "track.csv", "-o", "pass.geojson")
     cli("detect", "a.tif", "--time", NOON[1], "-o", "frame.geojson")
@@ -124,6 +125,23 @@ def test_ship_beyond_the_track_gets_no_position(cli):
     assert (decoded.code, "does not reach 1 of its ships" in decoded.err) == (1, True)
     streamed = cli("stream", "lines.raw", "--width", 520, "--track", "track.csv")
     assert (streamed.code, '"off_track"' in streamed.err) == (1, True)
+
+
+@pytest.mark.parametrize("rows_on_board", [2, 10])
+def test_whole_track_on_the_ground_places_what_a_short_one_on_board_did_not(cli, rows_on_board):
+    width = record("long pixels", every=10)
+    Path("short.csv").write_text(
+        "\n".join(Path("track.csv").read_text().split()[: 1 + rows_on_board])
+    )
+    link = ("--downlink=down", "--budget-bytes=600")
+    assert cli("stream", "lines.raw", "--width", width, "--track=short.csv", *link).code == 1
+    decoded = ships_of(cli("decode", "down", "--track", "track.csv"))
+    assert_alike(decoded, ships_of(cli("detect", "a.tif")), 4, 0.03, 2)
+
+
+def test_gsd_that_belies_the_track_is_refused(cli):
+    ran = cli("stream", "lines.raw", "--width", record("north up"), "--track=track.csv", "--gsd=5")
+    assert (ran.code, "3 × 3 m" in ran.err) == (2, True)
 
 
 def test_packets_that_do_not_say_their_width_need_it_given(cli):

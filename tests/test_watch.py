@@ -23,7 +23,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from edgeship import Detector
 from edgeship.bundle import file_sha256
-from edgeship.errors import AreaError
+from edgeship.errors import AreaError, OutputError
 from edgeship.reports.reading import read_report
 from edgeship.station.jobs import Job
 from edgeship.station.ledger import LEDGER, Ledger
@@ -158,7 +158,9 @@ def test_two_inboxes_share_an_outbox_and_a_moved_inbox_is_not_redone(once, cli, 
         once()
         cli("watch", "other", "-o", "out", "--once", "--settle=0")
     shutil.copytree(tmp_path / "in", tmp_path / "moved")
-    assert '"done"' not in cli("watch", "moved", "-o", "out", "--once", "--settle=0").err
+    (tmp_path / "other").rename(tmp_path / "renamed")
+    for inbox in ("moved", "renamed"):
+        assert '"event": "done"' not in cli("watch", inbox, "-o", "out", "--once", "--settle=0").err
     (apart,) = set(counts := reports(tmp_path / "out")) - {"x.png.geojson"}
     assert (counts["x.png.geojson"], counts[apart], earlier(tmp_path / "out")) == (3, 2, set())
     assert read_report(tmp_path / "out" / apart)[0].frame == apart.removesuffix(".geojson")
@@ -185,19 +187,23 @@ def test_several_formats_and_settings_from_the_environment(cli, tmp_path, monkey
         assert found == endings.split()
 
 
-@pytest.mark.parametrize("step", ["Ledger.finish", "Outbox.publish", "Outbox.retire"])
+def killed_at(function, folder, *options):
+    code = (
+        "import os; from unittest.mock import patch; from edgeship.cli import main;"
+        f"patch({function!r}, lambda *_: os._exit(9)).start(); main()"
+    )
+    command = [sys.executable, "-c", code, "watch", "in", "-o", "out", "--once", "--settle=0"]
+    assert subprocess.run([*command, *options], cwd=folder, capture_output=True).returncode == 9
+
+
+@pytest.mark.parametrize("step", ["ledger.Ledger.finish", "outbox.Outbox.publish"])
 def test_kill_at_any_step_leaves_one_report_by_one_model(once, tmp_path, step):
     write_picture(tmp_path / "in" / "x.png")
-    killed = (
-        "import os; from edgeship.cli import main; from edgeship.station.ledger import Ledger;"
-        f"from edgeship.station.outbox import Outbox; {step} = lambda *_: os._exit(9); main()"
-    )
-    command = [sys.executable, "-c", killed, "watch", "in", "-o", "out", "--once", "--settle=0"]
-    assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == 9
+    killed_at(f"edgeship.station.{step}", tmp_path)
     assert reports(tmp_path / "out") == {}
     once("--model", "ships-fast")
     (report,) = read_report(tmp_path / "out" / "x.png.geojson")
-    assert report.provenance.model == ("ships-fast" if step == "Ledger.finish" else "ships")
+    assert report.provenance.model == ("ships-fast" if "finish" in step else "ships")
     assert (earlier(tmp_path / "out"), list((tmp_path / "out").glob(".edgeship*"))) == (set(), [])
 
 
@@ -274,6 +280,41 @@ def test_late_tile_makes_one_report_of_the_scene(once, tmp_path):
     assert once() == (0, {"x_R1C1.tif": "superseded", "x_RnCn.tif": "done"})
     assert reports(tmp_path / "out") == {"x_RnCn.tif.geojson": 3}
     assert earlier(tmp_path / "out") == {first}
+    (tmp_path / "in" / "x_R1C1.tif").unlink()
+    assert once() == (0, {})
+
+
+def test_redo_in_another_format_retires_the_old_reports(once, tmp_path):
+    write_picture(tmp_path / "in" / "x.png")
+    once()
+    first = (tmp_path / "out" / "x.png.geojson").read_bytes()
+    once("--redo", "--format=csv")
+    assert (reports(tmp_path / "out"), earlier(tmp_path / "out")) == ({}, {first})
+
+
+def test_kill_while_a_report_is_replaced_loses_neither(once, tmp_path):
+    write_picture(tmp_path / "in" / "x.png")
+    once()
+    first = (tmp_path / "out" / "x.png.geojson").read_bytes()
+    killed_at("edgeship.station.outbox.sync_folder", tmp_path, "--redo", "--model=ships-fast")
+    assert (reports(tmp_path / "out"), once()) == ({}, (0, {}))
+    assert read_report(tmp_path / "out" / "x.png.geojson")[0].provenance.model == "ships-fast"
+    assert earlier(tmp_path / "out") == {first}
+
+
+def test_name_that_is_too_long_for_a_report_fails_alone(once, tmp_path):
+    for name in ("x" * 246, "y"):
+        write_picture(tmp_path / "in" / f"{name}.png")
+    assert (once(), once()) == ((1, {"x" * 246 + ".png": "failed", "y.png": "done"}), (0, {}))
+
+
+def test_faults_in_writing_do_not_count_as_crashes(once, tmp_path, monkeypatch):
+    write_picture(tmp_path / "in" / "x.png")
+    monkeypatch.setattr("edgeship.station.watcher._MOST_CRASHES", 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(Ledger, "finish", Mock(side_effect=OutputError("The disk is full.")))
+        assert once() == (1, {"x.png": "pending"})
+    assert once() == (0, {"x.png": "done"})
 
 
 @pytest.mark.parametrize("name", ["x_RPC.TXT", "x.RPB", "x.IMD", "x.tif.aux.xml"])
@@ -449,7 +490,7 @@ def test_files_are_scanned_in_pairs_unless_they_were_under_way_in_a_crash(
         for name in ("a.tif", "b.tif"):
             write_raster(tmp_path / "in" / name)
             if crashed:
-                ledger.begin(Path(name), None)
+                ledger.begin(Path(name), Path(name), None)
     time.sleep(0.2)  # so that both have settled at the first look
     run, under_way, counts, company = Job.run, set(), [], threading.Barrier(2)
 

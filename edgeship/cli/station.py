@@ -175,7 +175,7 @@ def _pass_of(
         sensor.width, sensor.band_count, sensor.bits, sensor.interleave, sensor.big_endian
     )
     track = read_track(track_file, lines.width_px) if track_file else None
-    size_m = options.gsd_m or (track.pixel_size_m if track else None)
+    size_m = track.pixel_size_m if track else options.gsd_m
     detector = Detector(**vars(model)).for_pixel_size(size_m)
     offsets = numbers(sensor.band_offsets, int, "--band-offsets")
     try:

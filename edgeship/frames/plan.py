@@ -80,8 +80,15 @@ def plan_lines(
 ) -> Plan:
     """The plan for a sensor's red, green and blue lines, of which no sample can be taken."""
     size = _stated_size(None, options.gsd_m)
-    if track and not options.gsd_m:
-        size = track.pixel_size_m, TRACK
+    if track:
+        size = (across, along), _ = track.pixel_size_m, TRACK
+        if options.gsd_m and not 0.8 * min(across, along) < options.gsd_m < 1.25 * max(
+            across, along
+        ):
+            raise InputError(
+                f"The track gives pixels of {across:.3g} × {along:.3g} m, and --gsd is "
+                f"{options.gsd_m:g}. Check the track and --width, or leave out --gsd."
+            )
     plan = _sized(name, width_px, *size, model)
     plan = replace(plan, cloud_test=picture_test(*options.scale or ()))
     return replace(plan, tone=tone.given_tone(np.dtype(np.uint8), options.scale) or plan.tone)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 from edgeship.errors import UsageError
-from edgeship.frames.reading import ASSUMED_SIZE, UNSTATED_SIZE, Reading
+from edgeship.frames.reading import ASSUMED_SIZE, TRACK, UNSTATED_SIZE, Reading
 from edgeship.geometry import Box
 from edgeship.reports import packets
 from edgeship.reports.packets import CLOCK, OVERHEAD, PIXEL_SIZE, RANK, SHIP_BYTES, SUMMARY, Packet
@@ -20,6 +20,7 @@ SMALLEST_BYTES = OVERHEAD + CLOCK.size + SUMMARY.size
 MAX_BUDGET_BYTES = 1_000_000
 # From this budget on, a pixel size is worth the two least confident ships, as all lengths need it.
 _ROOMY_BYTES = 512
+_SIZE_SOURCES = ("--gsd", ASSUMED_SIZE, TRACK)  # by their codes
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -100,7 +101,7 @@ def encode(messages: Sequence[Message], budget: Budget) -> bytes:
     for message, part in zip(messages, parts, strict=True):
         if message.pixel_size and left >= OVERHEAD + PIXEL_SIZE.size:
             size_m, source = message.pixel_size
-            body = PIXEL_SIZE.pack(_time_ms(message), size_m, source == ASSUMED_SIZE)
+            body = PIXEL_SIZE.pack(_time_ms(message), size_m, _SIZE_SOURCES.index(source))
             part.append((packets.SIZE, body))
             left -= OVERHEAD + len(body)
     for message, part in zip(messages, parts, strict=True):
@@ -161,7 +162,7 @@ def decode(data: bytes) -> tuple[list[Report], list[str]]:
         try:
             lost = sorted(set(range(total)) - received.keys())
             reports.append(_report(name, [received[n] for n in sorted(received)], tuple(lost)))
-        except (struct.error, ValueError, TypeError, OverflowError):
+        except (struct.error, IndexError, ValueError, TypeError, OverflowError):
             losses.append(f"{name.capitalize()} has a valid CRC but is malformed.")
         if lost:
             numbers = ", ".join(map(str, lost))
@@ -191,8 +192,8 @@ def _report(name: str, received: list[Packet], lost: tuple[int, ...]) -> Report:
                 portrait = packets.unpack_chip(packet.body[RANK.size :])
                 ships[rank] = replace(ships[rank], portrait=portrait)
         elif packet.kind == packets.SIZE:
-            _, size_m, is_assumed = PIXEL_SIZE.unpack(packet.body)
-            size_m, source = _rounded(size_m), ASSUMED_SIZE if is_assumed else "--gsd"
+            _, size_m, code = PIXEL_SIZE.unpack(packet.body)
+            size_m, source = _rounded(size_m), _SIZE_SOURCES[code]
             reading = Reading(pixel_size_m=(size_m, size_m), pixel_size_from=source)
             report = replace(report, reading=reading)
         else:

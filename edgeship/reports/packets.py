@@ -29,7 +29,7 @@ CLOCK = struct.Struct(">QfH")
 # model hash, threshold in 1/200
 SUMMARY = struct.Struct(">HHIHfff4sB")
 PASS = 0  # in place of the count of frames. The frame's number is then the width of the lines.
-# time as in the clock, metres a pixel, 1 if that is assumed or 0 if it was given
+# time as in the clock, metres a pixel, 0 if that was given, 1 if assumed or 2 if from a track
 PIXEL_SIZE = CLOCK  # so that a decoder without this kind takes it for a packet of no ships
 # time as in the clock, how many of the masked km² are cloud, 0
 CLOUD_AREA = CLOCK

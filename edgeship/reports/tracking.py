@@ -50,20 +50,19 @@ def with_track(report: Report, track: GroundTrack, gsd_m: float | None = None) -
     `gsd_m` is the pixel size that was used on board, for packets that do not say. If neither does,
     it is taken to have been the true one across the track, and the report says that it may not be.
     """
-    was_placed = any(ship.lon is not None for ship in report.detections)
-    size_m = report.reading.pixel_size_m[0] or gsd_m
-    ships = on_track(report.detections, track, (size_m or track.pixel_size_m[0],) * 2)
-    size_from = TRACK if size_m or was_placed else UNSTATED_SIZE
+    size_m = _size_on_board(report, track, gsd_m)
+    ships = on_track(report.detections, track, size_m or (track.pixel_size_m[0],) * 2)
+    size_from = TRACK if size_m else UNSTATED_SIZE
     reading = Reading(
         pixel_size_m=track.pixel_size_m, pixel_size_from=size_from, position_from=TRACK
     )
     report = replace(report, detections=tuple(ships), reading=reading)
-    if was_placed or not (size_m and report.coverage):
+    if not (size_m and report.coverage):
         return report
-    areas_km2 = np.array([*vars(report.coverage).values()])
-    size_px = track.width_px, round(np.nansum(areas_km2) * 1e6 / size_m**2 / track.width_px)
-    coverage = Coverage(*(areas_km2 * math.prod(track.pixel_size_m) / size_m**2).round(8).tolist())
+    areas_px = np.array([*vars(report.coverage).values()]) * 1e6 / math.prod(size_m)
+    coverage = Coverage(*(areas_px * math.prod(track.pixel_size_m) / 1e6).round(8).tolist())
     report = replace(report, coverage=coverage)
+    size_px = track.width_px, round(np.nansum(areas_px) / track.width_px)
     if not (size_px[1] and track.covers([0, size_px[1]]).all()):
         return report
     ties = np.transpose(track.to_lonlat(*(TIE_SHARES * size_px).T)).round(7).tolist()
@@ -72,3 +71,14 @@ def with_track(report: Report, track: GroundTrack, gsd_m: float | None = None) -
         reading=replace(reading, width_px=size_px[0], height_px=size_px[1]),
         placement=Placement(size_px, tuple(map(tuple, ties)), None),
     )
+
+
+def _size_on_board(
+    report: Report, track: GroundTrack, gsd_m: float | None
+) -> tuple[float, float] | None:
+    """The pixel size that a decoded pass was measured with, if anything tells it."""
+    was_placed = any(ship.lon is not None for ship in report.detections)
+    if was_placed or report.reading.pixel_size_from == TRACK:
+        return track.pixel_size_m
+    size_m = report.reading.pixel_size_m[0] or gsd_m
+    return (size_m, size_m) if size_m else None

@@ -215,7 +215,7 @@ class Detector:
         options = options or FrameOptions()
         if isinstance(track, str | Path):
             track = read_track(track, width_px)
-        chosen = self.for_pixel_size(options.gsd_m or (track.pixel_size_m if track else None))
+        chosen = self.for_pixel_size(track.pixel_size_m if track else options.gsd_m)
         chosen.use_gpu()
         return Stream(
             lambda scanned_px: chosen._pipeline.cascade(scanned_px, portraits=pictures),

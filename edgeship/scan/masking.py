@@ -34,7 +34,7 @@ class Ensemble:
 
     def _looks(self, squares: Pixels) -> Iterator[Floats]:
         for engine, flip in product(self.engines, self.flips):
-            mirrors = [axis for axis, bit in ((1, MIRROR_Y), (2, MIRROR_X)) if flip & bit]
+            mirrors = tuple(axis for axis, bit in ((1, MIRROR_Y), (2, MIRROR_X)) if flip & bit)
             swap = (1, 2) if flip & TRANSPOSE else (1, 1)
             flipped = np.ascontiguousarray(np.flip(squares, mirrors).swapaxes(*swap))
             yield np.flip(engine.run(flipped)["score"].swapaxes(*swap), mirrors)

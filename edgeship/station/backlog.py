@@ -49,6 +49,7 @@ class Backlog:
     def look(self) -> None:
         """Lists the inbox for the files that are new or have changed."""
         station, started = self._station, time.monotonic()
+        self.next_look = started + _POLL_S
         found, passed_over = arrivals(station.inbox, station.outputs, self._cannot_list)
         log_passed_over(file for file in passed_over if file not in self._passed_over)
         self._passed_over = set(passed_over)
@@ -70,18 +71,9 @@ class Backlog:
         now = time.monotonic()
         return [file for file in self.waiting.values() if file.due <= now]
 
-    def place_of(self, path: Path, content: str | None = None) -> tuple[Path, Row | None]:
-        """A file's name in the outbox, and its row.
-
-        The name is its path, unless another inbox has given that to other content.
-        """
-        row = self._ledger.row(path)
-        if row and row.is_from_this_inbox:
-            return path, row
-        apart = self._own_folder / path
-        if (own := self._ledger.row(apart)) or (row and not (content and row.content == content)):
-            return apart, own
-        return path, row
+    def free_name(self, path: Path) -> Path:
+        """The name in the outbox for a new file: its path, unless another inbox has that."""
+        return self._own_folder / path if self._ledger.named(path) else path
 
     def setup_for(self, status: State) -> str:
         """What is recorded with a file. A failure may be mended by a new release as well."""
@@ -96,8 +88,9 @@ class Backlog:
         stamp, seen = arrival.stamp(), self.waiting.get(arrival.path)
         if seen and seen.stamp == stamp:
             return seen
-        _, row = self.place_of(arrival.path)
-        if row and _has_nothing_new(stamp, row) and not self.is_wanted_again(row):
+        row = self._ledger.row(arrival.path)
+        known = row or self._ledger.whole_of(arrival.parts(self._station.inbox)[0])
+        if known and _has_nothing_new(stamp, known) and not self.is_wanted_again(known):
             return None
         # A file's own age is believed only at first sight, since clocks differ.
         age_s = 0 if seen else max(arrival.age_s(), 0)

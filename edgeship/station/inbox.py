@@ -33,6 +33,12 @@ class Arrival:
         stats = map(Path.stat, self.files)
         return " ".join(f"{s.st_size}:{s.st_mtime_ns}:{s.st_ctime_ns}" for s in stats)
 
+    def parts(self, inbox: Path) -> list[Path]:
+        """From the inbox, its first file and the others that could pass for frames alone."""
+        first, *others = self.files
+        frames = (file for file in others if names.is_image(file) or names.is_index(file.name))
+        return [Path(os.path.relpath(file, inbox)) for file in (first, *frames)]
+
     def has_stamp(self, stamp: str) -> bool:
         try:
             return self.stamp() == stamp

@@ -10,6 +10,7 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from itertools import batched, chain
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,6 +23,7 @@ LEDGER = ".ledger.sqlite"  # in the outbox
 State = Literal["pending", "done", "partial", "failed"]
 
 _BUSY_S = 10  # that a reader may keep the watcher waiting
+_ROWS_AT_ONCE = 300
 # What leads from each format to the next. A new ledger takes every step.
 _STEPS = (
     """CREATE TABLE IF NOT EXISTS frames (
@@ -30,28 +32,42 @@ _STEPS = (
         attempts INTEGER NOT NULL DEFAULT 0, finished TEXT
     );""",
     """ALTER TABLE frames ADD COLUMN inbox BLOB;
-    ALTER TABLE frames ADD COLUMN reports TEXT;""",
+    ALTER TABLE frames ADD COLUMN source BLOB;
+    ALTER TABLE frames ADD COLUMN reports TEXT;
+    ALTER TABLE frames ADD COLUMN chips TEXT;
+    UPDATE frames SET source = path;
+    CREATE INDEX by_source ON frames (source);
+    CREATE TABLE parts (inbox BLOB, source BLOB, path BLOB, PRIMARY KEY (inbox, source));""",
 )
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The names of a file's reports in the outbox, and of its chips in their folder."""
+
+    reports: Sequence[Path] = ()
+    chips: Sequence[Path] = ()
 
 
 @dataclass(frozen=True)
 class Row:
     """What the ledger holds of a file.
 
+    name: what its reports are named after. It is the file's path, unless that was taken.
     setup: a hash of the model and options that it was finished with.
     content: the hash of its files. `stamp` stands in for that while they are not touched, and is
         None if the file is to be tried again.
     attempts: how many starts in a row have ended in a crash.
-    reports: the names of those in the outbox. Format 1 did not record them.
+    outputs: none in a row of format 1, which did not record them.
     """
 
-    is_from_this_inbox: bool
+    name: Path
     status: State
     setup: str | None
     content: str | None
     stamp: str | None
     attempts: int
-    reports: Sequence[Path] | None
+    outputs: Outputs
 
 
 @dataclass(frozen=True)
@@ -59,7 +75,7 @@ class Outcome:
     status: State
     ships: int
     reason: str | None
-    reports: Sequence[Path]
+    outputs: Outputs
 
 
 def files_without_report(outbox: Path) -> list[tuple[str, str]]:
@@ -81,7 +97,7 @@ def files_without_report(outbox: Path) -> list[tuple[str, str]]:
 
 
 class Ledger:
-    """A row for each file, under its `name`: the path that its reports have in the outbox."""
+    """A row for each file. Its `source` is its path from the inbox, and its `name` is the key."""
 
     def __init__(self, file: Path, inbox: Path) -> None:
         self._file, self._inbox = file, bytes(inbox.resolve())
@@ -93,12 +109,19 @@ class Ledger:
             self._connection.close()
             self._connection = None
 
-    def row(self, name: Path) -> Row | None:
-        query = """SELECT inbox = ?, status, setup, content, stamp, attempts, reports
-            FROM frames WHERE path = ?"""
-        for is_own, *known, reports in self._execute(query, self._inbox, bytes(name)):
-            return Row(bool(is_own), *known, _paths(reports))  # type: ignore[call-arg]
-        return None
+    def row(self, source: Path, content: str | None = None) -> Row | None:
+        """That of a path in this inbox or else, as inboxes can move, of the same file in any."""
+        own = self._rows("source = ? AND inbox = ?", bytes(source), self._inbox)
+        same = self._rows("source = ? AND content = ?", bytes(source), content) if content else ()
+        return next(chain(own, same), None)
+
+    def named(self, name: Path) -> Row | None:
+        return next(self._rows("path = ?", bytes(name)), None)
+
+    def whole_of(self, part: Path) -> Row | None:
+        """The row of the frame that a file, such as a tile, was scanned as part of."""
+        condition = "path = (SELECT path FROM parts WHERE inbox = ? AND source = ?)"
+        return next(self._rows(condition, self._inbox, bytes(part)), None)
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -115,11 +138,19 @@ class Ledger:
         query = "UPDATE frames SET stamp = ?, inbox = ? WHERE path = ?"
         self._execute(query, stamp, self._inbox, bytes(name))
 
-    def begin(self, name: Path, content: str | None) -> None:
-        query = """INSERT INTO frames (path, inbox, content, attempts) VALUES (?, ?, ?, 1)
+    def begin(self, name: Path, source: Path, content: str | None) -> None:
+        query = """INSERT INTO frames (path, source, inbox, content, attempts)
+            VALUES (?, ?, ?, ?, 1)
             ON CONFLICT (path) DO UPDATE SET attempts = attempts + 1, status = 'pending',
                 inbox = excluded.inbox, content = excluded.content, stamp = NULL"""
-        self._execute(query, bytes(name), self._inbox, content)
+        self._execute(query, bytes(name), bytes(source), self._inbox, content)
+
+    def note_parts(self, name: Path, parts: Sequence[Path]) -> None:
+        for some in batched(parts, _ROWS_AT_ONCE):
+            values = (value for part in some for value in (self._inbox, bytes(part), bytes(name)))
+            self._execute(
+                f"REPLACE INTO parts VALUES {', '.join(['(?, ?, ?)'] * len(some))}", *values
+            )
 
     def put_off(self, name: Path, reason: str | None = None) -> None:
         """The file is unfinished, but did not bring the process down."""
@@ -127,27 +158,30 @@ class Ledger:
         self._execute(query, reason and printable(reason), bytes(name))
 
     def finish(self, name: Path, setup: str, stamp: str | None, outcome: Outcome) -> None:
-        """A file that failed keeps the reports that it had."""
         query = """UPDATE frames SET setup = ?, stamp = ?, status = ?, ships = ?, reason = ?,
-            reports = coalesce(?, reports), attempts = 0, finished = ? WHERE path = ?"""
-        reason = outcome.reason and printable(outcome.reason)
-        reports = json.dumps(list(map(str, outcome.reports))) if outcome.reports else None
-        known = (outcome.status, outcome.ships, reason, reports)
-        self._execute(query, setup, stamp, *known, utc_now(), bytes(name))
+            reports = ?, chips = ?, attempts = 0, finished = ? WHERE path = ?"""
+        known = (outcome.status, outcome.ships, outcome.reason and printable(outcome.reason))
+        outputs = (json.dumps(names, default=str) for names in vars(outcome.outputs).values())
+        self._execute(query, setup, stamp, *known, *outputs, utc_now(), bytes(name))
 
     def forget(self, name: Path) -> None:
         self._execute("DELETE FROM frames WHERE path = ?", bytes(name))
 
-    def reports(self) -> Iterator[Path]:
-        """The names of all reports of finished files."""
-        query = "SELECT reports FROM frames WHERE status IN ('done', 'partial')"
-        for (reports,) in self._execute(query):
-            yield from _paths(reports) or ()
+    def outputs(self) -> Iterator[Outputs]:
+        """Of every file that has reports and is not under way."""
+        return (row.outputs for row in self._rows("status IN ('done', 'partial')"))
 
     def counts(self) -> dict[str, int]:
         """Of all finished files, by status."""
         query = "SELECT status, count(*) FROM frames WHERE status != 'pending' GROUP BY status"
         return dict.fromkeys(("done", "partial", "failed"), 0) | dict(self._execute(query))
+
+    def _rows(self, condition: str, *values: object) -> Iterator[Row]:
+        columns = "path, status, setup, content, stamp, attempts, reports, chips"
+        rows = self._execute(f"SELECT {columns} FROM frames WHERE {condition}", *values)
+        for path, status, setup, content, stamp, attempts, *listed in rows:
+            outputs = Outputs(*(list(map(Path, json.loads(names or "[]"))) for names in listed))
+            yield Row(Path(os.fsdecode(path)), status, setup, content, stamp, attempts, outputs)
 
     def _execute(self, query: str, *values: object) -> list[Any]:
         try:
@@ -179,7 +213,3 @@ class Ledger:
                 database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
                 database.execute("COMMIT")
         return sqlite3.connect(self._file, timeout=_BUSY_S, isolation_level=None)
-
-
-def _paths(listed: str | None) -> list[Path] | None:
-    return None if listed is None else list(map(Path, json.loads(listed)))

@@ -70,12 +70,13 @@ class DownlinkFile:
 
     def _write(self, stream: Stream, ended_early: bool) -> None:
         started, plan = time.monotonic(), stream.plan
+        needs_size = not stream.track or any(ship.lon is None for ship in self._best)
         message = downlink.Message(
             self._best,
             stream.found,
             stream.coverage,
             *self._context,
-            pixel_size=None if stream.track else (plan.pixel_size_m[0], plan.pixel_size_from),
+            pixel_size=(plan.pixel_size_m[0], plan.pixel_size_from) if needs_size else None,
             width_px=plan.width_px,
             ended_early=ended_early,
         )

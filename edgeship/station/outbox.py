@@ -3,6 +3,7 @@
 import fcntl
 import filecmp
 import hashlib
+import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,13 +11,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgeship.bundle import file_sha256
-from edgeship.errors import OutputError, UsageError
+from edgeship.console import say
+from edgeship.errors import InputError, OutputError, UsageError
 from edgeship.storage import remove_drafts, sync_folder, write_file, writing
 
 LOCK, EARLIER = ".lock", ".earlier"
 PICTURES_MARK = ".edgeship-pictures"  # tells other watchers that the folder holds no frames
 
 _STAGED = ".edgeship-{}.staged"
+_DIGEST_CHARACTERS, _LONGEST_NAME_BYTES = 12, 255
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,10 @@ class Outbox:
     def stage(self, name: Path, content: bytes) -> None:
         if (self.folder / name).is_dir():
             raise OutputError(f"{self.folder / name} cannot be written: it is a folder.")
+        if len(os.fsencode(name.name)) + 1 + _DIGEST_CHARACTERS > _LONGEST_NAME_BYTES:
+            raise InputError(
+                f"{name} is too long a name for a report. Give the frame a shorter one."
+            )
         write_file(self._staged(name), content)
 
     def publish(self, name: Path) -> None:
@@ -47,26 +54,28 @@ class Outbox:
             staged.rename(file)
             sync_folder(file.parent)
 
-    def retire(self, name: Path) -> bool:
-        """Moves a file to the earlier ones, and says whether there was one."""
+    def retire(self, name: Path) -> None:
+        """Moves a file to the earlier ones, if it is there."""
         if not (file := self.folder / name).is_file():
-            return False
+            return
         with writing(file):
-            kept = self.folder / EARLIER / f"{name}.{file_sha256(file)[:12]}"
+            kept = self.folder / EARLIER / f"{name}.{file_sha256(file)[:_DIGEST_CHARACTERS]}"
             kept.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(file, kept)
             sync_folder(kept.parent)
-        return True
 
-    def recover(self, finished: Iterable[Path] = ()) -> None:
-        """After a crash, publishes the staged files that are `finished`, and removes all others."""
+    def recover(self, finished: Iterable[Path]) -> None:
+        """After a crash, publishes the staged files that are `finished`.
+
+        Others stay, as they may be another watcher's. They are replaced when their frame is done.
+        """
         remove_drafts(self.folder)
         if left := set(self.folder.rglob(_STAGED.format("*"))):
-            for name in finished:
-                if self._staged(name) in left:
+            for name in (name for name in finished if self._staged(name) in left):
+                try:
                     self.publish(name)
-            for staged in left:
-                staged.unlink(missing_ok=True)
+                except OutputError as error:
+                    say(f"{error} It is tried again at the next start.")
 
     def mark_as_pictures(self) -> None:
         if not (mark := self.folder / PICTURES_MARK).exists():

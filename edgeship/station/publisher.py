@@ -1,16 +1,15 @@
 """From a file's scanned frames to its reports and chips, and its row in the ledger."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 
 from edgeship.console import log_event
 from edgeship.errors import InputError
 from edgeship.reports.pictures import encoded, portrait_file
 from edgeship.reports.records import Report
-from edgeship.station.ledger import Ledger, Outcome, State
+from edgeship.station.ledger import Ledger, Outcome, Outputs
 from edgeship.station.outbox import Outbox
 from edgeship.station.station import Station
 
@@ -22,43 +21,55 @@ class Publisher:
         self._station, self._ledger = station, ledger
         self._outbox = Outbox(station.outbox)
         self._chips = Outbox(station.chips) if station.chips else None
-        self._outbox.recover(ledger.reports())
+        self._outbox.recover(name for each in ledger.outputs() for name in each.reports)
         if any(form.is_picture for form in station.formats):
             self._outbox.mark_as_pictures()
         if self._chips:
             self._chips.mark_as_pictures()
-            self._chips.recover()
+            self._chips.recover(name for each in ledger.outputs() for name in each.chips)
 
     def stage(self, path: Path, name: Path, reports: Sequence[Report]) -> Outcome:
-        """Readies the reports of the inbox's file at `path`, which has `name` in the outbox."""
-        faults = [report.headline() for report in reports if not report.is_complete]
-        status: State = "partial" if faults else "done"
-        names = []
+        """Readies the outputs of the inbox's file at `path`, which has `name` in the outbox.
+
+        Earlier ones that have no successor are retired, unless the file has failed.
+        """
+        faults = " ".join(report.headline() for report in reports if not report.is_complete)
+        earlier = row.outputs if (row := self._ledger.named(name)) else Outputs()
         if all(report.status == "failed" for report in reports):
-            status = "failed"
-        else:
-            folder = Path(*name.parts[: len(name.parts) - len(path.parts)])
-            reports = [self._named(self._matched(report), folder) for report in reports]
-            for file, content in self._rendered(name, reports):
-                self._outbox.stage(file, content)
-                names.append(file)
-            for report in reports:
-                self._save_chips(report)
+            return Outcome("failed", 0, faults, earlier)
+        folder = Path(*name.parts[: len(name.parts) - len(path.parts)])
+        reports = [self._named(self._matched(report), folder) for report in reports]
+        outputs = Outputs(
+            _staged(self._outbox, self._rendered(name, reports)),
+            _staged(self._chips, _portraits(reports)) if self._chips else earlier.chips,
+        )
+        self._retire(earlier, outputs)
         ships = sum(len(report.detections) for report in reports)
-        return Outcome(status, ships, " ".join(faults) or None, names)
+        return Outcome("partial" if faults else "done", ships, faults or None, outputs)
 
-    def publish(self, names: Sequence[Path]) -> None:
-        for name in names:
-            self._outbox.publish(name)
+    def publish(self, outputs: Outputs) -> None:
+        """The chips go first, so that they are there for whoever sees the report."""
+        for folder, names in self._in_folders(outputs):
+            for name in names:
+                folder.publish(name)
 
-    def supersede(self, name: Path) -> None:
+    def supersede(self, path: Path) -> None:
         """For a file that has become part of another frame, whose report now holds its ships."""
-        row = self._ledger.row(name)
-        if row and (row.reports or row.status in ("failed", "pending")):
-            for report in row.reports or ():
-                self._outbox.retire(report)
-            self._ledger.forget(name)
-            log_event("superseded", frame=str(name))
+        row = self._ledger.row(path)
+        if row and (row.outputs.reports or row.status in ("failed", "pending")):
+            self._retire(row.outputs, Outputs())
+            self._ledger.forget(row.name)
+            log_event("superseded", frame=str(row.name))
+
+    def _retire(self, outputs: Outputs, kept: Outputs) -> None:
+        for folder, names in self._in_folders(outputs):
+            for name in set(names).difference(kept.reports, kept.chips):
+                folder.retire(name)
+
+    def _in_folders(self, outputs: Outputs) -> Iterator[tuple[Outbox, Sequence[Path]]]:
+        if self._chips:
+            yield self._chips, outputs.chips
+        yield self._outbox, outputs.reports
 
     def _matched(self, report: Report) -> Report:
         if not (ais := self._station.ais) or report.status == "failed":
@@ -87,18 +98,20 @@ class Publisher:
                 if report.status != "failed":
                     yield Path(f"{_within(report.frame)}{ending}"), form.render([report])
 
-    def _save_chips(self, report: Report) -> None:
-        if not self._chips or report.status == "failed":
-            return
-        stem = _within(report.frame)
+
+def _portraits(reports: Sequence[Report]) -> Iterator[tuple[Path, bytes]]:
+    for report in reports:
         for ship in report.detections:
             if ship.portrait is not None:
-                file = portrait_file(stem, ship.id)
-                self._chips.stage(file, encoded(ship.portrait, "PNG"))
-                self._chips.publish(file)
-        for number in count(len(report.detections) + 1):  # an earlier scan may have found more
-            if not self._chips.retire(portrait_file(stem, number)):
-                break
+                yield portrait_file(_within(report.frame), ship.id), encoded(ship.portrait, "PNG")
+
+
+def _staged(folder: Outbox, files: Iterable[tuple[Path, bytes]]) -> list[Path]:
+    names = []
+    for name, content in files:
+        folder.stage(name, content)
+        names.append(name)
+    return names
 
 
 def _within(frame: str) -> Path:

@@ -1,6 +1,5 @@
 """A watched folder: a product lands, a report leaves, and nobody has to be there."""
 
-import os
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -32,6 +31,7 @@ _MOST_CRASHES = 25
 _STALLED_COPY_S = 60.0
 _RETRY_S, _LONGEST_RETRY_S = 10.0, 3600.0
 _ONCE_PATIENCE_S = 600.0
+_WRITING_FAULTS = (OutputError, OSError, MemoryError)
 
 
 class _Stopped(BaseException):
@@ -78,7 +78,7 @@ class _Watcher:
         self._runner = Runner(station.job)
         self._counts, self._next_count = ledger.counts(), 0.0
         self._obstacle: str | None = None
-        self._all_well = True
+        self._all_well, self._is_blind = True, False
         self.metrics = Metrics()
         self.metrics.backlog.set_function(lambda: len(self._backlog.waiting))
         self.metrics.note_engine(station.job.finder.provenance)
@@ -90,6 +90,7 @@ class _Watcher:
     def run(self) -> bool:
         backlog = self._backlog
         backlog.look()
+        self.metrics.last_look.set_to_current_time()
         first, deadline = set(backlog.waiting), time.monotonic() + _ONCE_PATIENCE_S
 
         def is_ours(file: Waiting) -> bool:
@@ -97,7 +98,6 @@ class _Watcher:
 
         with suppress(_Stopped):
             while True:
-                self.metrics.last_look.set_to_current_time()
                 ready = list(filter(is_ours, backlog.ready()))
                 if is_busy := bool(ready) and self._has_areas(ready):
                     self._take_all(ready)
@@ -109,11 +109,21 @@ class _Watcher:
                 while not is_busy and time.monotonic() < backlog.next_look:
                     time.sleep(_NAP_S)
                     self._heed_stop()
-                with suppress(OutputError):  # a ledger that is out of reach puts each file off
-                    backlog.look()
+                self._look()
         self._count()
         log_event("stopped", backlog=len(backlog.waiting))
         return self._all_well and not (backlog.unlisted or first & backlog.waiting.keys())
+
+    def _look(self) -> None:
+        try:
+            self._backlog.look()
+        except OutputError as error:
+            if not self._is_blind:
+                log_event("ledger_unreadable", reason=str(error))
+            self._is_blind = True
+        else:
+            self._is_blind = False
+            self.metrics.last_look.set_to_current_time()
 
     def _has_areas(self, ready: Sequence[Waiting]) -> bool:
         """Whether the files of areas can be read. Until they can, every frame waits."""
@@ -178,20 +188,21 @@ class _Watcher:
             content = arrival.content()
         except (InputError, OSError) as error:
             faults = [failure(str(arrival.path), error)]
-        name, row = self._backlog.place_of(arrival.path, content)
+        row = self._ledger.row(arrival.path, content)
+        name = row.name if row else self._backlog.free_name(arrival.path)
         if row and row.status == "done" and not self._backlog.is_wanted_again(row):
             if faults and faults[0].is_worth_retrying:  # it may well be the same file
-                self._put_off(file, name, faults[0].error)
+                self._put_off(file, faults[0].error)
                 return None
             if row.content == content:
-                self._publisher.publish(row.reports or ())
+                self._publisher.publish(row.outputs)
                 self._ledger.restamp(name, file.stamp)
                 del self._backlog.waiting[arrival.path]
                 return None
         if row and row.attempts >= _MOST_CRASHES:
             reason = f"{arrival.path} has brought the watcher down {_MOST_CRASHES} times."
             faults = [Report.failed(str(arrival.path), reason)]
-        self._ledger.begin(name, content)
+        self._ledger.begin(name, arrival.path, content)
         return _Claim(file, name, content, started, reports=faults)
 
     def _list(self, claim: _Claim) -> Sequence[Location]:
@@ -216,11 +227,11 @@ class _Watcher:
         faults = [report for report in reports if not report.is_complete]
         may_pass = bool(faults) and _may_pass(claim)
         if may_pass and all(report.status == "failed" for report in reports):
-            self._put_off(file, name, " ".join(report.headline() for report in faults))
+            self._put_off(file, " ".join(report.headline() for report in faults))
             return
         is_damaged = any(report.status == "partial" for report in reports)
         if is_damaged and not (self._once or file.tries):
-            self._put_off(file, name, faults[0].headline(), _STALLED_COPY_S)
+            self._put_off(file, faults[0].headline(), _STALLED_COPY_S)
             return
         outcome = self._record(claim, None if may_pass else file.stamp)
         if may_pass:
@@ -234,17 +245,20 @@ class _Watcher:
         arrival, backlog = claim.file.arrival, self._backlog
         try:
             outcome = self._publisher.stage(arrival.path, claim.name, claim.reports)
-        except (OutputError, OSError, MemoryError):
-            self._ledger.put_off(claim.name)
+        except _WRITING_FAULTS:
             raise
         except Exception as error:
             claim.reports = [failure(str(arrival.path), error)]
             outcome = self._publisher.stage(arrival.path, claim.name, claim.reports)
-        for part in arrival.files if outcome.reports else ():
-            if (path := Path(os.path.relpath(part, self._station.inbox))) not in backlog.present:
-                self._publisher.supersede(backlog.place_of(path)[0])
-        self._ledger.finish(claim.name, backlog.setup_for(outcome.status), stamp, outcome)
-        self._publisher.publish(outcome.reports)
+        if outcome.status == "failed":
+            self._ledger.finish(claim.name, backlog.setup_for("failed"), stamp, outcome)
+            return outcome
+        parts = [part for part in arrival.parts(self._station.inbox) if part not in backlog.present]
+        for part in parts:
+            self._publisher.supersede(part)
+        self._ledger.note_parts(claim.name, parts)
+        self._ledger.finish(claim.name, backlog.setup, stamp, outcome)
+        self._publisher.publish(outcome.outputs)
         return outcome
 
     def _tell(self, claim: _Claim, outcome: Outcome) -> None:
@@ -278,14 +292,13 @@ class _Watcher:
         """A fault in writing is the disk's or the machine's, so the file waits and goes on."""
         try:
             yield
-        except (OutputError, OSError, MemoryError) as error:
-            self._put_off(file, None, str(error) or "There is too little memory.", _RETRY_S)
+        except _WRITING_FAULTS as error:
+            self._put_off(file, str(error) or "There is too little memory.", _RETRY_S)
 
-    def _put_off(
-        self, file: Waiting, name: Path | None, reason: str | None, wait_s: float | None = None
-    ) -> None:
-        if name:
-            self._ledger.put_off(name, reason)
+    def _put_off(self, file: Waiting, reason: str | None, wait_s: float | None = None) -> None:
+        with suppress(OutputError):
+            if row := self._ledger.row(file.arrival.path):
+                self._ledger.put_off(row.name, reason)
         _postpone(file, wait_s)
         self.metrics.frames.labels("pending").inc()
         log_event("pending", frame=str(file.arrival.path), reason=reason)
@@ -304,6 +317,8 @@ class _Watcher:
 def _may_pass(claim: _Claim) -> bool:
     """Whether what went wrong with a file may lie outside it."""
     arrival = claim.file.arrival
+    if any(report.traceback for report in claim.reports):
+        return False
     if arrival.is_remote or any(report.is_worth_retrying for report in claim.reports):
         return True
     try:  # GDAL does not tell a failing disk from a damaged file

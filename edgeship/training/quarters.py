@@ -190,7 +190,7 @@ def _on_a_ship(rng: Generator, tile: Square) -> Place | None:
     if count == 1:
         return None
     pixels = np.flatnonzero(numbers == rng.integers(1, count))
-    return divmod(int(rng.choice(pixels)), tile.ships.shape[1])
+    return divmod(int(rng.choice(pixels)), int(tile.ships.shape[1]))
 
 
 def _jittered(rng: Generator, pixels: Pixels) -> Pixels:

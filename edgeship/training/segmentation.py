@@ -117,7 +117,7 @@ class SegmenterCourse:
             Ensemble([ModelEngine(_as_stage(network)) for network in networks.values()], 0.5)
             for networks in (self._gates, self._unets)
         )
-        unets, overlaps = replace(unets, flips=recipe.unet.flips), []
+        unets, overlaps = replace(unets, flips=recipe.unet.flips), list[Floats]()
         quarters = (each for each in self._quarters(dev[dev.labels]) if each.ships.any())
         for some in batched(quarters, _QUARTERS_AT_ONCE):
             scores = unets.scores(np.stack([quarter.pixels for quarter in some]))

@@ -19,6 +19,7 @@ from edgeship.frames.sources.losses import Loss
 
 _CAUSE = "it breaks off in zeros, as a copy does that is not finished"
 _FEWEST_ROWS, _SHORTEST_STEP_PX = 16, 4
+_SECTOR_BYTES = 512
 _FIRST_READ_BYTES, _LARGEST_READ_BYTES = 1 << 10, 1 << 22
 
 
@@ -45,12 +46,25 @@ def find_unwritten(dataset: Any, path: Path) -> list[Loss]:
         row, cut = divmod(end - offset(block), row_bytes)
         if row >= rows or end - cut - 2 * row_bytes < offset(0):
             return []
-        file.seek(end - cut - 2 * row_bytes)
-        higher, above = (len(file.read(row_bytes).rstrip(b"\0")) for _ in range(2))
-    step = above - cut
-    if not cut or step < _SHORTEST_STEP_PX * pixel_bytes or abs(higher - above) > step / 4:
-        return []
-    plane, down, across = map(int, np.unravel_index(block, grid))
+        plane, down, across = map(int, np.unravel_index(block, grid))
+
+        def length(start: int) -> int:
+            """Of the data in the row of a block that starts there."""
+            file.seek(start)
+            return len(file.read(row_bytes).rstrip(b"\0"))
+
+        higher, above = length(end - cut - 2 * row_bytes), length(end - cut - row_bytes)
+        step = above - cut
+        if not cut or step < _SHORTEST_STEP_PX * pixel_bytes or abs(higher - above) > step / 4:
+            return []
+        # An edge that hardly slants looks much the same. But it goes on in the tile before, and it
+        # ends with a whole pixel, anywhere in a sector, with its zeros written out.
+        lower = min(row + _FEWEST_ROWS, rows - 1, dataset.height - 1 - down * rows)
+        if across and not length(offset(block - 1) + lower * row_bytes):
+            return []
+        is_hollow = os.fstat(file.fileno()).st_blocks * _SECTOR_BYTES < (size + end) / 2
+        if not (cut % pixel_bytes or end % _SECTOR_BYTES == 0 or is_hollow):
+            return []
     top, bottom, right = down * rows, dataset.height, dataset.width
     if plane < planes - 1:
         return [Loss(Window(0, bottom, 0, right), _CAUSE)]
