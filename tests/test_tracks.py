@@ -168,6 +168,7 @@ SAVED = {
     "Windows": "\ufeff" + PLAIN.replace("\n", "\r\n"),
     "a European spreadsheet": PLAIN.replace(",", ";").replace(".", ",") + ";;;;\n",
     "typed": "# pass 12\n\n" + PLAIN.upper().replace(",", ", "),
+    "a title, and names in words": "Pass 12, on 1 March\n" + PLAIN.replace("_l", " L"),
     "tabs": PLAIN.replace(",", "\t"),
     "east to 360": PLAIN.replace("-10.5", "349.5").replace("-10.25", "349.75"),
     "other columns, in another order, and a row twice": (
@@ -196,6 +197,7 @@ def test_track_as_users_save_it(tmp_path, form):
         (PLAIN.replace("50.45", "150.45").encode(), "first_lat of row 3 is '150.45'"),
         (PLAIN.replace("50.45", "nan").encode(), "row 3"),
         (PLAIN.replace(".", ",").encode(), "row 2 has 9 cells"),
+        (PLAIN.replace(",", ";").replace("2000", "2.000").encode(), "is '2.000'"),
         (PLAIN.encode()[:-14], "row 3 has 3 cells"),
     ],
 )

@@ -2,11 +2,12 @@
 
 import csv
 import math
+import re
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,8 @@ MAX_FILE_MB = 200
 # A step on the ground is measured over twice this, so that a row's rounding does not show in it.
 _REACH_PX = 32
 _SAMPLES = 101
+_MOST_TITLE_ROWS = 20
+_MAY_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,22 +104,30 @@ def read_track(path: str | Path, width_px: int) -> GroundTrack:
 def _rows(path: Path) -> Iterator[list[float]]:
     with path.open(encoding="utf-8-sig", newline="") as file:
         numbered = (pair for pair in enumerate(file, 1) if _has_cells(pair[1]))
-        _, first = next(numbered, (0, ""))
-        separator = max(",;\t", key=first.count)
-
-        def cells(text: str) -> list[str]:
-            (row,) = csv.reader([text], delimiter=separator, skipinitialspace=True)
-            return [cell.strip() for cell in row]
-
-        header = [name.lower() for name in cells(first or ",")]
-        if any(header.count(name) != 1 for name in COLUMNS):
-            raise ValueError(f"its first line must name the columns {','.join(COLUMNS)}")
+        separator, header = _header(text for _, text in numbered)
         places = list(map(header.index, COLUMNS))
         for number, text in numbered:
-            row = cells(text)
+            row = _cells(text, separator)
             if len(row) <= max(places) or any(row[len(header) :]):
                 raise ValueError(f"row {number} has {len(row)} cells, and not {len(header)}")
+            if separator != "," and _MAY_BE_THOUSANDS.fullmatch(line := row[places[0]]):
+                raise ValueError(f"the line of row {number} is {line!r}. Write it with no point")
             yield [_number(row[at], name, number) for at, name in zip(places, COLUMNS, strict=True)]
+
+
+def _header(texts: Iterator[str]) -> tuple[str, list[str]]:
+    """The separator and the names of the columns, from below any title."""
+    for text in islice(texts, _MOST_TITLE_ROWS):
+        separator = max(",;\t", key=text.count)
+        names = ["_".join(cell.lower().split()) for cell in _cells(text, separator)]
+        if all(names.count(name) == 1 for name in COLUMNS):
+            return separator, names
+    raise ValueError(f"its header must name the columns {','.join(COLUMNS)}")
+
+
+def _cells(text: str, separator: str) -> list[str]:
+    (row,) = csv.reader([text], delimiter=separator, skipinitialspace=True)
+    return [cell.strip() for cell in row]
 
 
 def _has_cells(text: str) -> bool:
