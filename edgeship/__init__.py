@@ -24,7 +24,7 @@ __all__ = [
     "Segmenter",
     "write_report",
 ]
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 # Imported on first use, so that the command line starts without NumPy.
 _HOMES = {

@@ -179,6 +179,8 @@ def test_fifo_is_awaited_without_spinning_ships_leave_early_and_sigterm_flushes(
             fifo.write(PIXELS.tobytes())
             ships = [json.loads(process.stdout.readline()) for _ in range(2)]
             wait_until(lambda: downlink.decode((tmp_path / "down").read_bytes())[0][0].detections)
+            meanwhile = sent(tmp_path)  # as a power cut would leave it
+            assert meanwhile.coverage.scanned_km2 < 520 * SHIPS[2].y_px * 9e-6
             ticks = cpu_ticks(process)
             time.sleep(0.5)
             assert cpu_ticks(process) - ticks < 10
@@ -244,6 +246,16 @@ def test_outlet_that_overflows_counts_what_it_loses_and_writes_whole_lines(monke
     unwritten, lines = outlet.unwritten, os.read(reader, 10**6).splitlines()
     assert (len(lines) + unwritten, set(lines)) == (1000, {b"x" * 999})
     assert 0 < len(lines) < 100
+
+
+def test_disk_that_is_full_at_the_start_costs_neither_the_pass_nor_the_one_before(
+    stream, tmp_path, monkeypatch
+):
+    (tmp_path / "down").write_text("not yet sent")
+    monkeypatch.setattr(os, "fsync", Mock(side_effect=OSError(28, "No space left on device")))
+    code, ships, (failed, *_) = stream(PIXELS, "--downlink", "down", "--budget-bytes", 200)
+    assert (code, len(ships), failed["event"]) == (1, 3, "downlink_failed")
+    assert (tmp_path / "down").read_text() == "not yet sent"
 
 
 def test_pass_is_partial_on_the_downlink_until_it_has_ended(stream, tmp_path, monkeypatch):

@@ -139,6 +139,15 @@ def test_whole_track_on_the_ground_places_what_a_short_one_on_board_did_not(cli,
     assert_alike(decoded, ships_of(cli("detect", "a.tif")), 4, 0.03, 2)
 
 
+def test_track_on_the_ground_that_is_far_from_the_one_on_board_is_remarked_on(cli):
+    link = ("--downlink=down", "--budget-bytes=100")
+    cli("stream", "lines.raw", "--width", record("north up"), "--track=track.csv", *link)
+    assert "moves ships" not in cli("decode", "down", "--track=track.csv", "-o", "r.geojson").err
+    assert "1 more did not fit" in cli("survey", "r.geojson").err
+    record("long pixels")
+    assert "moves ships" in cli("decode", "down", "--track=track.csv").err
+
+
 def test_gsd_that_belies_the_track_is_refused(cli):
     ran = cli("stream", "lines.raw", "--width", record("north up"), "--track=track.csv", "--gsd=5")
     assert (ran.code, "3 × 3 m" in ran.err) == (2, True)
@@ -198,6 +207,8 @@ def test_track_as_users_save_it(tmp_path, form):
         (PLAIN.replace("50.45", "nan").encode(), "row 3"),
         (PLAIN.replace(".", ",").encode(), "row 2 has 9 cells"),
         (PLAIN.replace(",", ";").replace("2000", "2.000").encode(), "is '2.000'"),
+        ((PLAIN + "1000,0,0,0,0").encode(), "line 1000 is 0 m long"),
+        ((PLAIN + "1000,-10.5,51.5,-10.25,51.5").encode(), "from line 0 to line 1000"),
         (PLAIN.encode()[:-14], "row 3 has 3 cells"),
     ],
 )

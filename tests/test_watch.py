@@ -345,6 +345,27 @@ def test_bug_in_the_watcher_itself_is_an_event_and_stops_it(cli, tmp_path, monke
     assert "KeyError: 'a bug'" in bug["traceback"]
 
 
+def test_watcher_ends_if_its_outbox_is_moved(tmp_path):
+    with watcher(tmp_path) as process:
+        wait_until(lambda: status(tmp_path / "out"))
+        (tmp_path / "out").rename(tmp_path / "archive")
+        assert process.wait(30) == 1
+    assert "has been moved" in (tmp_path / "log").read_text()
+
+
+def test_stalled_log_holds_up_neither_the_work_nor_sigterm(tmp_path):
+    for number in range(40):
+        write_picture(tmp_path / "in" / f"{number:0100}.png", HARBOUR.pixels[:80, :80])
+    command = [*EDGESHIP, "watch", "in", "-o", "out", "--settle=0"]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, pipesize=4096) as process:
+        try:
+            wait_until(lambda: len(list((tmp_path / "out").glob("*.geojson"))) == 40)
+            process.terminate()
+            assert process.wait(30) == 0
+        finally:
+            process.kill()
+
+
 def test_metrics_are_served_on_loopback_and_a_hang_up_stops_it_cleanly(tmp_path):
     write_picture(tmp_path / "in" / "x.png")
     (tmp_path / "in" / "broken.png").write_text("text")

@@ -25,6 +25,7 @@ from edgeship.cli.flags import (
 from edgeship.cli.output import Output, OutputFlags, refuse_overwriting
 from edgeship.console import json_log, say
 from edgeship.errors import InputError, UsageError
+from edgeship.station.outlet import Outlet
 from edgeship.storage import require_writable
 
 if TYPE_CHECKING:
@@ -48,6 +49,17 @@ def _on_stop_signals(stop: Callable[[], object]) -> Iterator[None]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+@contextmanager
+def _log_in_background(is_stopped: Callable[[], bool]) -> Iterator[None]:
+    """A reader of the log who stalls then holds up neither the work nor a signal."""
+    log = Outlet(sys.stderr.fileno())
+    try:
+        with json_log(log.write):
+            yield
+    finally:
+        log.close(is_stopped)
 
 
 @unattended()
@@ -83,7 +95,7 @@ def watch(
 ) -> int:
     """Report on every frame that arrives in a folder."""
     stop = Event()
-    with _on_stop_signals(stop.set):
+    with _on_stop_signals(stop.set), _log_in_background(stop.is_set):
         from edgeship.reports.formats import choose_format
         from edgeship.station import watcher
         from edgeship.station.metrics import Address
@@ -136,18 +148,15 @@ def stream(
     stop, stopper = os.pipe()
     with _on_stop_signals(lambda: os.write(stopper, b".")):
         from edgeship.station.feed import Feed
-        from edgeship.station.outlet import Outlet
 
         refuse_overwriting([link.downlink], [source, track])
         overpass = _pass_of(sensor, pixels, model, link, track)
         feed = Feed(_descriptor_of(source), overpass.lines.line_bytes, stop)
-        log = Outlet(sys.stderr.fileno())  # it may share a pipe with standard output
-        try:
-            with json_log(log.write):
+        with _log_in_background(lambda: feed.is_stopped):
+            try:
                 return 0 if overpass.run(feed, sensor.on_overrun == "drop") else 1
-        finally:
-            for outlet in (overpass.output, log):
-                outlet.close(lambda: feed.is_stopped)
+            finally:
+                overpass.output.close(lambda: feed.is_stopped)
 
 
 def _pass_of(
@@ -162,7 +171,6 @@ def _pass_of(
     from edgeship.frames.sensor import LineFormat
     from edgeship.scan.detector import Detector
     from edgeship.station.onboard import GROUND_SPEED_M_S, DownlinkFile, Pass
-    from edgeship.station.outlet import Outlet
 
     start = parse_time(sensor.start_time, "--start-time")
     rate, budget = sensor.line_rate, link.budget()
@@ -200,6 +208,8 @@ def _pass_of(
 
 def _descriptor_of(source: Path | None) -> int:
     if source is None or str(source) == "-":
+        if sys.stdin is None:
+            raise InputError("Standard input is closed. Pipe the lines in, or name their file.")
         return sys.stdin.fileno()
     try:
         # Opening a FIFO must not wait for its writer, or a signal could not end the wait.
@@ -237,8 +247,6 @@ def decode(
     for report in reports:
         output.add(report)
     output.finish()
-    if track and receiving.needs_gsd(reports[0]):
-        say(f"{file} does not say what pixel size its lengths were measured with. Give --gsd.")
     for loss in losses:
         say(f"{file}: {loss}")
     return 1 if losses else 0

@@ -23,6 +23,9 @@ MAX_FILE_MB = 200
 _REACH_PX = 32
 _SAMPLES = 101
 _MOST_TITLE_ROWS = 20
+_EARTH_RADIUS_M, _ROUNDING_M = 6_371_000, 50
+# Over the usual step from line to line, and over a pixel's size across the track.
+_MOST_SPEED_UP, _LONGEST_PIXEL = 3, 5
 _MAY_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 
 
@@ -92,6 +95,7 @@ def read_track(path: str | Path, width_px: int) -> GroundTrack:
         track = GroundTrack(width_px, table[is_new, 0], ends)
         if not min(track.pixel_size_m) > 0:
             raise ValueError("its lines have no length, or all lie in one place")
+        _refuse_stray_rows(track)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
     except UnicodeError as error:
@@ -99,6 +103,25 @@ def read_track(path: str | Path, width_px: int) -> GroundTrack:
     except (ValueError, csv.Error) as error:
         raise InputError(f"{path} cannot be used as a track: {error}.") from error
     return track
+
+
+def _refuse_stray_rows(track: GroundTrack) -> None:
+    """A fix that dropped out, or was mistyped, would move the ships near it by kilometres."""
+    swaths_m = _EARTH_RADIUS_M * np.linalg.norm(track.ends[:, 1] - track.ends[:, 0], axis=-1)
+    swath_m = np.median(swaths_m)
+    if (is_odd := np.abs(swaths_m - swath_m) > swath_m / 2 + _ROUNDING_M).any():
+        raise ValueError(
+            f"line {track.lines[is_odd.argmax()]:.0f} is {swaths_m[is_odd.argmax()]:.0f} m long, "
+            f"and most are {swath_m:.0f} m"
+        )
+    steps_m = _EARTH_RADIUS_M * np.linalg.norm(np.diff(track.ends, axis=0), axis=-1).max(axis=1)
+    counts, across_m = np.diff(track.lines), swath_m / track.width_px
+    usual_m = np.clip(np.median(steps_m / counts), across_m, _LONGEST_PIXEL * across_m)
+    if (is_jump := steps_m > _MOST_SPEED_UP * usual_m * counts + _ROUNDING_M).any():
+        first, second = track.lines[is_jump.argmax() :][:2]
+        raise ValueError(
+            f"it jumps {steps_m[is_jump.argmax()]:.0f} m from line {first:.0f} to line {second:.0f}"
+        )
 
 
 def _rows(path: Path) -> Iterator[list[float]]:

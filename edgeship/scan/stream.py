@@ -18,6 +18,7 @@ from edgeship.frames.sensor import BandAligner, sensor_bands
 from edgeship.frames.sources.source import MAX_WIDTH_PX, Rows, Values, choose_bands
 from edgeship.frames.strips import Strip, StripMaker
 from edgeship.frames.times import as_utc
+from edgeship.geometry import Floats
 from edgeship.preprocessing import Preprocessing
 from edgeship.reports.records import Coverage, Detection
 from edgeship.reports.tracking import on_track
@@ -62,7 +63,7 @@ class Stream:
         self.track = track
         self.plan = plan = plan_lines("The stream", width_px, options, model, track)
         self._locator = Locator(plan.zoom, (width_px, math.inf), plan.pixel_size_m)
-        self._counts_px = np.zeros(len(Cell))
+        self._counts_px: Floats = np.zeros(len(Cell))
         self.lines = self.found = 0
         self._clouds = CloudCover(plan.cloud_test, width_px, plan.pixel_size_m)
         self._begin()
@@ -71,6 +72,11 @@ class Stream:
     def coverage(self) -> Coverage:
         """So far. Lines that were skipped count as unreadable."""
         return coverage_of(self._counts_px, self._locator.pixel_size_m, self._clouds.share)
+
+    @property
+    def coverage_if_cut(self) -> Coverage:
+        """If the scan broke off now. Lines whose ships are not yet final count as unreadable."""
+        return coverage_of(self._counts_if_cut(), self._locator.pixel_size_m, self._clouds.share)
 
     def push(self, rows: Values) -> list[Detection]:
         """Take (lines, width, bands) or one line, and return the ships that are now final."""
@@ -149,19 +155,20 @@ class Stream:
         except BrokenEngineError as fault:
             self._retreat(fault)
             ships = self._reported(parts)
-            self._count_held_lines_as_lost()
+            self._counts_px = self._counts_if_cut()  # those lines lay on the GPU alone
             self._begin()
             return ships
         return self._reported(parts)
 
-    def _count_held_lines_as_lost(self) -> None:
-        """Those whose ships were not yet final lay on the GPU alone."""
+    def _counts_if_cut(self) -> Floats:
+        """The counts of pixels, if the lines whose ships are not yet final were lost."""
         settled = self._first_line + max(0, self._cascade.settled_px) / self.plan.zoom[1]
-        counts = self._counts_px
+        counts = self._counts_px.copy()
         counts[Cell.SCANNED] -= np.clip(
             counts.sum() - settled * self._width_px, 0, counts[Cell.SCANNED]
         )
         counts[Cell.UNREADABLE] += self.lines * self._width_px - counts.sum()
+        return counts
 
     def _reported(self, parts: Sequence[Sightings]) -> list[Detection]:
         cascade, ships = self._cascade, []

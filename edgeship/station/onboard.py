@@ -39,7 +39,7 @@ class DownlinkFile:
         self._path, self._budget = path, budget
         self._context = (provenance, start, line_period_s)
         self._best: list[Detection] = []
-        self._next_save, self._saved_lines = 0.0, 0
+        self._next_save, self._saved_lines, self._is_ours = 0.0, 0, False
 
     def add(self, ships: list[Detection]) -> None:
         self._best = heapq.nlargest(self._budget.most_ships, self._best + ships, _score)
@@ -47,11 +47,6 @@ class DownlinkFile:
             ship if ship.portrait is None else replace(ship, portrait=None)
             for ship in self._best[_MOST_CHIPS:]
         ]
-
-    def begin(self, stream: Stream) -> None:
-        """What an earlier pass left may not have been sent, so it is kept."""
-        keep_earlier(self._path)
-        self._write(stream, ended_early=True)
 
     def update(self, stream: Stream) -> None:
         """Saves if it is time to, as a pass that ended early, which a power cut would make it."""
@@ -70,11 +65,14 @@ class DownlinkFile:
 
     def _write(self, stream: Stream, ended_early: bool) -> None:
         started, plan = time.monotonic(), stream.plan
+        if not self._is_ours:
+            keep_earlier(self._path)  # what an earlier pass left may not have been sent
+            self._is_ours = True
         needs_size = not stream.track or any(ship.lon is None for ship in self._best)
         message = downlink.Message(
             self._best,
             stream.found,
-            stream.coverage,
+            stream.coverage_if_cut if ended_early else stream.coverage,
             *self._context,
             pixel_size=(plan.pixel_size_m[0], plan.pixel_size_from) if needs_size else None,
             width_px=plan.width_px,
@@ -105,10 +103,11 @@ class Pass:
         """Scans until the lines end or the feed is stopped. Returns whether nothing was lost."""
         stream, is_whole = self.stream, False
         if self.downlink:
-            self.downlink.begin(stream)
+            self.downlink.save(stream, ended_early=True)
         try:
             self._scan(feed.dropping() if drop else feed.blocking())
             is_whole = feed.has_ended and not (feed.left_over_bytes or self._is_unheard)
+            is_whole &= stream.lines > 0
         finally:
             started = time.perf_counter()
             try:

@@ -5,9 +5,10 @@ import filecmp
 import hashlib
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from edgeship.bundle import file_sha256
@@ -82,8 +83,11 @@ class Outbox:
             write_file(mark, b"")
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keeps other watchers out during the block."""
+    def locked(self) -> Iterator[Callable[[], None]]:
+        """Keeps other watchers out during the block.
+
+        Yields a function that raises if the folder has been moved or unmounted since.
+        """
         with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
             lock = (self.folder / LOCK).open("a")
@@ -98,7 +102,15 @@ class Outbox:
                 raise OutputError(
                     f"{self.folder} cannot be locked: {error.strerror}. Mount it with locks."
                 ) from error
-            yield
+            yield partial(self._require_lock, os.fstat(lock.fileno()))
+
+    def _require_lock(self, held: os.stat_result) -> None:
+        try:
+            is_held = os.path.samestat(held, (self.folder / LOCK).stat())
+        except OSError as error:
+            is_held = not isinstance(error, FileNotFoundError)  # a server may be slow for a while
+        if not is_held:
+            raise InputError(f"{self.folder} has been moved or unmounted. Start the watcher again.")
 
     def _staged(self, name: Path) -> Path:
         digest = hashlib.sha256(bytes(name)).hexdigest()[:16]

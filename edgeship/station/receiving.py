@@ -2,14 +2,19 @@
 
 from pathlib import Path
 
+import numpy as np
+
+from edgeship.console import say
 from edgeship.errors import InputError, UsageError
 from edgeship.frames.ground_track import read_track
 from edgeship.frames.reading import UNSTATED_SIZE
+from edgeship.geometry import east_north_m
 from edgeship.reports import downlink
 from edgeship.reports.records import Report
 from edgeship.reports.tracking import with_track
 
 _MAX_DOWNLINK_MB = 100
+_FAR_MOVE_M = 100
 
 
 def receive(file: Path) -> tuple[list[Report], list[str]]:
@@ -47,7 +52,14 @@ def place(
         raise UsageError("These packets do not say how many pixels a line has. Give --width.")
     if any(ship.x_px > width_px for ship in report.detections):
         raise UsageError(f"Some ships lie beyond {width_px} pixels. Give the true --width.")
-    report = with_track(report, read_track(track, width_px), gsd_m)
+    report = with_track(sent := report, read_track(track, width_px), gsd_m)
+    if report.detections and report.reading.pixel_size_from == UNSTATED_SIZE:
+        say("The packets do not say what pixel size their lengths were measured with. Give --gsd.")
+    if (moved_m := _farthest_move_m(sent, report)) > _FAR_MOVE_M:
+        say(
+            f"{track} moves ships by up to {moved_m:.0f} m from the positions that were sent. "
+            "Their axes and lengths are still those that were sent."
+        )
     unplaced = [ship.y_px for ship in report.detections if ship.lon is None]
     if not unplaced:
         return [report], []
@@ -55,6 +67,8 @@ def place(
     return [report], [f"{track} does not reach {len(unplaced)} of its ships, on {lines}."]
 
 
-def needs_gsd(report: Report) -> bool:
-    """Whether a placed report's lengths rest on a guess at the pixel size that was used."""
-    return bool(report.detections) and report.reading.pixel_size_from == UNSTATED_SIZE
+def _farthest_move_m(before: Report, after: Report) -> float:
+    pairs = zip(before.detections, after.detections, strict=True)
+    places = [(old.lon, old.lat, new.lon, new.lat) for old, new in pairs if old.lon is not None]
+    steps = east_north_m(*np.array(places, float).reshape(-1, 4).T)
+    return float(np.hypot(*steps.T).max(initial=0))

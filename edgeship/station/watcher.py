@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -58,9 +58,9 @@ def watch(station: Station, stop: Event, once: bool = False) -> bool:
     if not once and isinstance(finder := station.job.finder, Detector):
         finder.use_gpu()
     with ExitStack() as stack:
-        stack.enter_context(Outbox(station.outbox).locked())
+        require_lock = stack.enter_context(Outbox(station.outbox).locked())
         ledger = stack.enter_context(closing(Ledger(station.outbox / LEDGER, station.inbox)))
-        watcher, served = _Watcher(station, ledger, stop, once), None
+        watcher, served = _Watcher(station, ledger, require_lock, stop, once), None
         station.refuse_pictures_as_frames()  # another watcher may have started meanwhile
         if station.metrics:
             host, port = stack.enter_context(watcher.metrics.served(station.metrics))
@@ -72,7 +72,15 @@ def watch(station: Station, stop: Event, once: bool = False) -> bool:
 
 
 class _Watcher:
-    def __init__(self, station: Station, ledger: Ledger, stop: Event, once: bool) -> None:
+    def __init__(
+        self,
+        station: Station,
+        ledger: Ledger,
+        require_lock: Callable[[], None],
+        stop: Event,
+        once: bool,
+    ) -> None:
+        self._require_lock = require_lock
         self._station, self._ledger, self._stop, self._once = station, ledger, stop, once
         self._backlog, self._publisher = Backlog(station, ledger), Publisher(station, ledger)
         self._runner = Runner(station.job)
@@ -115,6 +123,7 @@ class _Watcher:
         return self._all_well and not (backlog.unlisted or first & backlog.waiting.keys())
 
     def _look(self) -> None:
+        self._require_lock()
         try:
             self._backlog.look()
         except OutputError as error:
@@ -133,6 +142,7 @@ class _Watcher:
         except AreaError as error:
             obstacle = str(error)
         if obstacle and obstacle != self._obstacle:
+            self.metrics.frames.labels("pending").inc()
             log_event("pending", frame=str(ready[0].arrival.path), reason=obstacle)
         self._obstacle = obstacle
         return not obstacle
@@ -154,6 +164,7 @@ class _Watcher:
         def frames() -> Iterator[Location]:
             for file in files:
                 self._heed_stop()
+                self._require_lock()
                 if time.monotonic() > until:
                     return
                 locations: Sequence[Location] = ()

@@ -46,6 +46,9 @@ def survey(files: Iterable[Report | Sequence[Report]], ais: "Ais | None" = None)
 def caveats(reports: Sequence[Report]) -> Iterator[str]:
     """What a reader of a survey's counts should know."""
     yield from (report.headline() for report in reports if not report.is_complete)
+    for report in reports:
+        if report.is_complete and report.downlink and report.downlink.ships_left_out:
+            yield report.headline()
     if strays := sum(
         len(report.vessels) for report in reports if report.frame.startswith(NO_FRAME)
     ):
