@@ -169,6 +169,19 @@ def test_watcher_reports_a_delivery_once_and_again_when_a_late_tile_comes(cli, t
     assert len(json.loads(report.read_text())["features"]) == 3
 
 
+@pytest.mark.parametrize(("name", "late"), [("airbus", "DIM_*.XML"), ("maxar", "*.IMD")])
+def test_watcher_has_one_report_of_a_delivery_whose_metadata_came_late(cli, tmp_path, name, late):
+    DELIVERIES[name](tmp_path / "in")
+    file = next(tmp_path.rglob(late))
+    held = file.rename(tmp_path / "late")
+    cli("watch", "in", "-o", "out", "--once", "--settle", 0)
+    held.rename(file)
+    for outbox in ("out", "all at once"):
+        cli("watch", "in", "-o", outbox, "--once", "--settle", 0)
+    (report,), (expected,) = ((tmp_path / o).rglob("*.geojson") for o in ("out", "all at once"))
+    assert report.read_text() == expected.read_text()
+
+
 def test_tiles_that_a_shell_lists_are_one_frame_and_one_alone_is_itself(cli, tmp_path):
     tiles = sorted(file.name for file in write_tiles(tmp_path).iterdir())
     (frame,) = frames_of(cli("detect", *tiles)).values()

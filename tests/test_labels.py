@@ -156,6 +156,16 @@ def test_yolo_counts_every_class_unless_it_has_names(tmp_path, names, count):
     assert len(load_scenes(tmp_path)[0].ships) == count
 
 
+def test_inner_folder_of_a_cvat_export_has_its_names_and_an_assumed_size_is_said(cli, tmp_path):
+    write_picture(tmp_path / "obj_train_data" / "a.png")
+    write(tmp_path / "obj_train_data" / "a.txt", LINE + "1 0.2 0.2 0.1 0.1\n")
+    write(tmp_path / "obj.names", "plane\nship\n")
+    command = ("evaluate", "ships-fast", "--data", "obj_train_data", "--json")
+    ran = cli(*command)
+    assert (json.loads(ran.out)["ships"], "pixels of 3 m" in ran.err) == (1, True)
+    assert "--gsd" not in cli(*command, "--gsd", 3).err
+
+
 def yolo_splits(top, config, layout="{kind}/{split}", splits=("train", "val", "test")):
     """A set with a picture named after each split, which has a ship and a plane."""
     for split in splits:

@@ -139,6 +139,15 @@ def test_scaling_and_class_that_fit_best_are_found(scaling):
     assert found(fits, width=3, ship=2) == (scaling, 2)
 
 
+def test_band_order_is_not_guessed_from_a_class_that_fits_in_neither():
+    def run(chosen, scaling):
+        return np.where(LABELS[chosen], -1.0, 1.0)[:, None] * (1 if scaling.bgr else 5)
+
+    trials = Trials(Path("a.onnx"), run, [Output("logits", 1, 1)], np.arange(len(LABELS)), LABELS)
+    best = trials.best([IMAGENET], True)
+    assert (best.scaling, best.fits) == (IMAGENET, False)
+
+
 def test_bands_keep_their_usual_order_unless_the_other_is_clearly_better():
     assert found({IMAGENET: 5, IMAGENET.reordered(): 5.1}) == (IMAGENET, 1)
 

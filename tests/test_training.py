@@ -185,6 +185,8 @@ def test_fine_tuning_that_did_harm_says_so():
     lost = "It got worse for ships of 200–300 m: it finds 6 of 8, against 8 before."
     better = Change(figures(0.7, 2, 8), figures(0.8, 7, 6)).verdict()
     assert better == f"F1 rose from 0.700 to 0.800 on the 5 held-back frames. {lost}"
+    retuned = Change(figures(0.7, 2, 8) | {"f1_retuned": 0.79}, figures(0.8, 2, 8)).verdict()
+    assert retuned.endswith("with no training, gives 0.790.")
     assert "made the model worse" in Change(figures(0.7, 2, 8), figures(0.6, 2, 8)).verdict()
 
 

@@ -1,12 +1,12 @@
 """A model's accuracy on labelled chips, scenes or tiles."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from edgeship.bundle import Bundle
-from edgeship.console import track
+from edgeship.console import say, track
 from edgeship.datasets.chips import OnDisk, load_chips
 from edgeship.datasets.labels import Scene
 from edgeship.datasets.scene_splits import for_evaluation
@@ -18,6 +18,7 @@ from edgeship.evaluation.overlap import score_tiles
 from edgeship.evaluation.scoring import score_scenes
 from edgeship.evaluation.seen_tiles import SEEN_TILES, are_unseen
 from edgeship.frames.options import FrameOptions
+from edgeship.frames.reading import ASSUMED_SIZE, Reading
 from edgeship.masks import Mask
 from edgeship.reports.records import Report
 from edgeship.scan.detector import Detector
@@ -57,7 +58,9 @@ def evaluate_on(
         scenes = load_scenes(data, options, classes, bundle.label)
         scenes, split = for_evaluation(scenes, data, split)
         seen = sum(scene.path.name in bundle.training.get("seen_frames", ()) for scene in scenes)
-        figures = score_scenes(scan_scenes(detector, scenes)).summary()
+        results = scan_scenes(detector, scenes)
+        say_if_size_is_assumed(report.reading for _, report in results)
+        figures = score_scenes(results).summary()
         scored = {"split": split} if split else {}
         return {"model": setup, **scored, "frames": len(scenes), "seen_before": seen, **figures}
     chips = load_chips(data, bundle.stage("verifier").input_px, bundle.label)
@@ -68,6 +71,17 @@ def evaluate_on(
     scores = chip_scores(detector.engine, chips.images)
     metrics = chip_metrics(chips.labels, scores, provenance.threshold)
     return {"model": setup, "chips": len(chips), **left_out, **asdict(metrics)}
+
+
+def say_if_size_is_assumed(readings: Iterable[Reading]) -> None:
+    """Every length, and what a model learns of lengths, is wrong if that guess is."""
+    for reading in readings:
+        if reading.pixel_size_from == ASSUMED_SIZE:
+            say(
+                f"Frames without a georeference are assumed to have pixels of "
+                f"{reading.pixel_size_m[0]:g} m. If they do not, give --gsd."
+            )
+            return
 
 
 def _left_out(count: int, bundle: Bundle) -> dict[str, int | None]:

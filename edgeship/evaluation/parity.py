@@ -276,7 +276,7 @@ def skipping_drift(bundle: Bundle, name: str, frames: Iterable[FrameLike]) -> Dr
 def _nothing_to_compare(blank: Drift, bundle: Bundle) -> Drift:
     fault = (
         f"finds no {bundle.label}, so nothing could be lost. Give --data with frames and chips in "
-        f"which {bundle.name} finds some"
+        "which the model finds some"
     )
     return replace(blank, ships=0, fault=fault)
 

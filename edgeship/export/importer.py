@@ -69,8 +69,14 @@ def export_model(
         log(
             f"{path.name} takes {found.scaling.title}, and a {choices.label} is "
             f"{found.output.title}: that gets {found.accuracy:.1%} of {len(found.labels)} chips "
-            "right"
+            "right, with both classes counting alike"
         )
+        if not found.fits:
+            log("That is too few to find anything with. Check --scaling, --class and the labels")
+        elif len(scalings) > 1:
+            log(
+                "That is the best of the usual scalings. Give any other as --scaling MEAN/DEVIATION"
+            )
 
         record = {
             "imported": {"file": path.name, "sha256": file_sha256(path)},

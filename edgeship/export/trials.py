@@ -59,6 +59,11 @@ class Trial:
         return chip_metrics(self.labels, self.scores, 0.5).balanced_accuracy
 
     @property
+    def fits(self) -> bool:
+        """Whether it tells the classes apart at all."""
+        return self.accuracy >= _LEAST_ACCURACY
+
+    @property
     def summary(self) -> str:
         return (
             f"{self.scaling.title} gets {self.accuracy:.1%} right, with a loss of {self.loss:.2f}"
@@ -95,16 +100,18 @@ class Trials:
         best, *rivals = self._unbeaten(scalings)
         if len(scalings) * len(self._outputs) == 1:
             return best
-        if best.accuracy < _LEAST_ACCURACY:
+        if not best.fits:
             raise InputError(
                 f"{self._path} does not tell these chips apart in any way that was tried: at best, "
                 f"{best.summary}. Check the chips' labels, or give --scaling and --class."
             )
         if rivals:
+            flags = " or ".join(f"--scaling {trial.scaling.name}" for trial in (best, *rivals))
+            more = ", or more chips" if len(best.labels) < _ROUNDS[-1] else ""
             raise InputError(
                 f"The input scaling of {self._path} is unclear from {len(best.labels)} chips: "
                 f"{'; '.join(trial.summary for trial in (best, *rivals))}. Give the one that it "
-                f"was trained with, such as --scaling {best.scaling.name}, or more chips."
+                f"was trained with, as {flags}{more}."
             )
         for other in self._classes(best.scaling, len(best.labels))[1:]:
             if not best.beats(other):
@@ -119,7 +126,7 @@ class Trials:
         usual, other = (
             self._classes(each, _ROUNDS[0])[0] for each in (scaling, scaling.reordered())
         )
-        return other.scaling if other.beats(usual) else scaling
+        return other.scaling if other.fits and other.beats(usual) else scaling
 
     def _unbeaten(self, scalings: Sequence[Scaling]) -> list[Trial]:
         """The best, and then those that are not clearly worse."""

@@ -19,7 +19,9 @@ from edgeship.datasets.labels import Scene
 from edgeship.datasets.splits import Split
 from edgeship.engines.reference import ModelEngine, paired
 from edgeship.errors import InputError, UsageError
+from edgeship.evaluation.accuracy import say_if_size_is_assumed
 from edgeship.evaluation.metrics import chip_scores
+from edgeship.frames.opening import open_frame
 from edgeship.geometry import GEOMETRY_CHANNELS, Box, Floats, Pixels, decode
 from edgeship.run import DevData
 from edgeship.scan.chips import cut_chips, cuts_at
@@ -96,6 +98,9 @@ class CascadeCourse:
         )
         if known := sum(s.path.name in learnt for s in sources.dev_scenes or self._held_back):
             say(f"{init} was trained on {known} of the held-back frames, so they flatter it.")
+        for scene in sources.scenes[:1]:
+            with open_frame(scene.path, scene.options, recipe.preprocessing) as frame:
+                say_if_size_is_assumed([frame.reading])
         self._training = replace(
             self._materials("train", self._scenes, sources.lands),
             coarse_ports=_coarse(sources.coarse_ports, recipe),
@@ -116,6 +121,9 @@ class CascadeCourse:
             stages = list(self._start.past_stages)
             engines = _engines(self._start, stages)
             before = thresholds.measure(engines, dev_scenes, self._recipe, stages[-1].threshold)
+            before["f1_retuned"] = thresholds.choose(engines, dev_scenes, self._recipe, before)[
+                "f1"
+            ]
         for phase in self._phases:
             with mixed_precision(*self._networks.all):
                 lesson = self._lesson(phase, iter(()))

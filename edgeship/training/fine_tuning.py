@@ -31,7 +31,10 @@ def at_scale_of(start: Preprocessing, recipe: CascadeRecipe) -> CascadeRecipe:
 
 @dataclass(frozen=True)
 class Change:
-    """The figures of a model before and after fine-tuning, on frames that it did not learn from."""
+    """The figures of a model before and after fine-tuning, on frames that it did not learn from.
+
+    `before` also has `f1_retuned`, at a threshold that was chosen as that of `after` was.
+    """
 
     before: Figures
     after: Figures
@@ -59,6 +62,10 @@ class Change:
             sentences = [f"F1 rose {change}."]
         else:
             sentences = [f"F1 stayed at {after['f1']:.3f} on the {frames}."]
+        if (retuned := before.get("f1_retuned", 0)) > before["f1"]:
+            sentences.append(
+                f"Choosing its threshold again, with no training, gives {retuned:.3f}."
+            )
         sentences += [
             f"It got worse for ships of {length}: it finds {_found(after, length)}, against "
             f"{counts['found']} before."

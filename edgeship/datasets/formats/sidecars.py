@@ -15,6 +15,7 @@ from edgeship.errors import InputError
 LABEL_FOLDER = re.compile(r"labels?|labeltxt.*|annotations?|annfiles|anns?|xmls?", re.IGNORECASE)
 
 _PICTURE_FOLDER = re.compile(r"(jpeg|png|all)?images?|imgs?", re.IGNORECASE)
+_CVAT_FOLDER = re.compile(r"obj_.+_data")
 _LEVELS_UP = 2  # from images/val to the top of a set
 
 
@@ -105,7 +106,8 @@ def read_sidecars(
 def _class_names(folder: Path, root: Path) -> dict[int, str]:
     """The list that labelImg, Label Studio or CVAT has left with the label files, or above them."""
     above = [p for p in folder.parents if p.is_relative_to(root) or p == folder.parent]
-    if not (folder.parent.is_relative_to(root) or LABEL_FOLDER.fullmatch(folder.name)):
+    is_part_of_a_set = LABEL_FOLDER.fullmatch(folder.name) or _CVAT_FOLDER.fullmatch(folder.name)
+    if not (folder.parent.is_relative_to(root) or is_part_of_a_set):
         above = []
     files = (parent / name for parent in (folder, *above) for name in yolo.NAME_FILES)
     return next((yolo.read_names(file) for file in files if file.is_file()), {})
