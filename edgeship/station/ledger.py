@@ -53,7 +53,8 @@ class Outputs:
 class Row:
     """What the ledger holds of a file.
 
-    name: what its reports are named after. It is the file's path, unless that was taken.
+    name: what its reports are named after. It is the `source`, its path from the inbox, unless that
+        was taken.
     setup: a hash of the model and options that it was finished with.
     content: the hash of its files. `stamp` stands in for that while they are not touched, and is
         None if the file is to be tried again.
@@ -62,6 +63,7 @@ class Row:
     """
 
     name: Path
+    source: Path
     status: State
     setup: str | None
     content: str | None
@@ -97,7 +99,7 @@ def files_without_report(outbox: Path) -> list[tuple[str, str]]:
 
 
 class Ledger:
-    """A row for each file. Its `source` is its path from the inbox, and its `name` is the key."""
+    """A row for each file, under its `name`."""
 
     def __init__(self, file: Path, inbox: Path) -> None:
         self._file, self._inbox = file, bytes(inbox.resolve())
@@ -177,11 +179,12 @@ class Ledger:
         return dict.fromkeys(("done", "partial", "failed"), 0) | dict(self._execute(query))
 
     def _rows(self, condition: str, *values: object) -> Iterator[Row]:
-        columns = "path, status, setup, content, stamp, attempts, reports, chips"
+        columns = "path, source, status, setup, content, stamp, attempts, reports, chips"
         rows = self._execute(f"SELECT {columns} FROM frames WHERE {condition}", *values)
-        for path, status, setup, content, stamp, attempts, *listed in rows:
+        for path, source, status, setup, content, stamp, attempts, *listed in rows:
             outputs = Outputs(*(list(map(Path, json.loads(names or "[]"))) for names in listed))
-            yield Row(Path(os.fsdecode(path)), status, setup, content, stamp, attempts, outputs)
+            name, source = Path(os.fsdecode(path)), Path(os.fsdecode(source))
+            yield Row(name, source, status, setup, content, stamp, attempts, outputs)
 
     def _execute(self, query: str, *values: object) -> list[Any]:
         try:

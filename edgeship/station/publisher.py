@@ -9,7 +9,7 @@ from edgeship.console import log_event
 from edgeship.errors import InputError
 from edgeship.reports.pictures import encoded, portrait_file
 from edgeship.reports.records import Report
-from edgeship.station.ledger import Ledger, Outcome, Outputs
+from edgeship.station.ledger import Ledger, Outcome, Outputs, Row
 from edgeship.station.outbox import Outbox
 from edgeship.station.station import Station
 
@@ -53,10 +53,9 @@ class Publisher:
             for name in names:
                 folder.publish(name)
 
-    def supersede(self, path: Path) -> None:
+    def supersede(self, row: Row) -> None:
         """For a file that has become part of another frame, whose report now holds its ships."""
-        row = self._ledger.row(path)
-        if row and (row.outputs.reports or row.status in ("failed", "pending")):
+        if row.outputs.reports or row.status in ("failed", "pending"):
             self._retire(row.outputs, Outputs())
             self._ledger.forget(row.name)
             log_event("superseded", frame=str(row.name))

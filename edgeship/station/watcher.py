@@ -266,7 +266,10 @@ class _Watcher:
             return outcome
         parts = [part for part in arrival.parts(self._station.inbox) if part not in backlog.present]
         for part in parts:
-            self._publisher.supersede(part)
+            # It may have been reported by itself, or with other tiles before their index came.
+            for row in (self._ledger.row(part), self._ledger.whole_of(part)):
+                if row and row.source not in backlog.present:
+                    self._publisher.supersede(row)
         self._ledger.note_parts(claim.name, parts)
         self._ledger.finish(claim.name, backlog.setup, stamp, outcome)
         self._publisher.publish(outcome.outputs)
