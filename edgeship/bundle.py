@@ -196,9 +196,9 @@ def bundle_entries(folder: Path) -> set[str]:
 
 
 def parse_stage(entry: Mapping[str, Any]) -> Stage:
-    settings = {key: _frozen(value) for key, value in entry.items()}
+    settings = {key: frozen(value) for key, value in entry.items()}
     if (looks := entry.get("looks")) is not None:
-        settings["looks"] = Looks(**{key: _frozen(value) for key, value in looks.items()})
+        settings["looks"] = Looks(**{key: frozen(value) for key, value in looks.items()})
     return Stage(**settings)
 
 
@@ -207,8 +207,9 @@ def parse_preprocessing(record: Mapping[str, Any]) -> Preprocessing:
     return Preprocessing(record["pixel_size_m"], **optional)
 
 
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+def frozen(value: Any) -> Any:
+    """A value from JSON, with tuples for its lists."""
+    return tuple(map(frozen, value)) if isinstance(value, list) else value
 
 
 def file_sha256(path: Path) -> str:

@@ -18,6 +18,7 @@ Point = tuple[float, float]
 GEOMETRY_CHANNELS = 6
 _OFFSET_UNIT_PX = 8.0
 _TYPICAL_SIZE_PX = np.array([60.0, 11.0])
+EARTH_RADIUS_M = 6_371_000  # of a sphere, where that is near enough
 _EQUATORIAL_RADIUS_M, _ECCENTRICITY_SQUARED = 6378137.0, 0.00669437999014
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edgeship.errors import InputError
-from edgeship.geometry import Floats, east_north_m, lonlat_of_normals, to_normals
+from edgeship.geometry import EARTH_RADIUS_M, Floats, east_north_m, lonlat_of_normals, to_normals
 
 COLUMNS = ("line", "first_lon", "first_lat", "last_lon", "last_lat")
 MAX_FILE_MB = 200
@@ -23,7 +23,7 @@ MAX_FILE_MB = 200
 _REACH_PX = 32
 _SAMPLES = 101
 _MOST_TITLE_ROWS = 20
-_EARTH_RADIUS_M, _ROUNDING_M = 6_371_000, 50
+_ROUNDING_M = 50
 # Over the usual step from line to line, and over a pixel's size across the track.
 _MOST_SPEED_UP, _LONGEST_PIXEL = 3, 5
 _MAY_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
@@ -43,7 +43,8 @@ class GroundTrack:
 
     def covers(self, y_px: ArrayLike) -> NDArray[np.bool_]:
         """Whether each is among the rows, or no farther beyond them than they are apart."""
-        line, gaps = np.subtract(y_px, 0.5), np.maximum(np.diff(self.lines)[[0, -1]], _REACH_PX)
+        line = np.subtract(y_px, 0.5)
+        gaps = np.maximum(self.lines[[1, -1]] - self.lines[[0, -2]], _REACH_PX)
         return np.asarray((line >= self.lines[0] - gaps[0]) & (line <= self.lines[-1] + gaps[1]))
 
     def to_lonlat(self, x_px: ArrayLike, y_px: ArrayLike) -> tuple[Floats, Floats]:
@@ -107,14 +108,14 @@ def read_track(path: str | Path, width_px: int) -> GroundTrack:
 
 def _refuse_stray_rows(track: GroundTrack) -> None:
     """A fix that dropped out, or was mistyped, would move the ships near it by kilometres."""
-    swaths_m = _EARTH_RADIUS_M * np.linalg.norm(track.ends[:, 1] - track.ends[:, 0], axis=-1)
+    swaths_m = EARTH_RADIUS_M * np.linalg.norm(track.ends[:, 1] - track.ends[:, 0], axis=-1)
     swath_m = np.median(swaths_m)
     if (is_odd := np.abs(swaths_m - swath_m) > swath_m / 2 + _ROUNDING_M).any():
         raise ValueError(
             f"line {track.lines[is_odd.argmax()]:.0f} is {swaths_m[is_odd.argmax()]:.0f} m long, "
             f"and most are {swath_m:.0f} m"
         )
-    steps_m = _EARTH_RADIUS_M * np.linalg.norm(np.diff(track.ends, axis=0), axis=-1).max(axis=1)
+    steps_m = EARTH_RADIUS_M * np.linalg.norm(np.diff(track.ends, axis=0), axis=-1).max(axis=1)
     counts, across_m = np.diff(track.lines), swath_m / track.width_px
     usual_m = np.clip(np.median(steps_m / counts), across_m, _LONGEST_PIXEL * across_m)
     if (is_jump := steps_m > _MOST_SPEED_UP * usual_m * counts + _ROUNDING_M).any():

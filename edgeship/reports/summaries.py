@@ -6,6 +6,7 @@ from dataclasses import fields, replace
 from datetime import datetime
 from typing import Any
 
+from edgeship.bundle import frozen
 from edgeship.frames.reading import Reading
 from edgeship.frames.times import as_utc, format_time
 from edgeship.reports.placement import Placement
@@ -81,7 +82,7 @@ def _record(kind: Any, stored: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
         if (name := _RENAMED.get(key, key)) not in names:
             unknown[key] = value
         elif value is not None:
-            known[name] = _time(value) if name == "time" else _frozen(value)
+            known[name] = _time(value) if name == "time" else frozen(value)
     if kind is Coverage:
         known.setdefault("cloud_km2", math.nan)  # 0.1.0 did not look for cloud
     return kind(**known), unknown
@@ -94,7 +95,7 @@ def _placement(stored: Mapping[str, Any] | None, report: Report) -> Placement | 
     if (stored or reading.footprint) and not min(size_px) > 0:
         raise ValueError(f"{report.frame} has no width_px and height_px")
     if stored:
-        return Placement(size_px, _frozen(stored["tie_points"]), stored["scanned_px"])
+        return Placement(size_px, frozen(stored["tie_points"]), stored["scanned_px"])
     if reading.footprint:
         hidden_km2 = (coverage.masked_km2, coverage.unreadable_km2, coverage.cloud_km2)
         is_whole = not any(km2 > 0 for km2 in hidden_km2)
@@ -104,7 +105,3 @@ def _placement(stored: Mapping[str, Any] | None, report: Report) -> Placement | 
 
 def _time(text: str | None) -> datetime | None:
     return as_utc(datetime.fromisoformat(text)) if text else None
-
-
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value

@@ -118,7 +118,8 @@ class Pass:
             finally:
                 is_saved = not self.downlink or self.downlink.save(stream, not is_whole)
             self._busy_s += time.perf_counter() - started
-        if cut := feed.left_over_bytes * feed.has_ended:
+        cut = feed.left_over_bytes if feed.has_ended else 0
+        if cut:
             line_bytes = self.lines.line_bytes
             log_event("cut_short", line=stream.lines, bytes=cut, expected_bytes=line_bytes)
         self._log_summary(is_whole)

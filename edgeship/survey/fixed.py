@@ -8,14 +8,13 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from edgeship.geometry import Floats, Integers, east_north_m
+from edgeship.geometry import EARTH_RADIUS_M, Floats, Integers, east_north_m
 from edgeship.reports.records import Detection, Report
 
 _RADIUS_M, _CELL_M = 50, 20
 _FEWEST_PASSES, _SHORTEST_STAY_S = 4, 8 * 7 * 86400
 _LEAST_SHARE = 0.6  # of the passes that scanned the place during that time
 _LENGTH_SHARE, _LENGTH_NOISE_M = 0.35, 20
-_EARTH_RADIUS_M = 6_371_000
 
 
 @dataclass(frozen=True)
@@ -162,4 +161,4 @@ def _mercator(lon: Floats, lat: Floats) -> tuple[Floats, Floats]:
     west = ordered[np.argmax(np.diff(ordered, prepend=ordered[-1] - 360))]
     latitude = np.radians(lat.clip(-89, 89))
     points = np.column_stack([np.radians((lon - west) % 360), np.arcsinh(np.tan(latitude))])
-    return _EARTH_RADIUS_M * points, 1 / np.cos(latitude)
+    return EARTH_RADIUS_M * points, 1 / np.cos(latitude)

@@ -6,7 +6,7 @@ import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
-from edgeship.geometry import Floats, wrap_deg
+from edgeship.geometry import Floats, to_normals, wrap_deg
 from edgeship.reports.ais.identities import DECLARATION_KEY
 
 Flags = NDArray[np.bool_]
@@ -100,9 +100,7 @@ class FixFinder:
 
 def on_sphere_m(lon: Floats, lat: Floats) -> Floats:
     """Rows of (x, y, z), for a search tree that knows no antimeridian."""
-    lon, lat = np.radians(lon), np.radians(lat)
-    directions = [np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)]
-    return np.asarray(np.degrees(DEGREE_M) * np.column_stack(directions))
+    return np.asarray(np.degrees(DEGREE_M) * to_normals(lon, lat).reshape(-1, 3))
 
 
 def time_slots(times: Floats) -> list[Indices]:
