@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 
 import duckdb
 
-from edgeship.reports.ais.loading import load_positions
+from edgeship.ais.loading import load_positions
 
 DAY_ROWS, SMALL_FILES = 8_000_000, 500
 DAY = """

@@ -15,10 +15,10 @@ from tempfile import TemporaryDirectory
 import duckdb
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from ais_simulation import TIME, share, simulate, tally
+from edgeship.frames.geo.placement import TIE_SHARES, Placement, whole_frame
 from edgeship.reports.ais import Ais
-from edgeship.reports.placement import TIE_SHARES, Placement, whole_frame
 from edgeship.reports.records import Detection, Report
+from support.ais_simulation import TIME, share, simulate, tally
 
 TUNING_SEEDS, HELD_OUT_SEEDS = range(20), range(1000, 1050)
 OUTCOMES = ("matched", "misnamed", "not_checked", "unmatched")

@@ -37,7 +37,7 @@ from edgeship.reports.tables import aligned
 from racing import print_ratio, race
 from tiling import load_scenes, tiled
 
-TESTS = Path(__file__).parents[1] / "tests" / "test_gpu.py"
+TESTS = Path(__file__).parents[1] / "tests" / "engines" / "gpu" / "test_gpu.py"
 VGG16 = (64, 64, 0, 128, 128, 0, 256, 256, 256, 0, 512, 512, 512, 0, 512, 512, 512, 0)  # 0 pools
 ROUNDS = 9
 

@@ -18,12 +18,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from playwright.sync_api import Browser, Page, sync_playwright
 
+from edgeship.ais.records import AisMatch
 from edgeship.datasets.simulator import simulate_chips
 from edgeship.reports.html import to_html
-from edgeship.reports.records import AisMatch, Report, SurveyShare
+from edgeship.reports.records import Report, SurveyShare
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from surveys import SIDE_M, report, ship
+from support.surveys import SIDE_M, report, ship
 
 VESSELS_A_FRAME, FRAMES_A_PASS, CHIP_PX, RUNS = 100, 10, 144, 5
 
@@ -51,7 +52,7 @@ def with_chips(entries: list[Report]) -> list[Report]:
         replace(
             entry,
             detections=tuple(
-                replace(found, portrait=chip)
+                replace(found, chip=chip)
                 for found, chip in zip(entry.detections, chips, strict=True)
             ),
         )

@@ -18,9 +18,9 @@ from edgeship.datasets.splits import Split
 from edgeship.datasets.tiles import Tiles, load_tiles
 from edgeship.geometry import Integers
 from edgeship.reports.tables import aligned
-from edgeship.training.fitting import Fitter
+from edgeship.training.fitting.fitter import Fitter
 from edgeship.training.recipe import SegmenterRecipe, load_recipe
-from edgeship.training.segmentation import SegmenterCourse
+from edgeship.training.trainers.segmenter import SegmenterCourse
 
 FOLDS = 3
 

@@ -20,7 +20,7 @@ from edgeship import write_report
 from scale import run
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from surveys import SIDE_M, START, lonlat, report, ship
+from support.surveys import SIDE_M, START, lonlat, report, ship
 
 FRAMES_A_PASS, STEP_M, SHIPS_A_FRAME = 10, 5000, 100
 CELL_M = 500  # each holds at most one vessel

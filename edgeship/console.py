@@ -104,3 +104,7 @@ def track[Item](items: Sequence[Item], title: str) -> Iterator[Item]:
         for done, item in enumerate(items):
             show(done / len(items))
             yield item
+
+
+def print_json(content: object) -> None:
+    write_stdout(json.dumps(content, indent=2) + "\n")

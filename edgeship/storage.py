@@ -3,16 +3,29 @@
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-from edgeship.errors import OutputError
+from edgeship.errors import OutputError, UsageError
 
 # `Path` turns s3://bucket into s3:/bucket.
 _REMOTE = re.compile(r"[a-z][a-z0-9+.-]+:(/|$)|/vsi[a-z0-9_]+/", re.IGNORECASE)
 _scratch_folders: set[Path] = set()
+
+
+def refuse_overwriting(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+    """Refuses an output that is one of the inputs, under any name."""
+
+    def identity(path: Path) -> tuple[int, int]:
+        status = path.stat()
+        return status.st_dev, status.st_ino
+
+    existing = {identity(path): path for path in outputs if path and os.access(path, os.F_OK)}
+    for path in inputs if existing else ():
+        if path and os.access(path, os.F_OK) and identity(path) in existing:
+            raise UsageError(f"{path} is an input, and would be written over. Choose another name.")
 
 
 def require_writable(path: Path, is_folder: bool = False) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from edgeship.run import run_entries
 from edgeship.training.recipe import load_recipe
 from edgeship.training.sources import Sources
-from edgeship.training.trainer import train
+from edgeship.training.train import train
 
 
 def trained(name: str, phases: slice, sources: Sources, out: Path, init: Path | None) -> Path:

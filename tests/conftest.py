@@ -9,10 +9,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-import gpu_stand_in
 from edgeship import Detector
 from edgeship.cli import main
-from support import HARBOUR
+from support import HARBOUR, ROOT, gpu_stand_in
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
@@ -86,7 +85,7 @@ class Site:
 def site(tmp_path, monkeypatch):
     """Serves the test's own folder on loopback."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    command = [sys.executable, Path(__file__).with_name("web_server.py")]
+    command = [sys.executable, ROOT / "tests" / "support" / "web_server.py"]
     with subprocess.Popen(
         command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
     ) as server:

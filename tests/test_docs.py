@@ -6,7 +6,7 @@ import pytest
 
 from edgeship.cli import app
 from support import HARBOUR, SHIPS, lonlat_of, write_picture, write_raster
-from surveys import edit
+from support.surveys import edit
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("edgeship/models/*/*.md")])

@@ -29,9 +29,9 @@ class Trial:
 
 def measure(trial: Trial) -> dict[str, Any]:
     from edgeship.scan.detector import Detector
-    from edgeship.scan.finders import open_finder
+    from edgeship.scan.predictors import open_predictor
 
-    detector = open_finder(trial.model, trial.engine, trial.precision, threads=trial.threads)
+    detector = open_predictor(trial.model, trial.engine, trial.precision, threads=trial.threads)
     startup_s = time.time() - trial.started
 
     import numpy as np

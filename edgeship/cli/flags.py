@@ -1,5 +1,6 @@
 """Flags that several commands share, in groups."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -13,9 +14,11 @@ from edgeship.frames.times import as_utc
 from edgeship.scan.settings import ModelSettings
 
 if TYPE_CHECKING:
+    from edgeship.downlink.messages import ByteBudget
+    from edgeship.downlink.writer import DownlinkWriter
+    from edgeship.jobs.job import Job
     from edgeship.reports.ais import Ais
-    from edgeship.reports.downlink import Budget
-    from edgeship.station.jobs import Job
+    from edgeship.reports.writer import ReportWriter
 
 
 Threads = Annotated[int | None, Option(help="Threads to compute on.  [default: one for each core]")]
@@ -73,7 +76,7 @@ class ModelFlags(EngineFlags):
     ] = None
 
     def job(self, options: FrameOptions, pictures: bool = False) -> "Job":
-        from edgeship.station.jobs import Job
+        from edgeship.jobs.job import Job
 
         return Job(ModelSettings(**vars(self)), options, pictures)
 
@@ -115,13 +118,57 @@ class FrameFlags(PixelFlags):
 
     def options(self) -> FrameOptions:
         for areas in self.area_files:
-            from edgeship.frames.areas import load_areas
+            from edgeship.frames.geo.areas import load_areas
 
             load_areas(areas)  # a bad file is one error, not one for every frame
         time = parse_time(self.time, "--time")
         return replace(
             super().options(), aoi=self.aoi, exclude=self.exclude, crs=self.crs, time=time
         )
+
+
+@dataclass(frozen=True)
+class OutputFlags:
+    output: Annotated[
+        str | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="PATH",
+            help="A file, whose ending gives the format; or a folder, ending in /, for a file a "
+            "frame.  [default: a table on a terminal, GeoJSON in a pipe]",
+        ),
+    ] = None
+    format: FormatName = None
+    chips: Annotated[Path | None, Option(help="A folder for a picture of each ship.")] = None
+
+    def writer(
+        self,
+        frames: Sequence[str],
+        protected: Iterable[Path | None],
+        has_masks: bool = False,
+        downlink: Path | None = None,
+    ) -> "ReportWriter":
+        from edgeship.reports.writer import ReportWriter
+
+        return ReportWriter(
+            self.output, self.format, self.chips, frames, protected, has_masks, downlink
+        )
+
+
+@dataclass(frozen=True)
+class LabelFlags:
+    classes: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME,…",
+            help="The classes of labelled frames that are ships.  [default: by their names]",
+        ),
+    ] = None
+
+    @property
+    def names(self) -> list[str]:
+        return [name.strip() for text in self.classes or () for name in text.split(",") if name]
 
 
 @dataclass(frozen=True)
@@ -138,7 +185,7 @@ class AisFlags:
         if not self.ais:
             return []
         with needs_extra("ais", "AIS matching"):
-            from edgeship.reports.ais.loading import list_files
+            from edgeship.ais.loading import list_files
         return list_files(self.ais)
 
     def load(self) -> "Ais | None":
@@ -158,14 +205,21 @@ class DownlinkFlags:
     budget_bytes: Annotated[int | None, Option(help="The most that the packets may take.")] = None
     packet_bytes: Annotated[int, Option(help="The largest packet.")] = 256
 
-    def budget(self) -> "Budget | None":
+    def budget(self) -> "ByteBudget | None":
         if (self.downlink is None) != (self.budget_bytes is None):
             raise UsageError("--downlink and --budget-bytes go together. Give both.")
         if self.budget_bytes is None:
             return None
-        from edgeship.reports.downlink import Budget
+        from edgeship.downlink.messages import ByteBudget
 
-        return Budget(self.budget_bytes, self.packet_bytes)
+        return ByteBudget(self.budget_bytes, self.packet_bytes)
+
+    def writer(self, frame_count: int) -> "DownlinkWriter | None":
+        if not (budget := self.budget()) or not self.downlink:
+            return None
+        from edgeship.downlink.writer import DownlinkWriter
+
+        return DownlinkWriter(self.downlink, budget, frame_count)
 
 
 def parse_time(text: str | None, flag: str) -> datetime | None:

@@ -22,11 +22,11 @@ from edgeship.frames.reading import ASSUMED_SIZE, Reading
 from edgeship.masks import Mask
 from edgeship.reports.records import Report
 from edgeship.scan.detector import Detector
-from edgeship.scan.finders import Finder
+from edgeship.scan.predictors import Predictor
 
 
 def evaluate_on(
-    detector: Finder,
+    detector: Predictor,
     data: Path,
     options: FrameOptions | None = None,
     classes: Sequence[str] | None = None,
@@ -90,13 +90,13 @@ def _left_out(count: int, bundle: Bundle) -> dict[str, int | None]:
 
 
 def _masks(
-    segmenter: Finder, tile: Tile, options: FrameOptions | None
+    segmenter: Predictor, tile: Tile, options: FrameOptions | None
 ) -> tuple[list[Mask], list[Mask]]:
     found = segmenter.detect(tile.pixels, options).detections
     return tile.masks, [ship.mask for ship in found if ship.mask]
 
 
-def scan_scenes(detector: Finder, scenes: Sequence[Scene]) -> list[tuple[Scene, Report]]:
+def scan_scenes(detector: Predictor, scenes: Sequence[Scene]) -> list[tuple[Scene, Report]]:
     results = [
         (scene, detector.detect(scene.path, scene.options)) for scene in track(scenes, "Scanning")
     ]

@@ -18,11 +18,11 @@ from edgeship.frames.opening import FrameLike
 from edgeship.geometry import Floats
 from edgeship.reports.records import Detection
 from edgeship.scan.detector import Detector
-from edgeship.scan.finders import open_finder
+from edgeship.scan.predictors import open_predictor
 
 
 @dataclass(frozen=True)
-class Budget:
+class DriftBudget:
     """The largest difference in a score, and the shares of decisions flipped and accuracy lost.
 
     `mask_flips` is a share of the pixels in either mask, since nearly all others are plain water.
@@ -34,10 +34,10 @@ class Budget:
     mask_flips: float = 1.0
 
 
-_INT8 = Budget(flips=0.005, accuracy_loss=0.0025, mask_flips=0.05)
+_INT8 = DriftBudget(flips=0.005, accuracy_loss=0.0025, mask_flips=0.05)
 BUDGETS = {
-    "fp32": Budget(difference=1e-3),
-    "fp16": Budget(flips=0.001, mask_flips=0.01),
+    "fp32": DriftBudget(difference=1e-3),
+    "fp16": DriftBudget(flips=0.001, mask_flips=0.01),
     "int8": _INT8,
     "int8-trt": _INT8,
 }
@@ -206,7 +206,7 @@ def frame_drifts(
     """The whole pipeline on each engine. Only ships well clear of the threshold make a fault."""
 
     def detections(engine: str, precision: str) -> list[Sequence[Detection]]:
-        detector = open_finder(bundle.path, engine, precision)
+        detector = open_predictor(bundle.path, engine, precision)
         return [detector.detect(frame).detections for frame in frames]
 
     reference, drifts = detections(reference_engine, "fp32"), []

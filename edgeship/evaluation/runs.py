@@ -6,7 +6,7 @@ from edgeship.bundle import Bundle
 from edgeship.errors import UsageError, needs_extra
 from edgeship.run import load_run
 from edgeship.scan.detector import Detector
-from edgeship.scan.finders import Finder
+from edgeship.scan.predictors import Predictor
 from edgeship.scan.segmenter import Segmenter
 
 
@@ -17,7 +17,7 @@ def open_run(
     threshold: float | None = None,
     threads: int | None = None,
     min_length_m: float | None = None,
-) -> Finder:
+) -> Predictor:
     """With the settings of a `Detector`."""
     path = Path(folder)
     if engine not in ("auto", "keras") or precision not in (None, "fp32"):

@@ -9,10 +9,10 @@ from edgeship.errors import InputError
 from edgeship.frames.cells import Cell
 from edgeship.frames.clouds.cover import CloudCover
 from edgeship.frames.clouds.masks import MaskReader
-from edgeship.frames.daylight import Light
 from edgeship.frames.deliveries.locations import Location
 from edgeship.frames.options import FrameOptions
 from edgeship.frames.plan import ModelChoice, plan_frame
+from edgeship.frames.radiometry.daylight import Light
 from edgeship.frames.reading import Reading
 from edgeship.frames.resampling import scaled
 from edgeship.frames.sources.source import Source

@@ -9,26 +9,27 @@ import numpy as np
 
 from edgeship.errors import InputError
 from edgeship.forks import no_fork
-from edgeship.frames import daylight, sentinel2, tone
-from edgeship.frames.bands import Bands, choose_rgb, is_blue_first
+from edgeship.frames import sentinel2
 from edgeship.frames.clouds.estimate import CloudTest, fitted_test, picture_test
-from edgeship.frames.daylight import Light
-from edgeship.frames.ground_track import GroundTrack
+from edgeship.frames.geo.ground_track import GroundTrack
 from edgeship.frames.options import FrameOptions
+from edgeship.frames.radiometry import daylight, tone
+from edgeship.frames.radiometry.bands import Bands, choose_rgb, is_blue_first
+from edgeship.frames.radiometry.daylight import Light
+from edgeship.frames.radiometry.reflectance import reflectance_tone
+from edgeship.frames.radiometry.sample import glance, patches, thinned, thinned_with_brightest
+from edgeship.frames.radiometry.tone import Tone, Units
+from edgeship.frames.radiometry.validity import LONGEST_HULL_M, NoData, find_fills, find_outlier
+from edgeship.frames.radiometry.zones import Zone, find_floors, map_zones
 from edgeship.frames.reading import ASSUMED_SIZE, TRACK
-from edgeship.frames.reflectance import reflectance_tone
 from edgeship.frames.resampling import scaled, zoom_for
 from edgeship.frames.rows import RowReader
-from edgeship.frames.sample import glance, patches, thinned, thinned_with_brightest
 from edgeship.frames.sources.source import MAX_WIDTH_PX, Header, Rows
-from edgeship.frames.tone import Tone, Units
-from edgeship.frames.validity import LONGEST_HULL_M, NoData, find_fills, find_outlier
-from edgeship.frames.zones import Zone, find_floors, map_zones
 from edgeship.geometry import Floats
 from edgeship.preprocessing import Preprocessing
 
 if TYPE_CHECKING:
-    from edgeship.frames.areas import Areas
+    from edgeship.frames.geo.areas import Areas
 
 _FEWEST_PATCHES = 16
 
@@ -168,7 +169,7 @@ def _areas(name: str, header: Header, options: FrameOptions) -> "Areas | None":
             "Leave out --aoi and --exclude."
         )
     with no_fork():
-        from edgeship.frames.areas import Areas
+        from edgeship.frames.geo.areas import Areas
 
     return Areas(options, header.georeference, (header.width_px, header.height_px))
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from edgeship.frames.sources.source import Rows, Source, choose_bands
 
 if TYPE_CHECKING:
-    from edgeship.frames.areas import Areas
+    from edgeship.frames.geo.areas import Areas
 
 Span = tuple[int, int]  # the first row, and the number of rows
 

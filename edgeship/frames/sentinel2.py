@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgeship.frames import tone
 from edgeship.frames.deliveries import band_names
 from edgeship.frames.deliveries.locations import Offset
 from edgeship.frames.deliveries.safe import OFFSET_DN, offset_of_baseline
+from edgeship.frames.radiometry import tone
 from edgeship.frames.sources.source import Header, Rows
 from edgeship.geometry import Floats
 

@@ -13,7 +13,7 @@ from edgeship import _native
 from edgeship.frames.cells import CELL_PX, Cell, cell_pixels, cell_shape, cells_with_any
 from edgeship.frames.clouds.cover import CloudCover
 from edgeship.frames.plan import Plan
-from edgeship.frames.repair import LineRepairer, fill_specks
+from edgeship.frames.radiometry.repair import LineRepairer, fill_specks
 from edgeship.frames.resampling import Resampler
 from edgeship.frames.sources.source import Mask, Rows, either
 from edgeship.geometry import Floats, Pixels

@@ -16,7 +16,7 @@ from edgeship.frames.sentinel2 import is_sentinel_2
 from edgeship.frames.sources.source import Rows, Source, choose_bands
 
 if TYPE_CHECKING:
-    from edgeship.frames.areas import Areas
+    from edgeship.frames.geo.areas import Areas
 
 _TILE_PX = 1024  # the side of ESA's JPEG 2000 tiles, and of Earth Search's blocks
 _STEP_PX = 256  # by which a window shrinks to fit the areas

@@ -10,9 +10,10 @@ from typing import Any, get_args
 
 import numpy as np
 
+from edgeship.ais.records import AisMatch, AisState
 from edgeship.frames.times import as_utc
 from edgeship.geometry import Box, Floats, Point, wrap_deg
-from edgeship.reports.records import MEASURES, AisMatch, AisState, Detection, Report, Review
+from edgeship.reports.records import MEASURES, Detection, Report, Review
 
 _AIS_FIELDS = {f"ais_{field.name}": field.name for field in fields(AisMatch)}
 _AIS_NUMBERS = ("distance_m", "time_gap_s", "length_m")

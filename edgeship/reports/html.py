@@ -85,7 +85,7 @@ def _frame_extras(report: Report) -> dict[str, Any]:
         "overview": _jpeg_url(report.overview),
         "overviewBounds": report.overview_bounds_px,
         "cloudMap": _cloud_url(report.cloud_map),
-        "portraits": [_jpeg_url(found.portrait) for found in report.detections],
+        "chips": [_jpeg_url(found.chip) for found in report.detections],
         "outlines": _outlines(report),
         "unseenPixels": _unseen_px(report),
     }

@@ -1,4 +1,4 @@
-"""The frame with a box round each ship, and the ships' portraits."""
+"""The frame with a box round each ship, and the ships' chips."""
 
 import io
 from collections.abc import Sequence
@@ -60,17 +60,17 @@ def annotated(report: Report) -> Image.Image:
     return picture
 
 
-def save_portraits(report: Report, stem: Path) -> None:
+def save_chips(report: Report, stem: Path) -> None:
     for ship in report.detections:
-        if ship.portrait is not None:
-            write_file(portrait_file(stem, ship.id), encoded(ship.portrait, "PNG"))
+        if ship.chip is not None:
+            write_file(chip_file(stem, ship.id), encoded(ship.chip, "PNG"))
 
 
-def portrait_file(stem: Path, ship_id: int) -> Path:
+def chip_file(stem: Path, ship_id: int) -> Path:
     return Path(f"{stem}.{ship_id}.png")
 
 
-def load_portrait(file: Path) -> Pixels:
+def load_chip(file: Path) -> Pixels:
     try:
         with Image.open(file) as picture:
             return np.asarray(picture.convert("RGB"))

@@ -10,50 +10,17 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from edgeship.ais.records import AisMatch, UnseenVessel
+from edgeship.frames.geo.placement import Placement
 from edgeship.frames.reading import ASSUMED_SIZE, UNSTATED_SIZE, Reading
 from edgeship.frames.times import format_time
 from edgeship.geometry import Box, Pixels
 from edgeship.masks import Mask, Outline
-from edgeship.reports.placement import Placement
 
 Bounds = tuple[float, ...]  # left, top, right, bottom
 Status = Literal["ships", "no_ships", "nothing_visible", "partial", "failed"]
-AisState = Literal["matched", "unmatched", "not_checked"]
 Review = Literal["accepted", "rejected", "added"]
 MEASURES = ("x_px", "y_px", "score", "lon", "lat", "length_m", "width_m", "axis_deg")
-
-
-@dataclass(frozen=True)
-class AisMatch:
-    """What AIS says of a detection.
-
-    `time_gap_s` is from the frame to the vessel's nearest broadcast. `type`, `imo` and `length_m`
-    are as the vessel declares them. `reason` says why a detection is `not_checked`.
-    """
-
-    state: AisState
-    mmsi: str | None = None
-    name: str | None = None
-    distance_m: float | None = None
-    time_gap_s: float | None = None
-    type: str | None = None
-    imo: str | None = None
-    length_m: float | None = None
-    reason: str | None = None
-
-
-@dataclass(frozen=True)
-class UnseenVessel:
-    """A vessel that AIS puts in the scanned area at the frame's time, and no detection matches."""
-
-    mmsi: str
-    lon: float
-    lat: float
-    time_gap_s: float
-    name: str | None = None
-    type: str | None = None
-    imo: str | None = None
-    length_m: float | None = None
 
 
 @dataclass(frozen=True)
@@ -61,7 +28,7 @@ class Detection:
     """One ship. `x_px` and `y_px` are its centre, from the top left of the frame as displayed.
 
     `axis_deg` is from 0 to 180, clockwise from true north, or from up if there is no georeference.
-    `box` is the hull in the frame's own pixels, for drawing. `portrait` is a small picture of the
+    `box` is the hull in the frame's own pixels, for drawing. `chip` is a small picture of the
     ship at the model's pixel size, if pictures were asked for. A segmenter also gives the `mask`,
     with its polygons in pixels as `outline_px` and, with a georeference, in WGS84 as `outline`.
 
@@ -82,7 +49,7 @@ class Detection:
     time: datetime | None = None
     ais: AisMatch | None = None
     box: Box = field(default=Box(0, 0), repr=False, compare=False)
-    portrait: Pixels | None = field(default=None, repr=False, compare=False)
+    chip: Pixels | None = field(default=None, repr=False, compare=False)
     mask: Mask | None = field(default=None, repr=False, compare=False)
     outline_px: Outline | None = field(default=None, repr=False, compare=False)
     outline: Outline | None = field(default=None, repr=False, compare=False)

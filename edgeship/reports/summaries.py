@@ -6,18 +6,12 @@ from dataclasses import fields, replace
 from datetime import datetime
 from typing import Any
 
+from edgeship.ais.records import UnseenVessel
 from edgeship.bundle import frozen
+from edgeship.frames.geo.placement import Placement
 from edgeship.frames.reading import Reading
 from edgeship.frames.times import as_utc, format_time
-from edgeship.reports.placement import Placement
-from edgeship.reports.records import (
-    Coverage,
-    Provenance,
-    Reception,
-    Report,
-    SurveyShare,
-    UnseenVessel,
-)
+from edgeship.reports.records import Coverage, Provenance, Reception, Report, SurveyShare
 
 _GROUPS: dict[str, Any] = {
     "coverage": Coverage,

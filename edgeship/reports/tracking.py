@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgeship.frames.ground_track import GroundTrack
+from edgeship.frames.geo.ground_track import GroundTrack
+from edgeship.frames.geo.placement import TIE_SHARES, Placement
 from edgeship.frames.reading import TRACK, UNSTATED_SIZE, Reading
-from edgeship.reports.placement import TIE_SHARES, Placement
 from edgeship.reports.records import Coverage, Detection, Report
 
 

@@ -14,15 +14,15 @@ from edgeship.scan.verifying import Verifier
 # Each pass recomputes the rows that its windows share with the last, so passes are put off until
 # a ship would otherwise leave later than this many chip heights after its centre.
 _LATENCY_CHIPS = 3
-_PORTRAIT_CHIPS = 1.8
+_REPORTED_CHIP_SCALE = 1.8  # a report shows a ship with its surroundings
 
 
 class Cascade:
     """The results depend neither on how the rows are cut up, nor on where they are held."""
 
-    def __init__(self, frame: HeldFrame, verifier: Verifier, portraits: bool = False) -> None:
+    def __init__(self, frame: HeldFrame, verifier: Verifier, pictures: bool = False) -> None:
         self._frame, self._verifier = frame, verifier
-        self._portraits, self.chip_px = portraits, verifier.chip_px
+        self._pictures, self.chip_px = pictures, verifier.chip_px
         self.most_rows = frame.screener.rows_a_pass or frame.pass_rows  # for one push
         self._candidates = np.empty((0, 2), np.int64)
         self._ships = NO_SHIPS
@@ -68,7 +68,7 @@ class Cascade:
         latest_px = min(waiting) + _LATENCY_CHIPS * self.chip_px
         self._due_px = max(latest_px, frame.height_px + frame.pass_rows)
         needed_px = unverified_px - verifier.reach_px
-        if self._portraits:
+        if self._pictures:
             needed_px = min(needed_px, int(settled_px) - self.chip_px)
         frame.forget_above(needed_px)
         return sightings
@@ -82,7 +82,7 @@ class Cascade:
         self._ships = ships[np.lexsort((ships[:, SCORE], ships[:, X], ships[:, Y]))]
 
     def _sightings(self, ships: Floats) -> Sightings:
-        if not self._portraits:
+        if not self._pictures:
             return Sightings(ships, [None] * len(ships))
-        size_px = int(_PORTRAIT_CHIPS * self.chip_px)
+        size_px = int(_REPORTED_CHIP_SCALE * self.chip_px)
         return Sightings(ships, list(self._frame.chips_around(ships, size_px)))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgeship.frames.cells import CELL_PX, Cell
-from edgeship.frames.runs import Runs
+from edgeship.frames.radiometry.runs import Runs
 from edgeship.frames.strips import Strip
 from edgeship.geometry import Box, Floats
 from edgeship.scan.looking import SCORE

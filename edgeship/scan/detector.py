@@ -14,7 +14,7 @@ from edgeship.bundle import Bundle, Stage, load_bundle
 from edgeship.engines import open_engine, thread_count
 from edgeship.engines.protocol import Engine
 from edgeship.errors import BrokenEngineError, InputError
-from edgeship.frames.ground_track import GroundTrack, read_track
+from edgeship.frames.geo.ground_track import GroundTrack, read_track
 from edgeship.frames.opening import FrameLike, open_frame
 from edgeship.frames.options import FrameOptions
 from edgeship.geometry import Floats, Pixels
@@ -177,7 +177,7 @@ class Detector:
     ) -> Report:
         """Find the ships in a file, a URL or an array. One that cannot be read raises `InputError`.
 
-        With `pictures`, the report also holds an overview and a portrait of each ship.
+        With `pictures`, the report also holds an overview and a chip of each ship.
         `progress` is called with the share of the frame that is done.
         """
         chosen, pipeline = self, self._first
@@ -188,7 +188,7 @@ class Detector:
                 if chosen._offloader:
                     chosen._offloader.expect(math.prod(size_px) / 1e6)
                 pipeline = chosen._pipeline
-                with closing(pipeline.cascade(*size_px, portraits=pictures)) as cascade:
+                with closing(pipeline.cascade(*size_px, pictures=pictures)) as cascade:
                     return scan_frame(opened, cascade, pipeline.provenance, pictures, progress)
         except BrokenEngineError as fault:
             if pipeline is chosen._first:
@@ -218,14 +218,14 @@ class Detector:
         chosen = self.for_pixel_size(track.pixel_size_m if track else options.gsd_m)
         chosen.use_gpu()
         return Stream(
-            lambda scanned_px: chosen._pipeline.cascade(scanned_px, portraits=pictures),
+            lambda scanned_px: chosen._pipeline.cascade(scanned_px, pictures=pictures),
             chosen._retreat,
             width_px,
             chosen.bundle.preprocessing,
             options,
             band_offsets,
             line_rate_hz,
-            chosen.provenance.min_length_m,
+            chosen.provenance,
             track,
         )
 

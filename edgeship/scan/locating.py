@@ -13,7 +13,7 @@ from edgeship.scan.looking import AXIS, LENGTH, SCORE
 from edgeship.scan.sightings import Sightings
 
 if TYPE_CHECKING:
-    from edgeship.frames.georeference import Georeference
+    from edgeship.frames.geo.georeference import Georeference
 
 
 @dataclass(frozen=True)
@@ -57,10 +57,10 @@ class Locator:
         fields = (table := np.column_stack(columns)).astype(object)
         fields[np.isnan(table)] = None
         boxes = np.column_stack([centres, sizes_px, _bearings(hulls * [[1], [-1]])])
-        rows = zip(fields.tolist(), boxes.tolist(), sightings.portraits, strict=True)
+        rows = zip(fields.tolist(), boxes.tolist(), sightings.chips, strict=True)
         return [
-            Detection(number, *known, time=self.time, box=Box(*box), portrait=portrait)  # type: ignore[misc]
-            for number, (known, box, portrait) in enumerate(rows, first_id)
+            Detection(number, *known, time=self.time, box=Box(*box), chip=chip)  # type: ignore[misc]
+            for number, (known, box, chip) in enumerate(rows, first_id)
         ]
 
 

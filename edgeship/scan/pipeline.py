@@ -81,7 +81,7 @@ class Pipeline:
         gpus = set(map(_gpu_of, self.engines))
         return gpus.pop() if len(gpus) == 1 else None
 
-    def cascade(self, width_px: int, height_px: int = 0, *, portraits: bool = False) -> Cascade:
+    def cascade(self, width_px: int, height_px: int = 0, *, pictures: bool = False) -> Cascade:
         """For a frame of that size or, with no height, for a sensor's lines."""
         frame: HeldFrame
         if gpu := self.gpu:
@@ -90,7 +90,7 @@ class Pipeline:
             frame = DeviceFrame(gpu, self.screener, width_px, self._threads, height_px)
         else:
             frame = HostFrame(self.screener, width_px, self._threads, height_px)
-        return Cascade(frame, self.verifier, portraits)
+        return Cascade(frame, self.verifier, pictures)
 
     def _open(self, bundle: Bundle, stage: Stage) -> Engine:
         self.engines.append(self._open_stage(bundle, stage, any(map(_gpu_of, self.engines))))

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from edgeship.frames.cells import CELL_PX, Cell
 from edgeship.frames.frame import Frame
+from edgeship.frames.geo.placement import TIE_SHARES, Placement, whole_frame
 from edgeship.frames.strips import Strip
 from edgeship.masks import Outline
-from edgeship.reports.placement import TIE_SHARES, Placement, whole_frame
 
 _MOST_PROBES_A_SIDE = 1024
 _MOST_EDGES = 3000  # between probes that differ, which bounds the size of the outline

@@ -16,7 +16,7 @@ class Sightings:
     """A table of `looking`, in the pixels that were scanned, and a picture centred on each row."""
 
     ships: Floats
-    portraits: Sequence[Pixels | None]
+    chips: Sequence[Pixels | None]
 
     def __len__(self) -> int:
         return len(self.ships)
@@ -24,10 +24,10 @@ class Sightings:
     @classmethod
     def joined(cls, parts: Sequence["Sightings"]) -> "Sightings":
         ships = np.concatenate([NO_SHIPS, *(part.ships for part in parts)])
-        return cls(ships, [portrait for part in parts for portrait in part.portraits])
+        return cls(ships, [chip for part in parts for chip in part.chips])
 
     def where(self, kept: NDArray[np.bool_]) -> "Sightings":
-        return Sightings(self.ships[kept], list(compress(self.portraits, kept.tolist())))
+        return Sightings(self.ships[kept], list(compress(self.chips, kept.tolist())))
 
 
 NO_SIGHTINGS = Sightings(NO_SHIPS, ())

@@ -10,7 +10,7 @@ import numpy as np
 from edgeship.errors import BrokenEngineError, InputError, UsageError
 from edgeship.frames.cells import Cell
 from edgeship.frames.clouds.cover import CloudCover
-from edgeship.frames.ground_track import GroundTrack
+from edgeship.frames.geo.ground_track import GroundTrack
 from edgeship.frames.options import FrameOptions
 from edgeship.frames.plan import plan_lines
 from edgeship.frames.resampling import scaled
@@ -20,7 +20,7 @@ from edgeship.frames.strips import Strip, StripMaker
 from edgeship.frames.times import as_utc
 from edgeship.geometry import Floats
 from edgeship.preprocessing import Preprocessing
-from edgeship.reports.records import Coverage, Detection
+from edgeship.reports.records import Coverage, Detection, Provenance
 from edgeship.reports.tracking import on_track
 from edgeship.scan.cascade import Cascade
 from edgeship.scan.damage import Damage
@@ -46,7 +46,7 @@ class Stream:
         options: FrameOptions,
         band_offsets: Sequence[int],
         line_rate_hz: float | None,
-        min_length_m: float | None,
+        provenance: Provenance,
         track: GroundTrack | None,
     ) -> None:
         if not 1 <= width_px <= MAX_WIDTH_PX:
@@ -57,7 +57,7 @@ class Stream:
             raise UsageError(f"The line rate is {line_rate_hz}. Give the lines a second.")
         self._new_cascade, self._width_px, self._options = new_cascade, width_px, options
         self._band_offsets, self._line_rate_hz = band_offsets, line_rate_hz
-        self._retreat, self._min_length_m = retreat, min_length_m
+        self._retreat, self.provenance = retreat, provenance
         if track and track.width_px != width_px:
             raise UsageError(f"The track was read for lines of {track.width_px} pixels.")
         self.track = track
@@ -174,7 +174,7 @@ class Stream:
         cascade, ships = self._cascade, []
         if any(parts):
             sightings = Sightings.joined(parts)
-            kept = self._locator.long_enough(sightings, self._min_length_m)
+            kept = self._locator.long_enough(sightings, self.provenance.min_length_m)
             kept &= ~self._damage.touches(sightings.ships, cascade.chip_px)
             ships = self._locator.locate(sightings.where(kept), self.found + 1)
         self._damage.forget_above(cascade.settled_px - 2 * cascade.chip_px)

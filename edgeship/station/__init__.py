@@ -1,1 +1,1 @@
-"""Unattended work: a watched folder, a cluster, and a live sensor."""
+"""A ground station: a watched inbox, and the outbox that gets a report for each frame."""

@@ -11,7 +11,7 @@ from edgeship.console import log_event
 from edgeship.frames.deliveries.grouping import PassedOver
 from edgeship.station.inbox import Arrival, arrivals
 from edgeship.station.ledger import Ledger, Row, State
-from edgeship.station.station import Station
+from edgeship.station.settings import WatchSettings
 
 _POLL_S = 0.5
 
@@ -35,7 +35,7 @@ class Waiting:
 class Backlog:
     """`waiting` is keyed by the path from the inbox, with the file that came first in front."""
 
-    def __init__(self, station: Station, ledger: Ledger) -> None:
+    def __init__(self, station: WatchSettings, ledger: Ledger) -> None:
         self._station, self._ledger = station, ledger
         self.setup = station.setup()
         self.waiting: dict[Path, Waiting] = {}

@@ -7,17 +7,17 @@ from pathlib import Path
 
 from edgeship.console import log_event
 from edgeship.errors import InputError
-from edgeship.reports.pictures import encoded, portrait_file
+from edgeship.reports.pictures import chip_file, encoded
 from edgeship.reports.records import Report
 from edgeship.station.ledger import Ledger, Outcome, Outputs, Row
 from edgeship.station.outbox import Outbox
-from edgeship.station.station import Station
+from edgeship.station.settings import WatchSettings
 
 
 class Publisher:
     """Making one finishes what a killed watcher left. The outbox must be locked."""
 
-    def __init__(self, station: Station, ledger: Ledger) -> None:
+    def __init__(self, station: WatchSettings, ledger: Ledger) -> None:
         self._station, self._ledger = station, ledger
         self._outbox = Outbox(station.outbox)
         self._chips = Outbox(station.chips) if station.chips else None
@@ -41,7 +41,7 @@ class Publisher:
         reports = [self._named(self._matched(report), folder) for report in reports]
         outputs = Outputs(
             _staged(self._outbox, self._rendered(name, reports)),
-            _staged(self._chips, _portraits(reports)) if self._chips else earlier.chips,
+            _staged(self._chips, _chip_files(reports)) if self._chips else earlier.chips,
         )
         self._retire(earlier, outputs)
         ships = sum(len(report.detections) for report in reports)
@@ -98,11 +98,11 @@ class Publisher:
                     yield Path(f"{_within(report.frame)}{ending}"), form.render([report])
 
 
-def _portraits(reports: Sequence[Report]) -> Iterator[tuple[Path, bytes]]:
+def _chip_files(reports: Sequence[Report]) -> Iterator[tuple[Path, bytes]]:
     for report in reports:
         for ship in report.detections:
-            if ship.portrait is not None:
-                yield portrait_file(_within(report.frame), ship.id), encoded(ship.portrait, "PNG")
+            if ship.chip is not None:
+                yield chip_file(_within(report.frame), ship.id), encoded(ship.chip, "PNG")
 
 
 def _staged(folder: Outbox, files: Iterable[tuple[Path, bytes]]) -> list[Path]:

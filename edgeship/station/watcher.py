@@ -13,16 +13,16 @@ from edgeship.console import log_event
 from edgeship.errors import AreaError, InputError, OutputError
 from edgeship.frames.deliveries.listing import list_frames
 from edgeship.frames.deliveries.locations import Location
+from edgeship.jobs.job import failure
+from edgeship.jobs.runner import Runner
 from edgeship.reports.records import Report
 from edgeship.scan.detector import Detector
 from edgeship.station.backlog import Backlog, Waiting, log_passed_over
-from edgeship.station.jobs import failure
 from edgeship.station.ledger import LEDGER, Ledger, Outcome
 from edgeship.station.metrics import Metrics
 from edgeship.station.outbox import Outbox
 from edgeship.station.publisher import Publisher
-from edgeship.station.runner import Runner
-from edgeship.station.station import Station
+from edgeship.station.settings import WatchSettings
 from edgeship.station.status import heartbeat
 
 _NAP_S, _COUNT_EVERY_S, _LOOK_EVERY_S = 0.1, 1.0, 10.0
@@ -50,13 +50,13 @@ class _Claim:
     reports: list[Report] = field(default_factory=list)
 
 
-def watch(station: Station, stop: Event, once: bool = False) -> bool:
+def watch(station: WatchSettings, stop: Event, once: bool = False) -> bool:
     """Work until `stop` is set or, with `once`, until what is there now is done.
 
     Returns whether every frame that it took up was read whole and reported.
     """
-    if not once and isinstance(finder := station.job.finder, Detector):
-        finder.use_gpu()
+    if not once and isinstance(predictor := station.job.predictor, Detector):
+        predictor.use_gpu()
     with ExitStack() as stack:
         require_lock = stack.enter_context(Outbox(station.outbox).locked())
         ledger = stack.enter_context(closing(Ledger(station.outbox / LEDGER, station.inbox)))
@@ -65,7 +65,7 @@ def watch(station: Station, stop: Event, once: bool = False) -> bool:
         if station.metrics:
             host, port = stack.enter_context(watcher.metrics.served(station.metrics))
             served = f"{host}:{port}"
-        provenance = station.job.finder.provenance.as_json()
+        provenance = station.job.predictor.provenance.as_json()
         log_event("started", inbox=str(station.inbox), metrics=served, **provenance)
         stack.enter_context(heartbeat(station.outbox, watcher.figures))
         return watcher.run()
@@ -74,7 +74,7 @@ def watch(station: Station, stop: Event, once: bool = False) -> bool:
 class _Watcher:
     def __init__(
         self,
-        station: Station,
+        station: WatchSettings,
         ledger: Ledger,
         require_lock: Callable[[], None],
         stop: Event,
@@ -89,7 +89,7 @@ class _Watcher:
         self._all_well, self._is_blind = True, False
         self.metrics = Metrics()
         self.metrics.backlog.set_function(lambda: len(self._backlog.waiting))
-        self.metrics.note_engine(station.job.finder.provenance)
+        self.metrics.note_engine(station.job.predictor.provenance)
 
     def figures(self) -> dict[str, Any]:
         """For the status file. Any thread may ask."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from edgeship.reports.reading import NO_FRAME
+from edgeship.reports.reader import NO_FRAME
 from edgeship.reports.records import Report, SurveyShare
 from edgeship.survey.copies import distinct_frames
 from edgeship.survey.fixed import mark_fixed
@@ -41,6 +41,14 @@ def survey(files: Iterable[Report | Sequence[Report]], ais: "Ais | None" = None)
         replace(report, survey=SurveyShare()) for report in frames if report.status == "failed"
     ]
     return [*mark_fixed(passes), *failed]
+
+
+def match_again(reports: Sequence[Report], ais: "Ais") -> list[Report]:
+    """The frames of one stored report, with AIS. A survey is joined again, since names bear on
+    which detections are one vessel."""
+    if any(report.survey for report in reports):
+        return survey([reports], ais)
+    return [ais.match(report) for report in reports]
 
 
 def caveats(reports: Sequence[Report]) -> Iterator[str]:

@@ -3,13 +3,13 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from edgeship.errors import InputError
-from edgeship.reports.pictures import load_portrait, portrait_file
-from edgeship.reports.reading import REPORT_ENDINGS, NotAReportError, read_report
+from edgeship.reports.pictures import chip_file, load_chip
+from edgeship.reports.reader import REPORT_ENDINGS, NotAReportError, read_report
 from edgeship.reports.records import Report
 from edgeship.survey.copies import scanned_name
 
@@ -25,8 +25,11 @@ class Inputs:
     passed_over: list[Path] = field(default_factory=list)
 
 
-def read_inputs(paths: Sequence[Path]) -> Inputs:
-    """A report that cannot be read becomes a failed frame, lest it pass for empty sea."""
+def read_inputs(
+    paths: Sequence[Path], unreported: Callable[[Path], Iterable[tuple[str, str]]]
+) -> Inputs:
+    """The reports in files and folders. One that cannot be read becomes a failed frame, so that it
+    does not pass for empty sea. So does each name and reason that `unreported` gives for a path."""
     inputs, listed = Inputs(), {path: list(report_files(path)) for path in paths}
     distinct = {file.resolve(): file for files in listed.values() for file in files}
     for file in oldest_first(distinct.values()):
@@ -42,6 +45,7 @@ def read_inputs(paths: Sequence[Path]) -> Inputs:
         if set(files) <= set(inputs.passed_over):
             cause = f"{folder} holds no report. Have `detect` or `watch` write GeoJSON there."
             inputs.reports.append([Report.failed(str(folder), cause)])
+    inputs.reports.append([Report.failed(*file) for path in paths for file in unreported(path)])
     return inputs
 
 
@@ -58,9 +62,9 @@ def _with_chips(report: Report, folder: Path) -> Report:
     stems = [folder.joinpath(*tail) for tail in tails if not {"/", "//", ".."} & set(tail)]
     ships = []
     for found in report.detections:
-        files = (portrait_file(stem, found.id) for stem in stems if not math.isnan(found.score))
+        files = (chip_file(stem, found.id) for stem in stems if not math.isnan(found.score))
         file = next(filter(Path.is_file, files), None)
-        ships.append(replace(found, portrait=load_portrait(file)) if file else found)
+        ships.append(replace(found, chip=load_chip(file)) if file else found)
     return replace(report, detections=tuple(ships))
 
 

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from edgeship.ais.records import AisMatch
 from edgeship.frames.times import format_time
 from edgeship.reports.features import read_feature, settle
-from edgeship.reports.records import AisMatch, Detection, Report, Review
+from edgeship.reports.records import Detection, Report, Review
 from edgeship.survey.pairing import Pairer
 
 _WHOLE_HULL_SHARE = 0.85

@@ -7,8 +7,8 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
+from edgeship.frames.geo.placement import Placement
 from edgeship.geometry import Floats, Integers, east_north_m, wrap_deg
-from edgeship.reports.placement import Placement
 from edgeship.reports.records import Report
 from edgeship.survey.passes import LONGEST_GAP_S
 

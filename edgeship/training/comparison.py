@@ -6,10 +6,10 @@ from typing import Any, get_args
 from edgeship.reports.tables import csv_of
 from edgeship.run import PAGE, PLOTS
 from edgeship.storage import write_file
-from edgeship.training.pages import comparison_page, comparison_rows
+from edgeship.training.pages.html import comparison_page, comparison_rows
 from edgeship.training.recipe import Imbalance, SplitBy, load_recipe, with_split
 from edgeship.training.sources import Sources
-from edgeship.training.trainer import train
+from edgeship.training.train import train
 
 BACKBONES = ("vgg16", "inception")
 

@@ -19,7 +19,7 @@ from edgeship.datasets.formats import pictures
 from edgeship.datasets.formats.annotations import AnnotatedFrame, Annotation, reading, rectangle
 from edgeship.datasets.outlines import is_upright
 from edgeship.errors import InputError
-from edgeship.frames.shapes import load_shapes
+from edgeship.frames.geo.shapes import load_shapes
 from edgeship.frames.sources.source import Header
 from edgeship.frames.times import find_time
 from edgeship.geometry import east_north_m, wrap_deg

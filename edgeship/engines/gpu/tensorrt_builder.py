@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edgeship.bundle import Bundle, Stage
-from edgeship.engines import stored_precision
+from edgeship.engines import KINDS, stored_precision
 from edgeship.engines.gpu import cache, driver
 from edgeship.engines.gpu.pieces import Cutter
-from edgeship.errors import BrokenEngineError, EngineError
+from edgeship.errors import BrokenEngineError, EngineError, UsageError
 
 if TYPE_CHECKING:
     from edgeship.engines.gpu.device import GpuModel
@@ -112,6 +112,10 @@ def build_plan(bundle: Bundle, stage: Stage, precision: str) -> bytes:
 
 def build_ahead(bundle: Bundle, precisions: Sequence[str]) -> Iterator[tuple[Path, bool]]:
     """Fill the cache. Yields each engine's file, and whether it had to be built."""
+    kind = KINDS["tensorrt"]
+    precisions = [kind.resolve(name) for name in precisions]
+    if unknown := set(precisions) - set(kind.precisions):
+        raise UsageError(f"There is no precision {unknown.pop()!r}. Choose int8, fp16 or fp32.")
     for stage, wanted in product(bundle.stages.values(), precisions):
         precision = stored_precision(bundle, stage, wanted)
         path = plan_file(bundle, stage, precision)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgeship.frames.reflectance import stored_white
+from edgeship.frames.radiometry.reflectance import stored_white
+from edgeship.frames.radiometry.tone import Units, brightness_of, dark_level, percentile
 from edgeship.frames.sources.source import Mask, Values
-from edgeship.frames.tone import Units, brightness_of, dark_level, percentile
 from edgeship.geometry import Floats
 
 # Levels of an 8-bit picture: that of thick cloud, and that of its darkest shading.

@@ -10,8 +10,8 @@ import numpy as np
 from edgeship.errors import InputError
 from edgeship.frames.deliveries.locations import Location
 from edgeship.frames.deliveries.names import tile_number
+from edgeship.frames.radiometry.validity import NoData
 from edgeship.frames.sources.source import Header, Mask, Rows, Source
-from edgeship.frames.validity import NoData
 
 _OFF_GRID_PX = 0.51
 

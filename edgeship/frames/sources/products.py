@@ -93,7 +93,7 @@ def open_product(location: Location, open_file: Callable[..., Source], threads: 
         header = replace(header, descriptions=product.descriptions)
     if product.grid and not header.georeference:
         with no_fork():
-            from edgeship.frames.georeference import Georeference
+            from edgeship.frames.geo.georeference import Georeference
 
         place = Georeference.of_grid(product.grid, (header.width_px, header.height_px), name)
         header = replace(header, georeference=place)

@@ -16,7 +16,7 @@ from edgeship.frames import gdal
 from edgeship.frames.deliveries import names
 from edgeship.frames.deliveries.indexes import Index, Window, read_index
 from edgeship.frames.deliveries.locations import Location
-from edgeship.frames.georeference import Georeference
+from edgeship.frames.geo.georeference import Georeference
 from edgeship.frames.sources.blocks import BlockReader, Layout
 from edgeship.frames.sources.datasets import GdalFile, image_paths
 from edgeship.frames.sources.losses import find_losses

@@ -17,7 +17,7 @@ from edgeship.frames.deliveries.locations import Offset
 from edgeship.frames.times import Acquired
 
 if TYPE_CHECKING:
-    from edgeship.frames.georeference import Georeference
+    from edgeship.frames.geo.georeference import Georeference
 
 Values = NDArray[Any]
 Mask = NDArray[np.bool_]

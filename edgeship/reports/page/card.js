@@ -2,8 +2,8 @@
 
 function showCard() {
   byId("card").classList.toggle("unchosen", !chosen);
-  byId("portrait").hidden = !chosen?.portrait;
-  if (chosen?.portrait) byId("portrait").src = chosen.portrait;
+  byId("card-chip").hidden = !chosen?.chip;
+  if (chosen?.chip) byId("card-chip").src = chosen.chip;
   const hint = `Choose a ${noun} in the list or the picture, or press ↓ to start with the first.`;
   fill(byId("particulars"), chosen ? particularsOf(chosen) : [element("p", "quiet", hint)]);
 

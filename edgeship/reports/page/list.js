@@ -19,7 +19,7 @@ const position = (name, title) => ({
 
 /** `value` is what a column sorts by, and `name` is its place in the style sheets' grids. */
 const COLUMNS = [
-  hasPortraits && { name: "chip", content: ({ portrait }) => [portrait && chip(portrait)] },
+  hasChips && { name: "chip", content: ({ chip }) => [chip && chipImage(chip)] },
   measure("id", "No.", 0),
   {
     name: "frame",
@@ -58,7 +58,7 @@ let shown = [];
 let chosen = null;
 let rowElements = new Map();
 
-function chip(src) {
+function chipImage(src) {
   return Object.assign(element("img"), { src, alt: "" });
 }
 
@@ -189,7 +189,7 @@ function heading({ name, title }) {
 
 function startList() {
   fill(byId("columns"), COLUMNS.map(heading));
-  byId("list").classList.toggle("with-chips", hasPortraits);
+  byId("list").classList.toggle("with-chips", hasChips);
   byId("list").classList.toggle("with-ais", KINDS.length > 0);
   byId("list").onscroll = showRows;
   new ResizeObserver(showRows).observe(byId("list"));

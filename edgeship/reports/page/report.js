@@ -20,10 +20,10 @@ const frames = report.edgeship.frames.map((summary, index) => {
 
 /** The report's own vessels. The key of each is the index of its feature. */
 const reported = frames
-  .flatMap((frame) => frame.portraits.map((portrait, n) => ({ frame, portrait, n })))
-  .map(({ frame, portrait, n }, key) => {
+  .flatMap((frame) => frame.chips.map((chip, n) => ({ frame, chip, n })))
+  .map(({ frame, chip, n }, key) => {
     const row = report.features[key].properties;
-    return newVessel(key, frame, row, portrait, frame.outlines[n]);
+    return newVessel(key, frame, row, chip, frame.outlines[n]);
   });
 
 const unseen = frames.flatMap((frame) =>
@@ -39,14 +39,14 @@ const hasAis =
   reported.some(({ row }) => row.ais_state) || frames.some(({ summary }) => summary.ais_unseen);
 const hasPlaces =
   frames.some((frame) => frame.tiePoints) || reported.some(({ row }) => row.lon != null);
-const hasPortraits = reported.some((vessel) => vessel.portrait);
+const hasChips = reported.some((vessel) => vessel.chip);
 
 const labels = distinct(frames.map(({ summary }) => summary.provenance?.label).filter(Boolean));
 /** What the model finds. A downlink does not say. */
 const noun = labels.length === 1 ? labels[0] : "detection";
 
-function newVessel(key, frame, row, portrait = null, outline = null) {
-  return { key, frame, row, portrait, outline, kind: kindOf(row), review: null, isPresent: true };
+function newVessel(key, frame, row, chip = null, outline = null) {
+  return { key, frame, row, chip, outline, kind: kindOf(row), review: null, isPresent: true };
 }
 
 /** As a survey counts it: each vessel is of one kind. */

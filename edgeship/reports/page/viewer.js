@@ -73,7 +73,7 @@ function whyNoPicture(frame) {
       frame
         ? summary.placement?.scanned_px && "The shaded area was scanned."
         : "The outlines are frames.",
-      summary.survey && !hasPortraits && `With --chips, the list shows each ${noun}.`,
+      summary.survey && !hasChips && `With --chips, the list shows each ${noun}.`,
     ],
     " ",
   );

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.random import Generator
 
 from edgeship.datasets import painting
-from edgeship.frames import reflectance
+from edgeship.frames.radiometry import reflectance
 from edgeship.geometry import Floats, Pixels
 from edgeship.preprocessing import Preprocessing
 from edgeship.training.synthesis import weather

@@ -1,0 +1,185 @@
+"""Pairs detected ships with tracks, one to one, and says how sure each pair is."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+from scipy.spatial import KDTree
+
+from edgeship.ais.fixes import SLOT_S, Flags, Indices, on_sphere_m, time_slots
+from edgeship.ais.lengths import compare_lengths
+from edgeship.ais.linking import norm
+from edgeship.ais.offsets import GEOREFERENCE_M, Offsets
+from edgeship.ais.tracks import Tracks
+from edgeship.geometry import Floats, east_north_m
+
+# A track can be a ship's within this distance, plus half the hull, plus three times its doubt.
+_GATE_M, _LONGEST_HULL_M = 200, 400
+_NAMING_DOUBT_M, _GREATEST_DOUBT_M = 400, 5000
+_NAMING_DEVIATIONS = 4.5
+_MOST_CANDIDATES = 24
+_UNMEASURED_HULL_M = 100
+_FEWEST_TO_ALIGN, _UNALIGNED_SHARE = 5, 0.02
+# The odds that a vessel in the frame is detected, and the share of ships expected to be dark.
+_DETECTED_ODDS, _DARK_SHARE = 6, 0.25
+_DARK_PER_M2 = 0.02e-6, 100e-6
+_UNSURE_TRACK_WEIGHT = 0.3
+_LONGEST_TOW_M, _TOWING_M_S, _TOW_RATIO = 200, 1, 0.5
+_ROUNDS = 20
+
+
+@dataclass(frozen=True)
+class Ships:
+    """Detections, as one array for each field. An unknown length or axis is NaN."""
+
+    frame: Indices
+    time: Floats
+    lon: Floats
+    lat: Floats
+    length_m: Floats
+    axis_deg: Floats
+    pixel_m: Floats
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Each ship and track that may be one vessel.
+
+    `is_chosen` marks the likeliest set of pairs, and `chance` is each pair's over all sets. A pair
+    gives no name if the track's place `is_vague`, if it `is_far` for what is known of that place,
+    or if the declared length `is_misfit`.
+    """
+
+    ship: Indices
+    track: Indices
+    distance_m: Floats
+    gap_s: Floats
+    chance: Floats
+    is_chosen: Flags
+    is_vague: Flags
+    is_far: Flags
+    is_misfit: Flags
+
+
+def pair(ships: Ships, tracks: Tracks) -> Pairs:
+    """Weigh each pair by its odds against a dark ship beside a vessel that was not detected."""
+    places = on_sphere_m(ships.lon, ships.lat)
+    ship, track = _candidates(ships, places, tracks)
+    estimates = tracks.locate(track, ships.time[ship])
+    steps_m = east_north_m(estimates.lon, estimates.lat, ships.lon[ship], ships.lat[ship])
+    # A hull that was cut short has its antenna beyond what was measured.
+    hull_m = np.fmax(ships.length_m[ship], tracks.lengths_m[track, 0])
+    hull_m = np.nan_to_num(hull_m, nan=_UNMEASURED_HULL_M)
+    offsets = Offsets(steps_m, estimates.doubt_m, hull_m, ships.axis_deg[ship])
+    in_gate = norm(steps_m) <= _GATE_M + hull_m / 2 + 3 * estimates.doubt_m
+
+    length_ratio, is_misfit = _length_ratio(ships, ship, tracks, track, estimates.speed_m_s[0])
+    prior = _DETECTED_ODDS * length_ratio / _dark_per_m2(places)[ship]
+    prior *= np.where(tracks.is_sure[track], 1, _UNSURE_TRACK_WEIGHT)
+    weights = prior * estimates.weight * (in_gate & (estimates.doubt_m <= _GREATEST_DOUBT_M))
+    shifts_m, errors_m = np.zeros((len(ship), 2)), np.full(len(ship), float(GEOREFERENCE_M))
+    odds = weights * offsets.fit(shifts_m, errors_m)[0]
+
+    # A frame's georeference is off by much the same for every ship, and the plain pairs show it.
+    is_plain = (_chances(ship, track, odds.max(axis=0)) > 0.8) & (odds.argmax(axis=0) == 0)
+    is_plain &= estimates.doubt_m[0] < GEOREFERENCE_M
+    for frame in np.unique(ships.frame):
+        in_frame = ships.frame[ship] == frame
+        if len(rows := np.flatnonzero(in_frame & is_plain)) >= _FEWEST_TO_ALIGN:
+            shifts_m[in_frame], errors_m[in_frame] = offsets.common_shift(rows)
+    density, deviations = offsets.fit(shifts_m, errors_m)
+    odds = (1 - _UNALIGNED_SHARE) * weights * density + _UNALIGNED_SHARE * odds
+
+    kept = np.flatnonzero(odds.any(axis=0))
+    best = odds.argmax(axis=0)[kept], kept
+    ship, track = ship[kept], track[kept]
+    return Pairs(
+        ship,
+        track,
+        norm(steps_m[best]),
+        estimates.gap_s[best],
+        _chances(ship, track, odds[best]),
+        _choose(ship, track, odds[best]),
+        is_vague=~estimates.is_current[best] | (estimates.doubt_m[best] > _NAMING_DOUBT_M),
+        is_far=deviations[best] > _NAMING_DEVIATIONS,
+        is_misfit=is_misfit[kept],
+    )
+
+
+def _candidates(ships: Ships, places: Floats, tracks: Tracks) -> tuple[Indices, Indices]:
+    """The ships nearest to each track, as indices of ships and of tracks."""
+    codes = [np.zeros(0, np.intp)]
+    for rows in time_slots(ships.time):
+        estimates = tracks.locate(tracks.ships, float(ships.time[rows].mean()))
+        reach_m = _GATE_M + _LONGEST_HULL_M / 2 + 3 * estimates.doubt_m
+        reach_m += estimates.speed_m_s * SLOT_S
+        is_useful = (estimates.weight > 0) & (estimates.doubt_m <= _GREATEST_DOUBT_M)
+        track = np.broadcast_to(tracks.ships, is_useful.shape)[is_useful]
+        centres = on_sphere_m(estimates.lon[is_useful], estimates.lat[is_useful])
+        near, found = _nearest(KDTree(places[rows]), centres, reach_m[is_useful])
+        codes.append(track[near] * len(places) + rows[found])
+    track, ship = np.divmod(np.unique(np.concatenate(codes)), len(places))
+    return ship, track
+
+
+def _nearest(tree: KDTree, centres: Floats, reach_m: Floats) -> tuple[Indices, Indices]:
+    """Indices of centres and of the points within their reach, with a limit on each centre's."""
+    near, found = [], []
+    # The search takes one bound for all, and a few vague tracks would make it slow for the rest.
+    is_vague = reach_m > 1000
+    for rows in (np.flatnonzero(is_vague), np.flatnonzero(~is_vague)):
+        bound_m = reach_m[rows].max(initial=0)
+        distances_m, points = tree.query(
+            centres[rows], _MOST_CANDIDATES, distance_upper_bound=bound_m
+        )
+        is_within = distances_m <= reach_m[rows, None]
+        near.append(rows[is_within.nonzero()[0]])
+        found.append(points[is_within])
+    return np.concatenate(near), np.concatenate(found)
+
+
+def _length_ratio(
+    ships: Ships, ship: Indices, tracks: Tracks, track: Indices, speed_m_s: Floats
+) -> tuple[Floats, Flags]:
+    """What lengths do to each pair's odds, and whether they forbid a name but not the pair."""
+    shortest_m, longest_m = tracks.lengths_m[track].T
+    is_tug = np.array([each.is_tug for each in tracks.identities], bool)[track]
+    measured_m = ships.length_m[ship]
+    ratio, is_misfit, is_too_long = compare_lengths(
+        measured_m, ships.pixel_m[ship], shortest_m, longest_m, speed_m_s
+    )
+    is_tow = is_too_long & is_tug & (speed_m_s > _TOWING_M_S) & (measured_m <= _LONGEST_TOW_M)
+    return np.where(is_too_long, _TOW_RATIO * is_tow, ratio), is_misfit
+
+
+def _dark_per_m2(places: Floats) -> Floats:
+    """How thick dark ships are likely to be round each ship: thicker in a port than at sea."""
+    ranks = np.arange(1, 4)
+    distances_m, _ = KDTree(places).query(places, ranks + 1)
+    per_m2 = (ranks / (np.pi * np.maximum(distances_m, 1) ** 2)).max(axis=1)
+    return np.asarray(np.clip(_DARK_SHARE * per_m2, *_DARK_PER_M2))
+
+
+def _chances(ship: Indices, track: Indices, odds: Floats) -> Floats:
+    """The chance of each pair, given that none shares a ship or a track, by belief propagation."""
+    is_free = np.ones(len(odds))
+    for _ in range(_ROUNDS):
+        claims = odds * is_free
+        offers = odds / (1 + (np.bincount(ship, claims)[ship] - claims))
+        is_free = 1 / (1 + (np.bincount(track, offers)[track] - offers))
+    claims = odds * is_free
+    return np.asarray(claims / (1 + np.bincount(ship, claims)[ship]))
+
+
+def _choose(ship: Indices, track: Indices, odds: Floats) -> Flags:
+    """The one-to-one pairs with the greatest product of odds."""
+    is_likely = odds > 1
+    if not is_likely.any():
+        return is_likely
+    # Each ship has a column of its own as well, which stands for no track.
+    ships, tracks = np.arange(ship.max() + 1), track.max() + 1
+    gains = np.concatenate([1 + np.log(odds[is_likely]), np.ones(len(ships))])
+    cells = np.append(ship[is_likely], ships), np.append(track[is_likely], tracks + ships)
+    _, columns = min_weight_full_bipartite_matching(csr_array((gains, cells)), maximize=True)
+    return np.asarray(columns[ship] == track)

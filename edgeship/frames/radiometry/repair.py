@@ -1,0 +1,247 @@
+"""Dead columns and lost lines: thin ones are filled in, and thick ones are unreadable."""
+
+import numpy as np
+
+from edgeship import _native
+from edgeship.frames.radiometry.runs import Runs
+from edgeship.frames.radiometry.validity import NoData, in_all_bands
+from edgeship.frames.sources.source import Mask, Rows, Values, either
+from edgeship.geometry import Integers, Pixels
+
+# A gap of up to this many lines hides no ship. One of over the second is not damage, but no data.
+THICKEST_REPAIR_PX, THICKEST_LOSS_PX = 8, 64
+# A line is judged in segments, of so many rows of a column, or columns of a row.
+_COLUMN_SEGMENT_PX, _ROW_SEGMENT_PX = 16, 128
+# Only a line as long as this, and in all of its length, is too plain to be part of the scene.
+_PLAIN_LINE_PX = 128
+_FAINTEST_SIDE = 4
+
+
+class LineRepairer:
+    """Takes RGB rows in any portions, and gives them back mended, a few rows later.
+
+    A gap is filled from the lines on either side, in each band that it affects. A line is dead if
+    it is black or has no data, or if it is saturated from end to end.
+    """
+
+    def __init__(self, no_data: NoData, threads: int = 1) -> None:
+        self._no_data, self._threads = no_data, threads
+        self._held: Rows | None = None
+        self._above: Rows | None = None  # the last row that was given back
+        self._rows_seen = 0
+        # For each column and band, in all rows so far. None once there is no such column.
+        self._always_dead: Mask | None = np.ones(1, bool)
+        self._always_saturated: Mask | None = np.ones(1, bool)
+        self.repaired_px = 0
+
+    def push(self, rows: Rows | None, last: bool = False) -> Rows | None:
+        """With `last`, nothing is held back, and later rows are not next to these."""
+        if self._held is not None:
+            rows = self._held if rows is None else Rows.joined([self._held, rows])
+        if rows is None or not len(rows.values):
+            return None
+        count = len(rows.values)
+        ready = count if last else count - count % _COLUMN_SEGMENT_PX
+        if ready:
+            self._note_saturated(rows.values[:ready:_COLUMN_SEGMENT_PX])
+        if ready and self._is_plainly_sound(rows.values[:ready]):
+            self._always_dead = None
+        elif ready:
+            rows, waiting_from = self._mend_rows(self._mend_columns(rows, ready), ready)
+            ready = ready if last else waiting_from - waiting_from % _COLUMN_SEGMENT_PX
+        self._held = rows.part(slice(ready, None)).copy() if ready < count else None
+        if ready:
+            self._above = None if last else rows.part(slice(ready - 1, ready)).copy()
+            self._rows_seen += ready
+        return rows.part(slice(ready)) if ready else None
+
+    def _note_saturated(self, probes: Values) -> None:
+        if self._always_saturated is not None:
+            saturated = None
+            if (_is_saturated(probes[0]) & _is_saturated(probes[-1])).any():
+                saturated = self._always_saturated & _is_saturated(probes).all(axis=0)
+            self._always_saturated = (
+                saturated if saturated is not None and saturated.any() else None
+            )
+
+    def _is_plainly_sound(self, values: Values) -> bool:
+        """A quick look at ordinary 8-bit rows, which spares most of them a closer one."""
+        is_ordinary = values.dtype == np.uint8 and values.strides[1:] == (3, 1)
+        if not is_ordinary or self._no_data.undeclared or self._always_saturated is not None:
+            return False
+        segments_px = (_COLUMN_SEGMENT_PX, _ROW_SEGMENT_PX)
+        return not _native.may_have_dead_lines(values[None], *segments_px, self._threads)
+
+    def _mend_columns(self, rows: Rows, count: int) -> Rows:
+        values = rows.values[:count]
+        probes = values[::_COLUMN_SEGMENT_PX]
+        if self._always_saturated is None and not self._no_data.any_dead(probes):
+            self._always_dead = None
+            return rows
+        dead = self._no_data.is_dead(probes)
+        self._confirm(dead, values, axis=0)
+        if self._always_dead is not None:
+            self._always_dead = self._always_dead & dead.all(axis=0)
+        if self._always_saturated is not None:
+            dead |= self._always_saturated
+        if not dead.any():
+            return rows
+        rows = self._fill(rows, dead, axis=1, length_px=count)
+        if self._always_dead is None or self._rows_seen + count < _PLAIN_LINE_PX:
+            return rows
+        if not (is_blank := in_all_bands(self._always_dead)).any():
+            return rows
+        lost = _thick_gaps(is_blank, in_all_bands(dead).sum(axis=0) == 0)
+        return self._with_lost(rows, np.broadcast_to(lost, rows.values.shape[:2]))
+
+    def _mend_rows(self, rows: Rows, count: int) -> tuple[Rows, int]:
+        """Also gives the first row of a gap whose end is yet to come, or else `count`."""
+        if (dead := self._dead_in_rows(rows.values[:count])) is None:
+            return rows, count
+        width_px, above = rows.values.shape[1], self._above
+        if above is not None:
+            dead_above = self._dead_in_rows(above.values)
+            dead_above = np.zeros_like(dead[:1]) if dead_above is None else dead_above
+            dead = np.concatenate([dead_above, dead])
+        own = slice(0 if above is None else 1, None)
+        if above is not None and (dead[1] > dead[0]).any():  # a gap starts at the very first row
+            rows = self._fill(Rows.joined([above, rows]), dead, 0, width_px).part(own)
+        else:
+            rows = self._fill(rows, dead[own], 0, width_px)
+        blank_share = in_all_bands(dead).mean(axis=1)
+        is_blank = blank_share == 1
+        if is_blank.any() and (lost := _thick_gaps(is_blank, blank_share < 0.5)[own]).any():
+            lost[lost] = self._no_data.is_dead(rows.values[:count][lost]).all(axis=(1, 2))
+            lost = np.pad(lost, (0, len(rows.values) - count))
+            rows = self._with_lost(rows, np.broadcast_to(lost[:, None], rows.values.shape[:2]))
+        waiting = max(_open_gap(dead, THICKEST_REPAIR_PX), _open_gap(is_blank, THICKEST_LOSS_PX))
+        return rows, count - waiting
+
+    def _dead_in_rows(self, values: Values) -> Mask | None:
+        """For each row, segment and band, whether it seems dead. None if none does."""
+        # NumPy is slow along a short last axis, so in memory the bands go first.
+        probes = values[:, ::_ROW_SEGMENT_PX].transpose(2, 0, 1).copy().transpose(1, 2, 0)
+        may_saturate = values.shape[1] >= _PLAIN_LINE_PX and probes[:, 0].max() == _saturation(
+            probes
+        )
+        if not (may_saturate or self._no_data.any_dead(probes)):
+            return None
+        dead = self._no_data.is_dead(probes)
+        self._confirm(dead, values, axis=1)
+        if may_saturate:
+            dead |= _is_saturated(probes).all(axis=1, keepdims=True)
+        return dead if dead.any() else None
+
+    def _confirm(self, dead: Mask, values: Values, axis: int) -> None:
+        """Clears each segment along an axis in which two more samples are not dead as well. Its
+        first may lie on a dead line that crosses it."""
+        segment_px = (_COLUMN_SEGMENT_PX, _ROW_SEGMENT_PX)[axis]
+        places = _places(dead)
+        others = [place[:, None] for place in places]
+        offsets = np.array([1, 2]) * segment_px // 3
+        others[axis] = np.minimum(others[axis] * segment_px + offsets, values.shape[axis] - 1)
+        first, second = self._no_data.is_dead(values[tuple(others)]).T
+        dead[places] = first & second
+
+    def _with_lost(self, rows: Rows, lost: Mask) -> Rows:
+        """What the file itself marks as empty is not lost, but a gap between two scenes."""
+        if not lost.any() or self._no_data.declared == 0:
+            return rows
+        lost = lost & in_all_bands(rows.values == 0)
+        lost = lost if rows.masked is None else lost & ~rows.masked
+        return rows._replace(unreadable=either(rows.unreadable, lost)) if lost.any() else rows
+
+    def _fill(self, rows: Rows, dead: Mask, axis: int, length_px: int) -> Rows:
+        """Fills the thin gaps between rows (axis 0) or columns (1) that the probes suggest."""
+        segment_px = (_ROW_SEGMENT_PX, _COLUMN_SEGMENT_PX)[axis]
+        first, thickness, segment, band = (part[:, None] for part in _thin_gaps(dead, axis))
+        along = np.minimum(segment * segment_px + np.arange(segment_px), length_px - 1)
+        lines = np.moveaxis(rows.values, axis, 0)
+        if not len(first):
+            return rows
+        is_gap = np.ones(len(first), bool)
+        for step in range(int(thickness.max())):
+            samples = lines[first + np.minimum(step, thickness - 1), along, band]
+            is_gap &= (self._no_data.is_dead(samples) | _is_saturated(samples)).all(axis=1)
+        before, after = lines[first - 1, along, band], lines[first + thickness, along, band]
+        if lines.dtype.kind != "f":  # a band of dark water may well be zero
+            is_gap &= np.median(np.maximum(before, after), axis=1) > _FAINTEST_SIDE
+        if not is_gap.any():
+            return rows
+        first, thickness, along, band, before, after = (
+            part[is_gap] for part in (first, thickness, along, band, before, after)
+        )
+        # Where one side has no data, the other is copied.
+        before = np.where(self._no_data.is_dead(before), after, before)
+        after = np.where(self._no_data.is_dead(after), before, after)
+        before, after = before.astype(float), after.astype(float)
+        values = rows.values.copy("K")
+        lines = np.moveaxis(values, axis, 0)
+        for step in range(int(thickness.max())):
+            at = np.minimum(step, thickness - 1)
+            with np.errstate(invalid="ignore"):
+                blend = before + (after - before) * (at + 1) / (thickness + 1)
+            lines[first + at, along, band] = blend if values.dtype.kind == "f" else np.rint(blend)
+        _, once = np.unique(first[:, 0] * length_px + along[:, 0], return_index=True)
+        self.repaired_px += int(thickness[once, 0] @ (np.ptp(along[once], axis=1) + 1))
+        return rows._replace(values=values)
+
+
+def fill_specks(pixels: Pixels, blank: Mask) -> int:
+    """Fills each short run of blank pixels in a row from its two ends, and clears it in `blank`.
+    Returns how many pixels that was."""
+    runs = Runs.of(blank)
+    is_inside = (runs.starts > 0) & (runs.ends < blank.shape[1])
+    rows, starts, ends = runs = runs.where(is_inside & (runs.lengths <= THICKEST_REPAIR_PX))
+    before, after = pixels[rows, starts - 1].astype(np.float32), pixels[rows, ends]
+    for step in range(int(runs.lengths.max(initial=0))):
+        at = np.minimum(step, runs.lengths - 1)
+        share = ((at + 1) / (runs.lengths + 1))[:, None]
+        pixels[rows, starts + at] = np.rint(before + (after - before) * share)
+        blank[rows, starts + at] = False
+    return int(runs.lengths.sum())
+
+
+def _saturation(samples: Values) -> float:
+    return np.nan if samples.dtype.kind == "f" else np.iinfo(samples.dtype).max
+
+
+def _is_saturated(samples: Values) -> Mask:
+    return np.asarray(samples == _saturation(samples))
+
+
+def _places(marked: Mask) -> tuple[Integers, ...]:
+    """As `np.nonzero`, which is slow in three dimensions, but in the order of memory."""
+    axes = np.argsort(marked.strides)[::-1]
+    ordered = marked.transpose(axes)
+    places = np.unravel_index(np.flatnonzero(ordered), ordered.shape)
+    return tuple(places[number] for number in np.argsort(axes))
+
+
+def _thin_gaps(dead: Mask, axis: int) -> tuple[Values, Values, Values, Values]:
+    """The first line, thickness, segment and band of each thin gap that has a line on each side."""
+    opens = np.zeros_like(dead)
+    lines = np.moveaxis(dead, axis, 0)
+    np.greater(lines[1:], lines[:-1], out=np.moveaxis(opens, axis, 0)[1:])
+    places = _places(opens)
+    first, segment, band = places[axis], places[1 - axis], places[2]
+    following = np.minimum(first[:, None] + np.arange(1, THICKEST_REPAIR_PX + 1), len(lines) - 1)
+    goes_on = lines[following, segment[:, None], band[:, None]]
+    thin = ~goes_on.all(axis=1)
+    return first[thin], goes_on.argmin(axis=1)[thin] + 1, segment[thin], band[thin]
+
+
+def _thick_gaps(is_blank: Mask, is_lit: Mask) -> Mask:
+    """The lines of each blank band that is too thick to fill, and has a lit line on each side."""
+    runs = Runs.of(is_blank[None])
+    is_lit = np.append(is_lit, False)  # which stands for the line before the first, too
+    is_thick = (runs.lengths > THICKEST_REPAIR_PX) & (runs.lengths <= THICKEST_LOSS_PX)
+    lost = runs.where(is_thick & is_lit[runs.starts - 1] & is_lit[runs.ends])
+    return np.asarray(lost.mask((1, len(is_blank)))[0])
+
+
+def _open_gap(dead: Mask, thickest_px: int) -> int:
+    """The most rows, up to the limit, that have been dead at the bottom since a live one."""
+    if not dead[-1].any():
+        return 0
+    return int(dead[::-1][: thickest_px + 1].argmin(axis=0).max())

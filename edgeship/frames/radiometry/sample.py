@@ -1,0 +1,89 @@
+"""A sample of a frame's valid pixels, from which its bands and its tone are decided."""
+
+import heapq
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from edgeship.frames.radiometry.daylight import BRIGHTEST_DAY
+from edgeship.frames.radiometry.repair import LineRepairer
+from edgeship.frames.radiometry.tone import DARKEST_WATER
+from edgeship.frames.radiometry.validity import NoData
+from edgeship.frames.sources.source import Rows
+from edgeship.geometry import Floats
+
+_SAMPLE_PX, _FEWEST_ROWS = 400_000, 16
+_PATCH_PX, _MOST_PATCHES = 16, 4000
+_SMALLEST_SAMPLE_PX = 4000
+_BRIGHTEST_ROWS = 8
+# NumPy keeps Python's lock for arrays of up to 500 values, which matters for many small frames.
+_SHORT_GLANCE, _LONG_GLANCE = 22, 64
+
+
+def thinned(strips: Iterable[Rows], count: int) -> Iterator[Rows]:
+    """Whole rows at even steps, from strips that have so many rows in all."""
+    top = 0
+    for rows in strips:
+        height, width, _ = rows.values.shape
+        wanted_px = min(max(count * width // 8, _SMALLEST_SAMPLE_PX), _SAMPLE_PX)
+        step = max(1, min(count * width // wanted_px, count // _FEWEST_ROWS))
+        part = rows if step == 1 else rows.part(slice(-top % step, None, step)).copy()
+        if len(part.values):
+            yield part
+        top += height
+
+
+def thinned_with_brightest(strips: Iterable[Rows], count: int, no_data: NoData) -> list[Rows]:
+    """As `thinned`, and also the rows of the brightest valid pixels, which steps may miss."""
+    brightest: list[tuple[float, Rows]] = []
+
+    def noted() -> Iterator[Rows]:
+        for rows in strips:
+            green, (blank, _) = rows.values[..., 1], no_data.find(rows)
+            if blank is not None:
+                green = np.where(blank, -np.inf, green)
+            peaks = np.nan_to_num(np.fmax.reduce(green, axis=1), nan=-np.inf)
+            found = [(peaks[n], rows.part(slice(n, n + 1)).copy()) for n in np.argsort(peaks)[-2:]]
+            brightest[:] = heapq.nlargest(_BRIGHTEST_ROWS, brightest + found, lambda pair: pair[0])
+            yield rows
+
+    return [*thinned(noted(), count), *(rows for _, rows in brightest)]
+
+
+def glance(sample: Sequence[Rows]) -> tuple[bool, bool]:
+    """From a few hundred pixels of an 8-bit picture: whether it is well lit, and whether it has
+    flat grey, which may be a fill. That spares most pictures a closer look."""
+    height, width = sum(len(rows.values) for rows in sample), sample[0].values.shape[1]
+    side = _SHORT_GLANCE if height * width < _SAMPLE_PX / 4 else _LONG_GLANCE
+    probes = np.s_[:: height // side + 1, :: width // side + 1]
+    red, green, blue = (
+        np.concatenate([rows.values[..., band][probes] for rows in sample], None, dtype=np.int16)
+        for band in range(3)
+    )
+    total = red + green + blue
+    shown = np.count_nonzero((total > 0) & (total < 3 * BRIGHTEST_DAY))
+    dark = np.count_nonzero((total > 0) & (total < 3 * DARKEST_WATER))
+    grey = np.where((red == green) & (green == blue), total, 0)
+    is_well_lit = shown > len(total) / 8 and dark < 0.02 * shown
+    return bool(is_well_lit), bool(((grey[1:] == grey[:-1]) & (grey[1:] > 0)).any())
+
+
+def patches(sample: Iterable[Rows], no_data: NoData) -> Floats:
+    """Short stretches of neighbouring valid pixels, as (patch, pixel, band). The brightest pixel is
+    among them, and a band that a pixel lacks is NaN."""
+    parts = [np.empty((0, 3), np.float32)]
+    for rows in sample:
+        rows = LineRepairer(no_data).push(rows, last=True) or rows
+        blank, missing = no_data.find(rows)
+        with np.errstate(over="ignore"):
+            values = rows.values.astype(np.float32, order="C")
+        if missing is not None:
+            values[missing] = np.nan
+        values = values.reshape(-1, 3)
+        parts.append(values if blank is None else values.compress(~blank.ravel(), axis=0))
+    pixels = np.concatenate(parts)
+    if not len(pixels):
+        return pixels.reshape(0, _PATCH_PX, 3)
+    found = np.resize(pixels, (-(-len(pixels) // _PATCH_PX), _PATCH_PX, 3))
+    chosen = np.arange(0, len(found), len(found) // _MOST_PATCHES + 1)
+    return found[np.append(chosen, np.nanargmax(found) // found[0].size)]

@@ -1,0 +1,149 @@
+"""Mosaics of scenes with unequal haze or exposure, in which each zone needs a curve of its own."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgeship.frames.radiometry.runs import spread
+from edgeship.frames.radiometry.sample import patches
+from edgeship.frames.radiometry.tone import (
+    WATER,
+    Tone,
+    Units,
+    brightness_of,
+    dark_level,
+    percentile,
+)
+from edgeship.frames.radiometry.validity import NoData, in_all_bands
+from edgeship.frames.sources.source import Mask, Rows, Values, either
+from edgeship.geometry import Floats, Integers, Pixels
+
+# In levels of the frame's one curve: how flat water is, the gap that tells two waters apart,
+# and the step between them that is worth a second curve.
+_FLAT_LEVELS, _GAP_LEVELS, _STEP_LEVELS = 12, 24, 50
+_SMALLEST_SHARE = 0.04
+_MOST_ZONES, _SAMPLE_ROWS = 4, 64
+_BRIGHTEST_HAZE = 12  # times the frame's contrast of water; cloud and ice are brighter
+_CELLS_A_HULL, _MOST_CELLS = 16, 8_000_000
+
+
+@dataclass(frozen=True)
+class Zone:
+    """A part of a frame in which even the water is brighter than `floor`, in the mean of its bands.
+
+    `cells` has its outline, on a grid of `cell_px`, and reaches a little beyond it.
+    """
+
+    tone: Tone
+    floor: float
+    cells: Mask
+    cell_px: int
+
+    def repainted(self, pixels: Pixels, values: Values, missing: Mask | None, top: int) -> Pixels:
+        """The pixels of some rows, with the zone's own tone in its part of them."""
+        inside = _inside(values, top + np.arange(len(values)), self.cells, self.cell_px, self.floor)
+        if not inside.any():
+            return pixels
+        return np.where(inside[..., None], self.tone.apply(values, missing), pixels)
+
+
+def find_floors(sample: Floats, tone: Tone, units: Units, is_picture: bool) -> list[float]:
+    """The brightnesses that lie between one kind of water and the next, in a frame's patches.
+
+    A brighter kind must be white or blue beside the darkest, as haze is. Mud and sand are red.
+    """
+    brightness = brightness_of(sample)
+    # The clearest scene may be a corner of land, which shows itself only by its shadows.
+    dark, span = (
+        dark_level(sample, percent=0.5),
+        percentile(brightness, 100) - percentile(brightness, 0),
+    )
+    level = _level_of_water(tone, dark_level(sample), span if span > 0 else 0)
+    # A scene that was exposed for longer has more noise, too.
+    exposure = np.clip(brightness.mean(axis=1) / (WATER.mean() * level), 1, 3)
+    is_flat = np.ptp(brightness, axis=1) < _FLAT_LEVELS * level * exposure
+    colours = np.einsum("npb->nb", sample[is_flat]) / sample.shape[1]
+    colours = colours[np.argsort(brightness_of(colours))]
+    # Gaps are measured across a few patches, so that strays on a seam or a roof bridge none.
+    stray = max(1, round(_SMALLEST_SHARE / 8 * len(sample)))
+    ladder = colours[::stray].mean(axis=1)
+    gaps = np.flatnonzero(np.diff(ladder) > _GAP_LEVELS * level) + 1
+    # A picture's own curve sets its shadows far below its water, so there only two waters count.
+    floors, last = [], math.nan if is_picture else float(dark.mean())
+    for water in np.split(colours, gaps * stray):
+        if len(water) < _SMALLEST_SHARE * len(sample):
+            continue
+        low, high = brightness_of(water[[len(water) // 10, len(water) * 9 // 10]]).tolist()
+        red, _, blue = units.of(water[len(water) // 2]) - units.of(dark)
+        dark_red, _, dark_blue = np.maximum(units.of(dark), 1e-30)
+        is_haze = (
+            blue > 0.8 * red * np.clip(dark_blue / dark_red, 0.7, 1)
+            and low - dark.mean() < _BRIGHTEST_HAZE * WATER.mean() * level
+        )
+        if low - last > _STEP_LEVELS * level and is_haze:
+            floors.append(float(low + last) / 2)
+        if is_haze or math.isnan(last):
+            last = high
+    return floors[: _MOST_ZONES - 1]
+
+
+def map_zones(
+    all_rows: Callable[[], Iterable[Rows]],
+    size_px: tuple[int, int],
+    floors: Sequence[float],
+    no_data: NoData,
+    choose_tone: Callable[[Floats], Tone],
+) -> tuple[Tone | None, list[Zone]]:
+    """The tone of the darkest part of a frame, and the brighter zones. This reads all of it."""
+    cell_px = max(
+        1, no_data.hull_px // _CELLS_A_HULL, math.isqrt(math.prod(size_px) // _MOST_CELLS)
+    )
+    step = max(1, size_px[1] // _SAMPLE_ROWS)
+    grid, parts, top = [], [], 0
+    for rows in all_rows():
+        grid.append(_probed(rows.part(slice(-top % cell_px, None, cell_px)), cell_px, no_data))
+        parts.append(rows.part(slice(-top % step, None, step)).copy())
+        top += len(rows.values)
+    brightness, sample = np.concatenate(grid), Rows.joined(parts)
+    outlines = [_outline(brightness >= floor) for floor in floors]
+    numbers = np.zeros(sample.values.shape[:2], int)  # of the brightest zone that holds each pixel
+    for cells, floor in zip(outlines, floors, strict=True):
+        numbers += _inside(sample.values, np.arange(0, top, step), cells, cell_px, floor)
+
+    def tone_of(number: int) -> Tone | None:
+        found = patches([sample._replace(masked=either(sample.masked, numbers != number))], no_data)
+        return choose_tone(found) if len(found) else None
+
+    darkest, *tones = map(tone_of, range(len(floors) + 1))
+    triples = zip(tones, floors, outlines, strict=True)
+    return darkest, [Zone(tone, floor, cells, cell_px) for tone, floor, cells in triples if tone]
+
+
+def _probed(rows: Rows, cell_px: int, no_data: NoData) -> Floats:
+    """The brightness of a pixel in each cell. The unknown is bright, and so breaks no zone."""
+    blank, missing = no_data.find(rows)
+    brightness = brightness_of(rows.values[:, ::cell_px])
+    unknown = either(blank, None if missing is None else ~in_all_bands(~missing))
+    if unknown is not None:
+        brightness[unknown[:, ::cell_px]] = np.inf
+    return brightness
+
+
+def _level_of_water(tone: Tone, dark: Floats, span: float) -> float:
+    """The step in stored values that makes one level of the picture, just above the water."""
+    assert tone.curve is not None
+    step = max(span, 1e-30) / 1000
+    return step / max(float(np.mean(tone.curve(dark + step) - tone.curve(dark))), 1e-30)
+
+
+def _inside(values: Values, rows: Integers, cells: Mask, cell_px: int, floor: float) -> Mask:
+    near = cells[rows // cell_px].repeat(cell_px, axis=1)
+    return np.asarray(near[:, : values.shape[1]] & ~(brightness_of(values) < floor))
+
+
+def _outline(is_bright: Mask) -> Mask:
+    """The bright cells that lie in a bright square larger than any ship, and their neighbours."""
+    reach = _CELLS_A_HULL // 2 + 1
+    return spread(~spread(~is_bright, reach), reach + 1)

@@ -1,0 +1,1 @@
+"""Scanning a live sensor on board, for `edgeship stream`."""

@@ -1,0 +1,15 @@
+"""A detector or a segmenter, for whatever treats the two alike."""
+
+from pathlib import Path
+from typing import Any
+
+from edgeship.bundle import load_bundle
+from edgeship.scan.detector import Detector
+from edgeship.scan.segmenter import Segmenter
+
+Predictor = Detector | Segmenter
+
+
+def open_predictor(model: str | Path, *settings: Any, **named: Any) -> Predictor:
+    kind = Segmenter if load_bundle(model).task == "segment" else Detector
+    return kind(model, *settings, **named)

@@ -1,0 +1,1 @@
+"""The batches that each network learns from, with their targets."""

@@ -1,0 +1,37 @@
+"""The learning-rate range test: the loss of one short run in which the rate keeps growing."""
+
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+
+from edgeship.geometry import Floats
+from edgeship.training.fitting.fitter import Lesson
+
+_LOWEST, _HIGHEST, _STEPS = 1e-7, 1.0, 140
+_SMOOTHING, _DIVERGED = 0.9, 4.0
+
+
+@dataclass(frozen=True)
+class Sweep:
+    name: str
+    rates: Floats
+    losses: Floats
+
+    @property
+    def suggested(self) -> float:
+        """A tenth of the rate at the lowest loss, where training is about to come apart."""
+        return float(self.rates[np.nanargmin(self.losses)] / 10)
+
+
+def sweep(lesson: Lesson, name: str) -> Sweep:
+    rates = np.geomspace(_LOWEST, _HIGHEST, _STEPS)
+    lesson.compile(keras.optimizers.schedules.ExponentialDecay(_LOWEST, 1, rates[1] / rates[0]))
+    losses, average = list[float](), 0.0
+    for step, figures in enumerate(lesson.steps(_STEPS, f"Sweeping {name}"), 1):
+        average = _SMOOTHING * average + (1 - _SMOOTHING) * float(figures["loss"])
+        losses.append(average / (1 - _SMOOTHING**step))
+        # The first few averages rest on too few batches to be compared with.
+        if step > 20 and not losses[-1] < _DIVERGED * min(losses[10:]):
+            break
+    return Sweep(name, rates[10 : len(losses)], np.array(losses[10:]))

@@ -1,0 +1,1 @@
+"""The Keras networks that recipes can name."""

@@ -1,0 +1,1 @@
+"""The HTML page and the plots that describe a training run."""

@@ -1,0 +1,181 @@
+"""Training gates and U-Nets on tiles, and choosing their thresholds."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from itertools import batched, cycle, islice
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from edgeship.bundle import Stage
+from edgeship.console import track
+from edgeship.datasets.splits import Split
+from edgeship.datasets.tiles import Square, Tiles
+from edgeship.engines.reference import ModelEngine
+from edgeship.evaluation.metrics import Labels, chip_metrics, threshold_for_recall
+from edgeship.evaluation.overlap import score_tiles
+from edgeship.geometry import Floats
+from edgeship.run import DevData
+from edgeship.scan.masking import Ensemble, Masker
+from edgeship.training.batches.rectangles import with_masks
+from edgeship.training.batches.tiles import Quarry
+from edgeship.training.fitting.fitter import Batches, Fitter, Lesson, warm_cosine
+from edgeship.training.networks.architectures import build_gate, build_unet, copy_encoder
+from edgeship.training.pages import plots
+from edgeship.training.recipe import Phase, SegmenterRecipe, TileMix
+from edgeship.training.result import Outcome
+
+_THRESHOLDS = np.arange(0.1, 0.91, 0.05).round(2)
+_GATE_MARGIN = 0.8  # of the score of the last dev ship that must pass
+_DICE_SLACK_PX = 20
+_DEV_QUARTERS, _SHOWN_TILES, _QUARTERS_AT_ONCE = 24, 8, 4
+
+
+class SegmenterCourse:
+    def __init__(self, recipe: SegmenterRecipe, split: Split[Tiles], weights: str | None) -> None:
+        self._recipe, self._split = recipe, split
+        self._quarry = Quarry(split.train, recipe.jitter)
+        keras.utils.set_random_seed(recipe.seed)
+        gate, unet = recipe.gate, recipe.unet
+        self._gates = {name: build_gate(gate, weights) for name in _names("gate", gate.count)}
+        self._unets = {name: build_unet(unet, weights) for name in _names("unet", unet.count)}
+        self.networks = self._gates | self._unets
+        self._phases = dict.fromkeys(self._gates, gate.phases)
+        self._phases |= dict.fromkeys(self._unets, unet.phases)
+        self.epochs = sum(phase.rounds for phases in self._phases.values() for phase in phases)
+
+    def lessons(self) -> list[Lesson]:
+        return [self._lesson(name, self._phases[name][0]) for name in ("gate", "unet")]
+
+    def run(self, fitter: Fitter) -> Outcome:
+        for name in self._unets:
+            self.fit(name, fitter)
+        for (name, gate), unet in zip(self._gates.items(), cycle(self._unets.values())):
+            if self._recipe.gate.architecture == self._recipe.unet.encoder:
+                copy_encoder(unet, gate)
+            self.fit(name, fitter)
+        masker, ious = self._with_thresholds()
+        models = {}
+        for networks, ensemble in ((self._gates, masker.gates), (self._unets, masker.unets)):
+            smallest_px = masker.smallest_px if networks is self._unets else None
+            for name, network in networks.items():
+                stage = Stage(name, masker.size_px, ("score",), ensemble.threshold)
+                stage = replace(stage, smallest_px=smallest_px, flips=tuple(ensemble.flips))
+                models[stage] = _as_stage(network)
+        parts = self._split.parts()
+        return Outcome(
+            self._recipe,
+            "segment",
+            models,
+            fitter.history,
+            self._dev_data(),
+            names={name: part.names for name, part in parts.items()},
+            results={name: self._results(masker, parts[name]) for name in ("dev", "test")},
+            pictures={
+                "threshold search": plots.threshold_search(_THRESHOLDS, ious),
+                "dev masks": self._gallery(masker),
+            },
+        )
+
+    def fit(self, name: str, fitter: Fitter) -> None:
+        """Takes one of the `networks` through its phases."""
+        rng = np.random.default_rng(self._recipe.seed)
+        for phase in self._phases[name]:
+            lesson = self._lesson(name, phase)
+            lesson.compile(warm_cosine(phase))
+            for _ in range(phase.rounds):
+                if phase.batch.false_alarms and name in self._unets:
+                    unet = Ensemble([ModelEngine(_as_stage(self._unets[name]))], 0.5)
+                    self._quarry.mine(rng, unet, self._recipe.chip_px)
+                fitter.epoch(lesson, phase.steps_a_round)
+
+    def _lesson(self, name: str, phase: Phase[TileMix]) -> Lesson:
+        recipe, is_gate = self._recipe, name in self._gates
+        rng = np.random.default_rng([recipe.seed, *name.encode(), *dict(phase.batch).values()])
+        size_px = (recipe.gate if is_gate else recipe.unet).crop_px
+        squares = self._quarry.batches(rng, phase.batch, size_px)
+        batches: Batches
+        if is_gate:
+            batches = ((x, ships.any(axis=(1, 2)).astype(np.float32)) for x, ships in squares)
+            return Lesson(name, self._gates[name], "binary_crossentropy", "adam", batches)
+        batches = ((x, ships[..., None]) for x, ships in squares)
+        return Lesson(name, self._unets[name], self._pixel_loss, "adam", batches)
+
+    def _pixel_loss(self, ships: Any, scores: Any) -> Any:
+        ships, each = ops.cast(ships, "float32"), (1, 2, 3)
+        shared, both = ops.sum(ships * scores, each), ops.sum(ships + scores, each)
+        dice = ops.mean((2 * shared + _DICE_SLACK_PX) / (both + _DICE_SLACK_PX))
+        entropy = ops.mean(ops.binary_crossentropy(ships, scores))
+        return entropy + self._recipe.unet.dice * (1 - dice)
+
+    def _with_thresholds(self) -> tuple[Masker, Floats]:
+        """The U-Nets' is the one with the best dev IoU. The gates' passes the required recall."""
+        recipe, dev = self._recipe, self._split.dev
+        gates, unets = (
+            Ensemble([ModelEngine(_as_stage(network)) for network in networks.values()], 0.5)
+            for networks in (self._gates, self._unets)
+        )
+        unets, overlaps = replace(unets, flips=recipe.unet.flips), list[Floats]()
+        quarters = (each for each in self._quarters(dev[dev.labels]) if each.ships.any())
+        for some in batched(quarters, _QUARTERS_AT_ONCE):
+            scores = unets.scores(np.stack([quarter.pixels for quarter in some]))
+            found = scores[:, None] >= _THRESHOLDS[:, None, None]
+            ships = np.stack([quarter.ships for quarter in some])[:, None] > 0
+            overlaps.extend((found & ships).sum(axis=(2, 3)) / (found | ships).sum(axis=(2, 3)))
+        ious = np.mean(overlaps, axis=0)
+        passing = threshold_for_recall(*self._gate_scores(gates, dev), recipe.required_recall)
+        gates = replace(gates, threshold=round(min(0.5, _GATE_MARGIN * passing), 4))
+        unets = replace(unets, threshold=float(_THRESHOLDS[ious.argmax()]))
+        return Masker(gates, unets, recipe.chip_px, recipe.smallest_px), ious
+
+    def _gate_scores(self, gates: Ensemble, tiles: Tiles) -> tuple[Labels, Floats]:
+        labels, scores = list[Any](), list[Any]()
+        for number in track(range(len(tiles)), "Scoring tiles"):
+            quarters = list(Square.of_tile(tiles.read(number)).quarters(self._recipe.chip_px))
+            labels.extend(quarter.ships.any() for quarter in quarters)
+            scores.extend(gates.scores(np.stack([quarter.pixels for quarter in quarters])))
+        return np.array(labels), np.array(scores)
+
+    def _results(self, masker: Masker, tiles: Tiles) -> dict[str, Any]:
+        masks = score_tiles(
+            (tile.masks, [mask for mask, _ in masker.ships([tile.pixels])])
+            for tile in tiles[tiles.masked]
+        )
+        gate = asdict(chip_metrics(*self._gate_scores(masker.gates, tiles), masker.gates.threshold))
+        return masks | {f"gate_{name}": gate[name] for name in ("accuracy", "recall", "f1", "auc")}
+
+    def _quarters(self, tiles: Tiles) -> Iterator[Square]:
+        for number in track(range(len(tiles)), "Reading tiles"):
+            yield from Square.of_tile(with_masks(tiles.read(number))).quarters(self._recipe.chip_px)
+
+    def _dev_data(self) -> DevData:
+        """Some quarters with ships, and as many without."""
+        dev = self._split.dev
+        shuffled = dev[np.random.default_rng(self._recipe.seed).permutation(len(dev))]
+        chosen = [
+            quarter
+            for wanted in (bool, np.logical_not)
+            for quarter in islice(
+                (q for q in self._quarters(shuffled) if wanted(q.ships.any())), _DEV_QUARTERS
+            )
+        ]
+        images = np.stack([quarter.pixels for quarter in chosen])
+        return DevData(images, np.array([quarter.ships.any() for quarter in chosen]), images[:0])
+
+    def _gallery(self, masker: Masker) -> bytes:
+        dev = self._split.dev
+        return plots.mask_sheet(
+            (tile.pixels, tile.masks, [mask for mask, _ in masker.ships([tile.pixels])])
+            for tile in dev[dev.masked & dev.labels][:_SHOWN_TILES]
+        )
+
+
+def _names(kind: str, count: int) -> list[str]:
+    return [kind, *(f"{kind}{number}" for number in range(2, count + 1))]
+
+
+def _as_stage(network: keras.Model) -> keras.Model:
+    """Without the optimiser's state."""
+    return keras.Model(network.inputs[0], {"score": network.outputs[0]})
