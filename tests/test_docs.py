@@ -41,7 +41,7 @@ def files(tmp_path, monkeypatch):
         Path(name).write_text(
             f"MMSI,BaseDateTime,LAT,LON\n366000001,2024-03-21T12:00:00,{lat},{lon}\n"
         )
-    Path("track.csv").write_text(blocks(ROOT / "docs" / "on-board.md", "csv")[0])
+    Path("track.csv").write_text(blocks(ROOT / "docs" / "stream.md", "csv")[0])
     Path("lines.raw").write_bytes(HARBOUR.pixels.tobytes()[: 20 * 8000 * 3])
 
 

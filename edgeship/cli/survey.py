@@ -16,7 +16,7 @@ def match(
     out: OutputFlags,
 ) -> None:
     """Add AIS identities to a report."""
-    from edgeship.reports.reader import read_report
+    from edgeship.reports.reading import read_report
     from edgeship.survey import match_again
 
     if not ais.ais:

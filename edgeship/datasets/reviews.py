@@ -16,7 +16,7 @@ from edgeship.frames.geo.placement import whole_frame
 from edgeship.frames.opening import open_frame
 from edgeship.frames.options import FrameOptions
 from edgeship.geometry import Box
-from edgeship.reports.reader import NotAReportError, read_report
+from edgeship.reports.reading import NotAReportError, read_report
 from edgeship.reports.records import Detection, Report
 from edgeship.survey.copies import distinct_frames, scanned_name
 from edgeship.survey.inputs import oldest_first, report_files

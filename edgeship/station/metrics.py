@@ -34,7 +34,7 @@ class Address(NamedTuple):
 
 
 class Metrics:
-    """They count from the start of the process. docs/ground-station.md lists them."""
+    """They count from the start of the process. docs/watch.md lists them."""
 
     def __init__(self) -> None:
         self._registry = registry = prometheus.CollectorRegistry()

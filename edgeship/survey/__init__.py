@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from edgeship.reports.reader import NO_FRAME
+from edgeship.reports.reading import NO_FRAME
 from edgeship.reports.records import Report, SurveyShare
 from edgeship.survey.copies import distinct_frames
 from edgeship.survey.fixed import mark_fixed

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from edgeship.errors import InputError
 from edgeship.reports.pictures import chip_file, load_chip
-from edgeship.reports.reader import REPORT_ENDINGS, NotAReportError, read_report
+from edgeship.reports.reading import REPORT_ENDINGS, NotAReportError, read_report
 from edgeship.reports.records import Report
 from edgeship.survey.copies import scanned_name
 

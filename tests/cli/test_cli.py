@@ -16,7 +16,7 @@ from PIL import Image
 
 from edgeship.bundle import SHIPPED
 from edgeship.reports.geojson import to_geojson
-from edgeship.reports.reader import read_report
+from edgeship.reports.reading import read_report
 from support import (
     EDGESHIP,
     HARBOUR,

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from edgeship.downlink.messages import SMALLEST_BYTES, ByteBudget, Message, decode, encode
 from edgeship.downlink.packets import find_packets
-from edgeship.reports.reader import read_report
+from edgeship.reports.reading import read_report
 from edgeship.reports.records import Coverage, Detection, Provenance
 from support import HARBOUR, metres_apart, write_raster
 

@@ -10,7 +10,7 @@ import pytest
 from edgeship import write_report
 from edgeship.datasets.scenes import load_scenes
 from edgeship.errors import InputError
-from edgeship.reports.reader import read_report
+from edgeship.reports.reading import read_report
 from support import SHIPS, lonlat_of, turn_deg, write_raster
 from support.surveys import START, edit, lonlat, properties, report, ship
 

@@ -10,7 +10,7 @@ from affine import Affine
 
 from edgeship import write_report
 from edgeship.ais.records import AisMatch, UnseenVessel
-from edgeship.reports.reader import read_report
+from edgeship.reports.reading import read_report
 from edgeship.reports.records import Provenance, Report
 from support import EAST, HARBOUR, NORTH, browsing, lonlat_of, surveys, write_picture, write_raster
 from support.browsing import (

@@ -12,7 +12,7 @@ from rasterio.warp import transform
 from edgeship import write_report
 from edgeship.ais.records import AisMatch
 from edgeship.reports.geojson import document, to_geojson
-from edgeship.reports.reader import read_report
+from edgeship.reports.reading import read_report
 from edgeship.reports.records import SurveyShare
 from support import (
     browsing,

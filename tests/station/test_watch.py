@@ -25,7 +25,7 @@ from edgeship import Detector
 from edgeship.bundle import file_sha256
 from edgeship.errors import AreaError, OutputError
 from edgeship.jobs.job import Job
-from edgeship.reports.reader import read_report
+from edgeship.reports.reading import read_report
 from edgeship.station.ledger import LEDGER, Ledger
 from support import EDGESHIP, HARBOUR, UTM, utm_transform, wait_until, write_picture, write_raster
 

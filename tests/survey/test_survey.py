@@ -11,7 +11,7 @@ import pytest
 from edgeship import write_report
 from edgeship.ais.records import AisMatch
 from edgeship.reports.days import count_days
-from edgeship.reports.reader import read_report
+from edgeship.reports.reading import read_report
 from edgeship.survey import survey
 from support import ANCHORAGE, EAST, NORTH, frames_of, write_raster
 from support.surveys import START, edit, lonlat, properties, report, ship

@@ -25,7 +25,7 @@ from edgeship.export.exporter import export_run
 from edgeship.geometry import Box
 from edgeship.masks import Mask
 from edgeship.reports.geojson import to_geojson
-from edgeship.reports.reader import read_report
+from edgeship.reports.reading import read_report
 from edgeship.run import load_run, run_entries
 from edgeship.training import recipe
 from edgeship.training.batches.rectangles import covered, with_masks

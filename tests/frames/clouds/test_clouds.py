@@ -213,7 +213,7 @@ def test_every_format_has_the_cloud(cli, tmp_path):
 
 def test_report_from_before_cloud_still_opens(cli, tmp_path):
     from edgeship.reports.formats import FORMATS
-    from edgeship.reports.reader import read_report
+    from edgeship.reports.reading import read_report
 
     document = json.loads(cli("detect", write_raster(tmp_path / "a.tif")).out)
     (facts,) = document["edgeship"]["frames"]

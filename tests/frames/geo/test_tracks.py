@@ -12,7 +12,7 @@ from rasterio.warp import transform
 from edgeship.errors import InputError
 from edgeship.frames.geo.ground_track import read_track
 from edgeship.geometry import east_north_m
-from edgeship.reports.reader import read_report
+from edgeship.reports.reading import read_report
 from support import EAST, HARBOUR, NORTH, UTM, metres_apart, turn_deg, write_raster
 
 HEADER = "line,first_lon,first_lat,last_lon,last_lat"
