@@ -58,5 +58,6 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
         cause = (
             f"needs {error.name}, which is not installed" if missing else f"cannot load ({error})"
         )
-        command = f'pip install ".[{extra}]"' if extra else "pip install ."
-        raise EngineError(f"{purpose} {cause}. In the edgeship checkout, run: {command}") from error
+        # pip takes an extra from the edgeship that is installed, wherever that came from.
+        fix = f'Run: pip install "edgeship[{extra}]"' if extra else "Install edgeship again."
+        raise EngineError(f"{purpose} {cause}. {fix}") from error

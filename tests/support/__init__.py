@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import socket
 import subprocess
 import sys
 import time
@@ -151,6 +152,11 @@ def turn_deg(a, b):
 def metres_apart(a, b):
     east = ((a[0] - b[0] + 180) % 360 - 180) * math.cos(math.radians(a[1]))
     return 111_200 * math.hypot(east, a[1] - b[1])
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def wait_until(condition, timeout_s=60):

@@ -1,0 +1,56 @@
+"""The manual holds together: its links lead somewhere, and the README's figures are its pages'."""
+
+import re
+
+import pytest
+
+from support import ROOT
+from support.manual import PAGES, name_of, sections
+
+README = ROOT / "README.md"
+NUMBER = r"\d+(?:[.,]\d+)*"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in sections(target), f"{file}#{anchor}"
+
+
+def test_readme_lists_every_page():
+    listed = set(re.findall(r"\]\((docs/[^)#]*\.md)", README.read_text("utf-8")))
+    assert listed == {name_of(page) for page in PAGES if page.is_relative_to(ROOT / "docs")}
+
+
+def rows_of(text):
+    """The cells of each row of the tables in some Markdown."""
+    lines = (line for line in text.splitlines() if line.startswith("|") and "---" not in line)
+    return [[cell.strip(" *") for cell in line.split("|")[1:-1]] for line in lines]
+
+
+HEADLINES = rows_of(sections(README)["figures"])[1:]
+# For each row of the README's table, where each number of its result stands in the section that it
+# links to: the first cell of a row there, and a column.
+SOURCES = {
+    "Ships in ports that it has never seen": [("F1", 2), ("Ships found", 2), ("False alarms", 2)],
+    "Ships on another sensor": [("F1", 3), ("Ships found", 3), ("False alarms", 3)],
+    "Ships in Sentinel-2": [("L2A", 3), ("L2A", 1), ("L2A", 2)],
+    "Speed of the whole scan": [("The whole `detect` with `ships`, from memory", 1), ("The whole `detect` with `ships`, from memory", 2)],
+    "A large file": [("… in tiles of 512", 1), ("… in tiles of 512", 2)],
+}
+
+
+@pytest.mark.parametrize(("subject", "result", "measured_on"), HEADLINES, ids=lambda cell: cell[:24])
+def test_readme_figure_is_that_of_the_page_that_it_links_to(subject, result, measured_on):
+    title, file, anchor = re.fullmatch(r"\[(.*)\]\((.*)#(.*)\)", subject).groups()
+    section = sections(ROOT / file)[anchor]
+    rows = {row[0]: row for row in reversed(rows_of(section))}
+    cells = " ".join(rows[label][column] for label, column in SOURCES[title])
+
+    def numbers(text):
+        return re.findall(rf"(?<![\w-]){NUMBER}", text)
+
+    assert numbers(result) == numbers(cells)
+    assert set(numbers(measured_on)) <= set(numbers((ROOT / file).read_text("utf-8")))
