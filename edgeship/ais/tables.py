@@ -51,7 +51,8 @@ CREATE MACRO moment(text, usual, formats) AS CASE WHEN text NOT NULL THEN coales
             regexp_replace(tidy(text), '^(\d+)[.-](\w+)[.-](\d+)', '\1/\2/\3'),
             '\s*(UTC|GMT|Z)$', ''),
         formats)),
-    counted(number(text))) END;
+    -- A macro copies its argument to each use, which is slow to plan. A lambda's is planned once.
+    list_transform([number(text)], lambda amount: counted(amount))[1]) END;
 -- AIS pads a name with @, and some programs with NUL.
 CREATE MACRO vessel_name(text) AS CASE
     WHEN text IS NULL OR text IN ('None', 'nan', 'null', 'Unknown', 'N/A', '\N') THEN NULL

@@ -30,7 +30,8 @@ _NO_TYPE = "^(un(known|defined|specified|available)|not.?avail|reserved|none|nul
 def vessel_type_macro() -> str:
     """SQL that defines `vessel_type(text)`. A name that is not known keeps its first two words."""
     words = {code: word for word, (codes, _) in _TYPES.items() for code in codes}
-    by_code = ", ".join(f"'{words[n]}'" if n in words else "NULL" for n in range(1, max(words) + 1))
+    # As one string, a list of a thousand items is quicker for DuckDB to plan.
+    by_code = ", ".join(words.get(code, "NULL") for code in range(1, max(words) + 1))
     by_name = " ".join(
         f"WHEN regexp_matches(text, '{pattern}') THEN '{word}'"
         for word, (_, pattern) in _TYPES.items()
@@ -41,6 +42,8 @@ def vessel_type_macro() -> str:
             ELSE nullif(regexp_extract(replace(text, '_', ' '), '^\\pL[\\pL-]+( \\pL+)?'), '') END;
         CREATE MACRO vessel_type(text) AS CASE
             WHEN text IS NULL THEN NULL
-            WHEN try_cast(text AS USMALLINT) NOT NULL THEN [{by_code}][try_cast(text AS USMALLINT)]
-            ELSE named_type(lower(tidy(text))) END;
+            WHEN try_cast(text AS USMALLINT) NOT NULL
+                THEN ('[{by_code}]'::VARCHAR[])[try_cast(text AS USMALLINT)]
+            -- The lambda tidies the text once, where a macro would do so for each pattern.
+            ELSE list_transform([lower(tidy(text))], lambda words: named_type(words))[1] END;
     """
