@@ -1,4 +1,5 @@
-"""AIS broadcasts: reading their files, following each vessel, and pairing vessels with detections.
+"""Reads AIS files, follows each vessel's track, and pairs the tracks with detections.
 
-It needs the `ais` extra, and knows nothing of reports. `reports.ais.Ais` applies it to them.
+The package needs the `ais` extra and knows nothing of reports. `reports.ais.Ais` applies it to
+them.
 """

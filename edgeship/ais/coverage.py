@@ -1,4 +1,4 @@
-"""Whether the files would have heard a ship at a place and time, and why not."""
+"""Tells whether the AIS files would have heard a ship at a place and time, and if not, why."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from edgeship.ais.fixes import DEGREE_M, Fixes, Flags, Indices, on_sphere_m, time_slots
-from edgeship.ais.identities import DECLARATION_KEY, Register
+from edgeship.ais.identities import DECLARATION_KEY, IdentityIndex
 from edgeship.geometry import Floats, wrap_deg
 
 # A ship with no track is dark only if the files heard others this near it, at about that time.
@@ -34,10 +34,10 @@ FROM positions WHERE time IS NULL
 """
 
 
-class Extent:
-    """The times and the box that the files span, and the places of their undated fixes."""
+class AisCoverage:
+    """The period and the box that the files span, and the places of their undated fixes."""
 
-    def __init__(self, database: duckdb.DuckDBPyConnection, register: Register) -> None:
+    def __init__(self, database: duckdb.DuckDBPyConnection, identities: IdentityIndex) -> None:
         ((self._first, self._last),) = database.execute(
             "SELECT min(time), max(time) FROM positions"
         ).fetchall()
@@ -45,20 +45,20 @@ class Extent:
         if self._lons and np.ptp(self._lons) > 180:
             across_antimeridian = _span(database, "(lon + 360) % 360")
             self._lons = min(self._lons, across_antimeridian or self._lons, key=np.ptp)
-        self._undated = _undated_ships(database, register)
+        self._undated = _undated_ships(database, identities)
 
-    def gaps(
-        self, heard: Fixes, lon: Floats, lat: Floats, times: Floats, radius_m: float = 0
+    def reasons_not_covered(
+        self, fixes: Fixes, lon: Floats, lat: Floats, times: Floats, radius_m: float = 0
     ) -> list[str | None]:
-        """For each place, None if the files cover it, or else why not.
+        """Returns, for each place, why the files do not cover it, or None if they do.
 
-        With a radius, it is enough that they cover some of the circle.
+        With a radius, it is enough that they cover some of the circle round the place.
         """
         if self._first is None:
             return [NO_POSITIONS] * len(times)
         reasons = np.full(len(times), None, object)
         reasons[~self._is_in_box(lon, lat, radius_m)] = OUTSIDE_BOX
-        is_silent = ~_is_heard(heard, on_sphere_m(lon, lat), times, radius_m + _HEARD_WITHIN_M)
+        is_silent = ~_is_heard(fixes, on_sphere_m(lon, lat), times, radius_m + _HEARD_WITHIN_M)
         reasons[is_silent] = NOTHING_HEARD
         is_outside = is_silent & ((times < self._first) | (times > self._last))
         if is_outside.any():
@@ -70,7 +70,7 @@ class Extent:
         return list(reasons)
 
     def is_beside_undated(self, lon: Floats, lat: Floats) -> Flags:
-        """Whether a ship's fix with a blank time lies near each place."""
+        """Tells, for each place, whether a ship's fix with a blank time lies near it."""
         return _is_near(self._undated, on_sphere_m(lon, lat), _BESIDE_UNDATED_M)
 
     def _is_in_box(self, lon: Floats, lat: Floats, radius_m: float) -> Flags:
@@ -86,7 +86,7 @@ class Extent:
 
 
 def _span(database: duckdb.DuckDBPyConnection, coordinate: str) -> tuple[float, float] | None:
-    """From the first vessel to the last along a coordinate, or None if there are too few."""
+    """Returns the range of a coordinate over all vessels, or None if there are too few."""
     extremes: dict[str, Any] = database.execute(_EXTREMES.format(coordinate)).fetchnumpy()
     if len(extremes["low"]) < _FEWEST_FOR_A_BOX:
         return None
@@ -94,34 +94,39 @@ def _span(database: duckdb.DuckDBPyConnection, coordinate: str) -> tuple[float, 
 
 
 def _edge(values: Floats) -> float:
-    """The least value, leaving out up to 1% of them, or one, if they stand apart from the rest."""
+    """Returns the least value, ignoring outliers.
+
+    Up to 1% of the values, or a single one, are outliers if they stand apart from the rest.
+    """
     values = np.sort(values)
     return float(values[values >= values[1 + len(values) // 100] - _APART_DEG][0])
 
 
-def _undated_ships(database: duckdb.DuckDBPyConnection, register: Register) -> KDTree:
+def _undated_ships(database: duckdb.DuckDBPyConnection, identities: IdentityIndex) -> KDTree:
+    """Returns a search tree of the places from which ships sent a fix with a blank time."""
     rows: dict[str, Any] = database.execute(_UNDATED).fetchnumpy()
     keys, firsts, inverse = np.unique(rows["key"], return_index=True, return_inverse=True)
     stations = enumerate(rows["mmsi"][firsts].tolist())
-    is_ship = [register.identify(mmsi, keys[[n]], 0, False).is_ship for n, mmsi in stations]
+    is_ship = [identities.identify(mmsi, keys[[n]], 0, False).is_ship for n, mmsi in stations]
     return KDTree(on_sphere_m(rows["lon"], rows["lat"])[np.array(is_ship, bool)[inverse]])
 
 
-def _is_heard(heard: Fixes, places: Floats, times: Floats, within_m: float) -> Flags:
-    """Whether there is a fix near each place at its time, or else both a while before and after."""
+def _is_heard(fixes: Fixes, places: Floats, times: Floats, within_m: float) -> Flags:
+    """Tells whether each place has a fix nearby at its time, or both shortly before and after."""
     is_heard = np.zeros(len(times), bool)
 
     def is_near_fix(rows: Indices, start: float, end: float) -> Flags:
-        is_then = (start <= heard.time) & (heard.time <= end)
-        tree = KDTree(on_sphere_m(heard.lon[is_then], heard.lat[is_then]), balanced_tree=False)
+        is_then = (start <= fixes.time) & (fixes.time <= end)
+        tree = KDTree(on_sphere_m(fixes.lon[is_then], fixes.lat[is_then]), balanced_tree=False)
         return _is_near(tree, places[rows], within_m)
 
     for rows in time_slots(times):
         time = float(times[rows].mean())
         is_heard[rows] = is_near_fix(rows, time - _HEARD_AT_S, time + _HEARD_AT_S)
-        if len(rows := rows[~is_heard[rows]]):
-            before = is_near_fix(rows, time - _HEARD_AROUND_S, time)
-            is_heard[rows] = before & is_near_fix(rows, time, time + _HEARD_AROUND_S)
+        silent = rows[~is_heard[rows]]
+        if len(silent):
+            before = is_near_fix(silent, time - _HEARD_AROUND_S, time)
+            is_heard[silent] = before & is_near_fix(silent, time, time + _HEARD_AROUND_S)
     return is_heard
 
 

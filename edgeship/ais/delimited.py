@@ -18,8 +18,8 @@ _LONGEST_ROW_CHARS = 1 << 14
 
 
 @dataclass(frozen=True)
-class Header:
-    """The header row of a table: its line, counted from 1, and how rows are divided."""
+class HeaderRow:
+    """A table's header row: its line number from 1, its delimiter and its number of cells."""
 
     line: int
     delimiter: str
@@ -27,8 +27,11 @@ class Header:
     columns: Columns
 
 
-def find_header(start: str, source: str) -> Header | None:
-    """The header among the first lines of a file, below any title; None if it is no AIS table."""
+def find_header(start: str, source: str) -> HeaderRow | None:
+    """Returns the header row from a file's first lines, or None if it is not an AIS table.
+
+    The header may lie below a title. A header of positions is preferred to one of static data.
+    """
     static = None
     for number, line in enumerate(start.split("\n"), 1):
         letters = re.sub("[^a-z]+", "", line.lower())
@@ -37,49 +40,56 @@ def find_header(start: str, source: str) -> Header | None:
         for delimiter in _DELIMITERS:
             headings = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
             if columns := find_columns(headings, source):
-                header = Header(number, delimiter, len(headings), columns)
+                header = HeaderRow(number, delimiter, len(headings), columns)
                 if columns.has_positions:
                     return header
                 static = static or header
     return static
 
 
-def read_rows(start: str, rest: TextIO, header: Header) -> Iterator[str]:
-    """Yields the lines below the header in blocks. `start` is what has been read of the file."""
-    mender = _Mender(header)
+def read_rows(start: str, rest: TextIO, header: HeaderRow) -> Iterator[str]:
+    """Yields the lines below the header in blocks, with their quotes repaired.
+
+    `start` is the text that has been read already, and `rest` is the remainder of the file.
+    """
+    repairer = _QuoteRepairer(header)
     held = "".join(start.split("\n", header.line)[header.line :])
     while more := rest.read(_BLOCK_CHARS) + rest.readline():
         block = held + more
         if not block.endswith("\n"):
             held = block
             continue
-        mended, held = mender.mend(block, stop=len(block) - _LONGEST_ROW_CHARS)
-        yield mended
-    yield mender.mend(held + "\n", stop=len(held))[0]
+        repaired, held = repairer.repair(block, stop=len(block) - _LONGEST_ROW_CHARS)
+        yield repaired
+    yield repairer.repair(held + "\n", stop=len(held))[0]
 
 
-class _Mender:
-    """Tells the quotes that enclose a cell from those that are part of its text."""
+class _QuoteRepairer:
+    """Rewrites rows in which a quote is part of a cell's text and does not enclose the cell."""
 
-    def __init__(self, header: Header) -> None:
+    def __init__(self, header: HeaderRow) -> None:
         self._delimiter, self._width = header.delimiter, header.width
-        self._mmsi_place = dict(header.columns.places)["mmsi"]
-        mark = re.escape(header.delimiter)
-        cell = rf'(?:"[^"\n]*+"(?:"[^"\n]*+")*+|[^"\n{mark}]*+)'
-        self._sound_rows = re.compile(
-            rf'(?:(?=[^"\n]*+"){cell}(?:{mark}{cell}){{{header.width - 1}}}\n)*+'
+        self._mmsi_index = dict(header.columns.indexes)["mmsi"]
+        delimiter = re.escape(header.delimiter)
+        cell = rf'(?:"[^"\n]*+"(?:"[^"\n]*+")*+|[^"\n{delimiter}]*+)'
+        self._valid_rows = re.compile(
+            rf'(?:(?=[^"\n]*+"){cell}(?:{delimiter}{cell}){{{header.width - 1}}}\n)*+'
         )
-        quoted = rf' *"(?:[^"]|"")*+" *(?={mark}|\n)'
-        self._cell = re.compile(rf"({quoted}|[^\n{mark}]*)({mark}|\n)")
+        quoted = rf' *"(?:[^"]|"")*+" *(?={delimiter}|\n)'
+        self._cell = re.compile(rf"({quoted}|[^\n{delimiter}]*)({delimiter}|\n)")
 
-    def mend(self, block: str, stop: int) -> tuple[str, str]:
-        """The block's mended lines, and those left because a doubtful row starts after `stop`."""
-        parts, done, position = [], 0, 0
+    def repair(self, block: str, stop: int) -> tuple[str, str]:
+        """Returns the block's repaired lines, and the text that must wait for the next block.
+
+        A malformed row that starts after `stop` waits, because it may go on beyond this block.
+        """
+        parts = []
+        done = position = 0
         while (quote := block.find('"', position)) >= 0:
             start = block.rfind("\n", 0, quote) + 1
-            sound = self._sound_rows.match(block, start)
-            if sound and sound.end() > start:
-                position = sound.end()
+            valid = self._valid_rows.match(block, start)
+            if valid and valid.end() > start:
+                position = valid.end()
                 continue
             parts.append(block[done:start])
             if start > stop:
@@ -91,7 +101,7 @@ class _Mender:
         return "".join(parts) + block[done:], ""
 
     def _row_at(self, block: str, start: int) -> tuple[str, list[str]]:
-        """The text and the cells of the row that starts there."""
+        """Returns the text and the cells of the row that begins at `start`."""
         line = block[start : block.index("\n", start) + 1]
         row, cells = self._split(block, start, start + max(len(line), _LONGEST_ROW_CHARS))
         if row != line and self._is_one_row(row, cells):
@@ -100,10 +110,13 @@ class _Mender:
         bare = line[:-1].split(self._delimiter)
         # In text, a comma has a space after it. Without one, two stray quotes have joined cells.
         is_text = any(self._delimiter + " " in cell for cell in cells)
-        return line, bare if len(bare) == self._width and not is_text else cells
+        if len(bare) == self._width and not is_text:
+            return line, bare
+        return line, cells
 
     def _split(self, block: str, start: int, end: int) -> tuple[str, list[str]]:
-        cells, position = [], start
+        cells = []
+        position = start
         while cell := self._cell.match(block, position, end):
             cells.append(cell[1])
             position = cell.end()
@@ -112,8 +125,8 @@ class _Mender:
         return "", []
 
     def _is_one_row(self, row: str, cells: list[str]) -> bool:
-        """Whether a cell really has a line break in it, as a spreadsheet allows."""
-        lines = [line.split(self._delimiter)[self._mmsi_place :] for line in row.split("\n")]
+        """Tells whether several lines are one row whose cell has a line break, as in Excel."""
+        lines = [line.split(self._delimiter)[self._mmsi_index :] for line in row.split("\n")]
         vessels = sum(
             bool(line and re.fullmatch(r'[ "]*\d{7,9}[ ".0]*', line[0])) for line in lines
         )

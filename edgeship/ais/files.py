@@ -22,7 +22,7 @@ from compression import zstd
 
 from edgeship.errors import InputError
 
-# What is delivered beside the data: hidden files, papers, checksums and unfinished downloads.
+# These come beside the data: hidden files, documents, checksums and unfinished downloads.
 _COMPANION = re.compile(
     r"(?i)(\.|~\$).*|(read_?me|licen[cs]e|checksums?|(md5|sha\d*)sums?)(\.txt)?"
     r"|__MACOSX|_SUCCESS|_(common_)?metadata|thumbs\.db|desktop\.ini"
@@ -35,7 +35,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[io.BufferedReader], Any]] = {
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
-_DAMAGE = (
+_DAMAGE_ERRORS = (
     EOFError,
     gzip.BadGzipFile,
     lzma.LZMAError,
@@ -48,7 +48,7 @@ _DEFLATE64, _ENCRYPTED = 9, 1
 
 
 def list_files(paths: Sequence[Path]) -> list[Path]:
-    """The files that are named, and those at any depth in the folders that are, each once."""
+    """Returns the named files, and those at any depth in the named folders, each once."""
     files: list[Path] = []
     seen: set[str] = set()
 
@@ -58,7 +58,7 @@ def list_files(paths: Sequence[Path]) -> list[Path]:
         seen.add(real)
         try:
             entries = sorted(path.iterdir())
-        except OSError:  # a file, or something whose fault is told when it is opened
+        except OSError:  # it is a file, or else opening it will report the fault
             files.append(path)
             return
         for entry in entries:
@@ -71,12 +71,12 @@ def list_files(paths: Sequence[Path]) -> list[Path]:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[io.BufferedReader]:
+def open_file(path: Path) -> Iterator[io.BufferedReader]:
     """Opens a file. A failure to read or unpack it within the block becomes an `InputError`."""
     try:
         with path.open("rb") as stream:
             yield stream
-    except _DAMAGE as error:
+    except _DAMAGE_ERRORS as error:
         raise InputError(
             f"{path} cannot be read: it is cut short or damaged ({error}). Fetch it again."
         ) from error
@@ -90,8 +90,9 @@ def unpack(stream: io.BufferedReader, name: str) -> Iterator[tuple[str, io.Buffe
     DuckDB could decompress some of these, but it takes half a zstd file for a whole one.
     """
     start = stream.peek(512)
-    if opener := next((o for magic, o in _DECOMPRESSORS.items() if start.startswith(magic)), None):
-        with io.BufferedReader(opener(stream)) as plain:
+    openers = [opener for magic, opener in _DECOMPRESSORS.items() if start.startswith(magic)]
+    if openers:
+        with io.BufferedReader(openers[0](stream)) as plain:
             yield from unpack(plain, name)
     elif start.startswith((b"PK\3\4", b"PK\5\6")):
         yield from _unzip(stream, name)
@@ -119,11 +120,11 @@ def _untar(stream: io.BufferedReader, name: str) -> Iterator[tuple[str, io.Buffe
 
 
 def _unzip(stream: io.BufferedReader, name: str) -> Iterator[tuple[str, io.BufferedReader]]:
-    with TemporaryFile() as spare:
+    with TemporaryFile() as disk_copy:
         is_on_disk = isinstance(stream.raw, io.FileIO) and stream.seekable()
         if not is_on_disk:  # a zip is read from its end
-            shutil.copyfileobj(stream, spare)
-        with zipfile.ZipFile(stream if is_on_disk else spare) as archive:
+            shutil.copyfileobj(stream, disk_copy)
+        with zipfile.ZipFile(stream if is_on_disk else disk_copy) as archive:
             for member in archive.infolist():
                 if not member.is_dir() and _is_data(member.filename):
                     with _open_member(archive, member, name) as content:
@@ -148,7 +149,8 @@ def _inflate64(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> io.Buffered
     stored = copy.copy(member)
     stored.compress_type, stored.file_size = zipfile.ZIP_STORED, member.compress_size
     del stored.CRC  # it is the unpacked bytes' checksum
-    inflater, checksum = inflate64.Inflater(), 0
+    inflater = inflate64.Inflater()
+    checksum = 0
     with archive.open(stored) as packed, TemporaryFile() as plain:
         while block := packed.read(1 << 16):
             try:

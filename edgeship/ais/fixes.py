@@ -1,4 +1,4 @@
-"""The position reports near a place and time, out of the database and into arrays."""
+"""Fetches the fixes (AIS position reports) near a place and time from the database."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ LONGEST_SILENCE_S = 12 * 3600
 SLOT_S = 20
 DEGREE_M = 111_320
 _KNOT_M_S = 0.5144
-# As far as a fast ship goes in a silence short enough to tell where it is.
+# A fast ship goes this far in the longest silence after which its place can still be estimated.
 _MARGIN_M = 40_000
 
 _COLUMNS = f"""
@@ -26,8 +26,8 @@ _COLUMNS = f"""
     coalesce(cog::DOUBLE, 'nan') AS course_deg,
     if(name IS NULL, 0, hash(name))::UBIGINT AS name_key, {DECLARATION_KEY} AS declaration_key
 """
-# The three fixes on each side of every long silence. Names and places keep apart the vessels that
-# share an MMSI, lest one's broadcasts hide the other's silence.
+# This table has three fixes on each side of every long silence. Names and places separate vessels
+# that share an MMSI, so that one's broadcasts do not hide the other's silence.
 _SILENCES = f"""
 CREATE TABLE silences AS
 SELECT {_COLUMNS}, earlier, later FROM positions JOIN (
@@ -56,7 +56,8 @@ WHERE {day} AND {box} AND earlier < {last} AND later > {first} AND NOT {window}
 class Fixes:
     """Position reports, as one array for each field. An unknown speed or course is NaN.
 
-    `name_key` is a hash of the name, or 0 without one. `declaration_key` is for `Register`.
+    `name_key` is a hash of the vessel's name, or 0 without one. `declaration_key` is a hash of all
+    that the fix declares, which `IdentityIndex` looks up.
     """
 
     mmsi: NDArray[np.int64]
@@ -76,14 +77,14 @@ class Fixes:
 
 
 class FixFinder:
-    """Finds the fixes that bear on some places at their times."""
+    """Queries the database for the fixes that matter to given places and times."""
 
     def __init__(self, database: duckdb.DuckDBPyConnection) -> None:
         self._database = database
         database.execute(_SILENCES)
 
     def near(self, lon: Floats, lat: Floats, times: Floats, reach_m: float) -> Fixes:
-        """In order of MMSI and time, without repeats."""
+        """Returns the fixes round these places, sorted by MMSI and time, without repeats."""
         first, last = float(times.min()), float(times.max())
         query = _NEAR.format(
             columns=_COLUMNS,
@@ -95,22 +96,24 @@ class FixFinder:
         )
         with self._database.cursor() as cursor:
             columns = cursor.execute(query).fetchnumpy()
-        return _in_order(Fixes(**{name: np.asarray(values) for name, values in columns.items()}))
+        return _sorted_without_repeats(
+            Fixes(**{name: np.asarray(values) for name, values in columns.items()})
+        )
 
 
 def on_sphere_m(lon: Floats, lat: Floats) -> Floats:
-    """Rows of (x, y, z), for a search tree that knows no antimeridian."""
+    """Returns places as rows of (x, y, z), so that a search tree can cross the antimeridian."""
     return np.asarray(np.degrees(DEGREE_M) * to_normals(lon, lat).reshape(-1, 3))
 
 
 def time_slots(times: Floats) -> list[Indices]:
-    """The indices of the times, in groups so close in time that one search serves each group."""
+    """Groups the indices of times that are so close that one search serves each group."""
     slots = (times - times.min(initial=np.inf)) // SLOT_S
     return [np.flatnonzero(slots == slot) for slot in np.unique(slots)]
 
 
 def _box(lon: Floats, lat: Floats, margin_m: float) -> str:
-    """An SQL condition for the box round the places, which may cross the antimeridian."""
+    """Returns an SQL condition for the box round the places. It may cross the antimeridian."""
     margin_deg = margin_m / DEGREE_M
     south, north = float(lat.min()) - margin_deg, float(lat.max()) + margin_deg
     band = f"lat BETWEEN {south} AND {north}"
@@ -123,8 +126,11 @@ def _box(lon: Floats, lat: Floats, margin_m: float) -> str:
     return f"{band} AND (lon >= {west} {'AND' if west < east else 'OR'} lon <= {east})"
 
 
-def _in_order(fixes: Fixes) -> Fixes:
-    """Several receivers hear one broadcast, and the order of rows must not change the result."""
+def _sorted_without_repeats(fixes: Fixes) -> Fixes:
+    """Sorts fixes by MMSI and time, and keeps one of a broadcast that several receivers heard.
+
+    Ties are sorted by the other fields, so that the order of a file's rows cannot change a result.
+    """
     fixes = fixes[np.lexsort((fixes.time, fixes.mmsi))]
     is_tied = (np.diff(fixes.mmsi) == 0) & (np.diff(fixes.time) == 0)
     if not is_tied.any():

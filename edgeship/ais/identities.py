@@ -1,4 +1,4 @@
-"""What an AIS station declares of itself, and whether that makes it a ship."""
+"""Works out what an AIS station declares about itself, and whether that makes it a ship."""
 
 import re
 from collections.abc import Sequence
@@ -50,7 +50,7 @@ _LENGTHS_M = {
 
 @dataclass(frozen=True)
 class Identity:
-    """What one station declares. `is_vessel` is false if the file calls it something else."""
+    """What one station declares. `is_vessel` is false if the file says that it is no vessel."""
 
     mmsi: str
     name: str | None = None
@@ -61,6 +61,7 @@ class Identity:
 
     @cached_property
     def is_ship(self) -> bool:
+        """False for beacons, buoys, shore stations and aircraft."""
         if not self.is_vessel or _NEVER_A_SHIP.match(self.mmsi):
             return False
         has_hull = bool(self.imo) or (self.length_m or 0) > _SHORTEST_SURE_HULL_M
@@ -76,7 +77,7 @@ class Identity:
 
     @cached_property
     def lengths_m(self) -> tuple[float, float]:
-        """The shortest and the longest that it can be, or NaN if nothing tells."""
+        """The least and greatest length that the vessel can have, or NaN if nothing tells."""
         if self.length_m:
             return self.length_m, self.length_m
         return _LENGTHS_M.get(self.type or "", (np.nan, np.nan))
@@ -89,8 +90,8 @@ class _Declaration(NamedTuple):
     identity: Identity
 
 
-class Register:
-    """Everything that the files declare under each MMSI, at any time."""
+class IdentityIndex:
+    """Looks up everything that the files declare under each MMSI, at any time."""
 
     def __init__(self, database: duckdb.DuckDBPyConnection) -> None:
         self._columns: dict[str, Any] = database.execute(_DECLARATIONS).fetchnumpy()
@@ -99,9 +100,10 @@ class Register:
     def identify(
         self, mmsi: int, keys: NDArray[np.uint64], time: float, is_shared: bool
     ) -> Identity:
-        """The station whose fixes have these declaration keys.
+        """Returns the identity of the station whose fixes have these declaration keys.
 
-        What its fixes leave out is taken from the MMSI's nearest declarations, unless it is shared.
+        A field that its own fixes leave out is taken from the MMSI's declarations nearest to
+        `time`, unless several vessels share that MMSI (`is_shared`).
         """
         declarations = self._declarations(mmsi)
         if len(declarations) == 1:
@@ -116,7 +118,7 @@ class Register:
         return Identity(own[0].mmsi, is_vessel=own[0].is_vessel, **values)
 
     def _declarations(self, mmsi: int) -> list[_Declaration]:
-        """The most frequent first."""
+        """Returns an MMSI's declarations, the most frequent first."""
         if mmsi not in self._by_mmsi:
             rows = slice(*np.searchsorted(self._columns["mmsi"], [mmsi, mmsi + 1]))
             names = ("key", "first", "last", "name", "type", "imo", "length", "is_vessel")
@@ -129,12 +131,11 @@ class Register:
 
 
 def _declared_at(declarations: Sequence[_Declaration], field: str, time: float) -> Any:
-    """The value declared nearest to the time, or None if there were several."""
-    gaps_s = [
-        (max(each.first - time, time - each.last, 0), value)
-        for each in declarations
-        if (value := getattr(each.identity, field))
-    ]
+    """Returns the field's value as declared nearest to the time, or None if several conflict."""
+    gaps_s = []
+    for declaration in declarations:
+        if value := getattr(declaration.identity, field):
+            gaps_s.append((max(declaration.first - time, time - declaration.last, 0), value))
     nearest_s = min((gap_s for gap_s, _ in gaps_s), default=0)
     values = {value for gap_s, value in gaps_s if gap_s <= nearest_s + _CONCURRENT_S}
     return values.pop() if len(values) == 1 else None

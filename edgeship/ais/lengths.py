@@ -1,4 +1,4 @@
-"""How well a measured length agrees with what a vessel declares."""
+"""Scores how well a measured length agrees with the length that a vessel declares."""
 
 import numpy as np
 
@@ -10,17 +10,18 @@ _WAKE_S, _LONGEST_WAKE_M = 10, 80
 # The share of hulls that cloud, a quay or the frame's edge cuts short.
 _CUT_SHARE = 0.05
 _SMALLEST_PART, _DECLARED_SHORT_BY = 0.25, 1.25
-# Lengths at large are taken as spread evenly over the logarithms of 10 to 400 m.
+# The lengths of ships in general are taken to be log-uniform from 10 to 400 m.
 _LOG_RANGE = np.log(400 / 10)
 
 
 def compare_lengths(
     measured_m: Floats, pixel_m: Floats, shortest_m: Floats, longest_m: Floats, speed_m_s: Floats
 ) -> tuple[Floats, Flags, Flags]:
-    """How many times likelier each measured length is for the vessel than for any ship, whether
-    it fits too badly to be named after the vessel, and whether it is too long to be it at all.
+    """Returns a likelihood ratio and two flags for each measured length.
 
-    Where either length is unknown, the ratio is 1.
+    The ratio says how many times likelier the length is for this vessel than for any ship. It is 1
+    where either length is unknown. The first flag says that the length fits too badly for the
+    detection to get the vessel's name, and the second that it is too long to be the vessel at all.
     """
     least_m = np.hypot(_LEAST_ERROR_M, _ERROR_PX * np.minimum(pixel_m, _COARSEST_PX_M))
     under_m = np.hypot(_ERROR_SHARE * shortest_m, least_m)

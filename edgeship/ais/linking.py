@@ -12,55 +12,58 @@ _JITTER_M = 100
 _CLOCK_ERROR_S = 60  # some files round their times to the minute
 _SURGE_M_S2 = 0.004
 _LONGEST_SPIKE_S, _STEADY_M_S = 30 * 60, 2
-# How many runs back the vessel's own last one may be, when several share its MMSI.
+# When vessels share an MMSI, a vessel's previous tracklet is sought this many tracklets back.
 _LOOK_BACK = 24
 _LONGEST_GLITCH_S = 150
 _MOST_GLITCHES, _OUTVOTED_BY, _CLOSE_JOIN_M = 3, 4, 2000
 
 
-def link(fixes: Fixes) -> Indices:
-    """A number for each fix that is the same for one vessel's fixes, or -1 for a glitch.
+def link_fixes(fixes: Fixes) -> Indices:
+    """Returns a track number for each fix, or -1 for a glitch. One vessel has one number.
 
-    The fixes, in order of MMSI and time, are cut into runs wherever no vessel could have made the
-    step. Each run is then joined to an earlier one that it can follow.
+    The fixes, in order of MMSI and time, are cut into tracklets wherever no vessel could have made
+    the step. Each tracklet is then joined to an earlier one that it can follow.
     """
-    steps = _Steps(fixes)
+    checker = _StepChecker(fixes)
     before = np.arange(len(fixes) - 1)
     is_same = np.diff(fixes.mmsi) == 0
-    is_possible, is_expected = steps.judge(before, before + 1)
+    is_possible, is_expected = checker.check(before, before + 1)
     is_jump = np.pad(is_same & ~is_possible, 1)
     # A glitch at the end of a silence is within reach from one side, so that step is cut too.
     is_cut = ~is_same | ~is_possible | (~is_expected & (is_jump[:-2] | is_jump[2:]))
     is_odd = is_same & ~is_expected
-    spikes = steps.spikes(np.flatnonzero(is_odd[:-1] & is_odd[1:]) + 1)
+    spikes = checker.spikes(np.flatnonzero(is_odd[:-1] & is_odd[1:]) + 1)
     is_cut[spikes - 1] = is_cut[spikes] = True
     firsts = np.flatnonzero(np.append(True, is_cut))
     lasts = np.append(firsts[1:], len(fixes)) - 1
-    earlier, later = _join_runs(fixes, steps, firsts, lasts)
-    chains = np.arange(len(firsts))
-    for run, next_run in zip(earlier, later, strict=True):
-        chains[next_run] = chains[run]
+    earlier, later = _join_tracklets(fixes, checker, firsts, lasts)
+    tracks = np.arange(len(firsts))
+    for tracklet, next_tracklet in zip(earlier, later, strict=True):
+        tracks[next_tracklet] = tracks[tracklet]
 
     # Glitches can be joined by chance, but they do not come back to where they left off.
     joins = lasts[earlier], firsts[later]
-    is_foretold = steps.judge(*joins)[1]
-    is_close = is_foretold & (norm(step_m(fixes, *joins)) < _CLOSE_JOIN_M)
-    is_confirmed = np.isin(chains, chains[later[is_close]])
-    # Nor do they take two steps as foretold, over minutes.
+    is_predicted = checker.check(*joins)[1]
+    is_close = is_predicted & (norm(step_m(fixes, *joins)) < _CLOSE_JOIN_M)
+    is_confirmed = np.isin(tracks, tracks[later[is_close]])
+    # Nor do they take two steps as predicted, over minutes.
     steady = np.append(0, np.cumsum(is_expected))
-    steady_steps = np.bincount(chains, steady[lasts] - steady[firsts], len(chains))
-    steady_steps += np.bincount(chains[later[is_foretold]], minlength=len(chains))
-    ends = np.zeros(len(chains))
-    np.maximum.at(ends, chains, fixes.time[lasts])
+    steady_steps = np.bincount(tracks, steady[lasts] - steady[firsts], len(tracks))
+    steady_steps += np.bincount(tracks[later[is_predicted]], minlength=len(tracks))
+    ends = np.zeros(len(tracks))
+    np.maximum.at(ends, tracks, fixes.time[lasts])
     is_lasting = ends - fixes.time[firsts] >= _LONGEST_GLITCH_S
-    is_confirmed |= ((steady_steps >= 2) & is_lasting)[chains]
+    is_confirmed |= ((steady_steps >= 2) & is_lasting)[tracks]
     sizes = lasts - firsts + 1
-    is_glitch = _is_outvoted(fixes[firsts], chains, sizes) & ~is_confirmed
-    return np.repeat(np.where(is_glitch, -1, chains), sizes)
+    is_glitch = _is_outvoted(fixes[firsts], tracks, sizes) & ~is_confirmed
+    return np.repeat(np.where(is_glitch, -1, tracks), sizes)
 
 
 def reported_velocity_m_s(fixes: Fixes) -> Floats:
-    """Rows of (east, north), NaN where the fix does not tell. At rest, a course is only noise."""
+    """Returns rows of (east, north), with NaN where a fix does not report its velocity.
+
+    A vessel at rest gets 0, because its course is only noise.
+    """
     course = np.radians(fixes.course_deg)
     velocity = fixes.speed_m_s[:, None] * np.column_stack([np.sin(course), np.cos(course)])
     velocity[fixes.speed_m_s < AT_REST_M_S] = 0
@@ -68,6 +71,7 @@ def reported_velocity_m_s(fixes: Fixes) -> Floats:
 
 
 def step_m(fixes: Fixes, start: Indices, end: Indices) -> Floats:
+    """Returns the metres east and north from each fix in `start` to its fix in `end`."""
     return east_north_m(fixes.lon[start], fixes.lat[start], fixes.lon[end], fixes.lat[end])
 
 
@@ -75,16 +79,16 @@ def norm(vectors: Floats) -> Floats:
     return np.asarray(np.sqrt(vectors[..., 0] ** 2 + vectors[..., 1] ** 2))
 
 
-class _Steps:
-    """Judges whether one vessel went from one fix to another."""
+class _StepChecker:
+    """Checks whether one vessel could have gone from one fix to another."""
 
     def __init__(self, fixes: Fixes) -> None:
         self._fixes = fixes
         self._velocity = reported_velocity_m_s(fixes)
         self._apparent_m_s = _apparent_speed_m_s(fixes)
 
-    def judge(self, start: Indices, end: Indices) -> tuple[Flags, Flags]:
-        """Whether each step is possible, and whether it is what the vessel's motion foretells."""
+    def check(self, start: Indices, end: Indices) -> tuple[Flags, Flags]:
+        """Tells whether each step is possible, and whether the vessel's motion predicts it."""
         fixes = self._fixes
         step, span_s = step_m(fixes, start, end), fixes.time[end] - fixes.time[start]
         distance_m = norm(step)
@@ -107,15 +111,15 @@ class _Steps:
         return np.where(is_renamed, is_expected, is_possible), is_expected
 
     def spikes(self, odd: Indices) -> Indices:
-        """Those odd fixes that report no manoeuvre, while the fixes on each side agree."""
+        """Returns those `odd` fixes that report no manoeuvre, while their neighbours agree."""
         before, after = odd - 1, odd + 1
         change = self._velocity[odd] - (self._velocity[before] + self._velocity[after]) / 2
         is_brief = self._fixes.time[after] - self._fixes.time[before] <= _LONGEST_SPIKE_S
-        return odd[self.judge(before, after)[1] & is_brief & ~(norm(change) > _STEADY_M_S)]
+        return odd[self.check(before, after)[1] & is_brief & ~(norm(change) > _STEADY_M_S)]
 
 
 def _apparent_speed_m_s(fixes: Fixes) -> Floats:
-    """The least speed from each fix to one of its four neighbours; NaN with fewer than two.
+    """Returns the least speed from each fix to its four neighbours, or NaN with fewer than two.
 
     It stands in where the reported speed is missing or stuck. One glitch does not raise it.
     """
@@ -128,34 +132,37 @@ def _apparent_speed_m_s(fixes: Fixes) -> Floats:
     return np.where(np.isfinite(speeds).sum(axis=0) >= 2, np.fmin.reduce(speeds), np.nan)
 
 
-def _join_runs(
-    fixes: Fixes, steps: _Steps, firsts: Indices, lasts: Indices
+def _join_tracklets(
+    fixes: Fixes, checker: _StepChecker, firsts: Indices, lasts: Indices
 ) -> tuple[Indices, Indices]:
-    """Runs, and those that follow them, in order. Expected steps go first, then short ones."""
+    """Returns the indices of tracklets and of those that follow them, in the followers' order.
+
+    Predicted steps are joined first, and then those that skip the fewest tracklets.
+    """
     later, back = np.indices((len(firsts), _LOOK_BACK)).reshape(2, -1)
     earlier = later - back - 1
     is_same = (earlier >= 0) & (fixes.mmsi[firsts[later]] == fixes.mmsi[firsts[earlier.clip(0)]])
     earlier, later = earlier[is_same], later[is_same]
-    is_possible, is_expected = steps.judge(lasts[earlier], firsts[later])
+    is_possible, is_expected = checker.check(lasts[earlier], firsts[later])
     order = np.lexsort((later - earlier, ~is_expected))
     order = order[is_possible[order]]
 
     previous: dict[int, int] = {}
     continued: set[int] = set()
-    for run, next_run in zip(earlier[order].tolist(), later[order].tolist(), strict=True):
-        if run not in continued and next_run not in previous:
-            previous[next_run] = run
-            continued.add(run)
+    for tracklet, next_tracklet in zip(earlier[order].tolist(), later[order].tolist(), strict=True):
+        if tracklet not in continued and next_tracklet not in previous:
+            previous[next_tracklet] = tracklet
+            continued.add(tracklet)
     later, earlier = np.array(sorted(previous.items()), np.intp).reshape(-1, 2).T
     return earlier, later
 
 
-def _is_outvoted(firsts: Fixes, chains: Indices, sizes: Indices) -> Flags:
-    """Which runs belong to a lone fix or a few, away from a longer track of the same name.
+def _is_outvoted(firsts: Fixes, tracks: Indices, sizes: Indices) -> Flags:
+    """Tells which tracklets belong to a track of a few fixes, beside a longer one of that name.
 
     With only two fixes that disagree, neither can be blamed, and both are kept.
     """
-    totals = np.bincount(chains, sizes)[chains]
+    totals = np.bincount(tracks, sizes)[tracks]
     names = np.where(firsts.name_key == 0, _commonest_name(firsts, totals), firsts.name_key)
     _, groups = np.unique(names ^ firsts.mmsi.astype(np.uint64), return_inverse=True)
     longest = np.zeros(len(groups))
@@ -166,6 +173,6 @@ def _is_outvoted(firsts: Fixes, chains: Indices, sizes: Indices) -> Flags:
 
 
 def _commonest_name(firsts: Fixes, totals: Floats) -> NDArray[np.uint64]:
-    """For each run, the name of the longest track of its MMSI."""
+    """Returns, for each tracklet, the name of the longest track with its MMSI."""
     order = np.lexsort((-totals, firsts.mmsi))
     return firsts.name_key[order[np.searchsorted(firsts.mmsi, firsts.mmsi)]]

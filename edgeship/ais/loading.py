@@ -13,11 +13,11 @@ from tempfile import TemporaryDirectory
 import duckdb
 
 from edgeship.ais import delimited, nmea, tables
-from edgeship.ais.files import list_files, reading, unpack
-from edgeship.ais.tables import CsvLayout, DateOrder, Table
+from edgeship.ais.files import list_files, open_file, unpack
+from edgeship.ais.tables import CsvLayout, DateOrder, StagedTable
 from edgeship.errors import InputError
 
-__all__ = ["DateOrder", "list_files", "load_positions"]
+__all__ = ["list_files", "load_positions"]
 
 _START_CHARS = 1 << 16
 _BATCH_BYTES = 1 << 27
@@ -63,30 +63,31 @@ class _Loader:
     database: duckdb.DuckDBPyConnection
     dates: DateOrder | None
     folder: Path
-    tables: list[Table] = field(default_factory=list)
+    tables: list[StagedTable] = field(default_factory=list)
     passed_over: list[str] = field(default_factory=list)
     bad_lines: dict[int, Counter[str]] = field(default_factory=dict)
-    _batches: dict[object, list[Table]] = field(default_factory=lambda: defaultdict(list))
+    _batches: dict[object, list[StagedTable]] = field(default_factory=lambda: defaultdict(list))
     _waiting_bytes: int = 0
 
     def add(self, path: Path, is_named: bool) -> None:
-        """Takes every table in a file. One that was only found in a folder need not be AIS."""
-        others, before = [], len(self.tables)
-        with reading(path) as stream:
+        """Queues every AIS table in a file. Only a file that the user named must hold one."""
+        not_ais = []
+        before = len(self.tables)
+        with open_file(path) as stream:
             for name, content in unpack(stream, str(path)):
                 if table := self._copy(name, content):
                     self._queue(table)
                 else:
-                    others.append(name)
+                    not_ais.append(name)
         if len(self.tables) > before:
-            self.passed_over += others
+            self.passed_over += not_ais
         elif is_named:
             raise _no_ais(str(path), is_folder=False)
         else:
             self.passed_over.append(str(path))
 
     def flush(self) -> None:
-        """Reads the tables that wait."""
+        """Loads the queued tables into the database, and deletes their copies."""
         for batch in self._batches.values():
             tables.insert_rows(self.database, batch, self.dates)
             for table in batch:
@@ -94,14 +95,15 @@ class _Loader:
         self._batches.clear()
         self._waiting_bytes = 0
 
-    def _queue(self, table: Table) -> None:
+    def _queue(self, table: StagedTable) -> None:
         self.tables.append(table)
         self._batches[table.layout].append(table)
         self._waiting_bytes += table.file.stat().st_size
         if self._waiting_bytes >= _BATCH_BYTES:
             self.flush()
 
-    def _copy(self, name: str, content: io.BufferedReader) -> Table | None:
+    def _copy(self, name: str, content: io.BufferedReader) -> StagedTable | None:
+        """Writes a plain copy of a Parquet, CSV or NMEA file. Returns None if it is not AIS."""
         source = len(self.tables)
         file = self.folder / str(source)
         if content.peek(4).startswith(b"PAR1"):
@@ -121,17 +123,17 @@ class _Loader:
                     copy.write(block)
                     rows += _count_lines(block)
                 layout = CsvLayout(header.columns, header.delimiter, header.width)
-                return Table(source, name, file, layout, rows, header.line)
+                return StagedTable(source, name, file, layout, rows, header.line)
             if nmea.is_nmea(start):
                 lines = chain(io.StringIO(start), text)
                 rows, self.bad_lines[source] = nmea.write_rows(lines, copy, name)
-                layout = CsvLayout(nmea.COLUMNS, ",", len(nmea.COLUMNS.places))
-                return Table(source, name, file, layout, rows)
+                layout = CsvLayout(nmea.COLUMNS, ",", len(nmea.COLUMNS.indexes))
+                return StagedTable(source, name, file, layout, rows)
         return None
 
 
 def _count_lines(block: str) -> int:
-    """The number of lines that are not empty."""
+    """Counts the lines that are not empty."""
     return block.count("\n") - block.startswith("\n") - len(re.findall("\n(?=\n)", block))
 
 
@@ -143,9 +145,12 @@ def _no_ais(name: str, is_folder: bool) -> InputError:
     )
 
 
-def _notes(table: Table, counts: Mapping[str, int], bad_lines: Counter[str] | None) -> list[str]:
-    """Sentences on the rows of a table that cannot be used; `bad_lines` is None unless NMEA."""
-    if (read := sum(counts.values())) != table.rows:
+def _notes(
+    table: StagedTable, counts: Mapping[str, int], bad_lines: Counter[str] | None
+) -> list[str]:
+    """Returns notes on a table's unusable rows. `bad_lines` is None unless the file is NMEA."""
+    read = sum(counts.values())
+    if read != table.rows:
         raise InputError(
             f"{table.name} has {table.rows:,} rows, but {read:,} were read. "
             "Save the table again as CSV in UTF-8."

@@ -28,7 +28,7 @@ _FIELDS = {
     "bow": "to_bow",
     "stern": "to_stern",
 }
-COLUMNS = Columns(tuple((column, place) for place, column in enumerate(["time", *_FIELDS])))
+COLUMNS = Columns(tuple((column, index) for index, column in enumerate(["time", *_FIELDS])))
 
 # The message types with a position or static data, and the bits up to the last field that is read.
 _BITS = {1: 128, 2: 128, 3: 128, 4: 134, 5: 258, 9: 128, 11: 134, 18: 124, 19: 289, 21: 219}
@@ -49,7 +49,7 @@ _DATE_AND_TIME = re.compile(
 
 
 def is_nmea(start: str) -> bool:
-    """Whether the first lines of a file hold an AIS sentence."""
+    """Tells whether the first lines of a file hold an AIS sentence."""
     return bool(_START.search(start))
 
 
@@ -58,7 +58,8 @@ def write_rows(lines: Iterable[str], table: TextIO, source: str) -> tuple[int, C
 
     Returns the number of rows, and of the lines that were left out for each reason.
     """
-    writer, log = csv.writer(table, lineterminator="\n"), _Log()
+    writer = csv.writer(table, lineterminator="\n")
+    log = _LogReader()
     rows = 0
     for time, sentence in log.messages(lines):
         if sentence.ais_id not in _BITS:
@@ -77,6 +78,7 @@ def write_rows(lines: Iterable[str], table: TextIO, source: str) -> tuple[int, C
 
 
 def _decode(sentence: AISSentence) -> list[object] | None:
+    """Returns the values of `_FIELDS` in a message, or None if it cannot be decoded."""
     if len(sentence.bv) < _BITS[sentence.ais_id]:
         return None
     try:
@@ -90,20 +92,20 @@ def _decode(sentence: AISSentence) -> list[object] | None:
 
 
 @dataclass
-class _Message:
-    """The parts of a message that have arrived."""
+class _Fragments:
+    """The sentences of one AIS message that have arrived so far, and its time."""
 
     time: str | None = None
     parts: list[AISSentence] = field(default_factory=list)
 
 
-class _Log:
+class _LogReader:
     """Gives sentences their times, and joins the parts of long messages."""
 
     def __init__(self) -> None:
         self.left_out: Counter[str] = Counter()
         self.has_time = False
-        self._open: dict[object, _Message] = {}
+        self._open: dict[object, _Fragments] = {}
         self._group_times: dict[int, str] = {}
         self._gatehouse_time: str | None = None
 
@@ -121,9 +123,10 @@ class _Log:
         for key in list(self._open):
             self._abandon(key)
 
-    def _read(self, line: str) -> _Message | None:
-        """The message that this line completes, if any."""
-        earlier_time, self._gatehouse_time = self._gatehouse_time, None
+    def _read(self, line: str) -> _Fragments | None:
+        """Reads one line, and returns the message that it completes, if any."""
+        earlier_time = self._gatehouse_time
+        self._gatehouse_time = None
         time, group = self._tags(line)
         if stamp := _GATEHOUSE.search(line):
             gatehouse = GatehouseSentence(stamp[0].encode())
@@ -148,7 +151,7 @@ class _Log:
         return self._join(sentence, time, group)
 
     def _tags(self, line: str) -> tuple[str | None, int | None]:
-        """The time and the group in a line's tag blocks. One time serves a whole group."""
+        """Returns the time and the group in a line's tag blocks. A group shares one time."""
         time, group = None, None
         for text in _TAG_BLOCK.findall(line):
             tags = TagBlock(text.encode(errors="replace"))
@@ -165,13 +168,16 @@ class _Log:
             self._group_times[group.group_id] = time
         return time, group.group_id
 
-    def _join(self, sentence: AISSentence, time: str | None, group: int | None) -> _Message | None:
+    def _join(
+        self, sentence: AISSentence, time: str | None, group: int | None
+    ) -> _Fragments | None:
+        """Adds a sentence to its message, and returns that message if it is now whole."""
         if sentence.frag_cnt == 1:
-            return _Message(time, [sentence])
+            return _Fragments(time, [sentence])
         key = group, sentence.seq_id, sentence.channel, sentence.frag_cnt
         if sentence.frag_num == 1:
             self._abandon(key)
-        message = self._open.setdefault(key, _Message())
+        message = self._open.setdefault(key, _Fragments())
         message.time = message.time or time
         message.parts.append(sentence)
         if sentence.frag_num != len(message.parts):
@@ -186,9 +192,9 @@ class _Log:
 
 
 def _time_in(text: str) -> str | None:
-    """The timestamp in the text, spelled so that it is read as a table's would be."""
-    if found := _EPOCH.search(text):
-        return found[0]
-    if found := _DATE_AND_TIME.search(text):
-        return " ".join(filter(None, found.groups()))
+    """Returns the timestamp in the text, spelled so that the tables' parser reads it."""
+    if match := _EPOCH.search(text):
+        return match[0]
+    if match := _DATE_AND_TIME.search(text):
+        return " ".join(filter(None, match.groups()))
     return None

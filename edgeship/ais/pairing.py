@@ -1,4 +1,4 @@
-"""Pairs detected ships with tracks, one to one, and says how sure each pair is."""
+"""Pairs detected ships with tracks, one to one, and gives each pair's probability."""
 
 from dataclasses import dataclass
 
@@ -14,11 +14,11 @@ from edgeship.ais.offsets import GEOREFERENCE_M, Offsets
 from edgeship.ais.tracks import Tracks
 from edgeship.geometry import Floats, east_north_m
 
-# A track can be a ship's within this distance, plus half the hull, plus three times its doubt.
+# A ship may pair with a track within this, plus half its hull, plus three standard deviations.
 _GATE_M, _LONGEST_HULL_M = 200, 400
-_NAMING_DOUBT_M, _GREATEST_DOUBT_M = 400, 5000
+_NAMING_SIGMA_M, _GREATEST_SIGMA_M = 400, 5000
 _NAMING_DEVIATIONS = 4.5
-_MOST_CANDIDATES = 24
+_MOST_SHIPS_A_TRACK = 24
 _UNMEASURED_HULL_M = 100
 _FEWEST_TO_ALIGN, _UNALIGNED_SHARE = 5, 0.02
 # The odds that a vessel in the frame is detected, and the share of ships expected to be dark.
@@ -44,49 +44,55 @@ class Ships:
 
 @dataclass(frozen=True)
 class Pairs:
-    """Each ship and track that may be one vessel.
+    """The pairs of a ship and a track that may be one vessel, as one array for each field.
 
-    `is_chosen` marks the likeliest set of pairs, and `chance` is each pair's over all sets. A pair
-    gives no name if the track's place `is_vague`, if it `is_far` for what is known of that place,
-    or if the declared length `is_misfit`.
+    `is_chosen` marks the likeliest assignment, and `probability` is each pair's over all
+    assignments. A pair gives no name if the track's position is too uncertain (`is_vague`), if the
+    ship is too far from it for that uncertainty (`is_far`), or if the declared length does not fit
+    (`is_misfit`).
     """
 
     ship: Indices
     track: Indices
     distance_m: Floats
     gap_s: Floats
-    chance: Floats
+    probability: Floats
     is_chosen: Flags
     is_vague: Flags
     is_far: Flags
     is_misfit: Flags
 
 
-def pair(ships: Ships, tracks: Tracks) -> Pairs:
-    """Weigh each pair by its odds against a dark ship beside a vessel that was not detected."""
+def pair_ships(ships: Ships, tracks: Tracks) -> Pairs:
+    """Finds the possible pairs of ships and tracks, and the likeliest assignment among them.
+
+    A pair's odds are against the alternative: a dark ship beside a vessel that was not detected.
+    """
     places = on_sphere_m(ships.lon, ships.lat)
-    ship, track = _candidates(ships, places, tracks)
+    ship, track = _gated_pairs(ships, places, tracks)
     estimates = tracks.locate(track, ships.time[ship])
     steps_m = east_north_m(estimates.lon, estimates.lat, ships.lon[ship], ships.lat[ship])
     # A hull that was cut short has its antenna beyond what was measured.
     hull_m = np.fmax(ships.length_m[ship], tracks.lengths_m[track, 0])
     hull_m = np.nan_to_num(hull_m, nan=_UNMEASURED_HULL_M)
-    offsets = Offsets(steps_m, estimates.doubt_m, hull_m, ships.axis_deg[ship])
-    in_gate = norm(steps_m) <= _GATE_M + hull_m / 2 + 3 * estimates.doubt_m
+    offsets = Offsets(steps_m, estimates.sigma_m, hull_m, ships.axis_deg[ship])
+    in_gate = norm(steps_m) <= _GATE_M + hull_m / 2 + 3 * estimates.sigma_m
 
     length_ratio, is_misfit = _length_ratio(ships, ship, tracks, track, estimates.speed_m_s[0])
     prior = _DETECTED_ODDS * length_ratio / _dark_per_m2(places)[ship]
     prior *= np.where(tracks.is_sure[track], 1, _UNSURE_TRACK_WEIGHT)
-    weights = prior * estimates.weight * (in_gate & (estimates.doubt_m <= _GREATEST_DOUBT_M))
-    shifts_m, errors_m = np.zeros((len(ship), 2)), np.full(len(ship), float(GEOREFERENCE_M))
+    weights = prior * estimates.weight * (in_gate & (estimates.sigma_m <= _GREATEST_SIGMA_M))
+    shifts_m = np.zeros((len(ship), 2))
+    errors_m = np.full(len(ship), float(GEOREFERENCE_M))
     odds = weights * offsets.fit(shifts_m, errors_m)[0]
 
-    # A frame's georeference is off by much the same for every ship, and the plain pairs show it.
-    is_plain = (_chances(ship, track, odds.max(axis=0)) > 0.8) & (odds.argmax(axis=0) == 0)
-    is_plain &= estimates.doubt_m[0] < GEOREFERENCE_M
+    # A frame's georeference is off by much the same for every ship, and the clear pairs show it.
+    is_clear = (_probabilities(ship, track, odds.max(axis=0)) > 0.8) & (odds.argmax(axis=0) == 0)
+    is_clear &= estimates.sigma_m[0] < GEOREFERENCE_M
     for frame in np.unique(ships.frame):
         in_frame = ships.frame[ship] == frame
-        if len(rows := np.flatnonzero(in_frame & is_plain)) >= _FEWEST_TO_ALIGN:
+        rows = np.flatnonzero(in_frame & is_clear)
+        if len(rows) >= _FEWEST_TO_ALIGN:
             shifts_m[in_frame], errors_m[in_frame] = offsets.common_shift(rows)
     density, deviations = offsets.fit(shifts_m, errors_m)
     odds = (1 - _UNALIGNED_SHARE) * weights * density + _UNALIGNED_SHARE * odds
@@ -99,50 +105,50 @@ def pair(ships: Ships, tracks: Tracks) -> Pairs:
         track,
         norm(steps_m[best]),
         estimates.gap_s[best],
-        _chances(ship, track, odds[best]),
+        _probabilities(ship, track, odds[best]),
         _choose(ship, track, odds[best]),
-        is_vague=~estimates.is_current[best] | (estimates.doubt_m[best] > _NAMING_DOUBT_M),
+        is_vague=~estimates.is_current[best] | (estimates.sigma_m[best] > _NAMING_SIGMA_M),
         is_far=deviations[best] > _NAMING_DEVIATIONS,
         is_misfit=is_misfit[kept],
     )
 
 
-def _candidates(ships: Ships, places: Floats, tracks: Tracks) -> tuple[Indices, Indices]:
-    """The ships nearest to each track, as indices of ships and of tracks."""
+def _gated_pairs(ships: Ships, places: Floats, tracks: Tracks) -> tuple[Indices, Indices]:
+    """Returns the ships within reach of each track, as indices of ships and of tracks."""
     codes = [np.zeros(0, np.intp)]
     for rows in time_slots(ships.time):
         estimates = tracks.locate(tracks.ships, float(ships.time[rows].mean()))
-        reach_m = _GATE_M + _LONGEST_HULL_M / 2 + 3 * estimates.doubt_m
+        reach_m = _GATE_M + _LONGEST_HULL_M / 2 + 3 * estimates.sigma_m
         reach_m += estimates.speed_m_s * SLOT_S
-        is_useful = (estimates.weight > 0) & (estimates.doubt_m <= _GREATEST_DOUBT_M)
+        is_useful = (estimates.weight > 0) & (estimates.sigma_m <= _GREATEST_SIGMA_M)
         track = np.broadcast_to(tracks.ships, is_useful.shape)[is_useful]
         centres = on_sphere_m(estimates.lon[is_useful], estimates.lat[is_useful])
-        near, found = _nearest(KDTree(places[rows]), centres, reach_m[is_useful])
-        codes.append(track[near] * len(places) + rows[found])
+        near, neighbours = _nearest(KDTree(places[rows]), centres, reach_m[is_useful])
+        codes.append(track[near] * len(places) + rows[neighbours])
     track, ship = np.divmod(np.unique(np.concatenate(codes)), len(places))
     return ship, track
 
 
 def _nearest(tree: KDTree, centres: Floats, reach_m: Floats) -> tuple[Indices, Indices]:
-    """Indices of centres and of the points within their reach, with a limit on each centre's."""
-    near, found = [], []
+    """Returns indices of centres and of the points within their reach, up to a limit for each."""
+    near, neighbours = [], []
     # The search takes one bound for all, and a few vague tracks would make it slow for the rest.
     is_vague = reach_m > 1000
     for rows in (np.flatnonzero(is_vague), np.flatnonzero(~is_vague)):
         bound_m = reach_m[rows].max(initial=0)
         distances_m, points = tree.query(
-            centres[rows], _MOST_CANDIDATES, distance_upper_bound=bound_m
+            centres[rows], _MOST_SHIPS_A_TRACK, distance_upper_bound=bound_m
         )
         is_within = distances_m <= reach_m[rows, None]
         near.append(rows[is_within.nonzero()[0]])
-        found.append(points[is_within])
-    return np.concatenate(near), np.concatenate(found)
+        neighbours.append(points[is_within])
+    return np.concatenate(near), np.concatenate(neighbours)
 
 
 def _length_ratio(
     ships: Ships, ship: Indices, tracks: Tracks, track: Indices, speed_m_s: Floats
 ) -> tuple[Floats, Flags]:
-    """What lengths do to each pair's odds, and whether they forbid a name but not the pair."""
+    """Returns the factor that lengths put on each pair's odds, and whether they forbid a name."""
     shortest_m, longest_m = tracks.lengths_m[track].T
     is_tug = np.array([each.is_tug for each in tracks.identities], bool)[track]
     measured_m = ships.length_m[ship]
@@ -154,15 +160,15 @@ def _length_ratio(
 
 
 def _dark_per_m2(places: Floats) -> Floats:
-    """How thick dark ships are likely to be round each ship: thicker in a port than at sea."""
+    """Estimates the density of dark ships round each ship. It is higher in a port than at sea."""
     ranks = np.arange(1, 4)
     distances_m, _ = KDTree(places).query(places, ranks + 1)
     per_m2 = (ranks / (np.pi * np.maximum(distances_m, 1) ** 2)).max(axis=1)
     return np.asarray(np.clip(_DARK_SHARE * per_m2, *_DARK_PER_M2))
 
 
-def _chances(ship: Indices, track: Indices, odds: Floats) -> Floats:
-    """The chance of each pair, given that none shares a ship or a track, by belief propagation."""
+def _probabilities(ship: Indices, track: Indices, odds: Floats) -> Floats:
+    """Returns each pair's probability in a one-to-one assignment, by belief propagation."""
     is_free = np.ones(len(odds))
     for _ in range(_ROUNDS):
         claims = odds * is_free
@@ -173,13 +179,14 @@ def _chances(ship: Indices, track: Indices, odds: Floats) -> Floats:
 
 
 def _choose(ship: Indices, track: Indices, odds: Floats) -> Flags:
-    """The one-to-one pairs with the greatest product of odds."""
+    """Marks the one-to-one pairs that have the greatest product of odds."""
     is_likely = odds > 1
     if not is_likely.any():
         return is_likely
     # Each ship has a column of its own as well, which stands for no track.
-    ships, tracks = np.arange(ship.max() + 1), track.max() + 1
+    ships = np.arange(ship.max() + 1)
+    track_count = track.max() + 1
     gains = np.concatenate([1 + np.log(odds[is_likely]), np.ones(len(ships))])
-    cells = np.append(ship[is_likely], ships), np.append(track[is_likely], tracks + ships)
+    cells = np.append(ship[is_likely], ships), np.append(track[is_likely], track_count + ships)
     _, columns = min_weight_full_bipartite_matching(csr_array((gains, cells)), maximize=True)
     return np.asarray(columns[ship] == track)

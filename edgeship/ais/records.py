@@ -1,4 +1,4 @@
-"""What AIS adds to a report. Importing these needs no extra."""
+"""The records that AIS adds to a report. Importing them does not need the `ais` extra."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -8,7 +8,7 @@ AisState = Literal["matched", "unmatched", "not_checked"]
 
 @dataclass(frozen=True)
 class AisMatch:
-    """What AIS says of a detection.
+    """The result of checking one detection against AIS.
 
     `time_gap_s` is from the frame to the vessel's nearest broadcast. `type`, `imo` and `length_m`
     are as the vessel declares them. `reason` says why a detection is `not_checked`.

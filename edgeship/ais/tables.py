@@ -145,7 +145,7 @@ _NUMERIC_DATE = r"^\s*(\d{1,2})([/.-])(\d{1,2})[/.-]\d{2,4}"
 
 @dataclass(frozen=True)
 class CsvLayout:
-    """A CSV file with one row on each line, and no header."""
+    """The layout of a CSV file that has one row on each line, and no header."""
 
     columns: Columns
     delimiter: str
@@ -154,15 +154,19 @@ class CsvLayout:
 
 @dataclass(frozen=True)
 class ParquetLayout:
-    """A Parquet file; `schema` has the name and DuckDB type of each column."""
+    """The layout of a Parquet file. `schema` has the name and DuckDB type of each column."""
 
     columns: Columns
     schema: tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
-class Table:
-    """A plain copy of a table. `source` is its number, and `name` is what the user knows it by."""
+class StagedTable:
+    """A plain, temporary copy of a table, for DuckDB to read.
+
+    `source` is its number among all tables, and `name` is what the user knows it by. `lines_above`
+    counts the original's lines down to its header, which the copy leaves out.
+    """
 
     source: int
     name: str
@@ -189,24 +193,26 @@ def finish_tables(database: duckdb.DuckDBPyConnection) -> dict[int, dict[str, in
 
 def parquet_table(
     database: duckdb.DuckDBPyConnection, source: int, name: str, file: Path
-) -> Table | None:
-    """The table in a Parquet file; None if it is not AIS."""
+) -> StagedTable | None:
+    """Returns the table in a Parquet file, or None if it is not AIS."""
     try:
         rows = database.read_parquet(str(file), hive_partitioning=False)
         schema = tuple(zip(rows.columns, map(str, rows.types), strict=True))
         count = len(rows)
     except duckdb.Error as error:
-        raise _refusal(error, name) from error
+        raise _input_error(error, name) from error
     columns = find_columns(rows.columns, name)
-    return Table(source, name, file, ParquetLayout(columns, schema), count) if columns else None
+    if columns is None:
+        return None
+    return StagedTable(source, name, file, ParquetLayout(columns, schema), count)
 
 
 def insert_rows(
-    database: duckdb.DuckDBPyConnection, tables: Sequence[Table], dates: DateOrder | None
+    database: duckdb.DuckDBPyConnection, tables: Sequence[StagedTable], dates: DateOrder | None
 ) -> None:
     """Adds tables of one layout to `positions`, in order of time.
 
-    A value that cannot be read is an error, since a row left out is a ship gone dark.
+    A value that cannot be read is an error, since a row left out could make a ship look dark.
     """
     columns = tables[0].layout.columns
     try:
@@ -229,12 +235,12 @@ def insert_rows(
                 "as 2024-03-01T18:09:01."
             ) from error
         if len(tables) == 1:
-            raise _refusal(error, tables[0].name, tables[0].lines_above) from error
+            raise _input_error(error, tables[0].name, tables[0].lines_above) from error
         for table in tables:  # to find the one at fault
             insert_rows(database, [table], dates)
 
 
-def _refusal(error: duckdb.Error, name: str, lines_above: int = 0) -> InputError:
+def _input_error(error: duckdb.Error, name: str, lines_above: int = 0) -> InputError:
     if line := re.search(r"Error on Line: (\d+)", str(error)):
         cause = "is not UTF-8" if "unicode" in str(error).lower() else "is not a well-formed row"
         return InputError(
@@ -244,18 +250,19 @@ def _refusal(error: duckdb.Error, name: str, lines_above: int = 0) -> InputError
     return InputError(f"{name} cannot be read: {cause}. If it is damaged, fetch it again.")
 
 
-def _open_rows(database: duckdb.DuckDBPyConnection, tables: Sequence[Table]) -> None:
+def _open_rows(database: duckdb.DuckDBPyConnection, tables: Sequence[StagedTable]) -> None:
     """Makes the view `raw`, which has every column in `NAMES` whether the tables do or not."""
     layout = tables[0].layout
     files = ", ".join("'" + str(table.file).replace("'", "''") + "'" for table in tables)
     if isinstance(layout, CsvLayout):
-        schema = [(f"c{place}", "VARCHAR") for place in range(layout.width + _SPARE_COLUMNS)]
+        schema = [(f"c{index}", "VARCHAR") for index in range(layout.width + _SPARE_COLUMNS)]
         spare = f"concat({', '.join(name for name, _ in schema[layout.width :])})"
         rows = f"""read_csv([{files}], columns={dict(schema)}, delim='{layout.delimiter}',
             auto_detect=false, header=false, quote='"', escape='"', new_line='\\n',
             hive_partitioning=false, null_padding=true, strict_mode=false)"""
     else:
-        schema, spare = list(layout.schema), "''"
+        schema = list(layout.schema)
+        spare = "''"
         rows = f"read_parquet([{files}], hive_partitioning=false)"
     cells = _cells(layout.columns, schema) | {"spare": spare, "file": "file_index::INTEGER"}
     selected = ", ".join(f'{cell} AS "{column}"' for column, cell in cells.items())
@@ -263,10 +270,10 @@ def _open_rows(database: duckdb.DuckDBPyConnection, tables: Sequence[Table]) -> 
 
 
 def _cells(columns: Columns, schema: Sequence[tuple[str, str]]) -> dict[str, str]:
-    """SQL for each column. Numbers and timestamps keep their types, and the rest become text."""
+    """Returns an SQL expression for each column. All but numbers and timestamps become text."""
     cells = dict.fromkeys(NAMES, "NULL::VARCHAR") | {"seconds": "NULL::DOUBLE"}
-    for column, place in columns.places:
-        name, kind = schema[place]
+    for column, index in columns.indexes:
+        name, kind = schema[index]
         cell = 'cells."' + name.replace('"', '""') + '"'
         if column == "time" and kind.startswith("TIMESTAMP"):
             cells["seconds"] = f"epoch({cell})"
@@ -284,9 +291,12 @@ def _cells(columns: Columns, schema: Sequence[tuple[str, str]]) -> dict[str, str
 
 
 def _date_orders(
-    database: duckdb.DuckDBPyConnection, tables: Sequence[Table]
+    database: duckdb.DuckDBPyConnection, tables: Sequence[StagedTable]
 ) -> list[DateOrder | None]:
-    """Whether 01/02/2024 starts with the day, as each table itself tells; None without such."""
+    """Returns whether each table's dates, such as 01/02/2024, start with the day or the month.
+
+    Every order is None if the tables have no such dates.
+    """
     numeric = "SELECT count(*) FROM (FROM raw LIMIT ?) WHERE regexp_matches(time, ?)"
     sample = sum(table.rows for table in tables[:-1]) + 1000
     if database.execute(numeric, [sample, _NUMERIC_DATE]).fetchall() == [(0,)]:
@@ -296,7 +306,7 @@ def _date_orders(
     return [_date_order(starts.get(file, []), table) for file, table in enumerate(tables)]
 
 
-def _date_order(starts: Sequence[str | None], table: Table) -> DateOrder:
+def _date_order(starts: Sequence[str | None], table: StagedTable) -> DateOrder:
     dates = [match for text in starts if (match := re.match(_NUMERIC_DATE, text or ""))]
     if any(int(date[3]) > 12 for date in dates):
         return "mdy"
@@ -313,8 +323,11 @@ def _date_order(starts: Sequence[str | None], table: Table) -> DateOrder:
 
 
 def _time_formats(order: DateOrder | None) -> dict[str, list[str]]:
-    day = {"dmy": "%d/%m", "mdy": "%m/%d", None: None}[order]
-    days = [*([f"{day}/%y", f"{day}/%Y"] if day else []), *_NAMED_MONTHS]
+    """Returns the `strptime` formats to try: a few `usual` ones first, and then all of them."""
+    days = list(_NAMED_MONTHS)
+    if order:
+        numeric = "%d/%m" if order == "dmy" else "%m/%d"
+        days = [f"{numeric}/%y", f"{numeric}/%Y", *days]
     formats = [f"{day} {clock}" for clock in _CLOCKS for day in days]
-    usual = formats[:2] if day else list(_USUAL)  # the providers' own spellings
+    usual = formats[:2] if order else list(_USUAL)  # the providers' own spellings
     return {"usual": usual, "formats": [*formats, *_COMPACT]}

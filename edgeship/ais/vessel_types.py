@@ -1,4 +1,4 @@
-"""A vessel's type in a plain word or two, from its AIS code or from a provider's text."""
+"""Turns a vessel's AIS type code, or a provider's text for it, into a plain word or two."""
 
 from collections.abc import Iterable
 
@@ -28,7 +28,7 @@ _NO_TYPE = "^(un(known|defined|specified|available)|not.?avail|reserved|none|nul
 
 
 def vessel_type_macro() -> str:
-    """SQL that defines `vessel_type(text)`. A name that is not known keeps its first two words."""
+    """Returns SQL that defines `vessel_type(text)`. An unknown name keeps its first two words."""
     words = {code: word for word, (codes, _) in _TYPES.items() for code in codes}
     # As one string, a list of a thousand items is quicker for DuckDB to plan.
     by_code = ", ".join(words.get(code, "NULL") for code in range(1, max(words) + 1))

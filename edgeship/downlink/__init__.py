@@ -1,1 +1,1 @@
-"""The downlink: reports packed into a budget of bytes on board, and unpacked on the ground."""
+"""Packs reports into a budget of bytes on board, and unpacks them on the ground."""

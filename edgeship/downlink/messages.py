@@ -1,4 +1,4 @@
-"""Reports squeezed into a budget of bytes, and back."""
+"""Encodes reports as messages within a budget of bytes, and decodes them again."""
 
 import math
 import struct
@@ -26,6 +26,8 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 @dataclass(frozen=True)
 class ByteBudget:
+    """The most bytes that a downlink may take in all, and in one packet."""
+
     total_bytes: int
     packet_bytes: int = 256
 
@@ -43,6 +45,7 @@ class ByteBudget:
         return self.total_bytes // SHIP_BYTES
 
     def require_room(self, messages: int) -> None:
+        """Raises `UsageError` unless the summaries of this many messages fit."""
         if self.total_bytes < messages * SMALLEST_BYTES:
             raise UsageError(
                 f"The summaries of {messages} frames take {messages * SMALLEST_BYTES} bytes. "
@@ -52,9 +55,10 @@ class ByteBudget:
 
 @dataclass(frozen=True)
 class Message:
-    """One frame or pass. `ships` need only hold the best of the `found`.
+    """What is sent of one frame or pass.
 
-    Only a pass has a `width_px`, which is that of its lines, and can have `ended_early`.
+    `found` counts all its detections, and `ships` need only hold the best of them. Only a pass has
+    a `width_px`, which is that of its lines, and can have `ended_early`.
     """
 
     ships: Sequence[Detection]
@@ -70,16 +74,19 @@ class Message:
 
     @classmethod
     def of(cls, report: Report) -> "Message":
-        ships = report.detections
-        context = (report.coverage, report.provenance, report.time)
-        reading = report.reading
+        ships, reading = report.detections, report.reading
         size = None if reading.position_from else (reading.pixel_size_m[0], reading.pixel_size_from)
-        return cls(ships, len(ships), *context, pixel_size=size)
+        return cls(
+            ships, len(ships), report.coverage, report.provenance, report.time, pixel_size=size
+        )
 
 
 def encode(messages: Sequence[Message], budget: ByteBudget) -> bytes:
-    """Every summary and then, as room allows: the most confident ships, pixel sizes, areas of cloud
-    and chips."""
+    """Returns the messages' packets, within the budget.
+
+    Every summary is sent. Then come, as room allows: the most confident ships, pixel sizes, areas
+    of cloud, and chips.
+    """
     budget.require_room(len(messages))
     ranked = [(n, ship) for n, message in enumerate(messages) for ship in message.ships]
     ranked.sort(key=lambda pair: -pair[1].score)
@@ -88,7 +95,9 @@ def encode(messages: Sequence[Message], budget: ByteBudget) -> bytes:
         chosen: list[list[Detection]] = [[] for _ in messages]
         for n, ship in ranked[:count]:
             chosen[n].append(ship)
-        return [_bodies(*pair, budget.packet_bytes) for pair in zip(messages, chosen, strict=True)]
+        return [
+            _ship_bodies(*pair, budget.packet_bytes) for pair in zip(messages, chosen, strict=True)
+        ]
 
     def size(count: int) -> int:
         return sum(OVERHEAD + len(body) for message in bodies(count) for _, body in message)
@@ -97,7 +106,8 @@ def encode(messages: Sequence[Message], budget: ByteBudget) -> bytes:
     if room >= _ROOMY_BYTES and len(messages) == 1 and messages[0].pixel_size:
         room -= OVERHEAD + PIXEL_SIZE.size
     count = bisect_right(range(len(ranked) + 1), room, key=size) - 1
-    parts, left, ranks = bodies(count), budget.total_bytes - size(count), [0] * len(messages)
+    parts = bodies(count)
+    left = budget.total_bytes - size(count)
     for message, part in zip(messages, parts, strict=True):
         if message.pixel_size and left >= OVERHEAD + PIXEL_SIZE.size:
             size_m, source = message.pixel_size
@@ -109,12 +119,14 @@ def encode(messages: Sequence[Message], budget: ByteBudget) -> bytes:
             body = packets.CLOUD_AREA.pack(_time_ms(message), message.coverage.cloud_km2, 0)
             part.append((packets.CLOUD, body))
             left -= OVERHEAD + len(body)
-    for n, ship in ranked[: count if count == len(ranked) else 0]:
-        ranks[n] += 1
-        room = min(left, budget.packet_bytes) - OVERHEAD - RANK.size
-        if room > 0 and (jpeg := packets.pack_chip(ship, room)):
-            parts[n].append((packets.CHIP, RANK.pack(ranks[n]) + jpeg))
-            left -= OVERHEAD + RANK.size + len(jpeg)
+    if count == len(ranked):  # chips go only if every ship did
+        ranks = [0] * len(messages)
+        for n, ship in ranked:
+            ranks[n] += 1
+            room = min(left, budget.packet_bytes) - OVERHEAD - RANK.size
+            if room > 0 and (jpeg := packets.pack_chip(ship, room)):
+                parts[n].append((packets.CHIP, RANK.pack(ranks[n]) + jpeg))
+                left -= OVERHEAD + RANK.size + len(jpeg)
 
     data = []
     for n, part in enumerate(parts):
@@ -128,40 +140,49 @@ def _time_ms(message: Message) -> int:
     return max(0, round(message.time.timestamp() * 1000)) if message.time else 0
 
 
-def _bodies(message: Message, ships: list[Detection], packet_bytes: int) -> list[tuple[int, bytes]]:
+def _ship_bodies(
+    message: Message, ships: list[Detection], packet_bytes: int
+) -> list[tuple[int, bytes]]:
+    """Returns the kind and body of each packet for a message's summary and these ships."""
     time_ms = _time_ms(message)
-    model, threshold = message.provenance.model_sha256, round(200 * message.provenance.threshold)
+    model = bytes.fromhex(message.provenance.model_sha256)
+    threshold = round(200 * message.provenance.threshold)
     coverage = message.coverage  # cloud goes as masked, which is true for a decoder of any age
     areas = coverage.scanned_km2, coverage.masked_km2 + coverage.cloud_km2, coverage.unreadable_km2
     part = message.part
     if message.width_px:
-        part = message.width_px if message.width_px < 2**16 else 0, packets.PASS
+        width_px = message.width_px if message.width_px < 2**16 else 0
+        part = (width_px, packets.PASS)
         areas = *areas[:2], packets.with_flag(areas[2], message.ended_early)
-    lead = SUMMARY.pack(*part, message.found, len(ships), *areas, bytes.fromhex(model), threshold)
+    summary = SUMMARY.pack(*part, message.found, len(ships), *areas, model, threshold)
     bodies: list[tuple[int, bytes]] = []
     done = 0
-    while lead or done < len(ships):
-        count = (packet_bytes - OVERHEAD - CLOCK.size - len(lead)) // SHIP_BYTES
+    while summary or done < len(ships):
+        count = (packet_bytes - OVERHEAD - CLOCK.size - len(summary)) // SHIP_BYTES
         records = b"".join(map(packets.pack_ship, ships[done : done + count]))
-        body = CLOCK.pack(time_ms, message.line_period_s, done + 1) + lead + records
-        bodies.append((packets.FIRST if lead else packets.SHIPS, body))
-        lead, done = b"", done + count
+        body = CLOCK.pack(time_ms, message.line_period_s, done + 1) + summary + records
+        bodies.append((packets.FIRST if summary else packets.SHIPS, body))
+        summary = b""
+        done += count
     return bodies
 
 
 def decode(data: bytes) -> tuple[list[Report], list[str]]:
-    """A report for each message of which any packet arrived, and a line for each loss."""
-    found, damaged = packets.find_packets(data)
+    """Returns a report for each message of which any packet arrived, and a line for each loss."""
+    intact, damaged = packets.find_packets(data)
     losses = [f"Bytes {gap.start} to {gap.stop - 1} are damaged or cut short." for gap in damaged]
     messages: dict[int, dict[int, Packet]] = defaultdict(dict)
-    for packet in found:
+    for packet in intact:
         messages[packet.message][packet.sequence] = packet
     reports = []
     for identity, received in messages.items():
-        name, total = f"message {identity:08x}", max(packet.total for packet in received.values())
+        name = f"message {identity:08x}"
+        total = max(packet.total for packet in received.values())
+        lost = sorted(set(range(total)) - received.keys())
         try:
-            lost = sorted(set(range(total)) - received.keys())
-            reports.append(_report(name, [received[n] for n in sorted(received)], tuple(lost)))
+            reports.append(
+                _decode_report(name, [received[n] for n in sorted(received)], tuple(lost))
+            )
         except (struct.error, IndexError, ValueError, TypeError, OverflowError):
             losses.append(f"{name.capitalize()} has a valid CRC but is malformed.")
         if lost:
@@ -173,15 +194,19 @@ def decode(data: bytes) -> tuple[list[Report], list[str]]:
 
 
 def _missing_frames(reports: Sequence[Report]) -> list[str]:
-    links = [report.downlink for report in reports if report.downlink]
-    count = max((link.frames or 0 for link in links), default=0)
-    missing = set(range(1, count + 1)) - {link.frame_number for link in links}
+    """Returns a line that names the frames without a summary, if there are any."""
+    receptions = [report.downlink for report in reports if report.downlink]
+    count = max((reception.frames or 0 for reception in receptions), default=0)
+    missing = set(range(1, count + 1)) - {reception.frame_number for reception in receptions}
+    if not missing:
+        return []
     numbers = ", ".join(map(str, sorted(missing)))
-    return [f"Of {count} frames, these failed or their summary is lost: {numbers}."] * bool(missing)
+    return [f"Of {count} frames, these failed or their summary is lost: {numbers}."]
 
 
-def _report(name: str, received: list[Packet], lost: tuple[int, ...]) -> Report:
-    report, cloud_km2 = Report(name, downlink=Reception(lost)), None
+def _decode_report(name: str, received: list[Packet], lost: tuple[int, ...]) -> Report:
+    report = Report(name, downlink=Reception(lost))
+    cloud_km2 = None
     ships: dict[int, Detection] = {}
     for packet in received:
         if packet.kind == packets.CLOUD:
@@ -193,44 +218,47 @@ def _report(name: str, received: list[Packet], lost: tuple[int, ...]) -> Report:
                 ships[rank] = replace(ships[rank], chip=chip)
         elif packet.kind == packets.SIZE:
             _, size_m, code = PIXEL_SIZE.unpack(packet.body)
-            size_m, source = _rounded(size_m), _SIZE_SOURCES[code]
-            reading = Reading(pixel_size_m=(size_m, size_m), pixel_size_from=source)
+            size_m = _float32_digits(size_m)
+            reading = Reading(pixel_size_m=(size_m, size_m), pixel_size_from=_SIZE_SOURCES[code])
             report = replace(report, reading=reading)
         else:
             time_ms, period_s, rank = CLOCK.unpack_from(packet.body)
             start = _EPOCH + timedelta(milliseconds=time_ms) if time_ms else None
-            report, records = replace(report, time=start), packet.body[CLOCK.size :]
+            report = replace(report, time=start)
+            records = packet.body[CLOCK.size :]
             if packet.kind == packets.FIRST:
-                report, records = _with_summary(report, records, lost), records[SUMMARY.size :]
-            ships |= {ship.id: ship for ship in _ships(records, rank, start, period_s)}
+                report = _with_summary(report, records, lost)
+                records = records[SUMMARY.size :]
+            ships |= {ship.id: ship for ship in _decode_ships(records, rank, start, period_s)}
     if not report.reading and any(ship.lon is None and ship.length_m for ship in ships.values()):
         report = replace(report, reading=Reading(pixel_size_from=UNSTATED_SIZE))
-    coverage, link = report.coverage, report.downlink or Reception()
+    coverage = report.coverage
+    reception = report.downlink or Reception()
     if coverage and cloud_km2 is not None:  # the summary counts cloud as masked
-        masked_km2 = _rounded(max(0.0, coverage.masked_km2 - _rounded(cloud_km2)))
-        coverage = replace(coverage, masked_km2=masked_km2, cloud_km2=_rounded(cloud_km2))
+        masked_km2 = _float32_digits(max(0.0, coverage.masked_km2 - _float32_digits(cloud_km2)))
+        coverage = replace(coverage, masked_km2=masked_km2, cloud_km2=_float32_digits(cloud_km2))
     elif lost and coverage.masked_km2 > 0:
         coverage = replace(coverage, cloud_km2=math.nan)
     return replace(
         report,
         detections=tuple(ships.values()),
         coverage=coverage,
-        is_cut_short=len(ships) != link.ships_sent or bool(link.ended_early),
+        is_cut_short=len(ships) != reception.ships_sent or bool(reception.ended_early),
     )
 
 
 def _with_summary(report: Report, summary: bytes, lost: tuple[int, ...]) -> Report:
     number, count, found, sent, *areas, model, threshold = SUMMARY.unpack_from(summary)
-    link = Reception(lost, number, count, found, sent, found - sent)
+    reception = Reception(lost, number, count, found, sent, found - sent)
     if count == packets.PASS:
         areas[2], ended_early = packets.without_flag(areas[2])
-        link = Reception(lost, 1, 1, found, sent, found - sent, number or None, ended_early)
+        reception = Reception(lost, 1, 1, found, sent, found - sent, number or None, ended_early)
     provenance = Provenance(model_sha256=model.hex(), threshold=threshold / 200)
-    coverage = Coverage(*map(_rounded, areas))
-    return replace(report, coverage=coverage, provenance=provenance, downlink=link)
+    coverage = Coverage(*map(_float32_digits, areas))
+    return replace(report, coverage=coverage, provenance=provenance, downlink=reception)
 
 
-def _ships(
+def _decode_ships(
     records: bytes, first_rank: int, start: datetime | None, period_s: float
 ) -> Iterator[Detection]:
     for rank, (record,) in enumerate(struct.iter_unpack(f"{SHIP_BYTES}s", records), first_rank):
@@ -239,6 +267,6 @@ def _ships(
         yield Detection(rank, **values, time=time, box=Box(float(values["x_px"]), values["y_px"]))
 
 
-def _rounded(value: float) -> float:
-    """To the digits that a packet's float has."""
+def _float32_digits(value: float) -> float:
+    """Rounds a value to the digits that a packet's 32-bit float holds."""
     return float(f"{value:.7g}")

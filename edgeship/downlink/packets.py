@@ -1,4 +1,4 @@
-"""The downlink's packets, each of which decodes alone. docs/downlink.md has the layout."""
+"""Reads and writes downlink packets, each of which decodes alone. See docs/downlink.md."""
 
 import io
 import math
@@ -38,8 +38,8 @@ SHIP_BYTES = 16
 _JPEG_QUALITY = 50
 
 
-class _Field(NamedTuple):
-    """A value is stored as (value − lowest) / step. All ones means unknown."""
+class _BitField(NamedTuple):
+    """One field of a packed ship, stored as (value − lowest) / step. All ones means unknown."""
 
     name: str
     bits: int
@@ -48,19 +48,21 @@ class _Field(NamedTuple):
 
 
 _SHIP = (
-    _Field("x_px", 18, 1),
-    _Field("y_px", 28, 1),
-    _Field("lon", 26, 1e-5, -180),
-    _Field("lat", 25, 1e-5, -90),
-    _Field("score", 8, 0.004),
-    _Field("length_m", 8, 2),
-    _Field("width_m", 7, 1),
-    _Field("axis_deg", 8, 1),
+    _BitField("x_px", 18, 1),
+    _BitField("y_px", 28, 1),
+    _BitField("lon", 26, 1e-5, -180),
+    _BitField("lat", 25, 1e-5, -90),
+    _BitField("score", 8, 0.004),
+    _BitField("length_m", 8, 2),
+    _BitField("width_m", 7, 1),
+    _BitField("axis_deg", 8, 1),
 )
 
 
 @dataclass(frozen=True)
 class Packet:
+    """One packet: number `sequence` of the `total` in the message whose id is `message`."""
+
     message: int
     sequence: int
     total: int
@@ -68,25 +70,28 @@ class Packet:
     body: bytes
 
     def to_bytes(self) -> bytes:
-        lead, length = FORMAT_VERSION << 4 | self.kind, OVERHEAD + len(self.body)
-        data = (
-            _HEADER.pack(MAGIC, lead, length, self.message, self.sequence, self.total) + self.body
+        version_and_kind = FORMAT_VERSION << 4 | self.kind
+        length = OVERHEAD + len(self.body)
+        header = _HEADER.pack(
+            MAGIC, version_and_kind, length, self.message, self.sequence, self.total
         )
+        data = header + self.body
         return data + _CRC.pack(zlib.crc32(data))
 
 
 def find_packets(data: bytes) -> tuple[list[Packet], list[range]]:
-    """The packets whose CRC holds, wherever they lie, and the stretches of bytes between them."""
-    packets, damaged, done, start = [], [], 0, data.find(MAGIC)
+    """Returns the packets whose CRC holds, wherever they lie, and the byte ranges between them."""
+    packets, damaged = [], []
+    done = 0
+    start = data.find(MAGIC)
     while 0 <= start <= len(data) - OVERHEAD:
-        _, lead, length, message, sequence, total = _HEADER.unpack_from(data, start)
+        _, version_and_kind, length, message, sequence, total = _HEADER.unpack_from(data, start)
         whole = memoryview(data)[start : start + length]
         if len(whole) == length >= OVERHEAD and whole[-4:] == _CRC.pack(zlib.crc32(whole[:-4])):
-            if lead >> 4 != FORMAT_VERSION:
-                raise InputError(f"A packet has format {lead >> 4}. Upgrade edgeship to read it.")
-            packets.append(
-                Packet(message, sequence, total, lead & 15, bytes(whole[_HEADER.size : -4]))
-            )
+            version, kind = divmod(version_and_kind, 16)
+            if version != FORMAT_VERSION:
+                raise InputError(f"A packet has format {version}. Upgrade edgeship to read it.")
+            packets.append(Packet(message, sequence, total, kind, bytes(whole[_HEADER.size : -4])))
             damaged.append(range(done, start))
             done = start + length
         start = data.find(MAGIC, max(done, start + 1))
@@ -94,7 +99,7 @@ def find_packets(data: bytes) -> tuple[list[Packet], list[range]]:
 
 
 def with_flag(value: float, flag: bool) -> float:
-    """The nearest 32-bit float whose lowest bit is the flag.
+    """Returns the nearest 32-bit float whose lowest bit is the flag.
 
     A flagged area is never 0, so a decoder that knows of no flag still sees that some was lost.
     """
@@ -102,6 +107,7 @@ def with_flag(value: float, flag: bool) -> float:
 
 
 def without_flag(value: float) -> tuple[float, bool]:
+    """Undoes `with_flag`: returns the value and the flag."""
     cleared = with_flag(value, False)
     return cleared, cleared != value
 
@@ -109,21 +115,23 @@ def without_flag(value: float) -> tuple[float, bool]:
 def pack_ship(ship: Detection) -> bytes:
     bits = 0
     for field in _SHIP:
-        value, unknown = getattr(ship, field.name), (1 << field.bits) - 1
-        code = (
-            unknown
-            if value is None
-            else min(round((value - field.lowest) / field.step), unknown - 1)
-        )
+        value = getattr(ship, field.name)
+        unknown = (1 << field.bits) - 1
+        if value is None:
+            code = unknown
+        else:
+            code = min(round((value - field.lowest) / field.step), unknown - 1)
         bits = bits << field.bits | code
     return bits.to_bytes(SHIP_BYTES)
 
 
 def unpack_ship(record: bytes) -> dict[str, Any]:
-    bits, values = int.from_bytes(record), {}
+    bits = int.from_bytes(record)
+    values = {}
     for field in reversed(_SHIP):
         unknown = (1 << field.bits) - 1
-        code, bits = bits & unknown, bits >> field.bits
+        code = bits & unknown
+        bits >>= field.bits
         values[field.name] = (
             None if code == unknown else round(float(field.lowest + code * field.step), 5)
         )
@@ -131,20 +139,28 @@ def unpack_ship(record: bytes) -> dict[str, Any]:
 
 
 def pack_chip(ship: Detection, room: int) -> bytes | None:
-    """The ship's chip as a JPEG without its tables, as large as fits."""
+    """Returns the ship's chip as a JPEG without its tables, as large as fits in `room` bytes.
+
+    It returns None if the ship has no chip, or if even the smallest does not fit.
+    """
     if ship.chip is None:
         return None
-    chip, middle = Image.fromarray(ship.chip), len(ship.chip) // 2
+    chip = Image.fromarray(ship.chip)
+    middle = len(ship.chip) // 2
     half = min(middle, 8 * math.ceil((ship.length_m or 240) / 3 / 16 + 0.5))
     chip = chip.crop((middle - half, middle - half, middle + half, middle + half))
-    for side in (side for side in (96, 64, 48, 32, 16) if side <= 2 * half):
+    for side in (96, 64, 48, 32, 16):
+        if side > 2 * half:
+            continue
         shrunk = chip.resize((side, side), Image.Resampling.BICUBIC)
-        if len(jpeg := encoded(shrunk, "JPEG", quality=_JPEG_QUALITY, streamtype=2)) <= room:
+        jpeg = encoded(shrunk, "JPEG", quality=_JPEG_QUALITY, streamtype=2)
+        if len(jpeg) <= room:
             return jpeg
     return None
 
 
 def unpack_chip(jpeg: bytes) -> Pixels | None:
+    """Returns the pixels of a chip from `pack_chip`, or None if it is not such a JPEG."""
     tables = encoded(Image.new("RGB", (16, 16)), "JPEG", quality=_JPEG_QUALITY, streamtype=1)
     try:
         with Image.open(io.BytesIO(tables[:-2] + jpeg[2:]), formats=["JPEG"]) as chip:

@@ -1,4 +1,4 @@
-"""On the ground: from a file of downlink packets to reports."""
+"""Turns a file of downlink packets into reports, on the ground."""
 
 from pathlib import Path
 
@@ -18,7 +18,7 @@ _FAR_MOVE_M = 100
 
 
 def receive(file: Path) -> tuple[list[Report], list[str]]:
-    """A report for each message, and a line for each loss."""
+    """Returns a report for each message in the file, and a line for each loss."""
     try:
         with file.open("rb") as packets:
             data = packets.read(_MAX_DOWNLINK_MB * 10**6 + 1)
@@ -35,9 +35,9 @@ def receive(file: Path) -> tuple[list[Report], list[str]]:
 def place(
     reports: list[Report], track: Path, width_px: int | None, gsd_m: float | None
 ) -> tuple[list[Report], list[str]]:
-    """The report of a pass with its track, and a line for what the track does not reach.
+    """Places a pass's report with its ground track. Also returns a line on ships beyond it.
 
-    `width_px` and `gsd_m` are as on board, for packets that do not say.
+    `width_px` and `gsd_m` are the values used on board, for packets that do not state them.
     """
     if len(reports) > 1:
         raise UsageError(
@@ -48,14 +48,17 @@ def place(
     sent_px = report.downlink and report.downlink.width_px
     if sent_px and width_px and sent_px != width_px:
         raise UsageError(f"The packets are of lines of {sent_px} pixels. Leave out --width.")
-    if not (width_px := sent_px or width_px):
+    width_px = sent_px or width_px
+    if not width_px:
         raise UsageError("These packets do not say how many pixels a line has. Give --width.")
     if any(ship.x_px > width_px for ship in report.detections):
         raise UsageError(f"Some ships lie beyond {width_px} pixels. Give the true --width.")
-    report = with_track(sent := report, read_track(track, width_px), gsd_m)
+    sent = report
+    report = with_track(sent, read_track(track, width_px), gsd_m)
     if report.detections and report.reading.pixel_size_from == UNSTATED_SIZE:
         say("The packets do not say what pixel size their lengths were measured with. Give --gsd.")
-    if (moved_m := _farthest_move_m(sent, report)) > _FAR_MOVE_M:
+    moved_m = _farthest_move_m(sent, report)
+    if moved_m > _FAR_MOVE_M:
         say(
             f"{track} moves ships by up to {moved_m:.0f} m from the positions that were sent. "
             "Their axes and lengths are still those that were sent."

@@ -1,4 +1,4 @@
-"""The downlink file of `edgeship detect`, which holds a message for each frame."""
+"""Writes the downlink file of `edgeship detect`, which holds a message for each frame."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +18,7 @@ class DownlinkWriter:
         self._added = 0
 
     def add(self, report: Report) -> None:
-        """A failed frame gets no message, so the ground sees a gap in the numbers."""
+        """Adds the next frame. A failed one gets no message, so the ground sees a gap."""
         self._added += 1
         if report.status != "failed":
             part = (self._added, self._frame_count)

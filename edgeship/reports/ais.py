@@ -1,4 +1,4 @@
-"""`Ais`, which writes what AIS says into reports. Needs the `ais` extra."""
+"""Adds AIS matches to reports. It needs the `ais` extra."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,6 +10,7 @@ from edgeship.ais.matching import UNDECIDED, ScannedFrame, Unseen
 from edgeship.ais.pairing import Ships
 from edgeship.ais.records import AisMatch
 from edgeship.reports.records import Detection, Report
+from edgeship.reports.unseen import list_unseen_once, matched_mmsis
 
 NO_TIME = "the frame has no time (give it with --time)"
 NO_POSITION = "the frame has no georeference"
@@ -17,39 +18,40 @@ _USUAL_PIXEL_M = 3
 
 
 class Ais(AisDatabase):
-    """AIS files or folders of them, read once, and matched with any number of reports."""
+    """Reads AIS files, or folders of them, once, and matches any number of reports with them."""
 
     def match(self, report: Report) -> Report:
-        """The report with `ais` on its detections, and with its `unseen` vessels.
+        """Returns the report with `ais` set on its detections, and with its `unseen` vessels.
 
-        What these files do not cover keeps its earlier state.
+        Whatever these files do not cover keeps its earlier state.
         """
         return self.match_pass([report])[0]
 
     def match_pass(self, reports: Sequence[Report], overlapping: bool = False) -> list[Report]:
-        """Like `match`, for the frames of one pass.
+        """Does what `match` does, for all the frames of one pass together.
 
         A track names one ship in all of them or, if they are `overlapping`, one in each.
         """
-        matches, unseen = self.matcher.match(_ships(reports), _frames(reports), overlapping)
-        remaining, unheard = iter(matches), self._unheard(reports)
-        detections = [
-            tuple(replace(each, ais=_state(each, remaining, unheard)) for each in report.detections)
-            for report in reports
-        ]
-        lists = _merge_unseen(reports, unseen, detections, matches, unheard)
-        return [
-            replace(report, detections=found, unseen=vessels)
-            for report, found, vessels in zip(reports, detections, lists, strict=True)
-        ]
+        ships, frames = _ship_arrays(reports), _scanned_frames(reports)
+        matches, unseen = self.matcher.match(ships, frames, overlapping)
+        unheard = self._unheard(reports)
+        remaining = iter(matches)
+        matched = []
+        for report in reports:
+            detections = tuple(
+                replace(detection, ais=_next_state(detection, remaining, unheard))
+                for detection in report.detections
+            )
+            matched.append(replace(report, detections=detections))
+        return _with_unseen(matched, unseen, matches, unheard)
 
     def _unheard(self, reports: Sequence[Report]) -> set[str | None]:
-        """The MMSIs from earlier matching of which these files have no fix near that time."""
+        """Returns the MMSIs from an earlier match that these files did not hear near that time."""
         named = [
-            (found.ais.mmsi, found.time.timestamp())
+            (detection.ais.mmsi, detection.time.timestamp())
             for report in reports
-            for found in report.detections
-            if found.time and found.ais and found.ais.mmsi
+            for detection in report.detections
+            if detection.time and detection.ais and detection.ais.mmsi
         ]
         named += [
             (vessel.mmsi, report.time.timestamp())
@@ -60,10 +62,10 @@ class Ais(AisDatabase):
         if not named:
             return set()
         mmsis, times = zip(*named, strict=True)
-        return set(mmsis) - self.matcher.heard(min(times), max(times))
+        return set(mmsis) - self.matcher.mmsis_heard(min(times), max(times))
 
 
-def _frames(reports: Sequence[Report]) -> dict[int, ScannedFrame]:
+def _scanned_frames(reports: Sequence[Report]) -> dict[int, ScannedFrame]:
     return {
         number: ScannedFrame(report.placement, report.time.timestamp())
         for number, report in enumerate(reports)
@@ -71,8 +73,8 @@ def _frames(reports: Sequence[Report]) -> dict[int, ScannedFrame]:
     }
 
 
-def _ships(reports: Sequence[Report]) -> Ships:
-    """The detections that can be checked, in the order in which `_state` asks for them."""
+def _ship_arrays(reports: Sequence[Report]) -> Ships:
+    """Returns the detections that can be checked, in the order that `_next_state` takes them."""
     rows = []
     for number, report in enumerate(reports):
         pixel_m = max(report.reading.pixel_size_m) or _USUAL_PIXEL_M
@@ -97,19 +99,22 @@ def _is_placed(ship: Detection) -> bool:
     return ship.lon is not None and ship.lat is not None
 
 
-def _state(
-    found: Detection, matches: Iterator[AisMatch], unheard: set[str | None]
+def _next_state(
+    detection: Detection, matches: Iterator[AisMatch], unheard: set[str | None]
 ) -> AisMatch | None:
-    """The detection's next match, or its earlier state if that says more."""
-    if found.review == "rejected":
+    """Returns the detection's new state, or its earlier one if that says more.
+
+    A detection that can be checked takes the next of `matches`.
+    """
+    if detection.review == "rejected":
         return None
-    if not _is_placed(found):
+    if not _is_placed(detection):
         new = AisMatch("not_checked", reason=NO_POSITION)
-    elif not found.time:
+    elif not detection.time:
         new = AisMatch("not_checked", reason=NO_TIME)
     else:
         new = next(matches)
-    old = found.ais
+    old = detection.ais
     if old and old.mmsi in unheard and new.state == "unmatched":
         return old  # another source heard what this one did not
     if old is None or new.state != "not_checked":
@@ -119,26 +124,27 @@ def _state(
     return old if old.state != "not_checked" or old.reason in UNDECIDED else new
 
 
-def _merge_unseen(
+def _with_unseen(
     reports: Sequence[Report],
-    fresh: dict[int, Unseen],
-    detections: Sequence[Sequence[Detection]],
+    new_lists: dict[int, Unseen],
     matches: Sequence[AisMatch],
     unheard: set[str | None],
-) -> list[Unseen | None]:
-    """Each frame's new list, or else its earlier one, less vessels that are accounted for."""
-    matched = {found.ais.mmsi for frame in detections for found in frame if found.ais}
-    matched_earlier = matched - {match.mmsi for match in matches}
-    accounted = matched | {vessel.mmsi for vessels in fresh.values() for vessel in vessels}
-    lists: list[Unseen | None] = []
-    for number, report in enumerate(reports):
-        if number in fresh:
-            kept = [each for each in report.unseen or () if each.mmsi in unheard]
-            both = (*fresh[number], *kept)
-            lists.append(tuple(each for each in both if each.mmsi not in matched_earlier))
-        elif report.unseen is None:
-            lists.append(None)
-        else:
-            lists.append(tuple(each for each in report.unseen if each.mmsi not in accounted))
-            accounted |= {each.mmsi for each in report.unseen}
-    return lists
+) -> list[Report]:
+    """Returns the reports with their new lists of unseen vessels, which are keyed by their index.
+
+    A frame with a new list also keeps the vessels that only an earlier source heard. A frame
+    without one keeps its earlier list, less the vessels that are now accounted for.
+    """
+    newly_listed = {vessel.mmsi for vessels in new_lists.values() for vessel in vessels}
+    with_old_lists = [
+        replace(report, unseen=None) if number in new_lists else report
+        for number, report in enumerate(reports)
+    ]
+    results = list_unseen_once(with_old_lists, newly_listed)
+
+    matched_earlier = matched_mmsis(reports) - {match.mmsi for match in matches}
+    for number, vessels in new_lists.items():
+        kept = [vessel for vessel in reports[number].unseen or () if vessel.mmsi in unheard]
+        unseen = tuple(vessel for vessel in (*vessels, *kept) if vessel.mmsi not in matched_earlier)
+        results[number] = replace(reports[number], unseen=unseen)
+    return results

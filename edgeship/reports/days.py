@@ -1,4 +1,4 @@
-"""A survey's counts for each day."""
+"""Counts a survey's frames, area and vessels for each day."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -10,7 +10,10 @@ _KINDS = ("matched", "dark", "not_checked", "fixed")
 
 
 def count_days(reports: Sequence[Report]) -> list[dict[str, Any]]:
-    """A row for each UTC day, and a last one for frames without a time. Only a survey has any."""
+    """Returns a row of counts for each UTC day, and a last one for frames without a time.
+
+    Only the frames of a survey are counted, so other reports give no rows.
+    """
     days: dict[str | None, list[Report]] = defaultdict(list)
     for report in reports:
         if report.survey:
@@ -19,7 +22,7 @@ def count_days(reports: Sequence[Report]) -> list[dict[str, Any]]:
 
 
 def _row(day: str | None, reports: Sequence[Report]) -> dict[str, Any]:
-    kinds = Counter(_kind(found) for report in reports for found in report.vessels)
+    kinds = Counter(_kind(detection) for report in reports for detection in report.vessels)
     shares = [report.survey for report in reports if report.survey]
     checked = [report.unseen for report in reports if report.unseen is not None]
     return {
@@ -35,8 +38,8 @@ def _row(day: str | None, reports: Sequence[Report]) -> dict[str, Any]:
     }
 
 
-def _kind(found: Detection) -> str:
-    if found.fixed:
+def _kind(detection: Detection) -> str:
+    if detection.fixed:
         return "fixed"
-    state = found.ais.state if found.ais else "not_checked"
+    state = detection.ais.state if detection.ais else "not_checked"
     return "dark" if state == "unmatched" else state

@@ -1,4 +1,4 @@
-"""A report's features as detections, whatever a GIS or an editor has done to their properties."""
+"""Reads a report's GeoJSON features as detections, even after a GIS or an editor changed them."""
 
 import json
 import math
@@ -17,8 +17,8 @@ from edgeship.reports.records import MEASURES, Detection, Report, Review
 
 _AIS_FIELDS = {f"ais_{field.name}": field.name for field in fields(AisMatch)}
 _AIS_NUMBERS = ("distance_m", "time_gap_s", "length_m")
-_OURS = {"id", "frame", "time", "review", "fixed", "also_seen", "outline_px", *MEASURES}
-_OURS |= set(_AIS_FIELDS)
+_OWN_PROPERTIES = {"id", "frame", "time", "review", "fixed", "also_seen", "outline_px", *MEASURES}
+_OWN_PROPERTIES |= set(_AIS_FIELDS)
 _REVIEWS: dict[str, Review] = {
     "accepted": "accepted",
     "accept": "accepted",
@@ -32,10 +32,12 @@ _SAME_PLACE_PX = 1.5
 
 
 @dataclass(frozen=True)
-class Feature:
-    """A feature as it was read. Its detection has the place of its geometry, and id 0 if none.
+class ParsedFeature:
+    """A GeoJSON feature as it was read, before it is given to a frame.
 
-    `stated` is the place in its properties, where that is another: the user has moved one of them.
+    The detection has the place of the feature's geometry, and id 0 if the feature has none.
+    `stated` is the place in its properties if that differs, which means that the user moved one of
+    the two.
     """
 
     frame: str | None
@@ -43,22 +45,28 @@ class Feature:
     stated: Point | None
 
 
-def read_feature(feature: Mapping[str, Any]) -> Feature:
-    row, geometry = feature.get("properties") or {}, feature.get("geometry") or {}
+def read_feature(feature: Mapping[str, Any]) -> ParsedFeature:
+    """Parses one GeoJSON feature. A value that cannot be read raises `ValueError`."""
+    row = feature.get("properties") or {}
+    geometry = feature.get("geometry") or {}
     x_px, y_px, score, lon, lat, length_m, width_m, axis_deg = (_number(row, n) for n in MEASURES)
     stated = None if lon is None or lat is None else _on_earth(lon, lat)
     outline = _outline(geometry) if row.get("outline_px") else None
-    place = stated if outline or not geometry else _middle(geometry)
+    place = stated if outline or not geometry else _centre(geometry)
     if stated and place and math.dist(stated, place) < _SAME_PLACE_DEG:
         place = stated
     lon, lat = place or (None, None)
-    review, fixed = _REVIEWS.get(_word(row.get("review"))), _FLAGS.get(_word(row.get("fixed")))
-    properties = {name: row[name] for name in row if name not in _OURS}
+    review = _REVIEWS.get(_word(row.get("review")))
+    fixed = _FLAGS.get(_word(row.get("fixed")))
+    properties = {name: row[name] for name in row if name not in _OWN_PROPERTIES}
     for name, ours in (("review", review), ("fixed", fixed)):
         if ours is None and _word(row.get(name)):  # the user's own property of that name
             properties[f"user_{name}"] = row[name]
+    if review is None and score is None:
+        review = "added"
+    feature_id = feature["id"] if isinstance(feature.get("id"), int) else 0
     detection = Detection(
-        int(_number(row, "id") or (feature["id"] if isinstance(feature.get("id"), int) else 0)),
+        int(_number(row, "id") or feature_id),
         math.nan if x_px is None else x_px,
         math.nan if y_px is None else y_px,
         math.nan if score is None else score,
@@ -69,39 +77,40 @@ def read_feature(feature: Mapping[str, Any]) -> Feature:
         axis_deg,
         _time(row["time"]) if row.get("time") else None,
         _ais(row),
-        outline_px=_listed(row.get("outline_px")),
+        outline_px=_as_list(row.get("outline_px")),
         outline=outline,
-        review=review or ("added" if score is None else None),
+        review=review,
         fixed=fixed,
-        also_seen=tuple(_listed(row.get("also_seen")) or ()),
+        also_seen=tuple(_as_list(row.get("also_seen")) or ()),
         properties=properties,
     )
     frame = str(row["frame"]) if row.get("frame") else None
-    return Feature(frame, detection, None if stated == place else stated)
+    return ParsedFeature(frame, detection, None if stated == place else stated)
 
 
-def settle(features: Sequence[Feature], report: Report) -> tuple[Detection, ...]:
-    """The detections of one frame, each with an id of its own, a time, a place and a box."""
+def complete_detections(features: Sequence[ParsedFeature], report: Report) -> tuple[Detection, ...]:
+    """Returns one frame's detections, each with a unique id, a time, a place and a box."""
     ships, ids = [], set()
     last_id = max((feature.detection.id for feature in features), default=0)
     for feature in features:
-        found = feature.detection
-        if feature.stated or math.isnan(found.x_px) or found.lon is None:
-            found = _placed(feature, report)
-        if found.id in ids and feature.stated:  # a copy that was moved to another ship
-            found = replace(found, score=math.nan, review="added", ais=None, also_seen=())
-        if not found.id or found.id in ids:
-            found = replace(found, id=(last_id := last_id + 1))
-        if report.time and not found.time:
-            found = replace(found, time=report.time)
-        ids.add(found.id)
-        ships.append(found)
+        detection = feature.detection
+        if feature.stated or math.isnan(detection.x_px) or detection.lon is None:
+            detection = _with_consistent_place(feature, report)
+        if detection.id in ids and feature.stated:  # a copy that was moved to another ship
+            detection = replace(detection, score=math.nan, review="added", ais=None, also_seen=())
+        if not detection.id or detection.id in ids:
+            last_id += 1
+            detection = replace(detection, id=last_id)
+        if report.time and not detection.time:
+            detection = replace(detection, time=report.time)
+        ids.add(detection.id)
+        ships.append(detection)
     boxes = _hull_boxes(ships, report)
-    return tuple(replace(found, box=box) for found, box in zip(ships, boxes, strict=True))
+    return tuple(replace(detection, box=box) for detection, box in zip(ships, boxes, strict=True))
 
 
 def _hull_boxes(ships: Sequence[Detection], report: Report) -> list[Box]:
-    """Each hull in the frame's pixels, from its length, width and axis on the ground."""
+    """Returns each hull's box in the frame's pixels, from its measures on the ground."""
     if not ships:
         return []
     across_m, down_m = (size_m or math.nan for size_m in report.reading.pixel_size_m)
@@ -118,29 +127,32 @@ def _hull_boxes(ships: Sequence[Detection], report: Report) -> list[Box]:
     return [Box(ship.x_px, ship.y_px, *box) for ship, box in zip(ships, boxes, strict=True)]
 
 
-def _placed(feature: Feature, report: Report) -> Detection:
-    """With its pixels and its place in agreement. Of two places, the user chose the new one."""
-    found, placement = feature.detection, report.placement
+def _with_consistent_place(feature: ParsedFeature, report: Report) -> Detection:
+    """Returns the detection with its pixels and its longitude and latitude in agreement.
+
+    If the feature has two places, the one that differs from its pixels is the user's, and wins.
+    """
+    detection, placement = feature.detection, report.placement
     if placement is None:
-        return found
-    if found.lon is None or found.lat is None:
-        if math.isnan(found.x_px + found.y_px):
-            return found
-        lon, lat = np.ravel(placement.to_lonlat(found.x_px, found.y_px)).round(6).tolist()
-        return replace(found, lon=lon, lat=lat)
-    place = (found.lon, found.lat)
+        return detection
+    if detection.lon is None or detection.lat is None:
+        if math.isnan(detection.x_px + detection.y_px):
+            return detection
+        lon, lat = np.ravel(placement.to_lonlat(detection.x_px, detection.y_px)).round(6).tolist()
+        return replace(detection, lon=lon, lat=lat)
+    place = (detection.lon, detection.lat)
     if feature.stated:
         off_px = [
-            math.dist(placement.to_pixels(*each)[0], (found.x_px, found.y_px))
+            math.dist(placement.to_pixels(*each)[0], (detection.x_px, detection.y_px))
             for each in (place, feature.stated)
         ]
         if off_px[0] < min(off_px[1], _SAME_PLACE_PX):
             place = feature.stated
     x_px, y_px = placement.to_pixels(*place)[0].round(1).tolist()
-    return replace(found, x_px=x_px, y_px=y_px, lon=place[0], lat=place[1])
+    return replace(detection, x_px=x_px, y_px=y_px, lon=place[0], lat=place[1])
 
 
-def _middle(geometry: Mapping[str, Any]) -> Point:
+def _centre(geometry: Mapping[str, Any]) -> Point:
     if geometry["type"] == "Point":
         return _on_earth(*map(float, geometry["coordinates"][:2]))
     import shapely
@@ -153,7 +165,9 @@ def _middle(geometry: Mapping[str, Any]) -> Point:
 def _on_earth(lon: float, lat: float) -> Point:
     if not (abs(lon) <= 360 and abs(lat) <= 90):
         raise ValueError(f"({lon}, {lat}) is not a longitude and a latitude")
-    return lon if abs(lon) <= 180 else wrap_deg(lon), lat
+    if abs(lon) > 180:
+        lon = wrap_deg(lon)
+    return lon, lat
 
 
 def _outline(geometry: Mapping[str, Any]) -> Any:
@@ -178,8 +192,8 @@ def _word(value: object) -> str:
     return "" if value is None else str(value).strip().lower()
 
 
-def _listed(value: Any) -> Any:
-    """A GIS may hold a list as text."""
+def _as_list(value: Any) -> Any:
+    """Returns a list, which a GIS may have stored as JSON text."""
     return json.loads(value or "null") if isinstance(value, str) else value
 
 
@@ -189,9 +203,11 @@ def _time(text: str) -> datetime:
 
 
 def _ais(row: Mapping[str, Any]) -> AisMatch | None:
-    if not (state := _word(row.get("ais_state"))):
+    state = _word(row.get("ais_state"))
+    if not state:
         return None
-    if state not in (states := get_args(AisState)):
+    states = get_args(AisState)
+    if state not in states:
         raise ValueError(f"its ais_state is {state!r}, not one of {', '.join(states)}")
     known: dict[str, Any] = {
         name: _number(row, key) if name in _AIS_NUMBERS else str(row[key])

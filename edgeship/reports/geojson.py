@@ -1,4 +1,4 @@
-"""RFC 7946 GeoJSON, the format that holds a whole report and can be read back."""
+"""Writes RFC 7946 GeoJSON, the format that holds a whole report and can be read back."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,7 +14,7 @@ _encode = json.JSONEncoder(allow_nan=False).encode
 
 
 def document(reports: Sequence[Report]) -> dict[str, Any]:
-    """The report, with its features in the order of the reports and their detections."""
+    """Returns the reports as one FeatureCollection, with a feature for each detection in order."""
     return {
         "type": "FeatureCollection",
         **_members(reports),
@@ -24,7 +24,7 @@ def document(reports: Sequence[Report]) -> dict[str, Any]:
 
 
 def to_geojson(reports: Sequence[Report]) -> bytes:
-    """The `document` with a line for each frame and each ship, so that it can be compared."""
+    """Returns the `document` as text, with a line for each frame and ship to make diffs short."""
     opening = _encode({"type": "FeatureCollection", **_members(reports)}).removesuffix("}")
     tables = ", ".join(f'"{name}": {_lines(rows)}' for name, rows in _tables(reports).items())
     return (
@@ -38,8 +38,10 @@ def _members(reports: Sequence[Report]) -> dict[str, Any]:
 
 
 def _tables(reports: Sequence[Report]) -> dict[str, list[dict[str, Any]]]:
-    frames = {"frames": [summary_of(report) for report in reports]}
-    return frames | {"days": days} if (days := count_days(reports)) else frames
+    tables = {"frames": [summary_of(report) for report in reports]}
+    if days := count_days(reports):
+        tables["days"] = days
+    return tables
 
 
 def _features(reports: Sequence[Report]) -> Iterator[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""A report as a GeoPackage, with layers for vessels, frames, unseen vessels and days."""
+"""Writes and reads reports as a GeoPackage, with layers for vessels, frames, unseen and days."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +14,7 @@ from edgeship.reports.days import count_days
 from edgeship.reports.geojson import FORMAT_VERSION
 from edgeship.reports.records import MEASURES, Report
 from edgeship.reports.summaries import summary_of
-from edgeship.reports.tables import frame_context, free_names
+from edgeship.reports.tables import CONTEXT_COLUMNS, frame_context, unique_column_names
 from edgeship.storage import scratch_folder
 
 Row = Mapping[str, Any]
@@ -22,12 +22,18 @@ Row = Mapping[str, Any]
 _LAYERS = ("vessels", "frames", "unseen", "days")
 _GDALS_COLUMNS = ("fid", "geom")
 _GDALS_UTC = 100
-# For a column that may be null throughout. Any other such column is text.
+# Any other column in the layer of frames is the user's.
+_FRAME_COLUMNS = {"frame", "time", "ships", "record", "pass", "added_km2", "added_cloud_km2"}
+_FRAME_COLUMNS |= set(CONTEXT_COLUMNS)
+# These columns are real numbers even if they are null throughout. Any other null column is text.
 _REAL_COLUMNS = {*MEASURES, "ais_distance_m", "ais_time_gap_s", "ais_length_m", "time_gap_s"}
 
 
 def to_geopackage(reports: Sequence[Report]) -> bytes:
-    """The `record` of each frame is what GeoJSON says of it, so that the file can be read back."""
+    """Returns the reports as a GeoPackage file.
+
+    Each frame's `record` column holds its GeoJSON summary, so that the file can be read back.
+    """
     import shapely
 
     vessels = [row for report in reports for row in report.rows()]
@@ -50,7 +56,7 @@ def to_geopackage(reports: Sequence[Report]) -> bytes:
 
 
 def read_geopackage(path: Path) -> dict[str, Any]:
-    """The report as GeoJSON has it. A file of other layers gives a document with no features."""
+    """Returns the file as a GeoJSON document, with the features of `vessels` or its first layer."""
     import pyogrio
     import shapely
 
@@ -67,14 +73,16 @@ def read_geopackage(path: Path) -> dict[str, Any]:
         {"geometry": shape.__geo_interface__ if shape else None, "properties": row}
         for shape, row in zip(geometries, rows, strict=True)
     ]
-    document: dict[str, Any] = {"features": features, "crs": crs and {"properties": {"name": crs}}}
-    if records := [_record(row) for row in frames if row.get("record")]:
+    document: dict[str, Any] = {"features": features}
+    if crs:
+        document["crs"] = {"properties": {"name": crs}}
+    if records := [_stored_summary(row) for row in frames if row.get("record")]:
         document["edgeship"] = {"format_version": int(version or FORMAT_VERSION), "frames": records}
     return document
 
 
 def refuse_other_layers(path: Path) -> None:
-    """A GeoPackage that is written over may also hold a user's own work."""
+    """Raises `OutputError` if writing over the file would lose a layer that a user added."""
     import pyogrio
 
     if not path.is_file():
@@ -91,16 +99,19 @@ def _frame_row(report: Report) -> Row:
     return {
         **{name: summary.get(name) for name in ("frame", "time", "status", "ships")},
         **summary.get("survey", {}),
-        **frame_context(report),
+        **frame_context(report, summary),
         "record": summary,
         **summary.get("properties", {}),
     }
 
 
-def _record(row: Row) -> dict[str, Any]:
-    """A frame's summary, with any columns that a user has added as its `properties`."""
-    ours = {*_frame_row(Report("")), "pass", "added_km2", "added_cloud_km2"}
-    added = {name: value for name, value in row.items() if name not in ours and value is not None}
+def _stored_summary(row: Row) -> dict[str, Any]:
+    """Returns a frame's summary, with any columns that a user added as its `properties`."""
+    added = {
+        name: value
+        for name, value in row.items()
+        if name not in _FRAME_COLUMNS and value is not None
+    }
     record: dict[str, Any] = json.loads(row["record"])
     return record | {"properties": added} if added else record
 
@@ -113,7 +124,7 @@ def _points(rows: Sequence[Row]) -> Any:
 
 
 def _footprint(report: Report) -> Any:
-    """Cut at the antimeridian, lest a map draw it round the world."""
+    """Returns the frame's outline, cut at the antimeridian so that no map wraps it round."""
     import shapely
 
     if not report.placement:
@@ -143,7 +154,7 @@ def _write_layer(
         str(file),
         shapes,
         list(map(_column, names, values)),
-        free_names(names, _GDALS_COLUMNS),
+        unique_column_names(names, _GDALS_COLUMNS),
         field_mask=[np.array([value is None for value in column], bool) for column in values],
         layer=layer,
         driver="GPKG",
@@ -156,7 +167,7 @@ def _write_layer(
 
 
 def _column(name: str, values: Sequence[Any]) -> Any:
-    """In the narrowest type that holds all of them, with a filler for each that is null."""
+    """Returns the values as an array of the narrowest type, with a filler for each null."""
     kinds = set(map(type, values)) - {type(None)}
     if name == "time":
         return np.array([(text or "NaT").removesuffix("Z") for text in values], "datetime64[ms]")
@@ -169,7 +180,7 @@ def _column(name: str, values: Sequence[Any]) -> Any:
 
 
 def _read_layer(path: Path, layer: str) -> tuple[str | None, Any, list[dict[str, Any]]]:
-    """Its coordinate system, its geometries and its rows."""
+    """Returns a layer's coordinate system, geometries and rows."""
     from pyogrio.raw import read
 
     about, ids, shapes, arrays = read(

@@ -1,4 +1,4 @@
-"""The page for review: one file that holds the report, its pictures, and the script in page/.
+"""Writes the review page: one HTML file with the report, its images and the script in page/.
 
 The report goes in as the GeoJSON that the page will save, and the script shows it only as text.
 """
@@ -18,7 +18,7 @@ from PIL import Image
 
 from edgeship.geometry import Pixels
 from edgeship.reports.geojson import document
-from edgeship.reports.pictures import encoded, outline
+from edgeship.reports.pictures import box_corners, encoded
 from edgeship.reports.records import Report
 
 _PARTS = Path(__file__).with_name("page")
@@ -49,34 +49,35 @@ _CLEAR_AND_CLOUD = (0, 0, 0, 0, 124, 156, 255, 110)  # a palette, in RGBA
 
 
 def to_html(reports: Sequence[Report]) -> bytes:
-    embedded = _embedded(document(reports))
-    # The browser keeps a review under this digest, so that it meets no other report.
+    """Returns the review page for these reports."""
+    embedded = _script_json(document(reports))
+    # The browser keeps a review under this digest, so that it never applies to another report.
     extras = {
         "digest": hashlib.sha256(embedded.encode()).hexdigest()[:16],
         "frames": list(map(_frame_extras, reports)),
     }
-    script = '"use strict";\n' + _joined(_SCRIPTS, "js")
-    page = Template(_joined(["page"], "html")).substitute(
-        style=_joined(_STYLES, "css"),
+    script = '"use strict";\n' + _read_parts(_SCRIPTS, "js")
+    page = Template(_read_parts(["page"], "html")).substitute(
+        style=_read_parts(_STYLES, "css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         report=embedded,
-        extras=_embedded(extras),
+        extras=_script_json(extras),
     )
     return page.encode()
 
 
-def _joined(names: Sequence[str], ending: str) -> str:
+def _read_parts(names: Sequence[str], ending: str) -> str:
     return "\n".join((_PARTS / f"{name}.{ending}").read_text("utf-8") for name in names)
 
 
-def _embedded(data: dict[str, Any]) -> str:
-    """JSON that cannot end the element that it is in."""
+def _script_json(data: dict[str, Any]) -> str:
+    """Returns JSON with `<` escaped, so that it cannot end the script element that holds it."""
     return json.dumps(data, allow_nan=False, separators=(",", ":")).replace("<", r"\u003c")
 
 
 def _frame_extras(report: Report) -> dict[str, Any]:
-    """What the page shows of a frame, beyond what the report holds."""
+    """Returns what the page shows of a frame beyond what the GeoJSON holds."""
     return {
         "remarks": _remarks(report),
         "sizeCaveat": report.size_caveat,
@@ -85,14 +86,14 @@ def _frame_extras(report: Report) -> dict[str, Any]:
         "overview": _jpeg_url(report.overview),
         "overviewBounds": report.overview_bounds_px,
         "cloudMap": _cloud_url(report.cloud_map),
-        "chips": [_jpeg_url(found.chip) for found in report.detections],
+        "chips": [_jpeg_url(detection.chip) for detection in report.detections],
         "outlines": _outlines(report),
         "unseenPixels": _unseen_px(report),
     }
 
 
 def _remarks(report: Report) -> str:
-    """The headline without its name and its counts, which the page keeps up with the review."""
+    """Returns the headline without the frame's name and counts, which the page updates itself."""
     headline = replace(report, detections=()).headline()
     if report.status == "failed":
         return headline
@@ -100,10 +101,13 @@ def _remarks(report: Report) -> str:
 
 
 def _outlines(report: Report) -> list[Any]:
-    """The boxes of the annotated picture. Without a picture, the page draws from the measures."""
+    """Returns the corners of each detection's box on the overview.
+
+    Without an overview there are none, and the page draws boxes from the measures.
+    """
     if report.overview is None:
         return []
-    corners = np.array([outline(found, report) for found in report.detections]).round(1)
+    corners = np.array([box_corners(detection, report) for detection in report.detections]).round(1)
     return [box.tolist() if np.isfinite(box).all() else None for box in corners]
 
 

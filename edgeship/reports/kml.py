@@ -1,4 +1,4 @@
-"""KML, for Google Earth: a folder for each frame and a placemark for each ship."""
+"""Writes KML for Google Earth, with a folder for each frame and a placemark for each ship."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ _BALLOONS = {
 
 
 def to_kml(reports: Sequence[Report]) -> bytes:
-    """Written as text: a tree of elements takes 12 kB for each ship."""
+    """Returns the reports as KML. It is built as text: an element tree takes 12 kB a ship."""
     styles = "".join(
         f'<Style id="{name}"><BalloonStyle><text>{text}</text></BalloonStyle></Style>\n'
         for name, text in _BALLOONS.items()

@@ -1,4 +1,4 @@
-"""The frame with a box round each ship, and the ships' chips."""
+"""Draws the frame with a box round each ship, and saves and loads the ships' chips."""
 
 import io
 from collections.abc import Sequence
@@ -19,18 +19,22 @@ _MARGIN_PX = 3
 _UNMEASURED_SIDE_PX = {"plane": 20}
 
 
-def outline(found: Detection, report: Report) -> list[Point]:
-    """Corners in the frame's pixels: just outside the hull, or an upright square if unmeasured."""
-    scale = _frame_px_a_scanned_px(report)
-    box = found.box
+def box_corners(detection: Detection, report: Report) -> list[Point]:
+    """Returns the corners of a detection's box, in the frame's pixels.
+
+    The box lies just outside the hull. For an unmeasured detection, it is an upright square.
+    """
+    scale = _frame_px_per_scanned_px(report)
+    box = detection.box
     if not box.length_px > 0:
         side = scale * _UNMEASURED_SIDE_PX.get(report.label, 72)
-        return Box(found.x_px, found.y_px, side, side, 0).corners()
+        return Box(detection.x_px, detection.y_px, side, side, 0).corners()
     margin = 2 * _MARGIN_PX * scale
     return box.resized(box.length_px + margin, box.width_px + margin).corners()
 
 
-def annotated(report: Report) -> Image.Image:
+def annotate(report: Report) -> Image.Image:
+    """Returns the report's overview with a box and a label on each detection."""
     assert isinstance(report.overview, np.ndarray)
     picture = Image.fromarray(report.overview)
     whole = (0, 0, report.reading.width_px, report.reading.height_px)
@@ -40,15 +44,18 @@ def annotated(report: Report) -> Image.Image:
     def placed(points: Sequence[Sequence[float]]) -> list[Point]:
         return [((x - left) * across, (y - top) * down) for x, y in points]
 
-    draw, font = ImageDraw.Draw(picture, "RGBA"), ImageFont.load_default(14)
+    draw = ImageDraw.Draw(picture, "RGBA")
+    font = ImageFont.load_default(14)
     about = "~" if report.size_caveat else ""
-    for found in report.detections:
-        colour = _COLOURS[found.ais.state if found.ais else None]
-        for shell, *_holes in found.outline_px or ():
+    for detection in report.detections:
+        colour = _COLOURS[detection.ais.state if detection.ais else None]
+        for shell, *_holes in detection.outline_px or ():
             draw.polygon([(x - 0.5, y - 0.5) for x, y in placed(shell)], _MASK_COLOUR)
-        corners = placed(outline(found, report))
+        corners = placed(box_corners(detection, report))
         draw.line([*corners, *corners[:2]], colour, 2, "curve")
-        label = f"{found.id}" + (f": {about}{found.length_m:.0f} m" if found.length_m else "")
+        label = str(detection.id)
+        if detection.length_m:
+            label += f": {about}{detection.length_m:.0f} m"
         x, y = min(corners, key=lambda corner: corner[1])
         half = font.getlength(label) / 2 + 2
         place = (min(max(x, half), picture.width - half), max(y - 4, 16))
@@ -61,6 +68,7 @@ def annotated(report: Report) -> Image.Image:
 
 
 def save_chips(report: Report, stem: Path) -> None:
+    """Writes each detection's chip as a PNG, at its `chip_file`."""
     for ship in report.detections:
         if ship.chip is not None:
             write_file(chip_file(stem, ship.id), encoded(ship.chip, "PNG"))
@@ -79,6 +87,7 @@ def load_chip(file: Path) -> Pixels:
 
 
 def encoded(picture: Image.Image | Pixels, kind: str, **options: Any) -> bytes:
+    """Returns the bytes of an image file. `kind` and `options` are as Pillow takes them."""
     picture = picture if isinstance(picture, Image.Image) else Image.fromarray(picture)
     # Past its fastest level, PNG gains a few per cent on imagery and takes four times as long.
     defaults = {"compress_level": 1} if kind == "PNG" else {"quality": 88}
@@ -87,6 +96,6 @@ def encoded(picture: Image.Image | Pixels, kind: str, **options: Any) -> bytes:
         return file.getvalue()
 
 
-def _frame_px_a_scanned_px(report: Report) -> float:
+def _frame_px_per_scanned_px(report: Report) -> float:
     scanned_px = report.reading.scanned_size_px[0]
     return report.reading.width_px / scanned_px if scanned_px else 1.0

@@ -1,4 +1,4 @@
-"""Reports read back, as edgeship wrote them or as a user has edited them since."""
+"""Reads reports back, as edgeship wrote them or as a user has edited them since."""
 
 import json
 from collections import defaultdict
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from edgeship.errors import InputError
-from edgeship.reports.features import Feature, read_feature, settle
+from edgeship.reports.features import ParsedFeature, complete_detections, read_feature
 from edgeship.reports.geojson import FORMAT_VERSION
 from edgeship.reports.geopackage import read_geopackage
 from edgeship.reports.records import Report
@@ -18,34 +18,38 @@ from edgeship.reports.summaries import report_of
 NO_FRAME = "(no frame)"
 REPORT_ENDINGS = (".geojson", ".json", ".gpkg")
 
-_OUR_MEMBERS = ("type", "features", "edgeship", "crs", "bbox")
+_OWN_MEMBERS = ("type", "features", "edgeship", "crs", "bbox")
 _WGS84_NAMES = ("CRS84", ":4326")
 
 
 class NotAReportError(InputError):
-    """A file is sound, but holds something else, such as areas or a watcher's status."""
+    """A file is readable but is not a report: it may hold areas, or a watcher's status."""
 
 
 def read_report(path: str | Path) -> list[Report]:
-    """A report's frames, each with the features that name it, in any order and number."""
+    """Reads a GeoJSON or GeoPackage report, and returns a `Report` for each of its frames.
+
+    Each frame gets the features that name it, in whatever order and number the file has them.
+    """
     document = _load(Path(path))
-    with _reading(str(path)):
+    with _as_input_error(str(path)):
         own, features = document.get("edgeship"), document["features"]
-        if own and (version := int(own["format_version"])) != FORMAT_VERSION:
+        version = int(own["format_version"]) if own else FORMAT_VERSION
+        if version != FORMAT_VERSION:
             raise InputError(f"{path} has report format {version}. Upgrade edgeship to read it.")
         _to_wgs84(features, document.get("crs"))
         summaries = own["frames"] if own else []
         counts = [summary.get("ships", 0) + summary.get("rejected", 0) for summary in summaries]
-        reports = list(map(_checked, summaries))
-    read: list[Feature] = []
+        reports = list(map(_checked_report, summaries))
+    parsed: list[ParsedFeature] = []
     for number, feature in enumerate(features, 1):
-        with _reading(f"Feature {number} of {path}"):
-            read.append(read_feature(feature))
-    members = {name: value for name, value in document.items() if name not in _OUR_MEMBERS}
-    with _reading(str(path)):
+        with _as_input_error(f"Feature {number} of {path}"):
+            parsed.append(read_feature(feature))
+    members = {name: value for name, value in document.items() if name not in _OWN_MEMBERS}
+    with _as_input_error(str(path)):
         return [
-            replace(report, detections=settle(group, report), members=members)
-            for report, group in _by_frame(reports, counts, read)
+            replace(report, detections=complete_detections(group, report), members=members)
+            for report, group in _by_frame(reports, counts, parsed)
         ]
 
 
@@ -72,7 +76,10 @@ def _load(path: Path) -> dict[str, Any]:
 
 
 def _is_report(document: Any) -> bool:
-    """A GIS that exports the features leaves out our own member, but keeps their properties."""
+    """Tells whether a document is a report.
+
+    A GIS that exports the features leaves out the `edgeship` member, but keeps their properties.
+    """
     if not (isinstance(document, dict) and isinstance(document.get("features"), list)):
         return False
     return "edgeship" in document or any(
@@ -82,7 +89,8 @@ def _is_report(document: Any) -> bool:
 
 
 @contextmanager
-def _reading(subject: str) -> Iterator[None]:
+def _as_input_error(subject: str) -> Iterator[None]:
+    """Turns the errors that malformed data raise in the block into an `InputError`."""
     try:
         yield
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
@@ -91,8 +99,11 @@ def _reading(subject: str) -> Iterator[None]:
 
 
 def _to_wgs84(features: Sequence[dict[str, Any]], crs: Mapping[str, Any] | None) -> None:
-    """A GIS may save in the coordinate system of its map."""
-    if not crs or (name := crs["properties"]["name"]).endswith(_WGS84_NAMES):
+    """Reprojects the features in place, since a GIS may save in its map's coordinate system."""
+    if not crs:
+        return
+    name = crs["properties"]["name"]
+    if name.endswith(_WGS84_NAMES):
         return
     from rasterio.warp import transform_geom
 
@@ -102,30 +113,37 @@ def _to_wgs84(features: Sequence[dict[str, Any]], crs: Mapping[str, Any] | None)
         feature["geometry"] = shape
 
 
-def _checked(summary: Mapping[str, Any]) -> Report:
-    """What an edit has broken shows here, while the file can still be named."""
+def _checked_report(summary: Mapping[str, Any]) -> Report:
+    """Returns a summary's report, after using its parts once.
+
+    A value that an edit broke then fails here, where the error can still name the file.
+    """
     report = report_of(summary)
     report.headline()
     if report.placement:
-        report.placement.scanned_shape()
+        # The outline in pixels is cached for later use. Its shape on the Earth would not be.
+        _ = report.placement.scanned_shape_px
+        report.placement.to_lonlat(0, 0)
     return report
 
 
 def _by_frame(
-    reports: list[Report], counts: list[int], features: Sequence[Feature]
-) -> Iterator[tuple[Report, list[Feature]]]:
-    """Frames of one name are told apart by their time, and then by their counts in turn.
+    reports: list[Report], counts: list[int], features: Sequence[ParsedFeature]
+) -> Iterator[tuple[Report, list[ParsedFeature]]]:
+    """Yields each frame's report with its features.
 
-    A frame that only its features tell of gets a report too, of which little is known.
+    Frames of one name are told apart by their time, and then filled in turn up to their `counts`. A
+    frame that only its features name gets a report too, of which little is known.
     """
     named: dict[str, list[int]] = defaultdict(list)
     for index, report in enumerate(reports):
         named[report.frame].append(index)
-    groups: dict[int, list[Feature]] = defaultdict(list)
+    groups: dict[int, list[ParsedFeature]] = defaultdict(list)
     listed = len(reports)
     for feature in features:
-        time, name = feature.detection.time, feature.frame or NO_FRAME
-        choices = named[name] if feature.frame else _holding(reports[:listed], feature)
+        time = feature.detection.time
+        name = feature.frame or NO_FRAME
+        choices = named[name] if feature.frame else _frames_under(reports[:listed], feature)
         choices = choices or named[name]
         if not choices:
             choices.append(len(reports))
@@ -138,19 +156,23 @@ def _by_frame(
     return ((report, groups[index]) for index, report in enumerate(reports))
 
 
-def _holding(reports: Sequence[Report], feature: Feature) -> list[int]:
-    """The frames that a feature without one was drawn on. None, if they are of different days."""
-    found = feature.detection
+def _frames_under(reports: Sequence[Report], feature: ParsedFeature) -> list[int]:
+    """Returns the indices of the frames on which a feature that names no frame was drawn.
+
+    It returns none if those frames are of different days.
+    """
+    detection = feature.detection
     if len(reports) == 1 and not reports[0].placement:
         return [0]
-    if found.lon is None or found.lat is None:
+    if detection.lon is None or detection.lat is None:
         return []
     holding = [
         index
         for index, report in enumerate(reports)
         if report.placement
-        and not (found.time and report.time and found.time.date() != report.time.date())
-        and report.placement.holds(found.lon, found.lat)[0]
+        and not (detection.time and report.time and detection.time.date() != report.time.date())
+        and report.placement.holds(detection.lon, detection.lat)[0]
     ]
-    days = {time and time.date() for time in (reports[index].time for index in holding)}
+    times = [reports[index].time for index in holding]
+    days = {time.date() if time else None for time in times}
     return holding if len(days) == 1 else []

@@ -1,4 +1,7 @@
-"""What a scan finds. Whatever is unknown is None."""
+"""The records of a scan's results: `Report`, `Detection` and their parts.
+
+An unknown value is None, unless its record says otherwise.
+"""
 
 import math
 from collections import Counter
@@ -25,16 +28,18 @@ MEASURES = ("x_px", "y_px", "score", "lon", "lat", "length_m", "width_m", "axis_
 
 @dataclass(frozen=True)
 class Detection:
-    """One ship. `x_px` and `y_px` are its centre, from the top left of the frame as displayed.
+    """One detected ship.
 
-    `axis_deg` is from 0 to 180, clockwise from true north, or from up if there is no georeference.
-    `box` is the hull in the frame's own pixels, for drawing. `chip` is a small picture of the
-    ship at the model's pixel size, if pictures were asked for. A segmenter also gives the `mask`,
-    with its polygons in pixels as `outline_px` and, with a georeference, in WGS84 as `outline`.
+    `x_px` and `y_px` are its centre, from the top left of the frame as displayed. `axis_deg` is
+    from 0 to 180, clockwise from true north, or from up if there is no georeference. `box` is the
+    hull in the frame's own pixels, for drawing. `chip` is a cut-out round the ship at the model's
+    pixel size, if pictures were asked for. A segmenter also gives the `mask`, with its polygons in
+    pixels as `outline_px` and, with a georeference, in WGS84 as `outline`.
 
-    `review` is an analyst's verdict. A ship that they added has NaN for its score, and for its
-    pixels if those cannot be told. `properties` are those that a user added to the report. A survey
-    says whether it is a `fixed` object, and lists its detections in other frames as `also_seen`.
+    `review` is an analyst's verdict. A ship that an analyst added has NaN for its score, and for
+    its pixels if those are unknown. `properties` are those that a user added to the report. A
+    survey says whether it is a `fixed` object, and lists its detections in other frames as
+    `also_seen`.
     """
 
     id: int
@@ -60,7 +65,7 @@ class Detection:
 
     @property
     def measures(self) -> dict[str, float | None]:
-        """Those of `MEASURES`, with None for NaN."""
+        """The fields named in `MEASURES`, with None in place of NaN."""
         values = {name: getattr(self, name) for name in MEASURES}
         if math.isnan(self.x_px + self.y_px + self.score):
             values |= {name: None for name, value in values.items() if math.isnan(value or 0)}
@@ -68,7 +73,7 @@ class Detection:
 
 
 class _ComparedAsJson:
-    """For records whose unknown numbers are NaN, which is equal to nothing."""
+    """A base that compares records by their JSON, since NaN (unknown) is equal to nothing."""
 
     def as_json(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -82,7 +87,7 @@ class _ComparedAsJson:
 
 @dataclass(frozen=True, eq=False)
 class Coverage(_ComparedAsJson):
-    """A frame's area, in four parts that add up to it. One that is not known is NaN.
+    """A frame's area, in four parts that add up to it. An unknown part is NaN.
 
     `masked_km2` is no-data and whatever lies outside the areas that were asked for. `cloud_km2` is
     sea or land that cloud hid.
@@ -94,13 +99,16 @@ class Coverage(_ComparedAsJson):
     cloud_km2: float = 0.0
 
     def __bool__(self) -> bool:
-        """Whether it is known at all."""
+        """Tells whether the coverage is known at all."""
         return not math.isnan(self.scanned_km2)
 
     def status(self, ships: int) -> Status:
+        """Returns the status of a frame with this coverage and this many ships."""
         if self.unreadable_km2 > 0:
             return "partial"
-        return "ships" if ships else "no_ships" if self.scanned_km2 else "nothing_visible"
+        if ships:
+            return "ships"
+        return "no_ships" if self.scanned_km2 else "nothing_visible"
 
     def as_json(self) -> dict[str, Any]:
         return {name: None if math.isnan(km2) else km2 for name, km2 in vars(self).items()}
@@ -108,9 +116,10 @@ class Coverage(_ComparedAsJson):
 
 @dataclass(frozen=True, eq=False)
 class Provenance(_ComparedAsJson):
-    """What scanned a frame. A downlink tells only the start of `model_sha256`, and the threshold.
+    """The software, model and settings that scanned a frame.
 
-    `engine` and `precision` are the last stage's; `screener` says what chose its candidates.
+    `engine` and `precision` are the last stage's, and `screener` says what chose its candidates. A
+    downlink carries only the start of `model_sha256`, and the threshold.
     """
 
     edgeship: str = ""
@@ -133,10 +142,11 @@ class Provenance(_ComparedAsJson):
 
 @dataclass(frozen=True)
 class Reception:
-    """What arrived of a message on the downlink. Without its summary, only `lost_packets` is known.
+    """The record of how much of a downlink message arrived.
 
-    `width_px` is that of the sensor's lines in a pass, and `ended_early` says that the pass was
-    stopped, or was still under way.
+    If the message's summary was lost, only `lost_packets` is known. `width_px` is that of the
+    sensor's lines in a pass, and `ended_early` says that the pass was stopped, or was still under
+    way.
     """
 
     lost_packets: tuple[int, ...] = ()
@@ -154,7 +164,7 @@ class Reception:
 
 @dataclass(frozen=True)
 class SurveyShare:
-    """A frame's pass in a survey, and the area that it adds to that. A failed frame has neither."""
+    """A frame's pass in a survey, and the area that it adds to it. A failed frame has neither."""
 
     pass_number: int | None = None
     added_km2: float = 0.0
@@ -170,13 +180,14 @@ class Report:
     """All that is known of one frame, whether it was scanned, failed, was decoded or was read back.
 
     error: why it failed. After a bug, there is also a `traceback`.
-    is_worth_retrying: whether the fault may lie outside the frame, and so may pass.
+    is_worth_retrying: whether the fault may lie outside the frame, and so may be temporary.
     is_cut_short: whether ships may be missing for a reason that `coverage` does not show.
     unseen: None unless AIS was checked for the frame.
     overview: the frame as the model saw it, shrunk if large, if pictures were asked for. In bytes,
         it is a JPEG. `overview_bounds_px` is the part of the frame in it, unless that is all of it.
     cloud_map: with pictures, a coarse grid over the frame that marks its cloud, if it has any.
-    others, members: what a user has added to the frame's summary, and to the top of its file.
+    others: the names and values that a user has added to the frame's summary.
+    members: the names and values that a user has added at the top level of the file.
     """
 
     frame: str
@@ -202,7 +213,7 @@ class Report:
 
     @classmethod
     def failed(cls, frame: str, error: str) -> "Report":
-        """A frame that could not be scanned. It is reported, lest it pass for empty sea."""
+        """Returns the report of an unscanned frame, which must not pass for empty sea."""
         return cls(frame, error=error)
 
     @property
@@ -221,16 +232,16 @@ class Report:
     @property
     def vessels(self) -> list[Detection]:
         """The detections that no analyst has rejected."""
-        return [found for found in self.detections if found.review != "rejected"]
+        return [detection for detection in self.detections if detection.review != "rejected"]
 
     @property
     def label(self) -> str:
-        """What its model finds."""
+        """The word for what the model detects, such as "ship" or "plane"."""
         return self.provenance.label or "ship"
 
     @property
     def size_caveat(self) -> str | None:
-        """What every format says if the pixel size is a guess, as each length and area then is."""
+        """The warning that every format gives if the pixel size, and so each length, is a guess."""
         source = self.reading.pixel_size_from
         if source == ASSUMED_SIZE:
             return f"pixel size assumed to be {self.reading.pixel_size_m[0]:g} m"
@@ -238,27 +249,31 @@ class Report:
 
     @property
     def cloud_note(self) -> str | None:
-        """What text and pictures say of the cloud, if there is any."""
+        """The phrase on cloud for text and pictures, or None if there is no cloud."""
         cloud_km2 = self.coverage.cloud_km2
         return f"cloud hid {_area(cloud_km2)}" if cloud_km2 > 0 else None
 
     def rows(self) -> list[dict[str, Any]]:
-        """Each detection under its public names, which every format shares."""
-        return [self._row(found) for found in self.detections]
+        """Returns a row for each detection, under the public names that every format shares."""
+        return [self._row(detection) for detection in self.detections]
 
-    def _row(self, found: Detection) -> dict[str, Any]:
-        row: dict[str, Any] = {"id": found.id, "frame": self.frame, "time": format_time(found.time)}
-        row |= found.measures
-        if found.ais:
-            row |= {f"ais_{name}": value for name, value in vars(found.ais).items()}
-        if found.review:
-            row["review"] = found.review
-        if found.fixed is not None:
-            row |= {"fixed": found.fixed, "also_seen": list(found.also_seen)}
-        return {**row, **found.properties}
+    def _row(self, detection: Detection) -> dict[str, Any]:
+        row: dict[str, Any] = {
+            "id": detection.id,
+            "frame": self.frame,
+            "time": format_time(detection.time),
+        }
+        row |= detection.measures
+        if detection.ais:
+            row |= {f"ais_{name}": value for name, value in vars(detection.ais).items()}
+        if detection.review:
+            row["review"] = detection.review
+        if detection.fixed is not None:
+            row |= {"fixed": detection.fixed, "also_seen": list(detection.also_seen)}
+        return {**row, **detection.properties}
 
     def headline(self) -> str:
-        """One line that never lets "did not look" read as "no ships"."""
+        """Returns a one-line summary that never lets "did not look" read as "no ships"."""
         if self.error is not None:
             return self.error
         if self.status == "nothing_visible":
@@ -270,29 +285,34 @@ class Report:
             if cause:
                 return f"{self.frame}: nothing visible, because of {cause}"
             return f"{self.frame}: nothing visible, as all of it is no-data or outside the areas"
-        count, link = len(self.vessels), self.downlink or Reception()
-        line = f"{self.frame}: {count or 'no'} {self.label}{'s' * (count != 1)}"
+        count = len(self.vessels)
+        reception = self.downlink or Reception()
+        noun = self.label if count == 1 else f"{self.label}s"
+        line = f"{self.frame}: {count or 'no'} {noun}"
         if shortest_m := self.provenance.min_length_m:
             line += f" of {shortest_m} m or more"
         if self.coverage:
             line += f" in {_area(self.coverage.scanned_km2)}"
         if self.cloud_note:
             line += f"; {self.cloud_note}"
-        if link.ended_early:
+        if reception.ended_early:
             line += "; partial, as the pass was stopped or was still under way"
-        if (unreadable_km2 := self.coverage.unreadable_km2) > 0:
+        unreadable_km2 = self.coverage.unreadable_km2
+        if unreadable_km2 > 0:
             line += f"; partial, as {_area(unreadable_km2)} of it is truncated, damaged or lost"
             if damage := self.reading.damage:
                 line += f" ({damage})"
-        elif self.is_cut_short and not link.ended_early:
+        elif self.is_cut_short and not reception.ended_early:
             line += "; partial, as packets were lost"
-        if link.ships_left_out:
-            line += f"; {link.ships_left_out} more did not fit the downlink"
+        if reception.ships_left_out:
+            line += f"; {reception.ships_left_out} more did not fit the downlink"
         return "; ".join(filter(None, (line, self.size_caveat, *self._ais_notes())))
 
     def _ais_notes(self) -> list[str]:
-        """How many ships are dark, and why any were not checked."""
-        matches = [found.ais for found in self.vessels if found.ais and not found.fixed]
+        """Returns phrases on the ships that are dark, not checked, or on AIS but not seen."""
+        matches = [
+            detection.ais for detection in self.vessels if detection.ais and not detection.fixed
+        ]
         dark = sum(match.state == "unmatched" for match in matches)
         notes = [f"{dark} dark"] if dark else []
         reasons = Counter(match.reason for match in matches if match.reason)

@@ -1,4 +1,4 @@
-"""Ships' masks as files: a Kaggle submission, and a picture of numbered masks."""
+"""Writes ships' masks as a Kaggle submission, or as an image of numbered masks."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -17,24 +17,30 @@ _MOST_MASK_MPX = 1000
 
 
 def to_submission(reports: Sequence[Report]) -> bytes:
-    """A row for each ship, an empty one for a tile without any, and none for one that failed."""
-    refuse_twins(report.frame for report in reports)
+    """Returns a Kaggle CSV with a row for each ship.
+
+    A tile without ships gets one empty row. A tile that failed or is partial gets none.
+    """
+    refuse_duplicate_names(report.frame for report in reports)
     rows = []
-    for report in (report for report in reports if report.is_complete):
+    for report in reports:
+        if not report.is_complete:
+            continue
         codes = [mask.rle(report.reading.height_px) for mask in _masks(report)]
         name = PurePath(report.frame).name
         rows += [dict(zip(COLUMNS, (name, code), strict=True)) for code in codes or [""]]
     return csv_of(COLUMNS, rows)
 
 
-def refuse_twins(frames: Iterable[str]) -> None:
+def refuse_duplicate_names(frames: Iterable[str]) -> None:
+    """Raises `UsageError` if two tiles have the same file name."""
     counts = Counter(PurePath(frame).name for frame in frames)
-    if twins := [name for name, count in counts.items() if count > 1]:
-        raise UsageError(f"Two tiles are called {twins[0]}, and a submission has no folders.")
+    if duplicates := [name for name, count in counts.items() if count > 1]:
+        raise UsageError(f"Two tiles are called {duplicates[0]}, and a submission has no folders.")
 
 
 def to_mask_picture(reports: Sequence[Report]) -> bytes:
-    """A 16-bit PNG of the frame's size, in which each ship's pixels hold its id."""
+    """Returns a 16-bit PNG of the frame's size, in which each ship's pixels hold its id."""
     if len(reports) != 1:
         raise UsageError("A picture of masks shows one frame. Write a file for each.")
     (report,) = reports

@@ -1,4 +1,4 @@
-"""A frame's summary: what a report says of it besides its detections, as JSON and back."""
+"""Converts a frame's summary, which is its report without the detections, to JSON and back."""
 
 import math
 from collections.abc import Mapping
@@ -20,12 +20,12 @@ _GROUPS: dict[str, Any] = {
     "downlink": Reception,
     "survey": SurveyShare,
 }
-_OURS = {"frame", "status", "ships", "rejected", "time", "error", "placement", "ais_unseen"}
+_OWN_NAMES = {"frame", "status", "ships", "rejected", "time", "error", "placement", "ais_unseen"}
 _RENAMED = {"pass": "pass_number"}
 
 
 def summary_of(report: Report) -> dict[str, Any]:
-    """Whatever is not known of the frame is left out."""
+    """Returns the report's summary as JSON values. Whatever is unknown is left out."""
     summary: dict[str, Any] = {"frame": report.frame, "status": report.status}
     summary["ships"] = len(report.vessels)
     if rejected := len(report.detections) - len(report.vessels):
@@ -45,14 +45,16 @@ def summary_of(report: Report) -> dict[str, Any]:
 
 
 def report_of(summary: Mapping[str, Any]) -> Report:
-    """The report without its detections. Names that edgeship does not know go to its `others`."""
-    others = {name: value for name, value in summary.items() if name not in {*_OURS, *_GROUPS}}
+    """Returns a summary's report, without detections. Unknown names go to its `others`."""
+    others = {name: value for name, value in summary.items() if name not in {*_OWN_NAMES, *_GROUPS}}
     groups: dict[str, Any] = {}
     for name, kind in _GROUPS.items():
         if (stored := summary.get(name)) is not None:
             groups[name], unknown = _record(kind, stored)
-            others |= {name: unknown} if unknown else {}
-    listed, status = summary.get("ais_unseen"), summary["status"]
+            if unknown:
+                others[name] = unknown
+    listed = summary.get("ais_unseen")
+    status = summary["status"]
     report = Report(
         str(summary["frame"]),
         **groups,
@@ -69,11 +71,12 @@ def report_of(summary: Mapping[str, Any]) -> Report:
 
 
 def _record(kind: Any, stored: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """A record from the values that it has fields for, and the other values."""
+    """Returns a record of the values that it has fields for, and a dict of the other values."""
     names = {field.name for field in fields(kind)}
     known, unknown = {}, {}
     for key, value in stored.items():
-        if (name := _RENAMED.get(key, key)) not in names:
+        name = _RENAMED.get(key, key)
+        if name not in names:
             unknown[key] = value
         elif value is not None:
             known[name] = _time(value) if name == "time" else frozen(value)
@@ -83,7 +86,7 @@ def _record(kind: Any, stored: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
 
 
 def _placement(stored: Mapping[str, Any] | None, report: Report) -> Placement | None:
-    """A report of 0.1.0 has only the frame's corners."""
+    """Returns the stored placement, or one from the corners, which are all that 0.1.0 stored."""
     reading, coverage = report.reading, report.coverage
     size_px = (reading.width_px, reading.height_px)
     if (stored or reading.footprint) and not min(size_px) > 0:

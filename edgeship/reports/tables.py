@@ -1,4 +1,4 @@
-"""A row for each ship: CSV for programs and spreadsheets, and aligned text for people."""
+"""Writes tables: CSV for programs and spreadsheets, and aligned text for people."""
 
 import csv
 import io
@@ -17,33 +17,32 @@ _CONTEXT = {
     "provenance": ("model_sha256", "engine", "precision", "threshold", "min_length_m"),
     "reading": ("pixel_size_from",),
 }
+CONTEXT_COLUMNS = ("status", *(name for names in _CONTEXT.values() for name in names), "error")
 _NOT_IN_TABLE = ("frame", "time", "ais_reason", "also_seen")  # the headline has the reasons
 _DECIMALS = {"score": 3, "lon": 5, "lat": 5}
 
 
 def to_csv(reports: Sequence[Report]) -> bytes:
-    """A CSV file has no header for a frame, so each row repeats what is known of its own. A frame
-    without ships gets one row, with no id."""
-    pairs = [
-        (row, context)
-        for report in reports
-        for context in [frame_context(report)]
-        for row in report.rows() or [{"frame": report.frame, "time": format_time(report.time)}]
-    ]
-    names = list(
-        dict.fromkeys(["id", "frame", "time", *MEASURES, *(n for r, _ in pairs for n in r)])
-    )
-    context_names = list(frame_context(Report("")))
-    columns = free_names(names, context_names)
+    """Returns CSV with a row for each ship. A frame without ships gets one row, with no id.
+
+    CSV has no place for facts about a frame, so each row repeats those of its frame.
+    """
+    pairs = []
+    for report in reports:
+        context = frame_context(report, summary_of(report))
+        own_rows = report.rows() or [{"frame": report.frame, "time": format_time(report.time)}]
+        pairs += [(row, context) for row in own_rows]
+    used_names = (name for row, _ in pairs for name in row)
+    names = list(dict.fromkeys(["id", "frame", "time", *MEASURES, *used_names]))
+    columns = unique_column_names(names, CONTEXT_COLUMNS)
     rows = (
         dict(zip(columns, map(row.get, names), strict=True)) | context for row, context in pairs
     )
-    return csv_of([*columns, *context_names], rows)
+    return csv_of([*columns, *CONTEXT_COLUMNS], rows)
 
 
-def frame_context(report: Report) -> dict[str, Any]:
-    """What a table says of a frame."""
-    summary = summary_of(report)
+def frame_context(report: Report, summary: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the `CONTEXT_COLUMNS` of a frame, from its report and that report's summary."""
     facts = {
         name: summary.get(group, {}).get(name) for group in _CONTEXT for name in _CONTEXT[group]
     }
@@ -54,39 +53,45 @@ def frame_context(report: Report) -> dict[str, Any]:
     }
 
 
-def free_names(names: Iterable[str], reserved: Iterable[str]) -> list[str]:
-    """Names for columns. A user's property that has the name of another gets `user_` before it."""
-    taken, free = set(reserved), []
+def unique_column_names(names: Iterable[str], reserved: Iterable[str]) -> list[str]:
+    """Returns the names, with `user_` before any that is empty, reserved or already taken."""
+    taken = set(reserved)
+    unique = []
     for name in names:
         while not name or name.lower() in taken:
             name = f"user_{name}"
         taken.add(name.lower())
-        free.append(name)
-    return free
+        unique.append(name)
+    return unique
 
 
 def days_table(days: Sequence[Mapping[str, Any]]) -> bytes:
+    """Returns the rows of `count_days` as aligned text."""
     return aligned([{**day, "day": day["day"] or "no time"} for day in days]).encode()
 
 
 def csv_of(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> bytes:
+    """Returns the rows as CSV in which no cell can run as a spreadsheet formula."""
     with io.StringIO() as text:
         writer = csv.DictWriter(text, columns)
-        writer.writerow({name: _inert(name) for name in columns})
-        writer.writerows({name: _inert(value) for name, value in row.items()} for row in rows)
+        writer.writerow({name: _escape_formulas(name) for name in columns})
+        writer.writerows(
+            {name: _escape_formulas(value) for name, value in row.items()} for row in rows
+        )
         return text.getvalue().encode()
 
 
 def to_table(reports: Sequence[Report]) -> bytes:
+    """Returns each frame's headline, followed by its ships as aligned text."""
     parts = []
     for report in reports:
         rows = [
             {
-                name: value if name in found.properties else _rounded(name, value)
+                name: value if name in detection.properties else _rounded(name, value)
                 for name, value in row.items()
                 if name not in _NOT_IN_TABLE
             }
-            for row, found in zip(report.rows(), report.detections, strict=True)
+            for row, detection in zip(report.rows(), report.detections, strict=True)
         ]
         parts.append(f"{printable(report.headline())}\n{aligned(rows)}")
     return "\n".join(parts).encode()
@@ -97,7 +102,7 @@ def _rounded(name: str, value: object) -> object:
 
 
 def aligned(rows: Sequence[Mapping[str, Any]]) -> str:
-    """Columns of text under their names. One that is None throughout is left out."""
+    """Returns the rows as text in columns. A column that is None throughout is left out."""
     names = dict.fromkeys(name for row in rows for name in row)
     columns = []
     for name in names:
@@ -106,7 +111,7 @@ def aligned(rows: Sequence[Mapping[str, Any]]) -> str:
             continue
         cells = [
             printable(name),
-            *("" if value is None else printable(_shown(value)) for value in values),
+            *("" if value is None else printable(_as_text(value)) for value in values),
         ]
         is_text = any(cell[:1].isalpha() for cell in cells[1:])
         width = max(map(len, cells))
@@ -115,7 +120,7 @@ def aligned(rows: Sequence[Mapping[str, Any]]) -> str:
 
 
 def listed(facts: Mapping[str, Any]) -> str:
-    """A line for each fact, and for each member of a group of facts."""
+    """Returns text with a line for each fact, and an indented one for each member of a group."""
 
     def lines(group: Mapping[str, Any], indent: str) -> Iterator[tuple[str, str]]:
         for name, value in group.items():
@@ -123,14 +128,14 @@ def listed(facts: Mapping[str, Any]) -> str:
                 yield indent + name, ""
                 yield from lines(value, indent + "  ")
             else:
-                yield indent + name, _shown(value)
+                yield indent + name, _as_text(value)
 
     pairs = list(lines(facts, ""))
     width = max(len(name) for name, _ in pairs)
     return "".join(printable(f"{name:{width}}  {text}".rstrip()) + "\n" for name, text in pairs)
 
 
-def _shown(value: object) -> str:
+def _as_text(value: object) -> str:
     if value is None:
         return "unknown"
     if isinstance(value, bool):
@@ -142,10 +147,11 @@ def _shown(value: object) -> str:
     return str(value)
 
 
-def _inert(value: object) -> object:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
+def _escape_formulas(value: object) -> object:
+    """Puts an apostrophe before text that a spreadsheet would run as a formula.
 
-    Where the list separator is a semicolon, a cell also starts after each of those.
+    Where the list separator is a semicolon, a cell also starts after each of those. Lists and dicts
+    become JSON.
     """
     if isinstance(value, list | dict):
         value = json.dumps(value) if value else None

@@ -1,4 +1,4 @@
-"""Positions and ground measures from a track, for the ships of a pass."""
+"""Places the ships of a pass on the Earth, and measures them, from the sensor's ground track."""
 
 import math
 from collections.abc import Sequence
@@ -15,10 +15,10 @@ from edgeship.reports.records import Coverage, Detection, Report
 def on_track(
     ships: Sequence[Detection], track: GroundTrack, pixel_size_m: tuple[float, float]
 ) -> list[Detection]:
-    """The ships with their places, and with their lengths, widths and axes on the ground.
+    """Returns the ships with their places, and with lengths, widths and axes on the ground.
 
-    They were measured in pixels of `pixel_size_m`, with axes from up. One that has a place already
-    keeps its measures, and one beyond the track stays as it is.
+    They were measured in pixels of `pixel_size_m`, with axes from up. A ship that has a place
+    already keeps its measures, and one beyond the track stays as it is.
     """
     if not ships:
         return []
@@ -28,7 +28,8 @@ def on_track(
     to_ground = track.ground_steps(points) / (pixel_size_m[0], -pixel_size_m[1])
     axes = np.radians(np.array([ship.axis_deg for ship in ships], float))
     east, north = np.einsum("nij,jn->in", to_ground, [np.sin(axes), np.cos(axes)])
-    stretches, areas = np.hypot(east, north).tolist(), np.abs(np.linalg.det(to_ground)).tolist()
+    stretches = np.hypot(east, north).tolist()
+    areas = np.abs(np.linalg.det(to_ground)).tolist()
     axes_deg = (np.degrees(np.arctan2(east, north)).round(1) % 180).round(1).tolist()
     placed = list(ships)
     for n in np.flatnonzero(track.covers(points[:, 1])).tolist():
@@ -45,7 +46,7 @@ def on_track(
 
 
 def with_track(report: Report, track: GroundTrack, gsd_m: float | None = None) -> Report:
-    """A decoded pass, placed on the Earth.
+    """Returns the report of a decoded pass, placed on the Earth by its ground track.
 
     `gsd_m` is the pixel size that was used on board, for packets that do not say. If neither does,
     it is taken to have been the true one across the track, and the report says that it may not be.
@@ -76,7 +77,7 @@ def with_track(report: Report, track: GroundTrack, gsd_m: float | None = None) -
 def _size_on_board(
     report: Report, track: GroundTrack, gsd_m: float | None
 ) -> tuple[float, float] | None:
-    """The pixel size that a decoded pass was measured with, if anything tells it."""
+    """Returns the pixel size that a decoded pass was measured with, or None if it is unknown."""
     was_placed = any(ship.lon is not None for ship in report.detections)
     if was_placed or report.reading.pixel_size_from == TRACK:
         return track.pixel_size_m

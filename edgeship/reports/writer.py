@@ -1,4 +1,4 @@
-"""Where reports go: the terminal, a pipe, a file, or a folder with a file for each frame."""
+"""Sends reports to the terminal, a pipe, a file, or a folder with a file for each frame."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ from edgeship.errors import OutputError, UsageError
 from edgeship.reports.formats import choose_format
 from edgeship.reports.pictures import encoded, save_chips
 from edgeship.reports.records import Report
-from edgeship.reports.submission import refuse_twins
+from edgeship.reports.submission import refuse_duplicate_names
 from edgeship.storage import refuse_overwriting, require_writable, write_file
 
 
@@ -32,14 +32,15 @@ class ReportWriter:
         has_masks: bool = False,
         downlink: Path | None = None,
     ) -> None:
-
         self._path = None if output in (None, "-") else Path(str(output))
         self._is_folder = bool(self._path and (self._path.is_dir() or str(output).endswith("/")))
-        self._chips, self._stems = chips, _stems(frames)
+        self._chips = chips
+        self._stems = _stems(frames)
         on_terminal = self._path is None and sys.stdout.isatty()
         named_by_file = self._path and not self._is_folder
-        name = format or (None if named_by_file else "table" if on_terminal else "geojson")
-        self._format = choose_format(name, self._path, has_masks)
+        if not format and not named_by_file:
+            format = "table" if on_terminal else "geojson"
+        self._format = choose_format(format, self._path, has_masks)
         self._is_table = self._path is None and self._format.endings == (".txt",)
         self.wants_pictures = self._format.shows_pictures or bool(chips)
         self._held: list[Report] = []
@@ -48,7 +49,7 @@ class ReportWriter:
         self._is_submission = self._format.needs_masks and not self._format.is_picture
         self._rows: list[bytes] = []
         if self._is_submission and not self._is_folder:
-            refuse_twins(frames)
+            refuse_duplicate_names(frames)
         if has_masks and chips:
             raise UsageError("--chips goes with `edgeship detect`. Use --format png or masks.")
         if self._format.is_picture and (on_terminal or (len(frames) > 1 and not self._is_folder)):
@@ -57,7 +58,11 @@ class ReportWriter:
             require_writable(self._path, self._is_folder)
         if chips:
             require_writable(chips, is_folder=True)
-        files = list(map(self._file_of, frames) if self._is_folder else filter(None, [self._path]))
+        files = []
+        if self._is_folder:
+            files = [self._file_of(frame) for frame in frames]
+        elif self._path:
+            files = [self._path]
         refuse_overwriting([*files, downlink], protected)
         for file in files:
             self._format.check_target(file)
@@ -68,12 +73,13 @@ class ReportWriter:
                 raise OutputError(f"{downlink} cannot hold both the report and the downlink.")
 
     def write(self, reports: Iterable[Report]) -> None:
-        """Add them all, and finish."""
+        """Adds all the reports, and finishes."""
         for report in reports:
             self.add(report)
         self.finish()
 
     def add(self, report: Report) -> None:
+        """Prints a report's headline, and writes the report or holds it for `finish`."""
 
         self.complete &= report.is_complete
         if not (self._is_table and report.is_complete):
@@ -96,13 +102,14 @@ class ReportWriter:
             self._held.append(replace(report, overview=jpeg))
         elif self._is_submission:  # it may have a great many tiles, so only its text is held
             header, _, rows = self._format.render([report]).partition(b"\n")
-            self._rows += [rows if self._rows else header + b"\n" + rows] if rows else []
+            if rows:
+                self._rows.append(rows if self._rows else header + b"\n" + rows)
         else:
             ships = tuple(replace(ship, chip=None, mask=None) for ship in report.detections)
             self._held.append(replace(report, detections=ships, overview=None, cloud_map=None))
 
     def finish(self) -> None:
-        """If every frame failed there is no report, and an earlier one is left as it is."""
+        """Writes the held reports. If every frame failed, an earlier file is left as it is."""
         if self._rows or any(report.status != "failed" for report in self._held):
             content = b"".join(self._rows) or self._format.render(self._held)
             if self._path:
@@ -115,14 +122,10 @@ class ReportWriter:
 
 
 def _stems(frames: Sequence[str]) -> dict[str, Path]:
-    """A distinct relative path for each frame: what is left after the folders that all share."""
-    paths = {
-        frame: Path(
-            os.path.normpath(
-                f"/{frame.partition('://')[2]}" if "://" in frame else Path(frame).absolute()
-            )
-        )
-        for frame in frames
-    }
+    """Returns a distinct relative path for each frame: its own, less the folders that all share."""
+    paths = {}
+    for frame in frames:
+        absolute = f"/{frame.partition('://')[2]}" if "://" in frame else Path(frame).absolute()
+        paths[frame] = Path(os.path.normpath(absolute))
     shared = os.path.commonpath([path.parent for path in paths.values()] or [Path("/")])
     return {frame: path.relative_to(shared) for frame, path in paths.items()}

@@ -1,4 +1,4 @@
-"""Many reports as one: each vessel once in each pass, with fixed objects marked."""
+"""Joins many reports into a survey: each vessel once in each pass, with fixed objects marked."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from edgeship.reports.reading import NO_FRAME
 from edgeship.reports.records import Report, SurveyShare
+from edgeship.reports.unseen import list_unseen_once
 from edgeship.survey.copies import distinct_frames
 from edgeship.survey.fixed import mark_fixed
 from edgeship.survey.overlaps import merge_overlaps, split_overlaps
@@ -19,9 +20,10 @@ _MOST_REASONS = 5
 
 
 def survey(files: Iterable[Report | Sequence[Report]], ais: "Ais | None" = None) -> list[Report]:
-    """The frames in order of time, from a `Detector`'s reports or from lists by `read_report`.
+    """Joins reports into a survey, and returns its frames in order of time.
 
-    A frame may be in several of them. Of two verdicts on one detection, the later holds.
+    Each item is a `Detector`'s report, or a list from `read_report`. A frame may be in several of
+    them. Of two verdicts on one detection, the later holds. Frames that failed come last.
     """
     frames = distinct_frames(
         report
@@ -30,7 +32,7 @@ def survey(files: Iterable[Report | Sequence[Report]], ais: "Ais | None" = None)
     )
     passes = []
     for number, group in enumerate(group_passes(frames), 1):
-        merged = _matched(group, ais) if ais else list(_unseen_once(merge_overlaps(group)))
+        merged = _match_and_merge(group, ais) if ais else list_unseen_once(merge_overlaps(group))
         passes.append(
             [
                 replace(report, survey=SurveyShare(number, *areas))
@@ -44,37 +46,45 @@ def survey(files: Iterable[Report | Sequence[Report]], ais: "Ais | None" = None)
 
 
 def match_again(reports: Sequence[Report], ais: "Ais") -> list[Report]:
-    """The frames of one stored report, with AIS. A survey is joined again, since names bear on
-    which detections are one vessel."""
+    """Matches the frames of one stored report with AIS.
+
+    A survey is joined again, because AIS names help to tell which detections are one vessel.
+    """
     if any(report.survey for report in reports):
         return survey([reports], ais)
     return [ais.match(report) for report in reports]
 
 
 def caveats(reports: Sequence[Report]) -> Iterator[str]:
-    """What a reader of a survey's counts should know."""
+    """Yields the warnings that a reader of a survey's counts needs."""
     yield from (report.headline() for report in reports if not report.is_complete)
     for report in reports:
         if report.is_complete and report.downlink and report.downlink.ships_left_out:
             yield report.headline()
-    if strays := sum(
-        len(report.vessels) for report in reports if report.frame.startswith(NO_FRAME)
-    ):
+    strays = sum(len(report.vessels) for report in reports if report.frame.startswith(NO_FRAME))
+    if strays:
         yield f"Vessels whose frame cannot be told from their place: {strays}. Fill in `frame`."
-    scanned = [e for e in reports if e.status != "failed" and not e.frame.startswith(NO_FRAME)]
-    if loose := [report.frame for report in scanned if not report.time]:
+    scanned = [
+        report
+        for report in reports
+        if report.status != "failed" and not report.frame.startswith(NO_FRAME)
+    ]
+    if frames := [report.frame for report in scanned if not report.time]:
         yield (
-            f"Frames without a time: {len(loose)}, such as {loose[0]}. They are on no day, and a "
+            f"Frames without a time: {len(frames)}, such as {frames[0]}. They are on no day, and a "
             "vessel that two of them show counts twice. Scan them again with --time."
         )
-    if loose := [e.frame for e in scanned if any(found.lon is None for found in e.vessels)]:
+    frames = [
+        report.frame for report in scanned if any(vessel.lon is None for vessel in report.vessels)
+    ]
+    if frames:
         yield (
-            f"Frames without a position: {len(loose)}, such as {loose[0]}. A vessel that two of "
+            f"Frames without a position: {len(frames)}, such as {frames[0]}. A vessel that two of "
             "them show counts twice."
         )
-    if loose := [report.frame for report in scanned if not report.coverage]:
-        yield f"Frames of unknown area: {len(loose)}, such as {loose[0]}. They add none to a day."
-    matches = (found.ais for report in reports for found in report.vessels if found.ais)
+    if frames := [report.frame for report in scanned if not report.coverage]:
+        yield f"Frames of unknown area: {len(frames)}, such as {frames[0]}. They add none to a day."
+    matches = (detection.ais for report in reports for detection in report.vessels if detection.ais)
     reasons = Counter(match.reason for match in matches if match.reason)
     for reason, count in reasons.most_common(_MOST_REASONS):
         yield f"{count} not checked against AIS: {reason}."
@@ -82,25 +92,18 @@ def caveats(reports: Sequence[Report]) -> Iterator[str]:
         yield "Other reasons for not checking are in each vessel's ais_reason."
 
 
-def _matched(frames: Sequence[Report], ais: "Ais") -> list[Report]:
-    """Names come first, since they tell which detections are one vessel. If a name is then left on
-    two vessels, the pass is matched again as a whole, where a track names only one."""
+def _match_and_merge(frames: Sequence[Report], ais: "Ais") -> list[Report]:
+    """Matches the frames of a pass with AIS, and merges their overlaps.
+
+    Matching comes first, because names tell which detections are one vessel. If a name is then left
+    on two vessels, the pass is matched again as a whole, where a track names only one.
+    """
     merged = merge_overlaps(ais.match_pass(frames, overlapping=True))
     names = {
-        (found.ais.mmsi, number)
+        (detection.ais.mmsi, number)
         for number, report in enumerate(merged)
-        for found in report.vessels
-        if found.ais and found.ais.mmsi
+        for detection in report.vessels
+        if detection.ais and detection.ais.mmsi
     }
     is_doubled = len({mmsi for mmsi, _ in names}) < len(names)
     return ais.match_pass(merged) if is_doubled else merged
-
-
-def _unseen_once(reports: Sequence[Report]) -> Iterator[Report]:
-    """Frames that were matched one by one may list a vessel that another saw, or lists too."""
-    told = {found.ais.mmsi for report in reports for found in report.vessels if found.ais}
-    for report in reports:
-        if report.unseen:
-            report = replace(report, unseen=tuple(v for v in report.unseen if v.mmsi not in told))
-            told |= {vessel.mmsi for vessel in report.unseen or ()}
-        yield report

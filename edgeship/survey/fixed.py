@@ -1,4 +1,4 @@
-"""Things that stay in one place for months: platforms, turbines, wrecks and laid-up ships."""
+"""Marks fixed objects, which stay for months: platforms, turbines, wrecks and laid-up ships."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -18,11 +18,13 @@ _LENGTH_SHARE, _LENGTH_NOISE_M = 0.35, 20
 
 
 @dataclass(frozen=True)
-class _Vessels:
-    """All that have a time and a place, with the index of each one's pass. A rejected detection is
-    among them, as it still shows that something was there."""
+class _VesselArrays:
+    """The detections that have a time and a place, with the index of each one's pass.
 
-    found: list[Detection]
+    Rejected detections are included, because they still show that something was there.
+    """
+
+    detections: list[Detection]
     passes: Integers
     lon: Floats
     lat: Floats
@@ -30,57 +32,68 @@ class _Vessels:
     length_m: Floats
 
     @classmethod
-    def of(cls, passes: Sequence[Sequence[Report]]) -> "_Vessels":
-        found, rows = [], []
+    def of(cls, passes: Sequence[Sequence[Report]]) -> "_VesselArrays":
+        detections, rows = [], []
         for index, frames in enumerate(passes):
-            for ship in (ship for report in frames for ship in report.detections):
-                if ship.time and ship.lon is not None:
-                    found.append(ship)
-                    rows.append((index, ship.lon, ship.lat, ship.time.timestamp(), ship.length_m))
+            for report in frames:
+                for ship in report.detections:
+                    if ship.time and ship.lon is not None:
+                        detections.append(ship)
+                        time_s = ship.time.timestamp()
+                        rows.append((index, ship.lon, ship.lat, time_s, ship.length_m))
         indexes, *columns = np.array(rows, float).reshape(-1, 5).T
-        return cls(found, indexes.astype(np.int64), *columns)
+        return cls(detections, indexes.astype(np.int64), *columns)
 
 
 def mark_fixed(passes: Sequence[Sequence[Report]]) -> list[Report]:
-    """The frames of all the passes, which are in order of time, with `fixed` set throughout."""
-    vessels = _Vessels.of(passes)
+    """Returns the frames of all passes, with `fixed` set on every detection.
+
+    The passes must be in order of time.
+    """
+    vessels = _VesselArrays.of(passes)
     stays = [stay for stay in _stays(vessels) if _is_long(stay, vessels)]
-    looks = _looks(stays, vessels, passes)
+    visits = _count_visits(stays, vessels, passes)
     fixed = {
-        id(vessels.found[index])
+        id(vessels.detections[index])
         for stay in stays
-        for index in stay[_are_steady(looks[stay], vessels.time_s[stay])]
+        for index in stay[_are_steady(visits[stay], vessels.time_s[stay])]
     }
     return [
         replace(
-            report, detections=tuple(replace(s, fixed=id(s) in fixed) for s in report.detections)
+            report,
+            detections=tuple(replace(ship, fixed=id(ship) in fixed) for ship in report.detections),
         )
         for frames in passes
         for report in frames
     ]
 
 
-def _is_long(stay: Integers, vessels: _Vessels) -> bool:
+def _is_long(stay: Integers, vessels: _VesselArrays) -> bool:
     return len(stay) >= _FEWEST_PASSES and float(np.ptp(vessels.time_s[stay])) >= _SHORTEST_STAY_S
 
 
-def _are_steady(looks: Integers, time_s: Floats) -> NDArray[np.bool_]:
-    """Which of a place's sightings lie in a run that is long enough, and has few enough misses."""
-    lasts = np.arange(len(looks))
-    # From one sighting to a later one, this falls only if too small a share of the looks saw it.
-    credit = lasts - _LEAST_SHARE * looks
+def _are_steady(visits: Integers, time_s: Floats) -> NDArray[np.bool_]:
+    """Tells which of a place's detections lie in a streak that is long and has few misses.
+
+    `visits` says how many passes had scanned the place by the time of each detection.
+    """
+    lasts = np.arange(len(visits))
+    # From one detection to a later one, this falls only if too small a share of the visits saw it.
+    credit = lasts - _LEAST_SHARE * visits
     firsts = np.searchsorted(-np.minimum.accumulate(credit), -(credit + 1 - _LEAST_SHARE + 1e-9))
-    is_run = (lasts - firsts + 1 >= _FEWEST_PASSES) & (time_s - time_s[firsts] >= _SHORTEST_STAY_S)
-    earliest = np.minimum.accumulate(np.where(is_run, firsts, len(looks))[::-1])[::-1]
+    is_streak = (lasts - firsts + 1 >= _FEWEST_PASSES) & (
+        time_s - time_s[firsts] >= _SHORTEST_STAY_S
+    )
+    earliest = np.minimum.accumulate(np.where(is_streak, firsts, len(visits))[::-1])[::-1]
     return np.asarray(earliest <= lasts)
 
 
-def _stays(vessels: _Vessels) -> Iterator[Integers]:
-    """Groups of vessels that are alike and in one place, at most one from each pass.
+def _stays(vessels: _VesselArrays) -> Iterator[Integers]:
+    """Yields the stays: groups of alike vessels in one place, at most one from each pass.
 
-    Each grows from a cell of a grid, the most crowded first, so the work is linear.
+    Each group grows from a cell of a grid, the most crowded first, so the work is linear.
     """
-    if not _is_long(np.arange(len(vessels.found)), vessels):
+    if not _is_long(np.arange(len(vessels.detections)), vessels):
         return
     points, scales = _mercator(vessels.lon, vessels.lat)
     _, seeds, counts = np.unique(points // _CELL_M, axis=0, return_index=True, return_counts=True)
@@ -90,7 +103,8 @@ def _stays(vessels: _Vessels) -> Iterator[Integers]:
     )
     crowds = np.bincount(cells, counts[neighbours])
     order = np.lexsort((-counts, -crowds))
-    tree, is_free = shapely.STRtree(shapes), np.ones(len(points), bool)
+    tree = shapely.STRtree(shapes)
+    is_free = np.ones(len(points), bool)
     for seed in seeds[order[crowds[order] >= _FEWEST_PASSES]]:
         if not is_free[seed]:
             continue
@@ -102,13 +116,15 @@ def _stays(vessels: _Vessels) -> Iterator[Integers]:
         group = _nearest_in_each_pass(near, points[seed], radius, points, vessels)
         if len(group) >= _FEWEST_PASSES:
             centre = np.median(points[group], axis=0)
-            group = _alike(_nearest_in_each_pass(near, centre, radius, points, vessels), vessels)
+            group = _keep_alike(
+                _nearest_in_each_pass(near, centre, radius, points, vessels), vessels
+            )
             is_free[group] = False
             yield group
 
 
 def _nearest_in_each_pass(
-    rows: Integers, centre: Floats, radius: float, points: Floats, vessels: _Vessels
+    rows: Integers, centre: Floats, radius: float, points: Floats, vessels: _VesselArrays
 ) -> Integers:
     distances = np.hypot(*(points[rows] - centre).T)
     order = np.argsort(distances, kind="stable")
@@ -116,47 +132,51 @@ def _nearest_in_each_pass(
     return np.asarray(rows[np.unique(vessels.passes[rows], return_index=True)[1]])
 
 
-def _alike(rows: Integers, vessels: _Vessels) -> Integers:
-    """Those of the usual length and identity. A berth holds one ship after another."""
+def _keep_alike(rows: Integers, vessels: _VesselArrays) -> Integers:
+    """Returns the rows with the usual length and MMSI, since a berth holds ships in turn."""
     lengths = vessels.length_m[rows]
-    if len(known := lengths[~np.isnan(lengths)]):
+    known = lengths[~np.isnan(lengths)]
+    if len(known):
         usual_m = np.median(known)
         rows = rows[~(np.abs(lengths - usual_m) > max(_LENGTH_NOISE_M, _LENGTH_SHARE * usual_m))]
-    names = [match.mmsi if (match := vessels.found[row].ais) else None for row in rows]
+    matches = (vessels.detections[row].ais for row in rows)
+    names = [match.mmsi if match else None for match in matches]
     if not any(names):
         return rows
     ((usual, _),) = Counter(names).most_common(1)
     return np.asarray(rows[[name in (None, usual) for name in names]])
 
 
-def _looks(
-    stays: Sequence[Integers], vessels: _Vessels, passes: Sequence[Sequence[Report]]
+def _count_visits(
+    stays: Sequence[Integers], vessels: _VesselArrays, passes: Sequence[Sequence[Report]]
 ) -> Integers:
-    """For each vessel of a stay, how many passes had scanned its place by its own."""
-    looks = np.zeros(len(vessels.found), np.int64)
+    """Counts, for each vessel of a stay, the passes up to its own that scanned its place."""
+    visits = np.zeros(len(vessels.detections), np.int64)
     if not stays:
-        return looks
-    stay_of = np.full(len(looks), -1)
+        return visits
+    stay_of = np.full(len(visits), -1)
     for number, stay in enumerate(stays):
         stay_of[stay] = number
     firsts = [stay[0] for stay in stays]
-    lon, lat, counts = vessels.lon[firsts], vessels.lat[firsts], np.zeros(len(stays), np.int64)
+    lon, lat = vessels.lon[firsts], vessels.lat[firsts]
+    counts = np.zeros(len(stays), np.int64)
     for index, frames in enumerate(passes):
-        looked = np.zeros(len(stays), bool)
+        is_scanned = np.zeros(len(stays), bool)
         for placement in filter(None, (report.placement for report in frames)):
             steps = east_north_m(lon, lat, *np.array(placement.centre)[:, None])
-            if (near := np.hypot(*steps.T) <= placement.radius_m).any():
-                looked[near] |= placement.scanned_at(lon[near], lat[near])
+            near = np.hypot(*steps.T) <= placement.radius_m
+            if near.any():
+                is_scanned[near] |= placement.scanned_at(lon[near], lat[near])
         own = np.arange(*np.searchsorted(vessels.passes, [index, index + 1]))
         own = own[stay_of[own] >= 0]
-        looked[stay_of[own]] = True
-        counts += looked
-        looks[own] = counts[stay_of[own]]
-    return looks
+        is_scanned[stay_of[own]] = True
+        counts += is_scanned
+        visits[own] = counts[stay_of[own]]
+    return visits
 
 
 def _mercator(lon: Floats, lat: Floats) -> tuple[Floats, Floats]:
-    """Points on a map whose seam is in the widest gap between them, and its scale at each."""
+    """Returns the places on a Mercator map whose seam is in their widest gap, and its scales."""
     ordered = np.sort(lon)
     west = ordered[np.argmax(np.diff(ordered, prepend=ordered[-1] - 360))]
     latitude = np.radians(lat.clip(-89, 89))

@@ -1,4 +1,4 @@
-"""The reports that a survey is given: files, or folders such as a watcher's outbox."""
+"""Reads the reports that a survey is given: files, or folders such as a watcher's outbox."""
 
 import math
 import os
@@ -17,8 +17,12 @@ _WATCHERS_STATUS = "status.json"
 
 
 @dataclass
-class Inputs:
-    """`reports` has the frames of each, the oldest file first. `passed_over` are not reports."""
+class SurveyInputs:
+    """The files that a survey was given, and the reports in them.
+
+    `reports` has a list of frames for each file, the oldest file first. `passed_over` has the files
+    in folders that turned out not to be reports.
+    """
 
     reports: list[list[Report]] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
@@ -27,10 +31,14 @@ class Inputs:
 
 def read_inputs(
     paths: Sequence[Path], unreported: Callable[[Path], Iterable[tuple[str, str]]]
-) -> Inputs:
-    """The reports in files and folders. One that cannot be read becomes a failed frame, so that it
-    does not pass for empty sea. So does each name and reason that `unreported` gives for a path."""
-    inputs, listed = Inputs(), {path: list(report_files(path)) for path in paths}
+) -> SurveyInputs:
+    """Reads the reports in files and folders.
+
+    A report that cannot be read becomes a failed frame, so that it does not pass for empty sea. So
+    does each name and reason that `unreported` gives for a path.
+    """
+    inputs = SurveyInputs()
+    listed = {path: list(report_files(path)) for path in paths}
     distinct = {file.resolve(): file for files in listed.values() for file in files}
     for file in oldest_first(distinct.values()):
         try:
@@ -50,26 +58,39 @@ def read_inputs(
 
 
 def with_chips(reports: Sequence[Report], folder: Path) -> list[Report]:
-    """With the pictures that `--chips` saved. Frames that share a name get none."""
+    """Returns the reports with the chips that `--chips` saved in the folder.
+
+    Frames that share a name get none.
+    """
     uses = Counter(map(scanned_name, reports))
-    return [_with_chips(e, folder) if uses[scanned_name(e)] == 1 else e for e in reports]
+    return [
+        _with_chips(report, folder) if uses[scanned_name(report)] == 1 else report
+        for report in reports
+    ]
 
 
 def _with_chips(report: Report, folder: Path) -> Report:
-    """They lie under the frame's name, less the folders that all frames of its run shared."""
+    """Returns the report with its detections' chips.
+
+    They were saved under the frame's path, less the folders that all frames scanned with it shared,
+    so each tail of that path is tried.
+    """
     parts = PurePosixPath(report.frame).parts
     tails = [parts[first:] for first in range(len(parts))]
     stems = [folder.joinpath(*tail) for tail in tails if not {"/", "//", ".."} & set(tail)]
     ships = []
-    for found in report.detections:
-        files = (chip_file(stem, found.id) for stem in stems if not math.isnan(found.score))
+    for detection in report.detections:
+        files = (chip_file(stem, detection.id) for stem in stems if not math.isnan(detection.score))
         file = next(filter(Path.is_file, files), None)
-        ships.append(replace(found, chip=load_chip(file)) if file else found)
+        ships.append(replace(detection, chip=load_chip(file)) if file else detection)
     return replace(report, detections=tuple(ships))
 
 
 def report_files(path: Path) -> Iterator[Path]:
-    """The file itself, or those in a folder that may be reports. Hidden ones are not."""
+    """Yields the path if it is a file, or else the files under it that may be reports.
+
+    Hidden files and folders are left out.
+    """
     if not path.is_dir():
         yield path
         return
@@ -86,4 +107,5 @@ def _refuse(error: OSError) -> None:
 
 
 def oldest_first(files: Iterable[Path]) -> list[Path]:
+    """Sorts files by the time of their last change. A missing file comes first."""
     return sorted(files, key=lambda f: (f.stat().st_mtime if os.access(f, os.F_OK) else 0, f))

@@ -1,4 +1,4 @@
-"""Which frames were taken in one pass, and how much area each adds to it."""
+"""Groups frames into passes, and works out how much area each frame adds to its pass."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,8 +17,10 @@ _WIDEST_GAP_M = 50_000
 
 
 def group_passes(frames: Sequence[Report]) -> list[list[Report]]:
-    """From frames in order of time. One with no time or place is a pass by itself, and one that
-    failed is in none."""
+    """Groups frames, which must be in order of time, into passes.
+
+    A frame with no time or place is a pass by itself, and one that failed is in none.
+    """
     frames = [report for report in frames if report.status != "failed"]
     time_s = np.array([report.time.timestamp() if report.time else np.nan for report in frames])
     lon, lat, radius_m = np.reshape([_circle(report) for report in frames], (-1, 3)).T
@@ -28,7 +30,8 @@ def group_passes(frames: Sequence[Report]) -> list[list[Report]]:
         steps = east_north_m(lon[recent], lat[recent], lon[index], lat[index])
         is_near = np.hypot(*steps.T) <= radius_m[recent] + radius_m[index] + _WIDEST_GAP_M
         is_under_way = time_s[index] - time_s[first_frames[recent]] <= _LONGEST_PASS_S
-        if len(joined := first_frames[recent[is_near & is_under_way]]):
+        joined = first_frames[recent[is_near & is_under_way]]
+        if len(joined):
             first_frames[np.isin(first_frames, [index, *joined])] = joined.min()
     passes = defaultdict(list)
     for first, report in zip(first_frames, frames, strict=True):
@@ -37,12 +40,15 @@ def group_passes(frames: Sequence[Report]) -> list[list[Report]]:
 
 
 def added_areas(frames: Sequence[Report]) -> list[list[float]]:
-    """For each frame of a pass, the scanned area that no earlier one has, and the cloud over
-    places that none scanned and no earlier one counts."""
+    """Returns the scanned area and the area of cloud, in km², that each frame adds to its pass.
+
+    Scanned area counts if no earlier frame scanned it. Cloud counts over places that no frame
+    scanned, and that no earlier frame counts.
+    """
     seen = cloud = [1.0] * len(frames)
     if len(frames) > 1:
         placements = [report.placement for report in frames]
-        scanned = [each and each.scanned_shape() for each in placements]
+        scanned = [each.scanned_shape() if each else None for each in placements]
         hidden = [
             each.footprint() - shape if each and report.coverage.cloud_km2 > 0 else None
             for report, each, shape in zip(frames, placements, scanned, strict=True)
@@ -54,10 +60,14 @@ def added_areas(frames: Sequence[Report]) -> list[list[float]]:
 
 
 def _circle(report: Report) -> tuple[float, float, float]:
-    """The longitude, latitude and radius of the frame or, in a decoded report, of its ships."""
+    """Returns the longitude, latitude and radius of a frame or, if it is decoded, of its ships."""
     if report.placement:
         return (*report.placement.centre, report.placement.radius_m)
-    places = [(found.lon, found.lat) for found in report.detections if found.lon is not None]
+    places = [
+        (detection.lon, detection.lat)
+        for detection in report.detections
+        if detection.lon is not None
+    ]
     if not places:
         return np.nan, np.nan, np.nan
     lon, lat = np.array(places, float).T
@@ -65,7 +75,7 @@ def _circle(report: Report) -> tuple[float, float, float]:
 
 
 def _new_shares(shapes: list[Any]) -> list[float]:
-    """The share of each shape that no earlier one covers; all of one that is not known."""
+    """Returns the share of each shape that no earlier one covers. An unknown shape gets 1."""
     wests = shapely.bounds(shapes)[:, 0]
     if np.isnan(wests).all():
         return [1.0] * len(shapes)
@@ -75,7 +85,8 @@ def _new_shares(shapes: list[Any]) -> list[float]:
         shapely.affinity.translate(shape, turn) if turn else shape
         for shape, turn in zip(shapes, turns, strict=True)
     ]
-    tree, shares = shapely.STRtree(shapes), []
+    tree = shapely.STRtree(shapes)
+    shares = []
     for index, shape in enumerate(shapes):
         rest = shape
         for other in np.sort(tree.query(shape)):

@@ -1,4 +1,4 @@
-"""Where a survey goes: a file or standard output, and its counts by day."""
+"""Writes a survey to a file or standard output, with its counts by day."""
 
 import sys
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from edgeship.survey.inputs import with_chips
 class SurveyWriter:
     """Writes one survey. It is made before any work, to refuse a bad output at once.
 
-    `days` is a CSV file to write the counts to, and `chips` a folder of pictures for the page.
+    `days` is a CSV file to write the counts to, and `chips` a folder of saved chips for the page.
     """
 
     def __init__(
@@ -26,7 +26,9 @@ class SurveyWriter:
         self.file = file = None if str(output) == "-" else output
         if not file and not format:
             format = "table" if sys.stdout.isatty() else "geojson"
-        self._format, self._days, self._chips = choose_format(format, file), days, chips
+        self._format = choose_format(format, file)
+        self._days = days
+        self._chips = chips
         if self._format.is_picture:
             raise UsageError("A picture shows one frame. For a survey, choose html or gpkg.")
         if chips and not (self._format.shows_pictures and chips.is_dir()):
@@ -39,7 +41,7 @@ class SurveyWriter:
             self._format.check_target(file)
 
     def write(self, reports: Sequence[Report]) -> None:
-        """If every frame failed, nothing is written, and an earlier survey is left as it is."""
+        """Writes the survey. If every frame failed, an earlier survey is left as it is."""
         if all(report.status == "failed" for report in reports):
             return
         if self._chips:

@@ -1,4 +1,4 @@
-"""Which detections in the frames of one pass are of the same vessel."""
+"""Decides which detections in the frames of one pass are of the same vessel."""
 
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from edgeship.frames.geo.placement import Placement
 from edgeship.geometry import Floats, Integers, east_north_m, wrap_deg
-from edgeship.reports.records import Report
+from edgeship.reports.records import Detection, Report
 from edgeship.survey.passes import LONGEST_GAP_S
 
 Flags = NDArray[np.bool_]
@@ -22,55 +22,65 @@ _SIDEWAYS_SHARE = 0.15  # of the way that a vessel has made, for the error in it
 # Of two lengths, the shorter one's least share of the longer. A frame's edge may cut a hull short.
 _STAYED_SHARE, _MOVED_SHARE, _LENGTH_NOISE_M = 0.35, 0.7, 20
 _EDGE_M = 15  # a hull this near to another frame may reach into it
-_METRES_A_DEGREE = 111_000
+_METRES_PER_DEGREE = 111_000
 
 # The columns of a table of detections. What is not known is NaN.
 _LON, _LAT, _TIME, _LENGTH, _AXIS, _MMSI, _IS_REJECTED, _FRAME = range(8)
 _COLUMNS = 8
 
 
-class Pairer:
-    """Takes the frames in order of time, and holds the latest detection of each vessel so far."""
+class Associator:
+    """Assigns the detections of a pass to vessels, one frame at a time in order of time.
+
+    Each frame is compared with the latest detection of every vessel so far.
+    """
 
     def __init__(self, frames: Sequence[Report]) -> None:
-        self._frames, self._count = frames, 0
+        self._frames = frames
+        self._count = 0
         self._latest = np.empty((sum(len(report.detections) for report in frames), _COLUMNS))
         # Detections that an earlier survey joined stay together. Each has the key of its leader.
         self._leaders = {
-            (row["frame"], row["id"]): (report.frame, found.id)
+            (row["frame"], row["id"]): (report.frame, detection.id)
             for report in frames
-            for found in report.detections
-            for row in found.also_seen
+            for detection in report.detections
+            for row in detection.also_seen
         }
         self._numbers: dict[tuple[str, int], int] = {}
 
-    def vessels_of(self, index: int) -> list[int]:
-        """The number of each detection's vessel. New vessels are numbered in turn."""
+    def assign(self, index: int) -> list[int]:
+        """Returns the vessel number of each detection in a frame. New vessels count upwards."""
         report = self._frames[index]
-        own_keys = ((report.frame, found.id) for found in report.detections)
+        own_keys = ((report.frame, detection.id) for detection in report.detections)
         keys = [self._leaders.get(key, key) for key in own_keys]
         owners = {row: self._numbers[key] for row, key in enumerate(keys) if key in self._numbers}
-        new, old = _table(report, index), self._latest[: self._count]
+        new = _detection_table(report, index)
+        old = self._latest[: self._count]
+        # A NaN longitude keeps the rows that are paired already out of the search.
         open_new = new.copy()
         open_new[list(owners), _LON] = old[list(owners.values()), _LON] = np.nan
         owners |= self._owners(open_new, old)
         numbers = []
         for row in range(len(new)):
             numbers.append(owners.get(row, self._count))
-            self._count += row not in owners
+            if row not in owners:
+                self._count += 1
         self._latest[numbers] = new
         self._numbers |= dict(zip(keys, numbers, strict=True))
         return numbers
 
     def _owners(self, new: Floats, old: Floats) -> dict[int, int]:
-        """The old row of each new one that has any. Surer kinds of pair go first, then nearer."""
+        """Returns the old row that each new row continues, for those that continue one.
+
+        The surer kinds of pair are taken first, and then the nearer pairs.
+        """
         news, olds = _near_pairs(new, old)
         if not len(news):
             return {}
         a, b = new[news], old[olds]
         a_in_b, b_in_a = self._are_shown(a, b[:, _FRAME]), self._are_shown(b, a[:, _FRAME])
         # Were they two vessels, one of the frames would have shown both.
-        stayed, moved, named, unlikeness_m = _judge(a.T, b.T, a_in_b | b_in_a)
+        stayed, moved, named, unlikeness_m = _compare(a.T, b.T, a_in_b | b_in_a)
         order = np.lexsort((unlikeness_m, ~named, ~stayed))
         order = order[(stayed | moved | named)[order]]
         owners: dict[int, int] = {}
@@ -82,11 +92,11 @@ class Pairer:
         choices = defaultdict(list)
         for pair in order[(stayed & a_in_b & b_in_a)[order]]:
             choices[int(news[pair])].append(int(olds[pair]))
-        _shift_along(owners, choices)
+        _augment(owners, choices)
         return owners
 
     def _are_shown(self, rows: Floats, frames: Floats) -> Flags:
-        """Whether each detection's hull reaches into the frame that is given for it."""
+        """Tells whether each detection's hull reaches into the frame that is given for it."""
         shown = np.ones(len(rows), bool)
         for frame in np.unique(frames):
             if placement := self._frames[int(frame)].placement:
@@ -94,7 +104,8 @@ class Pairer:
         return shown
 
 
-def _table(report: Report, index: int) -> Floats:
+def _detection_table(report: Report, index: int) -> Floats:
+    """Returns a row for each of the frame's detections, with the columns `_LON` to `_FRAME`."""
     rows = [
         (
             ship.lon,
@@ -102,9 +113,7 @@ def _table(report: Report, index: int) -> Floats:
             ship.time and ship.time.timestamp(),
             ship.length_m,
             ship.axis_deg,
-            int(ship.ais.mmsi)
-            if ship.ais and ship.ais.mmsi and ship.ais.mmsi.isdecimal()
-            else None,
+            _mmsi_number(ship),
             ship.review == "rejected",
             index,
         )
@@ -113,14 +122,19 @@ def _table(report: Report, index: int) -> Floats:
     return np.array(rows, float).reshape(-1, _COLUMNS)
 
 
+def _mmsi_number(ship: Detection) -> int | None:
+    mmsi = ship.ais.mmsi if ship.ais else None
+    return int(mmsi) if mmsi and mmsi.isdecimal() else None
+
+
 def _near_pairs(new: Floats, old: Floats) -> tuple[Integers, Integers]:
-    """The rows of each pair that are within reach of each other."""
+    """Returns the new and old row of each pair of detections within reach of each other."""
     (news,) = np.nonzero(~np.isnan(new[:, [_LON, _LAT, _TIME]]).any(axis=1))
     if not len(news):
         return news, news
     lon, lat, time_s = new[news][:, [_LON, _LAT, _TIME]].T
     most_m = _TOP_SPEED_M_S * LONGEST_GAP_S + 2 * _NAMED_GEOREFERENCE_M
-    in_band = np.abs(old[:, _LAT] - lat.mean()) <= np.ptp(lat) + most_m / _METRES_A_DEGREE
+    in_band = np.abs(old[:, _LAT] - lat.mean()) <= np.ptp(lat) + most_m / _METRES_PER_DEGREE
     (olds,) = np.nonzero(in_band & (old[:, _TIME] >= time_s.min() - LONGEST_GAP_S))
     gap_s = np.abs(old[olds, _TIME] - time_s.mean()) + np.ptp(time_s)
     reach_m = _NAMED_GEOREFERENCE_M + _TOP_SPEED_M_S * gap_s.clip(0, LONGEST_GAP_S)
@@ -132,18 +146,22 @@ def _near_pairs(new: Floats, old: Floats) -> tuple[Integers, Integers]:
     return news[new_rows], olds[near][old_rows]
 
 
-def _judge(a: Floats, b: Floats, is_shown: Flags) -> tuple[Flags, Flags, Flags, Floats]:
-    """Whether each pair may be a vessel that lay still, one under way, or one by its AIS name; and
-    how unlike the two are, in metres."""
+def _compare(a: Floats, b: Floats, is_shown: Flags) -> tuple[Flags, Flags, Flags, Floats]:
+    """Tells whether each pair may be one vessel that lay still, moved, or has one AIS name.
+
+    The fourth result is how unlike the two detections are, in metres.
+    """
     east, north = east_north_m(a[_LON], a[_LAT], b[_LON], b[_LAT]).T
-    distance_m, gap_s = np.hypot(east, north), np.abs(a[_TIME] - b[_TIME])
+    distance_m = np.hypot(east, north)
+    gap_s = np.abs(a[_TIME] - b[_TIME])
     longer_m = np.nan_to_num(np.fmax(a[_LENGTH], b[_LENGTH]))
     shorter_m = np.nan_to_num(np.fmin(a[_LENGTH], b[_LENGTH])) + _LENGTH_NOISE_M
     axis = np.radians(np.where(a[_LENGTH] == longer_m, a[_AXIS], b[_AXIS]))
     along_m = np.abs(east * np.sin(axis) + north * np.cos(axis))
     along_m = np.where(np.isnan(axis), distance_m, along_m)
     across_m = np.sqrt(np.maximum(distance_m**2 - along_m**2, 0))
-    slack_m, way_m = _GEOREFERENCE_M + longer_m / 2, _TOP_SPEED_M_S * gap_s
+    slack_m = _GEOREFERENCE_M + longer_m / 2
+    way_m = _TOP_SPEED_M_S * gap_s
     is_timely = gap_s <= LONGEST_GAP_S
     may_pair = is_timely & is_shown & ~(np.abs(a[_MMSI] - b[_MMSI]) > 0)
 
@@ -161,25 +179,29 @@ def _judge(a: Floats, b: Floats, is_shown: Flags) -> tuple[Flags, Flags, Flags, 
 
 
 def _reaches(rows: Floats, placement: Placement) -> Flags:
-    half_m, axis = np.nan_to_num(rows[_LENGTH]) / 2, np.radians(np.nan_to_num(rows[_AXIS]))
+    """Tells whether the centre, an end or a side of each hull lies in the frame."""
+    half_m = np.nan_to_num(rows[_LENGTH]) / 2
+    axis = np.radians(np.nan_to_num(rows[_AXIS]))
     along = np.array([0, 1, -1, 0, 0])[:, None] * (half_m + _EDGE_M)
     abeam = np.array([0, 0, 0, 1, -1])[:, None] * _EDGE_M
     east = along * np.sin(axis) + abeam * np.cos(axis)
     north = along * np.cos(axis) - abeam * np.sin(axis)
-    lon = rows[_LON] + east / _METRES_A_DEGREE / np.cos(np.radians(rows[_LAT]))
-    lat = rows[_LAT] + north / _METRES_A_DEGREE
+    lon = rows[_LON] + east / _METRES_PER_DEGREE / np.cos(np.radians(rows[_LAT]))
+    lat = rows[_LAT] + north / _METRES_PER_DEGREE
     return np.asarray(placement.holds(lon.ravel(), lat.ravel()).reshape(lon.shape).any(axis=0))
 
 
-def _shift_along(owners: dict[int, int], choices: Mapping[int, Sequence[int]]) -> None:
-    """Gives a partner to each row that lacks one, if others can make room by taking their next.
+def _augment(owners: dict[int, int], choices: Mapping[int, Sequence[int]]) -> None:
+    """Pairs each row that lacks a partner, if others can move on to their next choice.
 
-    In a row of hulls abreast, the nearest is the neighbour when two frames disagree by half a gap.
+    This is a breadth-first search for an augmenting path. It is needed for a row of hulls abreast,
+    where the nearest is the wrong one when two frames disagree by half a gap.
     """
     rows = {other: row for row, other in owners.items()}
     for start in [row for row in choices if row not in owners]:
         wanted_by: dict[int, int] = {}
-        waiting, free = deque([start]), None
+        waiting = deque([start])
+        free = None
         while waiting and free is None:
             row = waiting.popleft()
             for other in (each for each in choices.get(row, ()) if each not in wanted_by):
@@ -189,5 +211,8 @@ def _shift_along(owners: dict[int, int], choices: Mapping[int, Sequence[int]]) -
                     break
                 waiting.append(rows[other])
         while free is not None:
-            row = rows[free] = wanted_by[free]
-            owners[row], free = free, owners.get(row)
+            row = wanted_by[free]
+            given_up = owners.get(row)
+            rows[free] = row
+            owners[row] = free
+            free = given_up
