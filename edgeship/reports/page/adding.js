@@ -2,11 +2,11 @@
 
 const SAME_POINT = 3; // screen pixels
 
-let draft = null; // { ends, aim }: the frame's pixels marked so far, and the mouse if it leads
+let draft = null; // { ends, aim }: the frame's pixels marked so far, and the mouse's position
 
 const isAdding = () => draft !== null;
 
-/** On the map, it is that of the chosen vessel or of the filter. */
+/** Returns the frame to add to. On the map, that is the filter's or the chosen vessel's. */
 function frameToAddTo() {
   const frame = scene.frame ?? filteredFrame() ?? chosen?.frame;
   return frame?.size ? frame : null;
@@ -44,7 +44,7 @@ function showAdding(complaint) {
   showMarks();
 }
 
-/** With null, the aim goes back to the middle of the picture, where the keys work. */
+/** Moves the aim. Null returns it to the middle of the picture, where the keys work. */
 function aimAt(point) {
   if (!isAdding()) return;
   draft.aim = point;

@@ -1,4 +1,4 @@
-// All that is known of the chosen vessel, beside the buttons that judge it.
+// The card, which shows all that is known of the chosen vessel beside its review buttons.
 
 function showCard() {
   byId("card").classList.toggle("unchosen", !chosen);
@@ -32,7 +32,7 @@ function particularsOf({ frame, row, kind, review }) {
     row.score != null && `score ${formatScore(row.score)}`,
   ]);
   const place = row.lon == null ? [] : [coordinate(row.lat), ", ", coordinate(row.lon)];
-  const others = (row.also_seen ?? []).map((sighting) => sighting.frame).join(", ");
+  const others = (row.also_seen ?? []).map((detection) => detection.frame).join(", ");
   const time = row.time && `${formatTime(row.time)} UTC`;
   const lines = [
     element("p", "", declaredOf(row)),

@@ -1,8 +1,8 @@
-// Elements and wording. Text reaches the page only as text nodes, never as markup.
+// Helpers for elements and wording. Text reaches the page only as text nodes, never as markup.
 
 const byId = (id) => document.getElementById(id);
 
-/** An element with a class. Of its children, those that are null, false or "" are left out. */
+/** Makes an element with a class. Children that are null, false or "" are left out. */
 function element(tag, className, ...children) {
   const made = document.createElement(tag);
   if (className) made.className = className;
@@ -14,20 +14,20 @@ function button(text, className, onclick) {
   return Object.assign(element("button", className, text), { onclick });
 }
 
-/** Unlike `replaceChildren(...children)`, this takes any number. */
+/** Replaces an element's children. Unlike `replaceChildren(...children)`, it takes any number. */
 function fill(parent, children) {
   const fragment = new DocumentFragment();
   for (const child of children) fragment.append(child);
   parent.replaceChildren(fragment);
 }
 
-/** Shows the element if there is text for it. */
+/** Sets an element's text, and hides the element if there is none. */
 function setText(id, text) {
   byId(id).textContent = text || "";
   byId(id).hidden = !text;
 }
 
-/** For screen readers, which cannot see the list move on. */
+/** Tells screen readers of a change, since their users cannot see the list move on. */
 function announce(text) {
   byId("announcement").textContent = text;
 }
@@ -46,7 +46,7 @@ const counted = (count, noun) => `${formatCount(count)} ${plural(count, noun)}`;
 const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
 const joined = (parts, separator = " · ") => parts.filter(Boolean).join(separator);
 
-/** If it must be cut short, it keeps its end, which is often what tells two names apart. */
+/** Makes text that keeps its end when it is cut short, as the end often tells two names apart. */
 function elided(text) {
   const letters = [...text];
   const parts = [letters.slice(0, -8), letters.slice(-8)];
@@ -58,6 +58,6 @@ function elided(text) {
   return Object.assign(made, { title: text });
 }
 
-/** A click selects all of it. Left to itself, a double-click leaves out a minus sign. */
+/** Makes text that one click selects whole. A browser's double-click leaves out a minus sign. */
 const copyable = (text) => element("span", "copyable", text);
 const coordinate = (degrees) => (degrees == null ? null : copyable(degrees.toFixed(5)));

@@ -1,4 +1,4 @@
-// Which vessels the list and the picture show. The controls themselves hold the state.
+// The filters choose which vessels the list and the picture show. The controls hold their state.
 
 const SELECTS = ["kind-filter", "review-filter", "day-filter", "frame-filter"].map(byId);
 const NO_DAY = "no time";
@@ -11,7 +11,7 @@ function isFrameShown(frame) {
   return (filteredFrame() ?? frame) === frame && (!day || day === (frame.day ?? NO_DAY));
 }
 
-/** A test of a vessel against all the filters as they now stand. */
+/** Returns a function that tests a vessel against all the filters as they now stand. */
 function currentFilter() {
   const [kind, review] = SELECTS.map((select) => select.value);
   const shownFrames = new Set(frames.filter(isFrameShown));

@@ -1,6 +1,6 @@
 // Mouse, pen and fingers on the picture: drag to pan, pinch or scroll to zoom, tap to choose.
 
-const pointers = new Map(); // where each one that is down was last
+const pointers = new Map(); // the last position of each pointer that is down
 let tapStart = null; // null once the gesture has turned out to be no tap
 
 const slackOf = (event) => (event.pointerType === "mouse" ? 4 : 10);
@@ -10,7 +10,7 @@ function pointOf(event) {
   return [event.clientX - left, event.clientY - top];
 }
 
-/** The middle of the first two pointers, and how far apart they are. */
+/** Returns the middle of the first two pointers, and how far apart they are. */
 function grip() {
   const [first, second = first] = pointers.values();
   return { middle: midpoint(first, second), spread: distance(first, second) };

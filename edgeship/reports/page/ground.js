@@ -1,4 +1,4 @@
-// From a frame's pixels to the ground, as placement.py and geometry.py do it.
+// Converts a frame's pixels to places on the ground, as placement.py and geometry.py do.
 
 const EQUATORIAL_RADIUS_M = 6378137;
 const ECCENTRICITY_SQUARED = 0.00669437999014;
@@ -10,7 +10,7 @@ const wrapDegrees = (angle) => modulo(angle + 180, 360) - 180;
 const distance = (a, b) => Math.hypot(b[0] - a[0], b[1] - a[1]);
 const midpoint = (a, b) => [(a[0] + b[0]) / 2, (a[1] + b[1]) / 2];
 
-/** Along parabolas through the frame's nine tie points. */
+/** Returns a pixel's longitude and latitude, along parabolas through the nine tie points. */
 function toLonLat(frame, [x, y]) {
   const weights = (t) => [(2 * t - 1) * (t - 1), 4 * t * (1 - t), t * (2 * t - 1)];
   const [across, down] = [weights(x / frame.size[0]), weights(y / frame.size[1])];
@@ -24,7 +24,7 @@ function toLonLat(frame, [x, y]) {
   return [wrapDegrees(lon), lat];
 }
 
-/** Metres east and north between nearby places on the WGS84 ellipsoid. */
+/** Returns the metres east and north between nearby places on the WGS84 ellipsoid. */
 function eastNorth([lon, lat], [toLon, toLat]) {
   const middle = radians((lat + toLat) / 2);
   const squash = 1 - ECCENTRICITY_SQUARED * Math.sin(middle) ** 2;
@@ -33,14 +33,14 @@ function eastNorth([lon, lat], [toLon, toLat]) {
   return [EQUATORIAL_RADIUS_M * east, EQUATORIAL_RADIUS_M * north];
 }
 
-/** Metres east and north between two pixels. Without a georeference, up stands for north. */
+/** Returns the metres east and north between two pixels. Without a georeference, up is north. */
 function groundStep(frame, from, to) {
   if (frame.tiePoints) return eastNorth(toLonLat(frame, from), toLonLat(frame, to));
   const [across, down] = frame.pixelSize;
   return [(to[0] - from[0]) * across, (from[1] - to[1]) * down];
 }
 
-/** The inverse of `groundStep`: the pixel that lies so many metres from another. */
+/** Inverts `groundStep`: returns the pixel that lies so many metres from another. */
 function pixelAfterStep(frame, [x, y], [east, north]) {
   const [a, c] = groundStep(frame, [x, y], [x + 1, y]);
   const [b, d] = groundStep(frame, [x, y], [x, y + 1]);
@@ -48,7 +48,7 @@ function pixelAfterStep(frame, [x, y], [east, north]) {
   return [x + (d * east - b * north) / determinant, y + (a * north - c * east) / determinant];
 }
 
-/** The length and axis of a hull with these ends, under the report's names. */
+/** Returns the length and axis of a hull with these ends, under the report's names. */
 function measureHull(frame, bow, stern) {
   const [east, north] = groundStep(frame, stern, bow);
   const axis = modulo(degrees(Math.atan2(east, north)), 180);

@@ -9,7 +9,7 @@ const unstored = new Set(); // the keys of the actions that the storage has refu
 const thisTab = nameThisTab();
 let storageFault = null; // or "unavailable" or "full"
 
-/** The name outlives a reload, so that Undo does too. */
+/** Returns this tab's name. It outlives a reload, so that Undo does too. */
 function nameThisTab() {
   const name = Math.random().toString(36).slice(2, 8);
   try {
@@ -43,7 +43,7 @@ function readJournal() {
   });
 }
 
-/** So that a warning comes before the work does. */
+/** Tries the storage at the start, so that any warning comes before the analyst's work. */
 function probeStorage() {
   useStorage((storage) => {
     storage.setItem("edgeship:probe", "-".repeat(200));
@@ -51,9 +51,9 @@ function probeStorage() {
   });
 }
 
-/** Returns the action's key. */
+/** Adds an action to the journal and the storage, and returns its key. */
 function record(action) {
-  // Later than every other action, even if the clock has been put back.
+  // The key sorts after every other, even if the clock has been put back.
   const latest = Number(journalKeys().at(-1)?.split(":")[2] ?? 0);
   const key = `${JOURNAL_PREFIX}${Math.max(Date.now(), latest + 1)}:${thisTab}`;
   journal.set(key, action);

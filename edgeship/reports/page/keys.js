@@ -1,4 +1,4 @@
-// The keys. One table both binds them and lists them on the page.
+// Keyboard shortcuts. One table both binds them and lists them on the page.
 
 const PAN_STEP = 60; // screen pixels
 const AIMING_STEP = 4;
@@ -32,15 +32,19 @@ const SHORTCUTS = [
     keys: ["A"],
     words: "Accept, and go to the next",
     brief: "accept",
-    bound: { a: () => judgeChosen("accepted") },
+    bound: { a: () => reviewChosen("accepted") },
   },
   {
     keys: ["R"],
     words: "Reject, or remove what was added, and go to the next",
     brief: "reject",
-    bound: { r: () => judgeChosen("rejected"), Delete: () => judgeChosen("rejected") },
+    bound: { r: () => reviewChosen("rejected"), Delete: () => reviewChosen("rejected") },
   },
-  { keys: ["C"], words: "Clear the verdict", bound: { c: () => chosen && judge(chosen, null) } },
+  {
+    keys: ["C"],
+    words: "Clear the verdict",
+    bound: { c: () => chosen && setReview(chosen, null) },
+  },
   {
     keys: ["Shift A"],
     words: "Accept all that are shown and unreviewed",
@@ -94,7 +98,7 @@ const SHORTCUTS = [
 
 const BOUND = new Map(SHORTCUTS.flatMap(({ bound = {} }) => Object.entries(bound)));
 
-/** A letter is a capital with Shift alone, so that Caps Lock cannot accept a whole list. */
+/** Returns a key's name. Only Shift makes a capital, so Caps Lock cannot accept a whole list. */
 function nameOfKey(event) {
   const { key, shiftKey } = event;
   const name = key.length > 1 ? key : shiftKey ? key.toUpperCase() : key.toLowerCase();
@@ -103,7 +107,7 @@ function nameOfKey(event) {
   return event.ctrlKey || event.metaKey ? `Ctrl ${name}` : name;
 }
 
-/** What a key does where the focus is, if anything. */
+/** Returns the function that a key runs where the focus is, if there is one. */
 function actionOfKey(event) {
   const { target, shiftKey } = event;
   const name = nameOfKey(event);
@@ -142,7 +146,7 @@ function startKeys() {
     const action = actionOfKey(event);
     if (!action) return;
     event.preventDefault();
-    // A key that is held down may move on, but must not judge what nobody has seen.
+    // A key that is held down may move on, but must not give a verdict on what nobody has seen.
     if (!(event.repeat && NEVER_REPEATED.includes(nameOfKey(event)))) action();
   });
 }

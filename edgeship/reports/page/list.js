@@ -3,7 +3,7 @@
 const SPARE_ROWS = 8;
 const KIND_ORDER = ["dark", "not_checked", "matched", "fixed"];
 
-/** A column of one of the report's numbers. */
+/** Makes a column that shows one of the report's numbers. */
 const measure = (name, title, digits, field = name) => ({
   name,
   title,
@@ -66,7 +66,7 @@ function reviewButtons(vessel) {
   const toggle = (review, sign, words) => {
     const made = button(sign, review, (event) => {
       event.stopPropagation();
-      judge(vessel, vessel.review === review ? null : review);
+      setReview(vessel, vessel.review === review ? null : review);
       if (vessel.isShown) choose(vessel);
     });
     made.ariaPressed = vessel.review === review;
@@ -91,7 +91,7 @@ function sortBy(name) {
   }
 }
 
-/** What is unknown comes last, in either direction. */
+/** Compares two vessels by the sorted column. Unknown values come last, in either direction. */
 function compareVessels(a, b) {
   const [first, second] = [order.column.value(a) ?? null, order.column.value(b) ?? null];
   if (first === second) return a.frame.index - b.frame.index || a.row.id - b.row.id;

@@ -1,9 +1,9 @@
-// What the analyst does, and which parts of the page follow it.
+// Starts the page, and updates its parts after each thing that the analyst does.
 
 let isPrinting = false;
-let startingFrame = null; // the one that the analyst went to, where the list is then taken up
+let startingFrame = null; // the frame that the analyst went to, where the list then continues
 
-/** After any change to the journal. */
+/** Updates the page after any change to the journal. */
 function showReview() {
   replay();
   if (!chosen?.isPresent) chosen = null;
@@ -16,7 +16,7 @@ function showReview() {
   showKept();
 }
 
-/** After a change to the filters or the order, which starts the list again from its top. */
+/** Updates the page after a change to the filters or the order. The list returns to its top. */
 function showFiltered() {
   byId("list").scrollTop = 0;
   startingFrame = null;
@@ -27,7 +27,7 @@ function showFiltered() {
   showCard();
 }
 
-/** With `moves`, the picture goes to the vessel. */
+/** Selects a vessel. With `moves`, the picture goes to it. */
 function choose(vessel, { moves = true } = {}) {
   if (!vessel) return;
   stopAdding();
@@ -45,13 +45,13 @@ function chooseAhead(rows) {
   revealPicture();
 }
 
-/** With none chosen, it only chooses the first, as nobody has looked at that yet. */
-function judgeChosen(review) {
+/** Gives the chosen vessel a verdict and moves on. With none chosen, it only chooses the first. */
+function reviewChosen(review) {
   if (!chosen) return chooseAhead(1);
   // The verdict may take the vessel out of the list, or to another place in it.
   const [vessel, index] = [chosen, shown.indexOf(chosen)];
   const next = index < 0 ? undefined : shown[index + 1];
-  judge(vessel, review);
+  setReview(vessel, review);
   announce(
     `${capitalised(noun)} ${vessel.row.id} ${vessel.isPresent ? vessel.review : "removed"}.`,
   );
@@ -68,7 +68,7 @@ function undoAndShow() {
   choose(undo());
 }
 
-/** Without a frame, to the map. A list that shows one frame follows the picture. */
+/** Shows a frame, or the map if none is given. A list that shows one frame follows the picture. */
 function goToFrame(frame) {
   showScene(frame);
   // A verdict must not fall on a vessel that is out of sight.
@@ -111,8 +111,8 @@ function start() {
   showFilters();
   showReview();
 
-  byId("accept").onclick = () => judgeChosen("accepted");
-  byId("reject").onclick = () => judgeChosen("rejected");
+  byId("accept").onclick = () => reviewChosen("accepted");
+  byId("reject").onclick = () => reviewChosen("rejected");
   byId("previous").onclick = () => chooseAhead(-1);
   byId("next").onclick = () => chooseAhead(1);
   byId("accept-shown").onclick = acceptShown;

@@ -11,7 +11,7 @@ const PATHS = Object.fromEntries(
 /** For each symbol, its marks: { place, row, vessel, symbol }. An unseen vessel has no `vessel`. */
 let marks = new Map();
 
-/** While adding, nothing is filtered out, lest it be added again. */
+/** While a vessel is being added, no mark is filtered out, so that none is added twice. */
 const isMarked = (vessel) => vessel.isShown || vessel === chosen || isAdding();
 
 function placeMarks() {
@@ -46,7 +46,7 @@ function showLegend() {
   ]);
 }
 
-/** The corners of a mark's box on the screen, or null if it has none or it would be too small. */
+/** Returns the screen corners of a mark's box, or null if it has none or it would be too small. */
 function boxOnScreen({ place, row, vessel }) {
   const smallest = scene.frame?.overview ? 14 : 28; // in a picture, a symbol would hide the hull
   if (scene.fromPixel && vessel?.row === row && vessel.outline) {
@@ -69,7 +69,7 @@ function boxOnScreen({ place, row, vessel }) {
   });
 }
 
-/** Those in view, less the ones that another of their symbol would cover. */
+/** Returns the marks in view, less those that another mark with the same symbol would cover. */
 function marksInView() {
   const [width, height] = pictureSize;
   const reach = Math.max(20, camera.zoom * scene.closeUp * 0.5); // a long hull may reach into view
@@ -105,7 +105,7 @@ function paintMarks(context) {
   for (const each of labelled) paintLabel(context, each, taken);
 }
 
-/** A symbol on a canvas of its own, which is far quicker to copy than to draw again. */
+/** Returns a symbol as a bitmap, which is far quicker to copy than to draw again. */
 function stamp(name, scale) {
   const side = Math.ceil(20 * devicePixelRatio);
   const context = new OffscreenCanvas(side, side).getContext("2d");
@@ -160,7 +160,7 @@ function labelOf({ symbol, row, vessel }, box) {
   return joined([String(row.id), box && symbol === "dark" && "DARK", review], " ");
 }
 
-/** Bounds of this size beside a mark that cover none of those `taken`, if there are any such. */
+/** Returns bounds of this size beside a mark that cover none of those `taken`, if it finds any. */
 function roomBeside({ point, box }, [width, height], taken) {
   const [left, top, right, bottom] = box ? boundsOf(box, 3) : boundsOf([point], 9);
   const [x, y] = [point[0] - width / 2, point[1] - height / 2];
@@ -176,7 +176,7 @@ function roomBeside({ point, box }, [width, height], taken) {
     .find((room) => isInView(room) && !taken.some((other) => overlap(room, other)));
 }
 
-/** A tag with the mark's number. A dark vessel's is solid. */
+/** Draws a tag with the mark's number. A dark vessel's tag is solid. */
 function paintLabel(context, { mark, point, box }, taken) {
   const text = labelOf(mark, box);
   const indent = box && SYMBOLS[mark.symbol].words ? 17 : 4;
@@ -202,7 +202,7 @@ function paintLabel(context, { mark, point, box }, taken) {
   context.restore();
 }
 
-/** The vessel whose mark is under a point on the screen, or within `slack` of it. */
+/** Returns the vessel whose mark is under a point on the screen, or within `slack` of it. */
 function vesselAt(point, slack) {
   const context = byId("picture").getContext("2d");
   const isHit = (each) =>

@@ -42,20 +42,20 @@ const hasPlaces =
 const hasChips = reported.some((vessel) => vessel.chip);
 
 const labels = distinct(frames.map(({ summary }) => summary.provenance?.label).filter(Boolean));
-/** What the model finds. A downlink does not say. */
+/** The word for what the model detects. A downlink does not carry it. */
 const noun = labels.length === 1 ? labels[0] : "detection";
 
 function newVessel(key, frame, row, chip = null, outline = null) {
   return { key, frame, row, chip, outline, kind: kindOf(row), review: null, isPresent: true };
 }
 
-/** As a survey counts it: each vessel is of one kind. */
+/** Returns a vessel's kind, as a survey counts it. Each vessel is of exactly one. */
 function kindOf(row) {
   if (row.fixed) return "fixed";
   return row.ais_state === "unmatched" ? "dark" : (row.ais_state ?? "not_checked");
 }
 
-/** Counts by kind and by review. A rejected vessel counts only as that. */
+/** Counts vessels by kind and by review. A rejected vessel counts only as that. */
 function tally(vessels) {
   const counts = { vessels: 0, matched: 0, dark: 0, not_checked: 0, fixed: 0 };
   Object.assign(counts, { unreviewed: 0, accepted: 0, rejected: 0, added: 0 });
@@ -73,7 +73,7 @@ function vesselsOfDay(day) {
   return surveyed.flatMap((frame) => frame.vessels);
 }
 
-/** What became of a frame, with the count that the review has left it. */
+/** Returns a frame's outcome in words, with its count of vessels after the review. */
 function outcomeOf(frame) {
   if (["failed", "nothing_visible"].includes(frame.summary.status)) return frame.remarks;
   const count = tally(frame.vessels).vessels;
@@ -81,7 +81,7 @@ function outcomeOf(frame) {
   return `${count ? counted(count, label) : `no ${label}s`}${frame.remarks}`;
 }
 
-/** The reason of a failure often starts with the frame's name. */
+/** Returns the outcome after the frame's name, unless a failure's reason already starts with it. */
 function headlineOf(frame) {
   const outcome = outcomeOf(frame);
   return outcome.startsWith(frame.name) ? outcome : `${frame.name}: ${outcome}`;
@@ -108,18 +108,19 @@ function titleFrames() {
   }
 }
 
-function dealOutSightings() {
+/** Gives each frame its detections of the vessels that a survey lists under another frame. */
+function assignAlsoSeen() {
   for (const vessel of reported) {
     const pass = vessel.frame.summary.survey?.pass;
-    for (const sighting of vessel.row.also_seen ?? []) {
-      const others = (framesNamed.get(sighting.frame) ?? []).filter(
+    for (const detection of vessel.row.also_seen ?? []) {
+      const others = (framesNamed.get(detection.frame) ?? []).filter(
         (frame) => frame !== vessel.frame && frame.summary.survey?.pass === pass,
       );
-      const frame = others.find(({ summary }) => summary.time === sighting.time) ?? others[0];
-      frame?.alsoSeen.push({ vessel, row: sighting });
+      const frame = others.find(({ summary }) => summary.time === detection.time) ?? others[0];
+      frame?.alsoSeen.push({ vessel, row: detection });
     }
   }
 }
 
 titleFrames();
-dealOutSightings();
+assignAlsoSeen();

@@ -21,7 +21,7 @@ function enter(vessel) {
   vessel.frame.vessels.push(vessel);
 }
 
-/** Another tab may have undone the adding of a vessel that the action names. */
+/** Applies one action. Another tab may have undone the adding of a vessel that it names. */
 function play(key, action) {
   if (action.add) {
     const frame = frames[action.frame];
@@ -49,8 +49,8 @@ function act(action) {
   return key;
 }
 
-/** `review` is "accepted", "rejected" or null. To reject an added vessel is to remove it. */
-function judge(vessel, review) {
+/** Records a verdict: "accepted", "rejected" or null. Rejecting an added vessel removes it. */
+function setReview(vessel, review) {
   if (vessel.review === "added") {
     if (review === "rejected") act({ remove: vessel.key });
   } else if (vessel.review !== review) {
@@ -62,7 +62,7 @@ function acceptAll(unreviewed) {
   if (unreviewed.length) act({ review: "accepted", vessels: unreviewed.map(({ key }) => key) });
 }
 
-/** `ends` holds the pixels of bow and stern, or of the middle alone. Returns the new vessel. */
+/** Adds a vessel and returns it. `ends` has the pixels of bow and stern, or of the middle alone. */
 function addVessel(frame, ends) {
   const [x_px, y_px] = midpoint(ends[0], ends.at(-1)).map((value) => rounded(value, 1));
   const place = frame.tiePoints ? toLonLat(frame, [x_px, y_px]) : [];
@@ -88,10 +88,10 @@ function addVessel(frame, ends) {
 function undo() {
   const key = lastOwnKey();
   if (!key) return undefined;
-  const { vessels: judged, remove } = journal.get(key);
+  const { vessels: reviewed, remove } = journal.get(key);
   forget(key);
   showReview();
-  return known.get(judged?.length === 1 ? judged[0] : remove);
+  return known.get(reviewed?.length === 1 ? reviewed[0] : remove);
 }
 
 function startOver() {

@@ -1,10 +1,10 @@
-// The report as GeoJSON again, with the review in it and all else as it was.
+// Saves the report as GeoJSON again, with the review in it and all else as it was.
 
 let lastSave = null; // { name, keys, url }
 
 const isSaved = () => lastSave?.keys === journalKeys().join();
 
-/** Keeps the digits of numbers that JavaScript would round or rewrite, such as a 64-bit id. */
+/** Parses JSON, keeping the digits of numbers that JavaScript would change, such as 64-bit ids. */
 function parseExactly(text) {
   if (!JSON.rawJSON) return JSON.parse(text);
   return JSON.parse(text, (_, value, { source }) =>
@@ -39,7 +39,7 @@ function recountFrame(summary, frame) {
   if (!troubleOf(frame)) summary.status = vessels ? "ships" : "no_ships";
 }
 
-/** A line for each feature, frame and day, as geojson.py writes them. */
+/** Returns the text with a line for each feature, frame and day, as geojson.py writes it. */
 function toGeoJson({ features, edgeship, ...members }) {
   const lines = (rows) => `[${rows.map((row) => `\n${JSON.stringify(row)}`).join(",")}]`;
   const own = Object.entries(edgeship).map(
@@ -67,7 +67,7 @@ function save() {
   showKept();
 }
 
-/** Says where the work is, and warns if that is nowhere. */
+/** Says where the review is kept, and warns if the browser cannot keep it. */
 function showKept() {
   const changes = counted(journal.size, "change");
   const kept = unstored.size ? `${changes}, not saved` : `${changes}, kept in this browser`;

@@ -34,7 +34,7 @@ function traceRings(context, rings) {
   }
 }
 
-/** A decoded frame has no size or georeference of its own, but its vessels may have places. */
+/** Returns a frame's scene. A decoded frame has no size, so its placed vessels go on a map. */
 function sceneOf(frame) {
   const isOnMap = !frame.size && frame.vessels.some(({ row }) => row.lon != null);
   return { ...(isOnMap ? mapScene([frame]) : frameScene(frame)), frame };
@@ -109,7 +109,7 @@ function paintImage(context, image, [left, top, right, bottom]) {
   context.drawImage(image, x, y, (right - left) * camera.zoom, (bottom - top) * camera.zoom);
 }
 
-/** In Mercator's projection, about the frames' own longitude so that the antimeridian is no seam. */
+/** Returns a Mercator map, centred on the frames so that the antimeridian is no seam. */
 function mapScene(mapped) {
   const rings = mapped
     .filter((frame) => frame.tiePoints)
@@ -170,7 +170,7 @@ function mapScene(mapped) {
   };
 }
 
-/** The largest of 1, 2 and 5 times a power of ten that is no more than `most`. */
+/** Returns the largest of 1, 2 and 5 times a power of ten that is no more than `most`. */
 function roundStep(most) {
   const power = 10 ** Math.floor(Math.log10(most));
   return Number((power * ([5, 2].find((factor) => factor * power <= most) ?? 1)).toPrecision(1));

@@ -41,7 +41,7 @@ function symbol(name) {
   return svg;
 }
 
-/** A kind's symbol and words. Without AIS, there is nothing to say of most vessels. */
+/** Returns a kind's symbol and words. Without AIS, most vessels get none. */
 function kindBadge(kind) {
   const { words } = SYMBOLS[kind];
   return words && element("span", `kind ${kind}`, symbol(kind), words);

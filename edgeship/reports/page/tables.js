@@ -49,7 +49,7 @@ const FRAMES_TABLE = {
   id: "frames",
   title: "Frames",
   count: frames.length,
-  // A frame that failed has no counts, lest its zeros pass for empty sea.
+  // A frame that failed has no counts, so that its zeros do not pass for empty sea.
   items: () =>
     frames.map((frame) => ({
       frame,
@@ -115,7 +115,7 @@ function showTable(table) {
   );
 }
 
-/** The first cell's text is a button, so that keys reach the row. Its click rises to the row. */
+/** Makes a row. Its first cell's text is a button that clicks the row, so that keys reach it. */
 function tableRow({ columns, open }, item) {
   const cells = columns.map(({ className, content }) => element("td", className, ...content(item)));
   cells[0].prepend(element("button", "link", cells[0].firstChild));

@@ -27,7 +27,7 @@ function showTotals() {
   ]);
 }
 
-/** A survey counts ground that the frames of one pass share only once. */
+/** Returns the totals of area. A survey counts ground that a pass's frames share only once. */
 function areaTotals() {
   const area = (ofDay, ofFrame) =>
     isSurvey

@@ -51,10 +51,10 @@ function showVessel({ frame, row }) {
   const staysOnMap = !scene.frame && !frame.overview && row.lon != null;
   if (!staysOnMap) showScene(frame);
   const place = scene.placeOf(row);
-  if (place) look(place, Math.max(camera.zoom, closeUpZoom()));
+  if (place) moveCamera(place, Math.max(camera.zoom, closeUpZoom()));
 }
 
-/** On a narrow screen, the page may have been scrolled away from it. */
+/** Scrolls the picture into view, which a narrow screen may have left. */
 function revealPicture() {
   byId("stage").scrollIntoView({ block: "nearest" });
 }
@@ -105,14 +105,14 @@ function limitZoom(zoom) {
   return clamp(zoom, fittingZoom() / 2, Math.max(20 * closeUpZoom(), fittingZoom()));
 }
 
-function look([x, y], zoom) {
+function moveCamera([x, y], zoom) {
   camera = { x, y, zoom: limitZoom(zoom) };
   isFitted = false;
   requestPaint();
 }
 
 function fit() {
-  look(midpoint(scene.bounds.slice(0, 2), scene.bounds.slice(2)), fittingZoom());
+  moveCamera(midpoint(scene.bounds.slice(0, 2), scene.bounds.slice(2)), fittingZoom());
   isFitted = true;
 }
 
@@ -120,13 +120,13 @@ function fit() {
 function moveView(from, to, factor = 1) {
   const [[x, y], [middleX, middleY]] = [toScene(from), pictureCentre()];
   const zoom = limitZoom(camera.zoom * factor);
-  look([x - (to[0] - middleX) / zoom, y - (to[1] - middleY) / zoom], zoom);
+  moveCamera([x - (to[0] - middleX) / zoom, y - (to[1] - middleY) / zoom], zoom);
 }
 
-const zoomBy = (factor) => look([camera.x, camera.y], camera.zoom * factor);
+const zoomBy = (factor) => moveCamera([camera.x, camera.y], camera.zoom * factor);
 const panBy = (step) => moveView(step, [0, 0]);
 
-/** The canvas follows its box, whatever changed that: the window, or something opened beside it. */
+/** Reads the canvas's size, which the window or something opened beside it may have changed. */
 function measurePicture() {
   const { width, height } = byId("picture").getBoundingClientRect();
   if (!(width && height) || isPrinting) return;
