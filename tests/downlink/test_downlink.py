@@ -30,14 +30,16 @@ def message(count, seed=0):
 def test_eleven_ships_fit_in_256_bytes_and_come_back():
     sent = message(11)
     data = encode([sent], ByteBudget(256))
-    (entry,), losses = decode(data)
-    assert (len(data) <= 256, losses, entry.status, entry.coverage.scanned_km2) == (
+    (report,), losses = decode(data)
+    assert (len(data) <= 256, losses, report.status, report.coverage.scanned_km2) == (
         True,
         [],
         "ships",
         120.5,
     )
-    for got, ship in zip(entry.detections, sorted(sent.ships, key=lambda s: -s.score), strict=True):
+    for got, ship in zip(
+        report.detections, sorted(sent.ships, key=lambda s: -s.score), strict=True
+    ):
         assert metres_apart((got.lon, got.lat), (ship.lon, ship.lat)) < 1
         for name in ("x_px", "y_px", "length_m", "width_m", "axis_deg"):
             assert getattr(got, name) == pytest.approx(getattr(ship, name), abs=1)
@@ -49,35 +51,35 @@ def test_format_1_stays_readable():
         "e54110004a444eb8c8000000010000018df9e2b2000000000000010001000100000002000142f1"
         "00004040000000000000ab12cd3482012c0000352057f78861772c70bc264784d51fef"
     )
-    (entry,), losses = decode(bytes.fromhex(stored))
-    assert (losses, entry.downlink.ships_left_out) == ([], 1)
-    assert entry.detections == (Detection(1, 1200, 3400, 0.9, -122.35, 37.75, 240, 38, 71, TIME),)
+    (report,), losses = decode(bytes.fromhex(stored))
+    assert (losses, report.downlink.ships_left_out) == ([], 1)
+    assert report.detections == (Detection(1, 1200, 3400, 0.9, -122.35, 37.75, 240, 38, 71, TIME),)
 
 
 @given(st.integers(0, 60), st.integers(SMALLEST_BYTES, 1500), st.integers(SMALLEST_BYTES, 400))
 def test_budget_is_kept_and_spent_on_the_most_confident(count, total, largest):
     sent = message(count)
     data = encode([sent], ByteBudget(total, largest))
-    (entry,), _ = decode(data)
+    (report,), _ = decode(data)
     assert len(data) <= total
     assert all(len(packet.to_bytes()) <= largest for packet in find_packets(data)[0])
-    assert entry.downlink.ships_left_out == count - len(entry.detections)
-    assert len(entry.detections) == count or total - len(data) < 16 + 31
-    best = sorted(sent.ships, key=lambda ship: -ship.score)[: len(entry.detections)]
-    assert [ship.y_px for ship in entry.detections] == [round(ship.y_px) for ship in best]
+    assert report.downlink.ships_left_out == count - len(report.detections)
+    assert len(report.detections) == count or total - len(data) < 16 + 31
+    best = sorted(sent.ships, key=lambda ship: -ship.score)[: len(report.detections)]
+    assert [ship.y_px for ship in report.detections] == [round(ship.y_px) for ship in best]
 
 
 def test_summary_goes_down_even_with_no_ships():
-    (entry,), _ = decode(encode([message(0)], ByteBudget(SMALLEST_BYTES)))
-    assert (entry.status, entry.provenance.model_sha256) == ("no_ships", "ab12cd34")
+    (report,), _ = decode(encode([message(0)], ByteBudget(SMALLEST_BYTES)))
+    assert (report.status, report.provenance.model_sha256) == ("no_ships", "ab12cd34")
 
 
 def test_each_packet_decodes_alone_and_the_lost_ones_are_named():
     data = encode([message(20)], ByteBudget(1000, 100))
     packets, everything = find_packets(data)[0], decode(data)[0][0].detections
     alone = [decode(packet.to_bytes()) for packet in packets]
-    assert sum((entries[0].detections for entries, _ in alone), ()) == everything
-    assert {entries[0].status for entries, _ in alone} == {"partial"}
+    assert sum((reports[0].detections for reports, _ in alone), ()) == everything
+    assert {reports[0].status for reports, _ in alone} == {"partial"}
     assert alone[2][1][0].endswith("lost or damaged: 0, 1, 3, 4, 5.")
 
 
@@ -88,7 +90,7 @@ def test_truncated_reordered_and_corrupt_packets_never_give_a_wrong_ship(seed):
         random.Random(seed),
         encode([message(15), message(9, seed=1)], ByteBudget(2000, 120)),
     )
-    truth = {(entry.frame, ship) for entry in decode(data)[0] for ship in entry.detections}
+    truth = {(report.frame, ship) for report in decode(data)[0] for ship in report.detections}
     packets = [packet.to_bytes() for packet in find_packets(data)[0]]
     chosen = rng.choices(packets, k=rng.randrange(15))
     pieces = [
@@ -96,11 +98,15 @@ def test_truncated_reordered_and_corrupt_packets_never_give_a_wrong_ship(seed):
     ]
     for piece in rng.sample(pieces, len(pieces) // 3):
         piece[rng.randrange(len(piece))] ^= rng.randrange(1, 256)
-    entries, losses = decode(b"".join(pieces))
-    found = {(entry.frame, ship) for entry in entries for ship in entry.detections}
+    reports, losses = decode(b"".join(pieces))
+    received = {(report.frame, ship) for report in reports for ship in report.detections}
     whole = b"".join(piece for piece in pieces if piece in packets)
-    assert {(e.frame, ship) for e in decode(whole)[0] for ship in e.detections} <= found <= truth
-    assert losses or all(entry.status == "ships" for entry in entries)
+    assert (
+        {(report.frame, ship) for report in decode(whole)[0] for ship in report.detections}
+        <= received
+        <= truth
+    )
+    assert losses or all(report.status == "ships" for report in reports)
 
 
 def test_frame_whose_only_packet_is_lost_is_named():

@@ -43,7 +43,7 @@ SPY_ON_TEXT = """
 
 
 def many(count, name="many.tif", **frame):
-    """Ships in rows of 70, each longer than the last."""
+    """Returns a report with ships in rows of 70, each longer than the last."""
     ships = [surveys.ship(80 + 80 * (n % 70), 80 + 80 * (n // 70), 20 + n) for n in range(count)]
     return surveys.report(name, ships, **frame)
 
@@ -66,7 +66,7 @@ def is_cut_short(page, selector):
 
 
 def extent(is_marked):
-    """The left, top, width and height of what is marked in a picture."""
+    """Returns the left, top, width and height of what is marked in a picture."""
     rows, columns = np.nonzero(is_marked)
     return columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1
 
@@ -76,7 +76,7 @@ def is_magenta(pixels):
 
 
 def with_patch(report, left, top, width, height):
-    """With a magenta patch on a picture that has the frame's own pixels, and with no ships."""
+    """Returns the report without ships, and with a magenta patch on a full-size overview."""
     size_px = report.reading.height_px, report.reading.width_px
     overview = np.full((*size_px, 3), 40, np.uint8)
     overview[top : top + height, left : left + width] = (255, 0, 255)
@@ -204,7 +204,7 @@ def test_vessels_on_ais_that_were_not_seen_are_listed_and_marked(show, harbour):
 
 def test_page_of_planes_never_says_ship(show, harbour):
     provenance = Provenance(label="plane", model="planes")
-    planes = tuple(replace(found, ais=None) for found in harbour.detections)
+    planes = tuple(replace(detection, ais=None) for detection in harbour.detections)
     report = replace(harbour, provenance=provenance, detections=planes)
     page = show(report, replace(report, frame="b.tif", detections=()))
     press(page, "j", "n")

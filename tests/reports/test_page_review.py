@@ -42,13 +42,13 @@ browser, harbour, show = browsing.browser, browsing.harbour, browsing.show  # fi
 BOW, STERN = (380, 280), (440, 360)  # 300 m apart, along 143°
 
 
-def reviews(entry):
-    return {found.id: found.review for found in entry.detections}
+def reviews(report):
+    return {detection.id: detection.review for detection in report.detections}
 
 
 def saved_reviews(page):
-    (entry,) = read_report(download(page))
-    return reviews(entry)
+    (report,) = read_report(download(page))
+    return reviews(report)
 
 
 def add_by_mouse(page, *ends):
@@ -58,18 +58,20 @@ def add_by_mouse(page, *ends):
 
 
 def assert_reviewed(file, harbour, within_px):
-    """Ship 2 was accepted, ship 3 rejected, and one added from BOW to STERN."""
-    (entry,) = read_report(file)
-    assert reviews(entry) == {1: None, 2: "accepted", 3: "rejected", 4: "added"}
-    assert [replace(found, review=None) for found in entry.detections[:3]] == [*harbour.detections]
-    added = entry.detections[3]
+    """Checks that ship 2 was accepted, ship 3 rejected, and one added from BOW to STERN."""
+    (report,) = read_report(file)
+    assert reviews(report) == {1: None, 2: "accepted", 3: "rejected", 4: "added"}
+    assert [replace(detection, review=None) for detection in report.detections[:3]] == [
+        *harbour.detections
+    ]
+    added = report.detections[3]
     assert (added.x_px, added.y_px) == pytest.approx((410, 320), abs=within_px)
     assert metres_apart((added.lon, added.lat), lonlat_of(added.x_px, added.y_px)) < 0.3
     assert added.length_m == pytest.approx(300, abs=6 * within_px)
     assert turn_deg(added.axis_deg, 143.5) < 1 + within_px
-    assert (added.time, math.isnan(added.score)) == (entry.time, True)
+    assert (added.time, math.isnan(added.score)) == (report.time, True)
     # The reader has nothing to recount or to fill in.
-    assert json.loads(file.read_bytes()) == json.loads(to_geojson([entry]))
+    assert json.loads(file.read_bytes()) == json.loads(to_geojson([report]))
 
 
 def test_review_by_mouse(show, harbour):
@@ -150,7 +152,7 @@ def test_keys_work_through_the_unreviewed_and_accept_all_that_are_shown(show):
 
 
 def test_verdict_can_be_cleared_and_a_frame_is_recounted(show, harbour):
-    ships = tuple(replace(found, review="rejected") for found in harbour.detections)
+    ships = tuple(replace(detection, review="rejected") for detection in harbour.detections)
     page = show(replace(harbour, detections=ships))
     assert totals(page).items() >= {"vessels": "0", "dark": "0"}.items()
     row(page, 2).get_by_label("Reject").click()
@@ -196,13 +198,13 @@ def test_added_vessel_is_placed_and_measured_on_the_ground(show, detector, tmp_p
     page = show(detector.detect(file, pictures=True))
     add_by_mouse(page, (20, 30), (500, 380))
     added = json.loads(download(page).read_bytes())["features"][-1]
-    place, found = added["geometry"]["coordinates"], added["properties"]
-    assert metres_apart(place, lonlat((found["x_px"], found["y_px"]))) < 0.3
+    place, values = added["geometry"]["coordinates"], added["properties"]
+    assert metres_apart(place, lonlat((values["x_px"], values["y_px"]))) < 0.3
     assert abs(place[0]) <= 180
     bow, stern = lonlat((20, 30)), lonlat((500, 380))
-    assert found["length_m"] == pytest.approx(metres_apart(bow, stern), rel=0.01)
+    assert values["length_m"] == pytest.approx(metres_apart(bow, stern), rel=0.01)
     east = ((stern[0] - bow[0] + 180) % 360 - 180) * math.cos(math.radians(bow[1]))
-    assert turn_deg(found["axis_deg"], math.degrees(math.atan2(east, stern[1] - bow[1]))) < 0.5
+    assert turn_deg(values["axis_deg"], math.degrees(math.atan2(east, stern[1] - bow[1]))) < 0.5
 
 
 def test_added_vessel_stays_with_its_own_frame_of_two_namesakes(show, harbour):
@@ -220,10 +222,10 @@ def test_saving_keeps_all_else_and_an_earlier_addition_can_be_removed(show, harb
     first, second, third = harbour.detections
     unplaced = replace(third, x_px=math.nan, y_px=math.nan, score=math.nan, review="added")
     ships = (replace(first, properties=own), second, unplaced)
-    entry = replace(harbour, detections=ships, members={"name": "March"})
-    page = show(entry)
+    report = replace(harbour, detections=ships, members={"name": "March"})
+    page = show(report)
     unchanged = json.loads(download(page).read_bytes())
-    assert json.dumps(unchanged) == json.dumps(document([entry]))
+    assert json.dumps(unchanged) == json.dumps(document([report]))
     press(page, "End", "r")
     assert saved_reviews(page) == {1: None, 2: None}
 
@@ -327,8 +329,8 @@ def test_survey_shows_days_that_follow_the_review_and_reads_its_saved_file(show,
 
 def test_fixed_object_counts_as_nothing_else(show):
     platform = surveys.ship(1000, ais=AisMatch("unmatched"), fixed=True)
-    entry = surveys.report("a.tif", [platform])
-    page = show(replace(entry, survey=SurveyShare(1, 36)))
+    report = surveys.report("a.tif", [platform])
+    page = show(replace(report, survey=SurveyShare(1, 36)))
     assert totals(page).items() >= {"vessels": "1", "fixed": "1", "dark": "0"}.items()
     press(page, "d")
     assert column(page, "id") == []

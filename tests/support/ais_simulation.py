@@ -25,7 +25,10 @@ HEADER = "MMSI,BaseDateTime,LAT,LON,SOG,COG,VesselName,VesselType,Length"
 
 @dataclass
 class Vessel:
-    """`path` gives its centre and its heading, as a unit number, at seconds from the frame."""
+    """A simulated vessel.
+
+    `path` gives its centre and its heading, as a unit number, at times in seconds from the frame.
+    """
 
     group: str
     type: int
@@ -41,7 +44,7 @@ class Vessel:
 
 
 def simulate(seed: int, csv: Path) -> tuple[Report, list[Vessel]]:
-    """Write the AIS file. Return the frame, and the vessel that each of its detections is."""
+    """Writes the AIS file. Returns the frame's report, and the vessel of each detection."""
     rng = np.random.default_rng(seed)
     vessels = [*berths(rng), *marina(rng), *anchorage(rng), *lanes(rng), *small_craft(rng)]
     vessels += tugs(rng, [each for each in vessels if each.length_m > 100])
@@ -62,11 +65,11 @@ def simulate(seed: int, csv: Path) -> tuple[Report, list[Vessel]]:
 
 
 def tally(report: Report, vessels: list[Vessel]) -> Counter:
-    """How many detections had each outcome, under (whether it is dark, outcome)."""
+    """Counts the detections by (whether the vessel is dark, outcome)."""
     counts = Counter()
-    for found, vessel in zip(report.detections, vessels, strict=True):
-        outcome = found.ais.state
-        if outcome == "matched" and (vessel.is_dark or int(found.ais.mmsi) != vessel.mmsi):
+    for detection, vessel in zip(report.detections, vessels, strict=True):
+        outcome = detection.ais.state
+        if outcome == "matched" and (vessel.is_dark or int(detection.ais.mmsi) != vessel.mmsi):
             outcome = "misnamed"
         counts[vessel.is_dark, outcome] += 1
     return counts
@@ -87,7 +90,7 @@ def moored(centre, heading):
 
 
 def berths(rng):
-    """Seven quays 250 m apart, with ten ships bow to stern along each."""
+    """Yields ten ships bow to stern along each of seven quays, 250 m apart."""
     along = np.exp(1j * rng.uniform(0, np.pi))
     for quay in range(7):
         reach_m = 0
@@ -98,14 +101,14 @@ def berths(rng):
 
 
 def marina(rng):
-    """Four piers, with ten fishing boats side by side at each, 35 m apart."""
+    """Yields ten fishing boats side by side, 35 m apart, at each of four piers."""
     for pier, slip in np.ndindex(4, 10):
         path = moored(-16_000 - 5000j + 35 * slip + 120j * pier, 1j)
         yield Vessel("marina", FISHING, rng.uniform(20, 45), path)
 
 
 def anchorage(rng):
-    """Ships about 700 m apart, which swing round their anchors with the tide."""
+    """Yields ships about 700 m apart, which swing round their anchors with the tide."""
     tide = rng.uniform(0, 2 * np.pi)
 
     def swinging(anchor, scope_m, lag):
@@ -130,7 +133,7 @@ def under_way(places):
 
 
 def lanes(rng):
-    """Two lanes each way, which turn by up to 60° every 6 km. Speeds drift by a sixth."""
+    """Yields ships in two lanes each way, which turn up to 60° every 6 km. Speeds drift by 1/6."""
     for start in (-2000j, -9000j):
         way_m = np.arange(-80_000, 80_000, 100)
         bearings = rng.uniform(-0.52, 0.52, 28)[(way_m + 80_000) // 6000]
@@ -146,11 +149,10 @@ def lanes(rng):
 
 
 def small_craft(rng):
-    """Boats that wander, half of them in two fishing grounds."""
+    """Yields boats that wander, half of them in two fishing grounds."""
+    grounds = [(12_000 + 9000j, 1500), (6000 + 13_000j, 1500), (0, 9000), (0, 9000)]
     for number in range(100):
-        ground, spread_m = [(12_000 + 9000j, 1500), (6000 + 13_000j, 1500), (0, 9000), (0, 9000)][
-            number % 4
-        ]
+        ground, spread_m = grounds[number % 4]
         angle = rng.uniform(0, 7) + np.cumsum(rng.normal(0, 0.08, len(CLOCK_S)))
         places = np.cumsum(10 * rng.uniform(2, 10) * KNOT_M_S * np.exp(1j * angle))
         places += ground + scatter(rng, spread_m) - places[len(places) // 2]
@@ -159,7 +161,7 @@ def small_craft(rng):
 
 
 def tugs(rng, hosts):
-    """Each against a ship's side, wherever that ship is."""
+    """Returns tugs, each of which stays against the side of one of the hosts."""
 
     def alongside(host, offset):
         def path(times):
@@ -168,23 +170,27 @@ def tugs(rng, hosts):
 
         return path
 
-    found = []
+    boats = []
     for host in rng.choice(hosts, 40, replace=False):
         side_m = rng.choice([-1, 1]) * (host.length_m / 13 + rng.uniform(6, 25))
         path = alongside(host, host.length_m * rng.uniform(-0.45, 0.45) + 1j * side_m)
-        found.append(Vessel("tug", TUG, rng.uniform(20, 38), path, host.is_moving))
-    return found
+        boats.append(Vessel("tug", TUG, rng.uniform(20, 38), path, host.is_moving))
+    return boats
 
 
 def broadcast_times(rng, vessel):
-    """Each minute under way and every three at rest, with losses, and silences round the frame."""
+    """Returns the times at which a vessel is heard.
+
+    It sends each minute under way and every three at rest, with losses, and with silences round the
+    frame's time.
+    """
     span_s, interval_s = (3500, 60) if vessel.is_moving else (6 * 3600, 180)
     times = np.arange(-span_s + rng.uniform(0, interval_s), span_s, interval_s).round()
     times = times[rng.random(len(times)) > (0.6 if vessel.length_m < 50 else 0.25)]
     chance = rng.random()
     if chance < 0.12:
         silence_s = rng.uniform(5, 30) * 60
-    elif chance < 0.15 if vessel.is_moving else chance < 0.22:
+    elif chance < (0.15 if vessel.is_moving else 0.22):
         silence_s = rng.uniform(30, 60 if vessel.is_moving else 360) * 60
     else:
         return times
@@ -216,7 +222,7 @@ def broadcasts(rng, vessel, number):
 
 
 def beacons(rng, dark):
-    """Beacons and buoys of every kind, each about 100 m from a dark ship."""
+    """Returns the rows of beacons and buoys of every kind, each about 100 m from a dark ship."""
     kinds = [(970_120_000, ""), (972_120_000, ""), (992_440_000, ""), (941_200_000, "")]
     kinds += [(190_000_000, "NET 12 87%")]
     times, rows = np.arange(-1750, 1800, 180), []
@@ -241,8 +247,11 @@ def rows_of(mmsi, times, places, velocity, declared):
 
 
 def frame(rng, vessels, pixel_m):
-    """The georeference is shifted and turned, and the clock is off. One vessel in twenty is missed,
-    and every other tug is lost against its ship."""
+    """Returns a report of the vessels with a real frame's errors, and the vessels that it shows.
+
+    The georeference is shifted and turned, and the clock is off. One vessel in twenty is missed,
+    and every other tug is lost against its ship.
+    """
     shift, turn, clock_s = scatter(rng, 35), np.exp(1j * rng.normal(0, 4e-4)), rng.normal(0, 3)
     seen = [each for each in vessels if rng.random() > (0.5 if each.group == "tug" else 0.05)]
     detections = []

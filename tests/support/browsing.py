@@ -1,4 +1,4 @@
-"""The page for review in headless Chromium: how tests open it, read it and work it."""
+"""Opens, reads and works the review page in headless Chromium."""
 
 import io
 import shutil
@@ -34,7 +34,7 @@ def harbour(detector, tmp_path_factory):
         tmp_path_factory.mktemp("harbour") / "a.tif",
         edit=lambda dataset: dataset.update_tags(ACQUISITIONDATETIME="2024-03-21 12:00:00"),
     )
-    found = detector.detect(file, pictures=True)
+    report = detector.detect(file, pictures=True)
     states = [
         AisMatch("matched", "366000001", "ALGOL", type="Cargo", imo="9811000", length_m=210.0),
         AisMatch("unmatched"),
@@ -42,14 +42,14 @@ def harbour(detector, tmp_path_factory):
     ]
     ships = [
         replace(ship, ais=state, score=score)
-        for ship, state, score in zip(found.detections, states, (0.8, 0.95, 0.858), strict=True)
+        for ship, state, score in zip(report.detections, states, (0.8, 0.95, 0.858), strict=True)
     ]
-    return replace(found, frame="a.tif", detections=tuple(ships))
+    return replace(report, frame="a.tif", detections=tuple(ships))
 
 
 @pytest.fixture
 def show(browser, tmp_path):
-    """Opens a page of reports or reports, or a file. The test's pages share one storage.
+    """Opens a page of reports, or an HTML file. The test's pages share one storage.
 
     An error, a dialog that the test does not await or a request to a network fails the test.
     """
@@ -80,7 +80,7 @@ def show(browser, tmp_path):
 
 
 def settle(page):
-    """Until the picture has been painted."""
+    """Waits until the picture has been painted."""
     page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
 
 
@@ -109,7 +109,7 @@ def totals(page):
 
 
 def on_screen(page, x_px, y_px):
-    """Where a pixel of the frame in the picture is in the window."""
+    """Returns where a pixel of the shown frame is in the window."""
     settle(page)
     x, y = page.evaluate("(pixel) => toScreen(scene.fromPixel(pixel))", [x_px, y_px])
     box = page.locator("#picture").bounding_box()
@@ -117,7 +117,7 @@ def on_screen(page, x_px, y_px):
 
 
 def middle_px(page):
-    """The pixel of the frame that is in the middle of the picture."""
+    """Returns the pixel of the frame that is in the middle of the picture."""
     return page.evaluate("scene.toPixel([camera.x, camera.y])")
 
 
@@ -127,7 +127,10 @@ def screenshot(page, selector="#picture"):
 
 
 def touch(page, *steps):
-    """Each step has a point for each finger that is down. They lift after the last."""
+    """Plays a touch gesture, and yields after each step.
+
+    Each step has a point for each finger that is down. The fingers lift after the last.
+    """
     session = page.context.new_cdp_session(page)
     for number, step in enumerate(steps):
         points = [{"x": x, "y": y, "id": finger} for finger, (x, y) in enumerate(step)]
@@ -139,7 +142,10 @@ def touch(page, *steps):
 
 
 def download(page, start=None):
-    """The file that is saved by `start`, or by a click on the button."""
+    """Returns the file that is saved by `start`, or by a click on the Save button."""
     with page.expect_download() as saved:
-        start() if start else page.click("#save")
+        if start:
+            start()
+        else:
+            page.click("#save")
     return saved.value.path()

@@ -1,4 +1,4 @@
-"""Reports of frames that were never scanned: their ships are put where a test wants them."""
+"""Builds reports without scanning a frame, with ships wherever a test wants them."""
 
 import json
 from datetime import UTC, datetime, timedelta
@@ -16,7 +16,7 @@ _PROVENANCE = Provenance("0.1.0", "ships", "0" * 64, "ship", "native", "int8", 0
 
 
 def lonlat(east_m, north_m, lon=10):
-    """Of a place that is given in metres from a point on the equator."""
+    """Returns the longitude and latitude of a place given in metres from a point on the equator."""
     return round(wrap_deg(lon + east_m / 111_319.5), 7), round(north_m / 110_574.3, 7)
 
 
@@ -31,7 +31,7 @@ def ship(east_m, north_m=3000, length_m=200, axis_deg=90, score=0.9, **more):
 
 
 def report(name, ships, west_m=0, south_m=0, seconds=0, days=0, lon=10, scanned_share=1):
-    """A square frame, of which the western `scanned_share` was clear of cloud."""
+    """Returns the report of a square frame, whose western `scanned_share` was clear of cloud."""
     time = None if seconds is None else START + timedelta(days, seconds)
     size_px, north_m = (SIDE_M // PIXEL_M,) * 2, south_m + SIDE_M
     ties = [lonlat(west_m + x, north_m - y, lon) for x, y in (SIDE_M * TIE_SHARES).tolist()]
@@ -57,7 +57,7 @@ def report(name, ships, west_m=0, south_m=0, seconds=0, days=0, lon=10, scanned_
 
 
 def edit(path, change):
-    """`change` is given the GeoJSON's features, and the whole of it."""
+    """Rewrites a GeoJSON file after calling `change` with its features and the whole document."""
     document = json.loads(path.read_bytes())
     change(document["features"], document)
     path.write_text(json.dumps(document, indent=2))

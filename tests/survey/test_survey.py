@@ -18,11 +18,11 @@ from support.surveys import START, edit, lonlat, properties, report, ship
 
 
 def vessels(*reports):
-    return [found for entry in survey(reports) for found in entry.vessels]
+    return [detection for frame in survey(reports) for detection in frame.vessels]
 
 
 def ais_file(path, *vessels, days=0):
-    """Each vessel is (mmsi, east_m), and lies still."""
+    """Writes an AIS file and returns its name. Each vessel is (mmsi, east_m), and lies still."""
     rows = ["MMSI,BaseDateTime,LON,LAT,SOG"]
     for mmsi, east_m in vessels:
         for minutes in (-2, 0, 2):
@@ -52,12 +52,10 @@ def outbox(tmp_path):
 def test_vessel_in_two_frames_of_a_pass_is_one_and_their_area_counts_once(lon):
     a = report("a", [ship(1000), ship(5000, score=0.7)], lon=lon)
     b = report("b", [ship(5020, 3030), ship(9000)], west_m=4000, seconds=2, lon=lon)
-    entries = survey([a, b])
-    assert [len(entry.detections) for entry in entries] == [1, 2]
-    assert [(seen["frame"], seen["id"]) for seen in entries[1].detections[0].also_seen] == [
-        ("a", 2)
-    ]
-    (day,) = count_days(entries)
+    frames = survey([a, b])
+    assert [len(frame.detections) for frame in frames] == [1, 2]
+    assert [(seen["frame"], seen["id"]) for seen in frames[1].detections[0].also_seen] == [("a", 2)]
+    (day,) = count_days(frames)
     assert (day["passes"], day["frames"], day["vessels"]) == (1, 2, 3)
     assert day["seen_km2"] == pytest.approx(60, abs=0.01)
 
@@ -119,13 +117,13 @@ def test_ais_joins_a_ship_that_two_georeferences_put_apart(tmp_path):
     from edgeship.reports.ais import Ais
 
     ais = Ais(tmp_path / ais_file(tmp_path / "ais.csv", (366000001, 3000)))
-    entries = survey([report("a", [ship(3000, 3045)]), report("b", [ship(3000, 2955)])], ais)
-    assert [found.ais.mmsi for entry in entries for found in entry.vessels] == ["366000001"]
+    frames = survey([report("a", [ship(3000, 3045)]), report("b", [ship(3000, 2955)])], ais)
+    assert [detection.ais.mmsi for frame in frames for detection in frame.vessels] == ["366000001"]
 
 
 def test_rejected_wake_does_not_take_a_ship_with_it():
     a, b = report("a", [ship(3000)]), report("b", [ship(3400, review="rejected")], seconds=30)
-    assert [found.x_px for found in vessels(a, b)] == [1000]
+    assert [detection.x_px for detection in vessels(a, b)] == [1000]
 
 
 def test_row_of_hulls_counts_once_though_the_frames_disagree_by_over_half_a_gap():
@@ -142,17 +140,17 @@ def test_cloud_over_what_another_frame_saw_does_not_count(shares):
 
 def test_hull_cut_by_a_frames_edge_keeps_its_whole_length():
     cut, whole = ship(5930, length_m=140, score=0.99), ship(6010, length_m=300, score=0.8)
-    (found,) = vessels(report("a", [cut]), report("b", [whole], west_m=5000, seconds=1))
-    assert found.length_m == 300
+    (detection,) = vessels(report("a", [cut]), report("b", [whole], west_m=5000, seconds=1))
+    assert detection.length_m == 300
 
 
 def test_ships_side_by_side_stay_apart():
     raft = [ship(3000, 3000 + 35 * n) for n in range(4)]
     shifted = [ship(3010, 3012 + 35 * n) for n in range(4)]
-    found = vessels(
+    detections = vessels(
         report("a", raft), report("b", shifted, seconds=1), report("c", raft, seconds=2)
     )
-    assert [[seen["id"] for seen in each.also_seen] for each in found] == [
+    assert [[seen["id"] for seen in each.also_seen] for each in detections] == [
         [n, n] for n in range(1, 5)
     ]
 
@@ -201,11 +199,11 @@ def platform(n, error_m, east_m=3000):
 def test_thing_that_stays_for_months_is_marked_in_every_pass_and_not_dark(lon):
     dark = {"ais": AisMatch("unmatched")}
     passes = months(lambda n, e: [platform(n, e)[0] | dark, ship(400 * n, 500, **dark)], lon=lon)
-    entries = survey(passes)
-    assert [[found.fixed for found in entry.detections] for entry in entries] == [
+    frames = survey(passes)
+    assert [[detection.fixed for detection in frame.detections] for frame in frames] == [
         [True, False]
     ] * 10
-    assert {(day["vessels"], day["dark"], day["fixed"]) for day in count_days(entries)} == {
+    assert {(day["vessels"], day["dark"], day["fixed"]) for day in count_days(frames)} == {
         (2, 1, 1)
     }
 
@@ -221,29 +219,31 @@ def test_thing_that_stays_for_months_is_marked_in_every_pass_and_not_dark(lon):
     ids=["for weeks", "now and then", "berth, by lengths", "berth, by names"],
 )
 def test_vessel_that_comes_and_goes_is_not_fixed(passes):
-    found = vessels(*passes)
-    assert len(found) >= 5
-    assert not any(each.fixed for each in found)
+    detections = vessels(*passes)
+    assert len(detections) >= 5
+    assert not any(each.fixed for each in detections)
 
 
 def test_passes_under_cloud_do_not_count_against_a_fixed_object():
     clear = months(platform, passes=4, every_days=30)
     cloudy = [report(f"cloudy {n}", [], days=5 + 8 * n, scanned_share=0.2) for n in range(10)]
-    assert [found.fixed for found in vessels(*clear, *cloudy)] == [True] * 4
+    assert [detection.fixed for detection in vessels(*clear, *cloudy)] == [True] * 4
 
 
 def test_ship_that_passed_the_place_long_before_does_not_unfix_it():
     earlier = [
         report(f"-{n}", [ship(3000, length_m=80)] * (n == 30), days=-10 * n) for n in range(1, 31)
     ]
-    assert [found.fixed for found in vessels(*earlier, *months(platform))] == [False] + [True] * 10
+    assert [detection.fixed for detection in vessels(*earlier, *months(platform))] == [False] + [
+        True
+    ] * 10
 
 
-def test_rejecting_one_sighting_leaves_the_others_fixed():
+def test_rejecting_one_detection_leaves_the_others_fixed():
     def rejected_once(n, error_m):
         return [platform(n, error_m)[0] | {"review": None if n else "rejected"}]
 
-    assert [found.fixed for found in vessels(*months(rejected_once, 5, 15))] == [True] * 4
+    assert [detection.fixed for detection in vessels(*months(rejected_once, 5, 15))] == [True] * 4
 
 
 def test_two_platforms_are_fixed_and_the_boat_that_visits_is_not():
@@ -251,7 +251,9 @@ def test_two_platforms_are_fixed_and_the_boat_that_visits_is_not():
         visitor = [ship(3000, 3035, length_m=30)] if n == 4 else []
         return [*platform(n, error_m), *platform(n, error_m, 3070), *visitor]
 
-    assert [found.length_m for found in vessels(*months(field)) if not found.fixed] == [30]
+    assert [detection.length_m for detection in vessels(*months(field)) if not detection.fixed] == [
+        30
+    ]
 
 
 # The command
@@ -347,10 +349,10 @@ def test_copies_of_a_frame_keep_each_others_notes_corrections_and_names():
 
 
 def test_frames_of_one_name_on_other_days_are_kept_apart(tmp_path):
-    entries = survey([report("scene.tif", [ship(1000)] * (n + 1), days=n) for n in range(3)])
-    write_report(tmp_path / "all.geojson", *entries)
+    frames = survey([report("scene.tif", [ship(1000)] * (n + 1), days=n) for n in range(3)])
+    write_report(tmp_path / "all.geojson", *frames)
     again = survey([read_report(tmp_path / "all.geojson")])
-    assert [(entry.frame, len(entry.detections)) for entry in again] == [
+    assert [(frame.frame, len(frame.detections)) for frame in again] == [
         ("scene.tif", 1),
         ("scene.tif (2)", 2),
         ("scene.tif (3)", 3),

@@ -1,3 +1,5 @@
+"""Loading AIS files of every kind into the database."""
+
 import bz2
 import csv
 import gzip
@@ -23,7 +25,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from edgeship.ais import delimited
-from edgeship.ais.loading import list_files, load_positions
+from edgeship.ais.files import list_files
+from edgeship.ais.loading import load_positions
 from edgeship.errors import InputError
 
 NOON = datetime(2024, 3, 21, 12, tzinfo=UTC)
@@ -51,9 +54,10 @@ def load_paths(*paths, dates=None):
     notes = load_positions(database, paths, dates)
 
     def rows(name):
-        found = database.sql(f"FROM {name}")
+        relation = database.sql(f"FROM {name}")
         return [
-            SimpleNamespace(**dict(zip(found.columns, r, strict=True))) for r in found.fetchall()
+            SimpleNamespace(**dict(zip(relation.columns, r, strict=True)))
+            for r in relation.fetchall()
         ]
 
     return SimpleNamespace(notes=notes, positions=rows("positions"), declared=rows("declared"))
@@ -68,6 +72,24 @@ def load(tmp_path, monkeypatch):
         return load_paths(Path(name), dates=dates)
 
     return run
+
+
+def load_once(content, tmp_path_factory):
+    file = tmp_path_factory.mktemp("ais") / "ais.csv"
+    file.write_bytes(content.encode())
+    return load_paths(file)
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    """What `PLAIN` loads as, which its other spellings must equal."""
+    return load_once(PLAIN, tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def many(tmp_path_factory):
+    """What `MANY_ROWS` loads as."""
+    return load_once(MANY_ROWS, tmp_path_factory)
 
 
 def as_zip(members):
@@ -157,9 +179,7 @@ PACKERS = {
     "tar": as_tar,
 }
 
-
-def many_rows(count, name="SHIP"):
-    return table([(366000000 + n, NOON, n / 1e5, 10, 1, 2, name) for n in range(count)])
+MANY_ROWS = table([(366000000 + n, NOON, n / 1e5, 10, 1, 2, "SHIP") for n in range(5000)])
 
 
 def test_plain_table_gives_its_positions_and_no_notes(load):
@@ -173,8 +193,8 @@ def test_plain_table_gives_its_positions_and_no_notes(load):
 
 
 @pytest.mark.parametrize("name", SAVED)
-def test_table_as_users_save_it_gives_the_same_result(load, name):
-    assert load(SAVED[name]) == load(PLAIN)
+def test_table_as_users_save_it_gives_the_same_result(load, plain, name):
+    assert load(SAVED[name]) == plain
 
 
 @pytest.mark.parametrize(
@@ -213,8 +233,8 @@ def test_header_alone_is_an_empty_table(load):
     assert load(HEADER).positions == []
 
 
-def test_positions_are_stored_in_order_of_time(load):
-    assert load(table(ANCHORED[::-1])) == load(PLAIN)
+def test_positions_are_stored_in_order_of_time(load, plain):
+    assert load(table(ANCHORED[::-1])) == plain
 
 
 def named(*names, columns="MMSI,Time,Name,Callsign,Lat,Lon"):
@@ -414,15 +434,14 @@ def test_raw_message_with_an_impossible_position_is_counted(load):
 
 
 @pytest.mark.parametrize("packer", PACKERS)
-def test_packed_table_is_known_by_its_content(load, packer):
-    content = many_rows(5000)
-    assert load(PACKERS[packer](content.encode()), name="ais.dat") == load(content)
+def test_packed_table_is_known_by_its_content(load, many, packer):
+    assert load(PACKERS[packer](MANY_ROWS.encode()), name="ais.dat") == many
 
 
 @pytest.mark.parametrize("packer", PACKERS)
 @pytest.mark.parametrize("kept", [0.5, 0.999])
 def test_truncated_file_is_an_error(load, packer, kept):
-    packed = PACKERS[packer](many_rows(5000).encode())
+    packed = PACKERS[packer](MANY_ROWS.encode())
     with pytest.raises(InputError, match=r"day\.dat cannot be read.*Fetch it again"):
         load(packed[: int(len(packed) * kept)], name="day.dat")
 
@@ -432,11 +451,11 @@ def test_deflate64_is_checked_against_its_checksum(load):
         load(as_deflate64(PLAIN.encode(), checksum=1))
 
 
-def test_every_table_in_a_zip_is_read(load):
+def test_every_table_in_a_zip_is_read(load, plain):
     first, second = (table([fix]) for fix in ANCHORED)
     members = {"1.csv": first, "b/2.csv": second, "__MACOSX/._1.csv": "x", "README.txt": "x"}
     loaded = load(as_zip(members | {"ports.csv": "port,lat,lon"}), name="a.zip")
-    assert loaded.positions == load(PLAIN).positions
+    assert loaded.positions == plain.positions
     assert [note.split(",")[0] for note in loaded.notes] == ["Passed over ports.csv in a.zip"]
 
 
@@ -645,7 +664,7 @@ def test_nmea_without_any_time_is_an_error(load):
 
 
 def places_in(file):
-    """Each latitude and longitude in a file, by the standard library and pyais alone."""
+    """Returns each latitude and longitude in a file, by the standard library and pyais alone."""
     if file.suffix in (".nm4", ".ais"):
         with pyais.FileReaderStream(str(file)) as stream:
             messages = [sentence.decode().asdict() for sentence in stream]

@@ -1,3 +1,5 @@
+"""Matching detections with AIS tracks, through `Ais`."""
+
 import csv
 import io
 import json
@@ -27,7 +29,10 @@ def place(east_m, north_m=0, lon=10):
 
 
 def fix(mmsi, seconds, east_m, north_m=0, sog="", cog="", name="", lon=10, **declared):
-    """`declared` may have a type, an imo and a length. None for `seconds` is a blank time."""
+    """Returns one row of a table. `declared` may have a type, an imo and a length.
+
+    None for `seconds` gives a blank time.
+    """
     lon, lat = place(east_m, north_m, lon)
     when = None if seconds is None else NOON + timedelta(seconds=seconds)
     return mmsi, when, lat, lon, sog, cog, name, *(declared.get(key, "") for key in DECLARED)
@@ -51,7 +56,7 @@ def ship(east_m, north_m=0, length_m=200, lon=10, time=NOON, **fields):
 
 
 def frame(*ships, east_m=0, seconds=0, lon=10, scanned_px=WHOLE):
-    """10 km square, in pixels of 10 m."""
+    """Returns the report of a frame 10 km square, in pixels of 10 m."""
     ties = [place(east_m + 1e4 * (x - 0.5), 1e4 * (0.5 - y), lon) for x, y in TIE_SHARES]
     placement = Placement((1000, 1000), tuple(ties), scanned_px)
     return Report("a", ships, time=NOON + timedelta(seconds=seconds), placement=placement)
@@ -68,7 +73,7 @@ def ais(tmp_path):
 
 @pytest.fixture
 def match(ais):
-    """A number stands for a ship of 200 m, that far east."""
+    """Returns the ships' matches with these fixes. A number is a ship of 200 m, that far east."""
 
     def run(fixes, *ships, **fields):
         ships = [each if isinstance(each, Detection) else ship(each, **fields) for each in ships]
@@ -91,15 +96,15 @@ ANCHORED = [fix(366000001, s, 30, name="ÅLESUND") for s in (-120, 180)]
 
 
 def test_ship_is_matched_or_dark(match):
-    found, dark = match(ANCHORED, 0, 3000)
-    assert (found.state, found.mmsi, found.name, found.time_gap_s) == (
+    matched, dark = match(ANCHORED, 0, 3000)
+    assert (matched.state, matched.mmsi, matched.name, matched.time_gap_s) == (
         "matched",
         "366000001",
         "ÅLESUND",
         120,
     )
-    assert found.distance_m == pytest.approx(30, abs=0.5)
-    assert vars(dark) == dict.fromkeys(vars(found)) | {"state": "unmatched"}
+    assert matched.distance_m == pytest.approx(30, abs=0.5)
+    assert vars(dark) == dict.fromkeys(vars(matched)) | {"state": "unmatched"}
 
 
 def test_repeated_ais_option_takes_every_file(cli, tmp_path):
@@ -121,8 +126,8 @@ def test_moving_ship_is_interpolated_to_the_frames_time(match):
 
 
 def test_single_broadcast_is_carried_on_by_its_speed_and_course(match):
-    (found,) = match([fix(366000002, -150, -1543, sog=20, cog=90)], 0)
-    assert found.distance_m < 2
+    (matched,) = match([fix(366000002, -150, -1543, sog=20, cog=90)], 0)
+    assert matched.distance_m < 2
 
 
 def test_one_track_goes_to_one_of_two_candidates(match):
@@ -146,8 +151,8 @@ def test_ship_outside_the_box_of_an_export_is_not_checked(match):
 
 def test_track_across_the_antimeridian(match):
     track = [fix(520000001, s, 8 * s, lon=180) for s in (-100, 100)]
-    (found,) = match(track, -20, lon=180)
-    assert found.distance_m == pytest.approx(20, abs=1)
+    (matched,) = match(track, -20, lon=180)
+    assert matched.distance_m == pytest.approx(20, abs=1)
 
 
 @pytest.mark.parametrize(
@@ -250,8 +255,8 @@ def test_order_and_repeats_of_rows_change_nothing(match):
 def test_vessels_that_share_an_mmsi_keep_their_own_names(match, apart_m):
     fixes = resting(366000001, 0, name="ANNA", length=200)
     fixes += resting(366000001, apart_m, seconds=(-170, 10, 190), name="BERTA", length=90)
-    found = match(fixes, 0, ship(apart_m, length_m=90))
-    assert [(m.mmsi, m.name, m.length_m) for m in found] == [
+    matches = match(fixes, 0, ship(apart_m, length_m=90))
+    assert [(m.mmsi, m.name, m.length_m) for m in matches] == [
         ("366000001", "ANNA", 200),
         ("366000001", "BERTA", 90),
     ]
@@ -267,7 +272,7 @@ def test_vessel_that_changes_its_name_stays_one_vessel(ais):
     fixes = resting(366000001, 0, seconds=(-200, -100), name="ANNA")
     fixes += resting(366000001, 0, seconds=(100, 200), name="ANNA II")
     report = ais(fixes).match(frame(ship(0), ship(150)))
-    assert ([found.ais.mmsi for found in report.detections], unseen(report)) == (
+    assert ([detection.ais.mmsi for detection in report.detections], unseen(report)) == (
         ["366000001", None],
         [],
     )
@@ -313,8 +318,8 @@ def test_tug_does_not_name_the_hull_beside_it(ais, declared, sog):
 
 def test_lengths_settle_which_ship_has_which_name(match):
     fixes = resting(366000001, 40, length=250) + resting(366000002, 10, length=30)
-    found = match(fixes, ship(0, length_m=240), ship(50, length_m=35))
-    assert [m.mmsi for m in found] == ["366000001", "366000002"]
+    matches = match(fixes, ship(0, length_m=240), ship(50, length_m=35))
+    assert [m.mmsi for m in matches] == ["366000001", "366000002"]
 
 
 @pytest.mark.parametrize(
@@ -333,21 +338,26 @@ def test_length_that_is_measured_badly_still_matches(match, declared_m, measured
     ids=["tug and barge", "scrap of a hull"],
 )
 def test_what_may_belong_to_a_vessel_is_neither_named_nor_dark(match, declared, measured_m):
-    (found,) = match([fix(366000001, 0, -60, sog=7, cog=90, **declared)], 0, length_m=measured_m)
-    assert (found.state, found.mmsi) == ("not_checked", None)
-    assert "another length" in found.reason
+    (matched,) = match([fix(366000001, 0, -60, sog=7, cog=90, **declared)], 0, length_m=measured_m)
+    assert (matched.state, matched.mmsi) == ("not_checked", None)
+    assert "another length" in matched.reason
 
 
 def test_match_carries_what_the_vessel_declares_at_any_time(match):
     static = fix(366000001, -5 * 86400, 0, name="ANNA", type=80, imo="IMO9074729", length=210)
-    (found,) = match([static, *resting(366000001, 0)], 0)
-    assert (found.name, found.type, found.imo, found.length_m) == ("ANNA", "tanker", "9074729", 210)
+    (matched,) = match([static, *resting(366000001, 0)], 0)
+    assert (matched.name, matched.type, matched.imo, matched.length_m) == (
+        "ANNA",
+        "tanker",
+        "9074729",
+        210,
+    )
 
 
 def test_ship_at_anchor_is_named_across_hours_of_silence(match):
     fixes = [fix(366000001, -4 * 3600, 120, sog=0.1), fix(366000001, 3 * 3600, -90, sog=0.2)]
-    found, dark = match(fixes + COVER, 0, 2000)
-    assert (found.mmsi, found.time_gap_s, dark.state) == ("366000001", 3 * 3600, "unmatched")
+    matched, dark = match(fixes + COVER, 0, 2000)
+    assert (matched.mmsi, matched.time_gap_s, dark.state) == ("366000001", 3 * 3600, "unmatched")
 
 
 @pytest.mark.parametrize(
@@ -361,9 +371,9 @@ def test_ship_at_anchor_is_named_across_hours_of_silence(match):
     ids=["last heard there", "first heard there", "left at some time", "under way"],
 )
 def test_ship_where_a_silent_vessel_may_be_is_not_checked(match, fixes):
-    (found,) = match(fixes + COVER, 0)
-    assert found.state == "not_checked"
-    assert "not heard around that time" in found.reason
+    (matched,) = match(fixes + COVER, 0)
+    assert matched.state == "not_checked"
+    assert "not heard around that time" in matched.reason
 
 
 def test_ship_in_the_berth_that_another_was_heard_to_leave_is_dark(match):
@@ -374,7 +384,7 @@ def test_ship_in_the_berth_that_another_was_heard_to_leave_is_dark(match):
 
 def test_track_halfway_between_two_ships_names_neither(ais):
     report = ais(resting(366000001, 0)).match(frame(ship(-60), ship(60)))
-    assert states(found.ais for found in report.detections) == ["not_checked"] * 2
+    assert states(detection.ais for detection in report.detections) == ["not_checked"] * 2
     assert unseen(report) == []
 
 
@@ -389,7 +399,7 @@ def test_shifted_georeference_does_not_shift_names_along_a_pier(match):
 
 
 @pytest.mark.parametrize(
-    ("fixes", "found", "reason"),
+    ("fixes", "detection", "reason"),
     [
         (ANCHORED, ship(0, time=None), "no time (give it with --time)"),
         (ANCHORED, Detection(0, 0, 0, 0.9, time=NOON), "no georeference"),
@@ -403,8 +413,8 @@ def test_shifted_georeference_does_not_shift_names_along_a_pier(match):
         ([fix(366000001, None, 50), *COVER], ship(0), "a broadcast from that place has no time"),
     ],
 )
-def test_ship_that_is_not_checked_says_why(match, fixes, found, reason):
-    (result,) = match(fixes, found)
+def test_ship_that_is_not_checked_says_why(match, fixes, detection, reason):
+    (result,) = match(fixes, detection)
     assert result.state == "not_checked"
     assert reason in result.reason
 
@@ -455,7 +465,7 @@ def test_later_file_changes_only_what_it_covers(ais):
     first = ais(fixes).match(frame(ship(0), ship(-3000)))
     assert ais(resting(366000003, 90_000)).match(first) == first
     later = ais(resting(366000003, -3000)).match(first)
-    assert [found.ais.mmsi for found in later.detections] == ["366000001", "366000003"]
+    assert [detection.ais.mmsi for detection in later.detections] == ["366000001", "366000003"]
     assert (unseen(first), unseen(later)) == (["366000002"], ["366000002"])
 
 
@@ -464,8 +474,8 @@ def test_rejected_detection_takes_no_track_and_an_added_one_does(ais):
     (matched,) = files.match(frame(ship(0))).detections
     rejected, added = replace(matched, review="rejected"), ship(80, length_m=None, review="added")
     assert unseen(files.match(frame(rejected))) == ["366000001"]
-    found = files.match(frame(rejected, added)).detections
-    assert (found[0].ais, found[1].ais.mmsi) == (None, "366000001")
+    detections = files.match(frame(rejected, added)).detections
+    assert (detections[0].ais, detections[1].ais.mmsi) == (None, "366000001")
 
 
 def test_track_names_one_ship_in_a_pass_and_is_unseen_once(ais):
@@ -488,14 +498,15 @@ def test_each_ship_is_matched_at_its_own_time(match):
         for s in (-100, 100, 300)
     ]
     ships = [ship(10 * s, 100 * s, time=NOON + timedelta(seconds=s)) for s in lines_s]
-    found = match(fixes, *ships)
-    assert [int(m.mmsi) - 366000000 for m in found] == list(lines_s)
-    assert max(m.distance_m for m in found) < 3
+    matches = match(fixes, *ships)
+    assert [int(m.mmsi) - 366000000 for m in matches] == list(lines_s)
+    assert max(m.distance_m for m in matches) < 3
 
 
 def test_failed_frame_and_empty_pass_are_left_alone(ais):
     failed = Report.failed("a", "cannot be read")
-    assert (ais(ANCHORED).match_pass([failed]), ais(ANCHORED).match_pass([])) == ([failed], [])
+    files = ais(ANCHORED)
+    assert (files.match_pass([failed]), files.match_pass([])) == ([failed], [])
 
 
 def test_new_file_in_a_folder_is_read_once_it_has_settled(tmp_path):
@@ -513,10 +524,10 @@ def test_thousands_of_ships_take_little_time_and_memory(ais):
     report = frame(*(ship(*at, length_m=100) for at in places))
     tracemalloc.start()
     start_s = time.process_time()
-    found = files.match(report).detections
+    detections = files.match(report).detections
     spent_s, (_, peak_bytes) = time.process_time() - start_s, tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert [int(each.ais.mmsi) - 366000000 for each in found] == list(range(5000))
+    assert [int(each.ais.mmsi) - 366000000 for each in detections] == list(range(5000))
     assert peak_bytes < 5000 * 5000 * 4  # less than one table of all distances
     assert spent_s < 5
 
@@ -535,8 +546,10 @@ def test_simulated_port_has_few_false_dark_ships_and_few_false_names(tmp_path):
 def test_sparse_vessel_is_not_outvoted_by_a_talkative_one_on_its_mmsi(ais):
     far = resting(412000000, 3_000_000, seconds=range(-1800, 1800, 60))
     near = [fix(412000000, s, 7 * s, sog=13.6, cog=90) for s in (-365, 5, 365)]
-    (found,) = ais([*resting(366000009, 4000, 4000), *far, *near]).match(frame(ship(0))).detections
-    assert found.ais.mmsi == "412000000"
+    (detection,) = (
+        ais([*resting(366000009, 4000, 4000), *far, *near]).match(frame(ship(0))).detections
+    )
+    assert detection.ais.mmsi == "412000000"
 
 
 def test_second_source_adds_names_and_takes_none_away(ais):
@@ -544,7 +557,7 @@ def test_second_source_adds_names_and_takes_none_away(ais):
         frame(ship(0), ship(3000))
     )
     both = ais(resting(366000002, 3000)).match(first)
-    assert [found.ais.mmsi for found in both.detections] == ["366000001", "366000002"]
+    assert [detection.ais.mmsi for detection in both.detections] == ["366000001", "366000002"]
     assert [vessel.mmsi for vessel in both.unseen] == ["366000003"]
     corrected = ais(resting(366000001, -1500)).match(both)
     assert corrected.detections[0].ais.state == "unmatched"
