@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from edgeship.errors import InputError
 from edgeship.reports.features import ParsedFeature, complete_detections, read_feature
 from edgeship.reports.geojson import FORMAT_VERSION
@@ -123,7 +125,8 @@ def _checked_report(summary: Mapping[str, Any]) -> Report:
     if report.placement:
         # The outline in pixels is cached for later use. Its shape on the Earth would not be.
         _ = report.placement.scanned_shape_px
-        report.placement.to_lonlat(0, 0)
+        if not np.isfinite(report.placement.to_lonlat(0, 0)).all():
+            raise ValueError(f"the tie_points of {report.frame} are not all numbers")
     return report
 
 

@@ -203,6 +203,7 @@ def test_geopackage_keeps_a_column_of_its_frames_and_is_not_replaced_with_a_user
         ('"status": "ships", ', "", "'status' is missing"),
         ('"scanned_km2": 36.0', '"scanned_km2": "all"', "scanned_km2"),
         ('"tie_points": [[', '"tie_points": [[1], [', "cannot be read"),
+        ('"tie_points": [[10.0,', '"tie_points": [[null,', "tie_points of a.tif are not all"),
     ],
 )
 def test_edit_that_broke_the_report_is_named(file, old, new, cause):
