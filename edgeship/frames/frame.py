@@ -36,8 +36,11 @@ class Frame:
         model: ModelChoice | None,
         threads: int,
     ) -> None:
-        self.name, file_name = (location.name, location.file_name) if location else ("array", "")
-        self.source, self._reader, self._threads = source, reader_for(source), threads
+        self.name = location.name if location else "array"
+        file_name = location.file_name if location else ""
+        self.source = source
+        self._reader = reader_for(source)
+        self._threads = threads
         header = source.header
         self.width_px, self.height_px = header.width_px, header.height_px
         stored = header.georeference
@@ -47,30 +50,36 @@ class Frame:
             self._reader.widen_strips()
         time, time_from = header.acquired or find_time(header.tags, file_name)
         if options.time:
-            time, time_from = as_utc(options.time), "--time"
+            time = as_utc(options.time)
+            time_from = "--time"
         tones = [plan.tone, *(zone.tone for zone in plan.zones)]
-        files = location and (location.product.bands if location.product else location.tiles)
-        tiles, offset = tuple(file.file_name for file in files or ()), plan.bands.offset
+        files: tuple[Location, ...] = ()
+        if location:
+            files = location.product.bands if location.product else location.tiles
+        offset = plan.bands.offset
         self.clouds = self._new_cover()
         self.reading = Reading(
-            header.format,
-            self.width_px,
-            self.height_px,
-            header.dtype.name,
-            plan.bands.rgb,
-            plan.bands.source,
-            "; in a brighter zone, ".join(tone.description for tone in tones),
-            self._describe_validity(),
-            plan.pixel_size_m,
-            plan.pixel_size_from,
-            (scaled(self.width_px, plan.zoom[0]), scaled(self.height_px, plan.zoom[1])),
-            self.georeference.method if self.georeference else None,
-            self._footprint(),
-            time,
-            time_from,
-            tiles or None,
-            plan.hidden_by,
-            offset=offset and f"{offset.dn}, from {offset.source}",
+            format=header.format,
+            width_px=self.width_px,
+            height_px=self.height_px,
+            data_type=header.dtype.name,
+            bands=plan.bands.rgb,
+            bands_from=plan.bands.source,
+            tone="; in a brighter zone, ".join(tone.description for tone in tones),
+            validity=self._describe_validity(),
+            pixel_size_m=plan.pixel_size_m,
+            pixel_size_from=plan.pixel_size_from,
+            scanned_size_px=(
+                scaled(self.width_px, plan.zoom[0]),
+                scaled(self.height_px, plan.zoom[1]),
+            ),
+            position_from=self.georeference.method if self.georeference else None,
+            footprint=self._footprint(),
+            time=time,
+            time_from=time_from,
+            tiles=tuple(file.file_name for file in files) or None,
+            hidden_by=plan.hidden_by,
+            offset=f"{offset.dn}, from {offset.source}" if offset else None,
             cloud_from=self.clouds.source,
         )
 
@@ -83,7 +92,8 @@ class Frame:
     def strips(self) -> Generator[Strip, None, None]:
         """The frame from the top down."""
         self.clouds = clouds = self._new_cover()
-        maker, counts_px = StripMaker(self.plan, self._threads, clouds), np.zeros(len(Cell))
+        maker = StripMaker(self.plan, self._threads, clouds)
+        counts_px = np.zeros(len(Cell))
         for strip in self._strips(maker):
             counts_px += strip.counts_px
             yield strip
@@ -114,7 +124,8 @@ class Frame:
         return pixels
 
     def _new_cover(self) -> CloudCover:
-        plan, mask = self.plan, self.source.cloud_mask
+        plan = self.plan
+        mask = self.source.cloud_mask
         reader = MaskReader(mask, (self.width_px, self.height_px)) if mask else None
         return CloudCover(plan.cloud_test, self.width_px, plan.pixel_size_m, self.height_px, reader)
 
@@ -135,7 +146,8 @@ class Frame:
         yield from maker.flush()
 
     def _describe_validity(self) -> str:
-        header, alpha = self.source.header, self.plan.bands.alpha
+        header = self.source.header
+        alpha = self.plan.bands.alpha
         marks = self.plan.no_data.describe(is_float=header.dtype.kind == "f")
         if alpha:
             marks.append(f"alpha band {alpha}")

@@ -38,7 +38,8 @@ def open_frame(
 
 
 def _only_frame(text: str | Path) -> Location:
-    if not needs_listing(location := Location.parse(text)):
+    location = Location.parse(text)
+    if not needs_listing(location):
         return location
     first, *others = expand(location)
     if others:

@@ -80,17 +80,17 @@ def plan_lines(
     track: GroundTrack | None = None,
 ) -> Plan:
     """The plan for a sensor's red, green and blue lines, of which no sample can be taken."""
-    size = _stated_size(None, options.gsd_m)
+    size_m, size_from = _stated_size(None, options.gsd_m)
     if track:
-        size = (across, along), _ = track.pixel_size_m, TRACK
-        if options.gsd_m and not 0.8 * min(across, along) < options.gsd_m < 1.25 * max(
-            across, along
-        ):
+        size_m = track.pixel_size_m
+        size_from = TRACK
+        across, along = size_m
+        if options.gsd_m and not 0.8 * min(size_m) < options.gsd_m < 1.25 * max(size_m):
             raise InputError(
                 f"The track gives pixels of {across:.3g} × {along:.3g} m, and --gsd is "
                 f"{options.gsd_m:g}. Check the track and --width, or leave out --gsd."
             )
-    plan = _sized(name, width_px, *size, model)
+    plan = _sized(name, width_px, size_m, size_from, model)
     plan = replace(plan, cloud_test=picture_test(*options.scale or ()))
     return replace(plan, tone=tone.given_tone(np.dtype(np.uint8), options.scale) or plan.tone)
 
@@ -178,28 +178,27 @@ def _with_pixel_decisions(
     plan: Plan, reader: RowReader, name: str, scale: tuple[float, float] | None
 ) -> Plan:
     """Adds all that only the pixels can tell: fills, the order of bands, the tone and its zones."""
-    header, bands = reader.header, plan.bands
+    header = reader.header
+    bands = plan.bands
     sample = list(thinned(map(bands.colours, reader.sample(bands.to_read)), reader.sampled_rows))
     if reader.is_sentinel_2 and not scale:
         offset = sentinel2.choose_offset(header, bands.rgb, patches(sample, plan.no_data))
         bands = replace(bands, offset=offset, nodata=header.nodata)
-        plan, sample = replace(plan, bands=bands), list(map(bands.corrected, sample))
-    is_8_bit, units = header.dtype == np.uint8, _units(header, bands)
-    wants_reflectance = bool(plan.model and plan.model.tone == "reflectance")
-    if is_8_bit and units.are_plain and not (scale or wants_reflectance):
+        plan = replace(plan, bands=bands)
+        sample = list(map(bands.corrected, sample))
+    is_8_bit = header.dtype == np.uint8
+    units = _units(header, bands)
+    if is_8_bit and units.are_plain and not (scale or _wants_reflectance(plan)):
         is_well_lit, has_flat_grey = glance(sample)
         if is_well_lit:
-            return (
-                replace(plan, no_data=_with_fills(plan.no_data, sample)) if has_flat_grey else plan
-            )
-
-    def all_rows() -> Iterator[Rows]:
-        return map(plan.bands.colours, reader.all_rows(plan.bands.to_read))
+            if has_flat_grey:
+                return replace(plan, no_data=_with_fills(plan.no_data, sample))
+            return plan
 
     no_data = _with_fills(plan.no_data, sample)
     found = patches(sample, no_data)
     if not scale and _is_too_little(found, is_8_bit):
-        sample = thinned_with_brightest(all_rows(), header.height_px, no_data)
+        sample = thinned_with_brightest(_all_rows(reader, bands), header.height_px, no_data)
         no_data = _with_fills(no_data, sample)
         found = patches(sample, no_data)
     if not is_8_bit and (outlier := find_outlier(found)):
@@ -213,44 +212,69 @@ def _with_pixel_decisions(
         no_data = replace(no_data, outlier=no_data.outlier and no_data.outlier[::-1])
         bands = replace(bands, rgb=(3, 2, 1), source=source, may_be_reversed=False)
         plan = replace(plan, bands=bands, no_data=no_data)
-        found, sample = found[..., ::-1], [r._replace(values=r.values[..., ::-1]) for r in sample]
+        found = found[..., ::-1]
+        sample = [r._replace(values=r.values[..., ::-1]) for r in sample]
         units = _units(header, plan.bands)
     if scale:
         plan = replace(plan, cloud_test=picture_test(*scale))
         return replace(plan, tone=tone.given_tone(header.dtype, scale) or plan.tone)
+    return _with_tone(plan, reader, sample, found, units)
 
-    stretch = None if not units.are_plain else 1 if is_8_bit else tone.picture_stretch(found)
+
+def _with_tone(
+    plan: Plan, reader: RowReader, sample: Sequence[Rows], found: Floats, units: Units
+) -> Plan:
+    """Adds the tone curve, its zones and the cloud test, or records that nothing can be seen."""
+    header = reader.header
+    no_data = plan.no_data
+    is_8_bit = header.dtype == np.uint8
+    stretch = None
+    if units.are_plain:
+        stretch = 1 if is_8_bit else tone.picture_stretch(found)
     fits_8_bits = header.dtype.kind != "f" and 0 <= np.nanmin(found) <= np.nanmax(found) <= 255
     if fits_8_bits and reader.is_sentinel_2 and not is_8_bit:
         stretch = None  # clear sea reflects no more than this
     elif stretch or fits_8_bits:
         level = stretch or 1
         light = daylight.judge_light(found / level, sample, level, no_data.hull_px)
-        if light == Light.GLARE:  # which is scanned, since cloud is as white and may have gaps
-            plan, stretch = replace(plan, hidden_by=light.value), level
+        if light == Light.GLARE:  # still scanned, since cloud is as white and may have gaps
+            plan = replace(plan, hidden_by=light.value)
+            stretch = level
         if light == Light.NIGHT:
             return replace(
                 plan, tone=Tone(f"none, because of {light.value}"), hidden_by=light.value
             )
         if light == Light.PATCH:
             no_data = replace(no_data, black=daylight.DARKEST_DAY * level, is_clipped=True)
-            plan, found = replace(plan, no_data=no_data), patches(sample, no_data)
+            plan = replace(plan, no_data=no_data)
+            found = patches(sample, no_data)
     test = picture_test(0, 255 * stretch) if stretch else fitted_test(found, units)
     plan = replace(plan, cloud_test=test)
-    if wants_reflectance and (calibrated := reflectance_tone(found, units, stretch)):
+    if _wants_reflectance(plan) and (calibrated := reflectance_tone(found, units, stretch)):
         return replace(plan, tone=calibrated, no_data=replace(no_data, is_clipped=bool(stretch)))
     choose = partial(tone.choose_tone, units=units, stretch=stretch, is_8_bit=is_8_bit)
     plan = replace(plan, tone=choose(found))
     if not plan.tone.is_fitted:
         return plan
     plan = replace(plan, no_data=replace(no_data, is_clipped=bool(stretch)))
-    if reader.may_read_twice and (floors := find_floors(found, plan.tone, units, bool(stretch))):
+    if not reader.may_read_twice:
+        return plan
+    if floors := find_floors(found, plan.tone, units, bool(stretch)):
+        all_rows = partial(_all_rows, reader, plan.bands)
         size_px = (header.width_px, header.height_px)
         darkest, zones = map_zones(all_rows, size_px, floors, plan.no_data, choose)
         plan = replace(plan, tone=darkest or plan.tone, zones=zones)
         if zones and not stretch:
             plan = replace(plan, cloud_test=fitted_test(found, units, [z.floor for z in zones]))
     return plan
+
+
+def _wants_reflectance(plan: Plan) -> bool:
+    return plan.model is not None and plan.model.tone == "reflectance"
+
+
+def _all_rows(reader: RowReader, bands: Bands) -> Iterator[Rows]:
+    return map(bands.colours, reader.all_rows(bands.to_read))
 
 
 def _units(header: Header, bands: Bands) -> Units:

@@ -22,7 +22,7 @@ class Reading:
     tiles: the files of a scene that was put together from its tiles or its bands.
     hidden_by: `darkness` or `overexposure`, if that leaves nothing to be seen.
     repaired_px: the pixels of dead columns and lost lines that were filled in.
-    damage: why the first pixels that were unreadable were so.
+    damage: the cause of the first unreadable pixels.
     offset: what was taken off Sentinel-2's values, and what that rests on.
     cloud_from: the product's mask or the estimate, whichever tells where there is cloud.
     """

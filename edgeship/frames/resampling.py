@@ -12,18 +12,23 @@ from edgeship.geometry import Floats, Integers, Pixels
 from edgeship.preprocessing import Preprocessing
 
 # As multiples of the model's pixel size. Pixels are measured, so the limits leave a little slack.
-_FINEST, _COARSEST, _SLACK = 1 / 30, 2.5, 1.02
+_FINEST = 1 / 30
+_COARSEST = 2.5
+_SLACK = 1.02
 # A model is trained on pixels this much larger and smaller than its own.
 _CLOSE_ENOUGH = 1.12
-# Fine pixels are first averaged in whole groups, which is quicker, down to this much too large.
-_LAST_STEP, _LARGEST_GROUP = 2.0, 16
+# Fine pixels are first averaged in whole groups, which is quicker. That leaves the bicubic filter
+# to shrink by at least _LAST_STEP.
+_LAST_STEP = 2.0
+_LARGEST_GROUP = 16
 
 
 def zoom_for(
     name: str, pixel_size_m: tuple[float, float], model: Preprocessing
 ) -> tuple[float, float]:
     """Scanned pixels for each of the frame's, along a row and down a column."""
-    finest_m, coarsest_m = _FINEST * model.scanned_m, _COARSEST * model.detail_m
+    finest_m = _FINEST * model.scanned_m
+    coarsest_m = _COARSEST * model.detail_m
     if max(pixel_size_m) > coarsest_m * _SLACK:
         raise InputError(
             f"{name} has pixels of {max(pixel_size_m):.3g} m, too coarse for a model that needs "
@@ -52,14 +57,17 @@ class Resampler:
 
     def __init__(self, width_px: int, zoom: tuple[float, float], threads: int = 1) -> None:
         self.width_px = scaled(width_px, zoom[0])
-        self._is_needed, self._row_zoom, self._threads = zoom != (1, 1), zoom[1], threads
+        self._is_needed = zoom != (1, 1)
+        self._row_zoom = zoom[1]
+        self._threads = threads
         self._unaveraged = np.empty((0, width_px, 3), np.uint8)
         # Averaged in groups and filtered along the rows, from row `_first` of those on.
         self._rows = np.empty((0, self.width_px, 3), np.uint8)
         self._first = self._made = self._seen_px = 0
         if self._is_needed:
             self._wide, self._tall = map(_group_for, zoom)
-            self._zoom, self._groups = zoom[1] * self._tall, -(-width_px // self._wide)
+            self._zoom = zoom[1] * self._tall
+            self._groups = -(-width_px // self._wide)
             self._across = bicubic(range(self.width_px), zoom[0] * self._wide, self._groups)
 
     def push(self, rows: Pixels) -> Pixels:
@@ -68,7 +76,8 @@ class Resampler:
         self._seen_px += len(rows)
         # Only as many rows are copied as complete a group.
         lacking = min(-len(self._unaveraged) % self._tall, len(rows))
-        waiting, rows = np.concatenate([self._unaveraged, rows[:lacking]]), rows[lacking:]
+        waiting = np.concatenate([self._unaveraged, rows[:lacking]])
+        rows = rows[lacking:]
         if len(waiting) % self._tall:
             self._unaveraged = waiting
         else:
@@ -90,7 +99,8 @@ class Resampler:
         self._rows = np.concatenate([self._rows, *map(self._narrowed, parts)])
 
     def _narrowed(self, rows: Pixels) -> Pixels:
-        height, means = -(-len(rows) // self._tall), rows
+        height = -(-len(rows) // self._tall)
+        means = rows
         narrow = np.empty((height, self.width_px, 3), np.uint8)
         if not height:
             return narrow
@@ -109,13 +119,16 @@ class Resampler:
             first -= self._first
             _native.filter_down(self._rows[None], first, weights, made, self._threads)
             done = int(first[-1])
-            self._rows, self._first, self._made = self._rows[done:], self._first + done, end
+            self._rows = self._rows[done:]
+            self._first = self._first + done
+            self._made = end
         return made
 
 
 def bicubic(lines: range, zoom: float, inputs: int) -> Taps:
     """The filter for some output lines. Near an edge it uses the input lines that there are."""
-    support, centres = _support(zoom), (np.array(lines) + 0.5) / zoom
+    support = _support(zoom)
+    centres = (np.array(lines) + 0.5) / zoom
     count = min(math.ceil(2 * support), inputs)
     first = np.floor(centres - support + 0.5).astype(np.int64).clip(0, inputs - count)
     distances = np.abs(first[:, None] + np.arange(count) + 0.5 - centres[:, None])
@@ -126,7 +139,8 @@ def bicubic(lines: range, zoom: float, inputs: int) -> Taps:
 
 
 def _catmull_rom(x: Floats) -> Floats:
-    near, far = (1.5 * x - 2.5) * x**2 + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2
+    near = (1.5 * x - 2.5) * x**2 + 1
+    far = ((2.5 - 0.5 * x) * x - 4) * x + 2
     return np.where(x < 1, near, np.where(x < 2, far, 0))
 
 

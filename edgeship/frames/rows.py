@@ -12,8 +12,12 @@ if TYPE_CHECKING:
 
 Span = tuple[int, int]  # the first row, and the number of rows
 
-_STRIP_PX, _FEWEST_STRIP_ROWS, _ROW_STEP = 4_000_000, 32, 16
-_SAMPLE_ROWS, _FEWEST_PLACES, _MOST_PLACES = 16, 4, 16
+_STRIP_PX = 4_000_000
+_FEWEST_STRIP_ROWS = 32
+_ROW_STEP = 16
+_SAMPLE_ROWS = 16
+_FEWEST_PLACES = 4
+_MOST_PLACES = 16
 _SAMPLED_WHOLE_PX = 2 * _STRIP_PX
 _KEPT_BYTES = 128_000_000
 _WIDENING = 2
@@ -25,7 +29,8 @@ class RowReader:
     is_sentinel_2 = False
 
     def __init__(self, source: Source, strip_px: int = _STRIP_PX) -> None:
-        self.source, self.header = source, source.header
+        self.source = source
+        self.header = source.header
         rows = max(strip_px // self.header.width_px, _FEWEST_STRIP_ROWS)
         self._strip_rows = rows - rows % _ROW_STEP
         self._kept: dict[Span, tuple[Sequence[int], Rows]] = {}
@@ -89,7 +94,8 @@ class RowReader:
         return self._parts(rows, span)
 
     def _parts(self, rows: Rows, span: Span) -> Iterator[Rows]:
-        is_last = sum(span) == self.header.height_px
+        top, count = span
+        is_last = top + count == self.header.height_px
         if is_last or rows.values.nbytes <= _KEPT_BYTES:
             return self._cut(rows)
         # A view that is still in use would keep all these rows in memory beside the next.
@@ -113,7 +119,8 @@ class RowReader:
     def _sample_spans(self) -> list[Span]:
         if self.is_sampled_whole:
             return self.spans()
-        height, count = self.header.height_px, self._whole_blocks(_SAMPLE_ROWS)
+        height = self.header.height_px
+        count = self._whole_blocks(_SAMPLE_ROWS)
         last = (height - 1) // count
         places = min(_MOST_PLACES, max(_FEWEST_PLACES, height // (8 * count)))
         tops = (round(place * last / (places - 1)) * count for place in range(places))

@@ -9,7 +9,8 @@ import numpy as np
 from edgeship.errors import InputError, UsageError
 from edgeship.frames.sources.source import Values
 
-MAX_BANDS, MAX_OFFSET_LINES = 16, 4096
+MAX_BANDS = 16
+MAX_OFFSET_LINES = 4096
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,9 @@ class LineFormat:
 
     @property
     def dtype(self) -> np.dtype[np.unsignedinteger]:
-        return np.dtype(np.uint8 if self.bits == 8 else ">u2" if self.big_endian else "<u2")
+        if self.bits == 8:
+            return np.dtype(np.uint8)
+        return np.dtype(">u2" if self.big_endian else "<u2")
 
     @property
     def line_bytes(self) -> int:

@@ -16,10 +16,12 @@ from edgeship.frames.radiometry import tone
 from edgeship.frames.sources.source import Header, Rows
 from edgeship.geometry import Floats
 
-_FINEST_M, _COARSEST_M = 8, 12
+_FINEST_M = 8
+_COARSEST_M = 12
 # With the offset, the darkest band of the darkest water lies near 1000. Without, it lies near 200.
 # The lower limit is for a product that is said to hold the offset.
-_DARKEST_WITH_OFFSET_DN, _DARKEST_IF_EXPECTED_DN = 800, 500
+_DARKEST_WITH_OFFSET_DN = 800
+_DARKEST_IF_EXPECTED_DN = 500
 _LOWEST_WITH_OFFSET_DN = 400
 
 
@@ -35,7 +37,7 @@ def is_sentinel_2(header: Header) -> bool:
 def choose_offset(header: Header, rgb: Sequence[int], patches: Floats) -> Offset | None:
     """From the product or the file if they say, and else from `patches` of the stored values.
 
-    None if the values are no digital numbers, or their declared units are not ESA's.
+    It is None if the values are not digital numbers, or their declared units are not ESA's.
     """
     if header.dtype.itemsize == 1:
         return None
@@ -48,9 +50,10 @@ def choose_offset(header: Header, rgb: Sequence[int], patches: Floats) -> Offset
         value = round(-added / scale)
         is_esas = not units and scale > 0 and (not added or value == OFFSET_DN)
         return Offset(value, "the file's scale and offset") if is_esas else None
-    for key, text in header.tags.items() if not stated else ():
-        if re.search("(?i)baseline|product|scene", key) and offset_of_baseline(text) == 0:
-            return Offset(0, f"the {key} tag")
+    if not stated:
+        for key, text in header.tags.items():
+            if re.search("(?i)baseline|product|scene", key) and offset_of_baseline(text) == 0:
+                return Offset(0, f"the {key} tag")
     if not len(patches) or tone.picture_stretch(patches):
         return None
     darkest, lowest = (tone.dark_level(patches, percent).min() for percent in (3, 0.2))
@@ -68,7 +71,8 @@ def without_offset(rows: Rows, offset_dn: int, nodata: float | None) -> Rows:
     values = np.maximum(stored, offset_dn + 1)
     values -= offset_dn
     if nodata or not stored.min(initial=1) > 0:
-        np.copyto(
-            values, stored, where=(stored <= 0) | (stored == nodata) if nodata else stored <= 0
-        )
+        is_blank = stored <= 0
+        if nodata:
+            is_blank |= stored == nodata
+        np.copyto(values, stored, where=is_blank)
     return rows._replace(values=values)

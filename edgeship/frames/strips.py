@@ -44,7 +44,9 @@ class StripMaker:
 
     def __init__(self, plan: Plan, threads: int = 1, clouds: CloudCover | None = None) -> None:
         self._clouds = clouds
-        self._plan, self._top_px, self._specks_px = plan, 0, 0
+        self._plan = plan
+        self._top_px = 0
+        self._specks_px = 0
         self._repairer = LineRepairer(plan.no_data, threads)
         self._threads = threads
         self._resampler = Resampler(plan.width_px, plan.zoom, threads)
@@ -66,7 +68,8 @@ class StripMaker:
         yield from self._held_back()
         width_px = self._plan.width_px
         cells = np.full(cell_shape(count, width_px), reason, np.uint8)
-        counts_px = count * width_px * (np.arange(len(Cell)) == reason).astype(float)
+        counts_px = np.zeros(len(Cell))
+        counts_px[reason] = count * width_px
         yield self._finished(np.zeros((count, width_px, 3), np.uint8), cells, counts_px)
 
     def flush(self) -> Iterator[Strip]:
@@ -80,13 +83,15 @@ class StripMaker:
             yield self._strip(mended)
 
     def _strip(self, rows: Rows) -> Strip:
-        plan, top_px = self._plan, self._top_px
+        plan = self._plan
+        top_px = self._top_px
         is_toned = plan.tone.curve is not None or bool(plan.zones)
         blank, missing = plan.no_data.find(Rows(rows.values), black_too=is_toned)
         pixels = plan.tone.apply(rows.values, missing)
         for zone in plan.zones:
-            pixels = zone.repainted(pixels, rows.values, missing, top_px)
-        wanted, pixels = None, _interleaved(pixels, self._threads)
+            pixels = zone.apply(pixels, rows.values, missing, top_px)
+        wanted = None
+        pixels = _interleaved(pixels, self._threads)
         if blank is not None and is_toned:
             pixels = pixels.copy() if pixels is rows.values else pixels
             self._specks_px += fill_specks(pixels, blank)
@@ -103,7 +108,8 @@ class StripMaker:
         return self._finished(pixels, cells, counts_px)
 
     def _finished(self, pixels: Pixels, cells: NDArray[np.uint8], counts_px: Floats) -> Strip:
-        top_px, self._top_px = self._top_px, self._top_px + len(pixels)
+        top_px = self._top_px
+        self._top_px = self._top_px + len(pixels)
         return Strip(self._resampler.push(pixels), top_px, cells, counts_px)
 
 
@@ -134,14 +140,14 @@ def _cells(
             unreadable = unreadable & cell_pixels(wanted, (height, width))
     readable = cells if unreadable is None else cells[~unreadable[probes]]
     lost_px = 0 if unreadable is None else np.count_nonzero(unreadable)
-    counts, blank = np.zeros(len(Cell)), np.count_nonzero(readable)
+    counts = np.zeros(len(Cell))
+    blank = np.count_nonzero(readable)
     outside = 0 if wanted is None else np.count_nonzero(readable == Cell.OUTSIDE.value)
-    counts[[Cell.SCANNED, Cell.NO_DATA, Cell.OUTSIDE]] = (
-        readable.size - blank,
-        blank - outside,
-        outside,
-    )
-    counts[Cell.NO_DATA] += not readable.size
+    counts[Cell.SCANNED] = readable.size - blank
+    counts[Cell.NO_DATA] = blank - outside
+    counts[Cell.OUTSIDE] = outside
+    if not readable.size:  # any pixels between the unreadable probes count as no data
+        counts[Cell.NO_DATA] = 1
     counts *= (height * width - lost_px) / counts.sum()
     counts[Cell.UNREADABLE] = lost_px
     if unreadable is not None:

@@ -54,7 +54,8 @@ def format_time(time: datetime | None) -> str | None:
 def find_time(tags: Mapping[str, str], file_name: str) -> tuple[datetime, str] | tuple[None, None]:
     """The time of acquisition in UTC, and where it was found."""
     for text, source in _claims(tags, file_name):
-        if (time := parsed_time(text)) and time not in _PLACEHOLDERS:
+        time = parsed_time(text)
+        if time and time not in _PLACEHOLDERS:
             return time, source
     return None, None
 
@@ -86,7 +87,8 @@ def _claims(tags: Mapping[str, str], file_name: str) -> Iterator[tuple[str, str]
     if "EXIF_DateTimeOriginal" in tags and "EXIF_OffsetTimeOriginal" in tags:
         yield tags["EXIF_DateTimeOriginal"] + tags["EXIF_OffsetTimeOriginal"], "EXIF"
     # This tag is the time of saving, except in Planet's tiles, whose names have only the day.
-    saved, tile = tags.get("TIFFTAG_DATETIME", ""), _PLANET_TILE.match(file_name)
+    saved = tags.get("TIFFTAG_DATETIME", "")
+    tile = _PLANET_TILE.match(file_name)
     if tile and saved[:10].replace(":", "-") == tile[1] and "TIFFTAG_SOFTWARE" not in tags:
         yield saved, "the TIFFTAG_DATETIME tag of a Planet tile"
 

@@ -5,12 +5,12 @@ The windows lie on a grid of their own, so one set of pixels gives one sample ho
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import groupby, pairwise
+from itertools import compress, groupby, pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from edgeship.frames.deliveries.indexes import Window
+from edgeship.frames.regions import Window
 from edgeship.frames.rows import RowReader, Span
 from edgeship.frames.sentinel2 import is_sentinel_2
 from edgeship.frames.sources.source import Rows, Source, choose_bands
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from edgeship.frames.geo.areas import Areas
 
 _TILE_PX = 1024  # the side of ESA's JPEG 2000 tiles, and of Earth Search's blocks
-_STEP_PX = 256  # by which a window shrinks to fit the areas
+_STEP_PX = 256  # by which a region shrinks to fit the areas
 _SAMPLE_PX = 9 * _TILE_PX**2
 _STRIP_PX = 750_000  # few, as they will be enlarged
 # Steps by which the tiles of a grid are taken in an even scatter (the R2 sequence).
@@ -50,7 +50,7 @@ class WindowReader(RowReader):
 
     def confine(self, areas: "Areas") -> None:
         parts = self._whole.tiles(_STEP_PX)
-        needed = (part for part, is_so in zip(parts, areas.need(parts), strict=True) if is_so)
+        needed = compress(parts, areas.need(parts))
         tiles = groupby(sorted(needed, key=_tile_of), _tile_of)
         self._windows = [Window.around(list(parts)) for _, parts in tiles]
         if mask := self.source.cloud_mask:
@@ -83,7 +83,8 @@ class WindowReader(RowReader):
         lacking_px = _SAMPLE_PX
         while waiting and lacking_px > 0:
             count = int(np.searchsorted(np.cumsum([w.area_px for w in waiting]), lacking_px)) + 1
-            chosen, waiting = sorted(waiting[:count]), waiting[count:]
+            chosen = sorted(waiting[:count])
+            waiting = waiting[count:]
             self._hold(bands, chosen)
             for window in chosen:
                 rows = self._held_rows(bands, window)
@@ -109,16 +110,20 @@ class WindowReader(RowReader):
         return self._strips(bands, self._across(span), keep=False)
 
     def _across(self, span: Span) -> Window:
-        return self._whole._replace(top=span[0], bottom=sum(span))
+        top, count = span
+        return self._whole._replace(top=top, bottom=top + count)
 
     def _rows_of_windows(self) -> list[Window]:
         rows = groupby(self._windows, lambda window: _tile_of(window)[0])
         return [Window.around(list(row)) for _, row in rows]
 
     def _hold(self, bands: Sequence[int], windows: Sequence[Window]) -> None:
-        unread = [w for w in windows if not {*bands} <= {*self._held.get(w, ((),))[0]}]
+        unread = [window for window in windows if not self._is_held(bands, window)]
         read = self.source.read_windows(bands, unread) if unread else []
         self._held.update(zip(unread, ((bands, rows) for rows in read), strict=True))
+
+    def _is_held(self, bands: Sequence[int], window: Window) -> bool:
+        return window in self._held and set(bands) <= set(self._held[window][0])
 
     def _held_rows(self, bands: Sequence[int], window: Window) -> Rows:
         held_bands, rows = self._held[window]
@@ -127,7 +132,7 @@ class WindowReader(RowReader):
 
     def _strips(self, bands: Sequence[int], part: Window, keep: bool) -> Iterator[Rows]:
         """Copies, so that no strip holds its windows in memory. `keep` is for those held before."""
-        windows = [window for window in self._windows if window.within(part)]
+        windows = [window for window in self._windows if window.intersection(part)]
         passing = [window for window in windows if not (keep and window in self._held)]
         self._hold(bands, windows)
         pieces = {window: self._held_rows(bands, window) for window in windows}
@@ -142,7 +147,8 @@ class _ConfinedSource(Source):
     """A cloud mask that is read only under its frame's windows, and is 0 elsewhere."""
 
     def __init__(self, source: Source, windows: Sequence[Window], frame: Window) -> None:
-        self._source, self.header = source, source.header
+        self._source = source
+        self.header = source.header
         sizes = np.repeat([self.header.height_px, self.header.width_px], 2)
         edges = np.reshape(windows, (-1, 4)) * sizes / np.repeat([frame.bottom, frame.right], 2)
         outwards = np.where([0, 1, 0, 1], np.ceil(edges), np.floor(edges)).astype(int)
@@ -150,7 +156,7 @@ class _ConfinedSource(Source):
 
     def read(self, bands: Sequence[int], top: int, count: int) -> Rows:
         rows = Window(top, top + count, 0, self.header.width_px)
-        parts = [part for window in self._windows if (part := window.within(rows))]
+        parts = [part for window in self._windows if (part := window.intersection(rows))]
         pieces = dict(zip(parts, self._source.read_windows(bands, parts), strict=True))
         return _assembled(pieces, rows, len(bands), self.header.dtype)
 
@@ -165,13 +171,14 @@ def _tile_of(window: Window) -> tuple[int, int]:
 
 def _assembled(pieces: dict[Window, Rows], part: Window, bands: int, dtype: np.dtype[Any]) -> Rows:
     """A part of the frame, from the windows that reach into it."""
-    shape = (part.bottom - part.top, part.right - part.left)
+    shape = part.shape
     values = np.zeros((bands, *shape), dtype).transpose(1, 2, 0)
     masks: list[Any] = [None, None]
     for window, rows in pieces.items():
-        if not (shared := window.within(part)):
+        if not (shared := window.intersection(part)):
             continue
-        target, own = shared.place_in(part), shared.place_in(window)
+        target = shared.slices_in(part)
+        own = shared.slices_in(window)
         values[target] = rows.values[own]
         for number, mask in enumerate(rows[1:]):
             if mask is not None:

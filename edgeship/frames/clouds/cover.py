@@ -12,12 +12,15 @@ from edgeship.frames.sources.source import Mask, Values
 
 ESTIMATE = "an estimate from the pixels"
 
-# A cloud, or a gap in an overcast sky, holds a square of this side. No hull is as wide, nor
-# the blot that a mask makes of one.
-_SMALLEST_M, _SMALLEST_IN_MASK_M = 80, 120
-_PROBE_STEP_M, _NEIGHBOUR_M = 48, 10
-# A sky with no gap is overcast if so much of it is thick cloud, and so much at least shaded cloud.
-_OVERCAST_THICK, _OVERCAST_SHADED = 0.5, 0.9
+# A cloud, or a gap in an overcast sky, must contain a square of this side. No hull is that wide,
+# and nor is the blot that a product's mask puts over a hull.
+_SMALLEST_M = 80
+_SMALLEST_IN_MASK_M = 120
+_PROBE_STEP_M = 48
+_NEIGHBOUR_M = 10
+# A sky with no gap is overcast if these shares of it are thick cloud, and thick or shaded cloud.
+_OVERCAST_THICK = 0.5
+_OVERCAST_SHADED = 0.9
 _MOST_MAPPED = 4_000_000
 
 
@@ -39,7 +42,8 @@ class CloudCover:
         pixel_m = max(pixel_size_m)
         cells = _PROBE_STEP_M / (CELL_PX * pixel_m)
         if cells < 0.75:  # two probes across a cell
-            self._step_px, self._first_px = CELL_PX // 2, CELL_PX // 4
+            self._step_px = CELL_PX // 2
+            self._first_px = CELL_PX // 4
         else:  # in the middle of a cell; a mask costs little, and is probed in every one
             self._step_px = CELL_PX * (1 if mask else round(cells))
             self._first_px = self._step_px // (2 * CELL_PX) * CELL_PX + CELL_PX // 2
@@ -50,7 +54,8 @@ class CloudCover:
         self._visible = self._thick = self._shaded = self._cloud = 0  # counts of probes
         self._has_gap = False
         self._map: Mask | None = None
-        self._next_row, self._nothing = 0, np.zeros((0, len(self._x_px)), bool)
+        self._next_row = 0
+        self._nothing = np.zeros((0, len(self._x_px)), bool)
         # The last rows of probes: which are thick, which of those are counted, and which are clear.
         self._last_thick = self._last_cloud = self._last_clear = self._nothing
 
@@ -119,8 +124,10 @@ class CloudCover:
 
     def _count_cloud(self, thick: Mask) -> None:
         """Counts the thick probes that lie in a square of such, in these rows and the last ones."""
-        self._thick += (count := int(np.count_nonzero(thick)))
-        before, kept = self._last_cloud, np.s_[1 - self._side :]
+        count = int(np.count_nonzero(thick))
+        self._thick += count
+        before = self._last_cloud
+        kept = np.s_[1 - self._side :]
         thick = np.concatenate([self._last_thick, thick])
         cloud = np.zeros_like(thick)
         cloud[: len(before)] = before
@@ -128,7 +135,8 @@ class CloudCover:
             cloud |= _squares(corners, self._side)
             self._cloud += int(np.count_nonzero(cloud) - np.count_nonzero(before))
             self._draw(cloud)
-        self._last_thick, self._last_cloud = thick[kept], cloud[kept]
+        self._last_thick = thick[kept]
+        self._last_cloud = cloud[kept]
 
     def _look_for_gap(self, clear: Mask, shaded: int) -> None:
         self._shaded += shaded
@@ -140,12 +148,14 @@ class CloudCover:
         """Puts the latest rows of probes on the map, which is thinned if the frame is large."""
         if not self._height_px:
             return
-        rows, columns = len(range(self._first_px, self._height_px, self._step_px)), cloud.shape[1]
+        rows = len(range(self._first_px, self._height_px, self._step_px))
+        columns = cloud.shape[1]
         step = math.ceil(math.sqrt(rows * columns / _MOST_MAPPED))
         if self._map is None:
             self._map = np.zeros((-(-rows // step), -(-columns // step)), bool)
         top = self._next_row - len(cloud)
-        part, first = cloud[-top % step :: step, ::step], -(-top // step)
+        part = cloud[-top % step :: step, ::step]
+        first = -(-top // step)
         self._map[first : first + len(part)] = part
 
 

@@ -10,20 +10,25 @@ from edgeship.frames.radiometry.tone import Units, brightness_of, dark_level, pe
 from edgeship.frames.sources.source import Mask, Values
 from edgeship.geometry import Floats
 
-# Levels of an 8-bit picture: that of thick cloud, and that of its darkest shading.
-_THICK_LEVEL, _SHADED_LEVEL = 165, 100
-# Reflectances: what cloud adds to water, what no water has in all its bands, and the shading of
-# an overcast sky at its darkest and at its usual level.
-_ABOVE_WATER, _BRIGHTEST_WATER, _DARKEST_SHADE, _SHADE = 0.04, 0.22, 0.04, 0.09
-_FLAT_WATER = 0.01  # the most by which the darkest pixels differ, if they are water
-_LEAST_SHADING = 0.06  # by which an overcast sky varies, and the glint on a sea does not
-# Blue as a multiple of red. Sand, mud and dust are redder, and water is bluer. A picture's curve
-# draws the bands of bright things together, so less is allowed there.
-_REDDEST, _REDDEST_PICTURE, _BLUEST = 0.85, 0.92, 1.5
-_REDDEST_ADDED = 0.8  # the same, of the light that is added to the water's
-# As shares of green: how far it is above and below the mean of red and blue, and how far from that
-# of its neighbours. Roofs and streets differ by more.
-_GREENEST, _LEAST_GREEN, _ROUGHEST = 0.07, 0.25, 0.5
+# Levels of an 8-bit picture.
+_THICK_LEVEL = 165
+_SHADED_LEVEL = 100  # the darkest shading of an overcast sky
+# Reflectances.
+_ABOVE_WATER = 0.04  # what cloud adds to water
+_BRIGHTEST_WATER = 0.22  # no water reaches this in all its bands
+_DARKEST_SHADE = 0.04  # of an overcast sky
+_SHADE = 0.09  # the usual shading of an overcast sky
+_FLAT_WATER = 0.01  # the darkest pixels differ by less than this if they are water
+_LEAST_SHADING = 0.06  # an overcast sky varies by more than this, and the glint on a sea by less
+# Ratios of blue to red. Sand, mud and dust are redder than cloud, and water is bluer.
+_REDDEST = 0.85
+_REDDEST_PICTURE = 0.92  # a picture's tone curve draws the bands of bright things together
+_REDDEST_ADDED = 0.8  # of the light that is added to the water's
+_BLUEST = 1.5
+# Shares of green. Roofs and streets exceed them.
+_GREENEST = 0.07  # how far green may lie above the mean of red and blue
+_LEAST_GREEN = 0.25  # how far it may lie below
+_ROUGHEST = 0.5  # how far it may lie from a neighbour's green
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,8 @@ class CloudTest:
     def thick_at(self, values: Values, probes: tuple[slice, slice], apart_px: int) -> Mask:
         """Whether each probe of some RGB rows is thick cloud. Its neighbours are `apart_px` off."""
         found = self._reaches(values[probes], self.thick)
-        if not len(places := np.flatnonzero(found)):
+        places = np.flatnonzero(found)
+        if not len(places):
             return found
         rows, columns = np.divmod(places, found.shape[1])
         y, x = probes[0].start + probes[0].step * rows, probes[1].start + probes[1].step * columns
@@ -69,8 +75,9 @@ class CloudTest:
     def _reaches(self, pixels: Values, level: float) -> Mask:
         """A first look, at one band as it is stored. It settles most pixels of a clear frame."""
         lowest = (level - self.offsets[2]) / self.gains[2]
-        whole = int(lowest) if float(lowest).is_integer() else lowest  # which spares a conversion
-        return np.asarray(np.greater_equal(pixels[..., 2], whole, order="C"))
+        if float(lowest).is_integer():
+            lowest = int(lowest)  # so that NumPy need not convert integer pixels
+        return np.asarray(np.greater_equal(pixels[..., 2], lowest, order="C"))
 
     def _meant(self, pixels: Values) -> Floats:
         """From (pixel, band) to (band, pixel)."""
@@ -102,19 +109,23 @@ def fitted_test(patches: Floats, units: Units, zone_floors: Sequence[float] = ()
     reflectances = patches * gains + offsets
     darkest = dark_level(reflectances, percent=0.5)
     if _is_all_cloud(reflectances, darkest):
-        thick, shaded = _SHADE, min(_SHADE, float(darkest.min()) / 2)
+        thick = _SHADE
+        shaded = min(_SHADE, float(darkest.min()) / 2)
         darkest = np.zeros(3)
     else:
         water = float(darkest.mean())
         # A zone's floor lies halfway between the darkest water and its own, under haze.
         hazy = (2 * float(np.mean(floor * gains + offsets)) - water for floor in zone_floors)
-        water = max([water, *(level for level in hazy if level < max(_BRIGHTEST_WATER, 2 * water))])
+        limit = max(_BRIGHTEST_WATER, 2 * water)
+        water = max([water, *(level for level in hazy if level < limit)])
         # Over an evenly dark sea, with no glint or mud to confuse it with, thinner cloud shows.
         unevenness = percentile(brightness_of(reflectances), 50) - water
         margin = max(float(np.clip(2 * unevenness, _ABOVE_WATER / 2, _ABOVE_WATER)), water / 2)
-        thick, shaded = max(water, 0) + margin, max(water, 0) + margin / 2
-    meaning = (tuple(gains.tolist()), tuple(offsets.tolist()))
-    return CloudTest(thick, shaded, *meaning, water=tuple(darkest.tolist()))
+        thick = max(water, 0) + margin
+        shaded = max(water, 0) + margin / 2
+    return CloudTest(
+        thick, shaded, tuple(gains.tolist()), tuple(offsets.tolist()), water=tuple(darkest.tolist())
+    )
 
 
 def _is_all_cloud(reflectances: Floats, darkest: Floats) -> bool:

@@ -17,8 +17,11 @@ class MaskReader:
     """
 
     def __init__(self, mask: CloudMask, size_px: tuple[int, int]) -> None:
-        self.kind, self.has_failed = mask.kind, False
-        self._mask, self._header, self._size_px = mask, mask.source.header, size_px
+        self.kind = mask.kind
+        self.has_failed = False
+        self._mask = mask
+        self._header = mask.source.header
+        self._size_px = size_px
         self._held: Rows | None = None
         self._top = self._end = 0
 
@@ -33,7 +36,8 @@ class MaskReader:
         while done < len(rows):
             if not self._top <= rows[done] < self._end:
                 self._read(int(rows[done]), int(rows[-1]))
-            part = slice(done, done := int(np.searchsorted(rows, self._end)))
+            part = slice(done, int(np.searchsorted(rows, self._end)))
+            done = part.stop
             if self._held is None:
                 unknown[part] = True
                 continue
@@ -47,10 +51,11 @@ class MaskReader:
     def _read(self, first: int, last: int) -> None:
         """Takes whole blocks, so that none is decoded twice."""
         block, height_px = self._header.block_rows, self._header.height_px
-        self._held, self._top = None, first - first % block
+        self._held = None
+        self._top = first - first % block
         self._end = min(last - last % block + block, height_px)
         try:
             self._header.refuse_if_too_large(self.kind)
             self._held = self._mask.source.read([self._mask.band], self._top, self._end - self._top)
         except InputError:
-            self._end = height_px  # it is not asked again
+            self._end = height_px  # so that the mask is not read again

@@ -46,7 +46,7 @@ class Member(NamedTuple):
 def members(path: Path) -> dict[str, Member]:
     """By their paths, as if each zip were a folder. An unreadable inner zip stays whole."""
     status = path.stat()
-    # A child process must not share its parent's place in the file.
+    # A child process must not share its parent's file position, so the cache key has the pid.
     return _members(_Zip(path.absolute(), (status.st_size, status.st_ctime_ns, os.getpid())))
 
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 RGB = ("B04", "B03", "B02")
-TRUE_COLOUR, SCL = "TCI", "SCL"
+TRUE_COLOUR = "TCI"
+SCL = "SCL"
 
 # STAC's common names, Earth Search's asset keys, and Copernicus Browser's layers.
 _ALIASES = {
@@ -75,11 +76,10 @@ def described_layers(descriptions: Sequence[str | None]) -> list[str | None]:
 
 
 def merely_count(layers: Sequence[str | None]) -> bool:
-    """Whether the names are B1, B2 and so on up to a few, as any sensor's bands may be called."""
+    """Returns whether the names are just B1, B2 and so on up to a few, as any sensor's may be."""
     named = list(filter(None, layers))
-    return len(named) <= _MOST_COUNTED and named == [
-        f"B{number:02}" for number in range(1, len(named) + 1)
-    ]
+    in_sequence = [f"B{number:02}" for number in range(1, len(named) + 1)]
+    return len(named) <= _MOST_COUNTED and named == in_sequence
 
 
 def spelled_out(layers: Sequence[str]) -> str:
@@ -96,7 +96,8 @@ def browser_prefix(name: str) -> str | None:
 
 def scl_paths(name: str) -> list[str]:
     """Where the SCL may lie, from the folder of a band or of a true-colour file."""
-    if not (file := band_file(name)) or file.layer.name not in (*RGB, TRUE_COLOUR):
+    file = band_file(name)
+    if not file or file.layer.name not in (*RGB, TRUE_COLOUR):
         return []
     endings = dict.fromkeys([file.ending, ".tif", ".jp2"])
     places = [

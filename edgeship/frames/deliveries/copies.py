@@ -28,7 +28,9 @@ _ACQUISITION = re.compile(
 _COPY_MARK = re.compile(r"( \(\d+\)|( -)?[ _-]copy( \d+)?)+$", re.IGNORECASE)
 _LOSSY = ("JPEG", "JP2OpenJPEG", "WEBP")
 _COMPARED_ROWS = 32
-_ALIKE, _ALIKE_ACROSS_FORMATS = 0.98, 0.6  # one of two formats is likely to be lossy
+# The correlation of fine detail from which two frames are the same.
+_ALIKE = 0.98
+_ALIKE_ACROSS_FORMATS = 0.6  # one of two formats is likely to be lossy
 _SAME_PLACE = 0.02  # of the frame's shorter side
 
 
@@ -47,18 +49,24 @@ def without_same_files(files: Sequence[Location]) -> tuple[list[Location], list[
     loose = defaultdict[str, list[Location]](list)
     links: list[Location] = []
     for file in files:
-        if not (file.member or file.product):
-            (links if os.path.islink(file.name) else loose[file.file_name]).append(file)  # noqa: PTH114
+        if file.member or file.product:
+            continue
+        if os.path.islink(file.name):  # noqa: PTH114
+            links.append(file)
+        else:
+            loose[file.file_name].append(file)
     originals: dict[Location, Location] = {}
     if links:
         targets = {os.path.realpath(f.name): f for same_name in loose.values() for f in same_name}
         for link in links:
-            if (first := targets.setdefault(os.path.realpath(link.name), link)) != link:
+            first = targets.setdefault(os.path.realpath(link.name), link)
+            if first != link:
                 originals[link] = first
     for file in files:
-        for other in loose.get(file.file_name, ()) if file.member and not file.product else ():
-            if _is_unpacked(file, other):
-                originals[file] = other
+        if file.member and not file.product:
+            for other in loose.get(file.file_name, ()):
+                if _is_unpacked(file, other):
+                    originals[file] = other
     return _without(files, originals)
 
 
@@ -93,17 +101,19 @@ def _copied_products(frames: Sequence[Location]) -> dict[Location, Location]:
     def demerit(frame: Location) -> tuple[bool, ...]:
         assert frame.product is not None
         bands = frame.product.bands
-        is_remote, is_packed = any(b.url for b in bands), any(b.member for b in bands)
+        is_remote = any(b.url for b in bands)
+        is_packed = any(b.member for b in bands)
         return bool(frame.product.fault), is_remote, len(bands) == 1, is_packed
 
     copies = defaultdict[str, list[Location]](list)
     for frame in frames:
         if frame.product and frame.product.identity:
             copies[frame.product.identity].append(frame)
-    ranked = (sorted(same, key=demerit) for same in copies.values())
-    return {
-        copy: best for best, *others in ranked for copy in others if demerit(copy) > demerit(best)
-    }
+    originals = {}
+    for same in copies.values():
+        best, *others = sorted(same, key=demerit)
+        originals |= {copy: best for copy in others if demerit(copy) > demerit(best)}
+    return originals
 
 
 def _without(
@@ -119,7 +129,8 @@ def _without(
 def _is_unpacked(member: Location, file: Location) -> bool:
     assert file.path is not None
     with suppress(*READ_ERRORS):
-        info, crc = member.zip_member().info, 0
+        info = member.zip_member().info
+        crc = 0
         if file.path.stat().st_size == info.file_size:
             with file.open() as content:
                 while block := content.read(1 << 20):
@@ -138,7 +149,8 @@ def _family(frame: Location) -> tuple[bool, str]:
 def _traits(frame: Location) -> _Traits | None:
     """None for a frame that cannot be read, which is then kept, and fails in its turn."""
     with suppress(InputError), open_source(frame) as source:
-        header, corners = source.header, None
+        header = source.header
+        corners = None
         width, height = header.width_px, header.height_px
         header.refuse_if_too_large(frame.name)
         if (place := header.georeference) and place.crs:

@@ -24,7 +24,8 @@ def walk(
 ) -> Iterator[tuple[Path, list[str]]]:
     """Each folder that is not hidden, with its files' names in order. Links are followed, once."""
     seen = set(skip)
-    for folder, subfolders, files in os.walk(top, True, lambda e: unlisted(Path(e.filename)), True):
+    tree = os.walk(top, onerror=lambda error: unlisted(Path(error.filename)), followlinks=True)
+    for folder, subfolders, files in tree:
         if (real := Path(folder).resolve()) in seen:
             subfolders.clear()
             continue
@@ -35,7 +36,8 @@ def walk(
 
 def sort_out(files: Iterable[Location]) -> tuple[list[Location], list[PassedOver]]:
     """The images, indexes, products and zips among files that were found, and not named."""
-    kept, passed_over = [], []
+    kept = []
+    passed_over = []
     shown = (file for file in files if not names.is_hidden(PurePath(file.member or file.file_name)))
     for file in products.gather(shown):
         name = PurePath(file.file_name)
@@ -57,10 +59,10 @@ def group(files: Sequence[Location]) -> tuple[list[Location], list[PassedOver]]:
     files, passed_over = _without_indexed(files)
     scenes = defaultdict[Location, list[Location]](list)
     for file in files:
-        is_tile = (
-            file.path and not (file.image or file.product) and names.tile_number(file.file_name)
-        )
-        scenes[file.beside(names.scene_name(file.file_name)) if is_tile else file].append(file)
+        if file.path and not (file.image or file.product) and names.tile_number(file.file_name):
+            scenes[file.beside(names.scene_name(file.file_name))].append(file)
+        else:
+            scenes[file].append(file)
     frames = [
         replace(scene, tiles=tuple(tiles)) if len(tiles) > 1 else tiles[0]
         for scene, tiles in scenes.items()
@@ -96,7 +98,8 @@ def _without_indexed(files: Sequence[Location]) -> tuple[list[Location], list[Pa
         shown[file] = set(map(_identity, parts))
 
     covered: set[str] = set()
-    dropped, passed_over = set(), []
+    dropped = set()
+    passed_over = []
     for file in sorted(indexes, key=lambda file: (-len(shown[file]), _is_vrt(file))):
         if _identity(file) in covered:
             continue

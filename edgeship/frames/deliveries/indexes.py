@@ -3,7 +3,8 @@
 import math
 import re
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from contextlib import suppress
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
@@ -11,49 +12,12 @@ import numpy as np
 from edgeship.frames.deliveries import names, safe
 from edgeship.frames.deliveries.archives import READ_ERRORS
 from edgeship.frames.deliveries.locations import Location
+from edgeship.frames.regions import Window
 
 _LARGEST_BYTES = 64_000_000
 _DEEPEST = 4
 _MOST_OVERLAP = 0.25
 _REMOTE = re.compile(r"/vsi|\w+://")
-
-
-class Window(NamedTuple):
-    """The rows from `top` up to `bottom`, and the columns from `left` up to `right`."""
-
-    top: int
-    bottom: int
-    left: int
-    right: int
-
-    @staticmethod
-    def around(windows: Sequence["Window"]) -> "Window":
-        """The smallest that holds them all."""
-        tops, bottoms, lefts, rights = zip(*windows, strict=True)
-        return Window(min(tops), max(bottoms), min(lefts), max(rights))
-
-    @property
-    def area_px(self) -> int:
-        return (self.bottom - self.top) * (self.right - self.left)
-
-    def within(self, other: Sequence[int]) -> "Self | None":
-        """The part of it that lies in another window, if there is one."""
-        top, bottom = max(self.top, other[0]), min(self.bottom, other[1])
-        left, right = max(self.left, other[2]), min(self.right, other[3])
-        return type(self)(top, bottom, left, right) if top < bottom and left < right else None
-
-    def place_in(self, other: "Window") -> tuple[slice, slice]:
-        """Its rows and columns in an array of another window's pixels."""
-        rows = slice(self.top - other.top, self.bottom - other.top)
-        return rows, slice(self.left - other.left, self.right - other.left)
-
-    def tiles(self, side_px: int) -> list["Window"]:
-        """Cut into squares, row by row."""
-        return [
-            Window(top, min(top + side_px, self.bottom), left, min(left + side_px, self.right))
-            for top in range(self.top, self.bottom, side_px)
-            for left in range(self.left, self.right, side_px)
-        ]
 
 
 class Index(NamedTuple):
@@ -83,10 +47,8 @@ class VrtSource(NamedTuple):
 def read_index(location: Location) -> Index:
     """Any other file, and an index that cannot be parsed, lists nothing."""
     if location.path and names.is_index(location.file_name):
-        try:
+        with suppress(*READ_ERRORS, ElementTree.ParseError):
             return _parsed(location)
-        except (*READ_ERRORS, ElementTree.ParseError):
-            pass
     return Index([])
 
 
@@ -95,10 +57,13 @@ def parts_of(location: Location, depth: int = 0) -> list[Location]:
     if product := location.product:
         local = [file for file in (*product.bands, product.scl) if file and file.path]
         parts = [part for file in local for part in parts_of(file)]
-        parts += safe.metadata_files(local[0]) if local else ()
-        parts += product.files if product.is_guessed or not local else ()
-        is_listed = product.is_item and location.path
-        return [Location(location.path, location.member), *parts] if is_listed else parts
+        if local:
+            parts += safe.metadata_files(local[0])
+        if product.is_guessed or not local:
+            parts += product.files
+        if product.is_item and location.path:
+            parts.insert(0, Location(location.path, location.member))
+        return parts
     if location.tiles:
         return list(dict.fromkeys(part for tile in location.tiles for part in parts_of(tile)))
     own = Location(location.path, location.member)
@@ -117,7 +82,8 @@ def vrt_sources(
     width, height = (int(element.get(f"raster{axis}Size", 0)) for axis in "XY")
     sources = []
     for source in (element if band is None else band).iterfind(".//SourceFilename/.."):
-        file, stored = source.find("SourceFilename"), source.find("SourceProperties")
+        file = source.find("SourceFilename")
+        stored = source.find("SourceProperties")
         if file is None or source.tag in ("VRTRasterBand", "Overview"):  # raw bytes, or a preview
             continue
         x, y, across, down = _rectangle(source.find("DstRect")) or (0, 0, width, height)
@@ -146,19 +112,19 @@ def _parsed(location: Location) -> Index:
 
 def _til(location: Location, text: str) -> Index:
     tiles = _located(location, re.findall(r'(?i)\bfilename\s*=\s*"([^"]+)"', text))
-    edges = [
-        [
-            int(offset) + corner.startswith("LR")
-            for offset in re.findall(rf"{corner}Offset\s*=\s*(\d+)", text)
-        ]
-        for corner in ("ULRow", "LRRow", "ULCol", "LRCol")
-    ]
+
+    def offsets(corner: str, added: int = 0) -> list[int]:
+        return [int(n) + added for n in re.findall(rf"{corner}Offset\s*=\s*(\d+)", text)]
+
+    # A TIL's lower right corner is the last pixel, and a region ends one past that.
+    edges = [offsets("ULRow"), offsets("LRRow", 1), offsets("ULCol"), offsets("LRCol", 1)]
     is_complete = all(len(edge) == len(tiles) for edge in edges)
     return Index(tiles, windows=list(map(Window, *edges)) if is_complete else ())
 
 
 def _vrt(location: Location, root: ElementTree.Element) -> Index:
-    sources, warped = vrt_sources(root), [node.text or "" for node in root.iter("SourceDataset")]
+    sources = vrt_sources(root)
+    warped = [node.text or "" for node in root.iter("SourceDataset")]
     paths = [*(source.path for source in sources), *warped]
     first_band = vrt_sources(root, root.find("VRTRasterBand"))
     is_view = bool(warped) or not all(source.is_whole for source in sources)
@@ -176,7 +142,8 @@ def _dimap(location: Location, root: ElementTree.Element) -> Index:
     if (size := root.find(".//NTILES_SIZE")) is not None:
         rows, columns = int(size.get("nrows", 0)), int(size.get("ncols", 0))
         for tile in root.iterfind(".//DATA_FILE_PATH/.."):
-            row, column = int(tile.get("tile_R", 1)), int(tile.get("tile_C", 1))
+            row = int(tile.get("tile_R", 1))
+            column = int(tile.get("tile_C", 1))
             windows.append(
                 Window((row - 1) * rows, row * rows, (column - 1) * columns, column * columns)
             )

@@ -35,7 +35,8 @@ class Listing:
 
 def list_frames(inputs: Iterable[str | Path | Location | bytes]) -> Listing:
     """Each frame once, in order, and each under a name of its own. Bytes are standard input."""
-    listing, found = Listing(), []
+    listing = Listing()
+    found = []
     for given in inputs:
         source = Location.parse(given) if isinstance(given, str | Path) else given
         try:
@@ -57,9 +58,10 @@ def list_frames(inputs: Iterable[str | Path | Location | bytes]) -> Listing:
 def expand(given: str | Path | Location) -> list[Location]:
     """The frames of one input, which must hold some."""
     listing = list_frames([given])
-    for error in listing.empty.values():
-        raise InputError(error)
-    for name in listing.without_items:
+    if listing.empty:
+        raise InputError(next(iter(listing.empty.values())))
+    if listing.without_items:
+        name = listing.without_items[0]
         raise InputError(f"{name} lists no STAC items, so there is nothing to scan.")
     return listing.frames
 
@@ -151,14 +153,15 @@ def _items_in(content: bytes, origin: Location | None, listing: Listing) -> list
     if not items:
         listing.without_items.append(name)
     frames = stac.products(items, origin)
-    wanted = origin and origin.url and origin.url.partition("#")[2]
+    wanted = origin.url.partition("#")[2] if origin and origin.url else None
     return [frame for frame in frames if frame.name == f"{name}#{wanted}"] or frames
 
 
 def _frames_in(container: Location, listing: Listing) -> list[Location]:
     """A folder or zip that cannot be listed goes in as a frame, and fails with its cause later."""
     assert container.path is not None
-    files, unlisted = [], list[Location]()
+    files = []
+    unlisted = list[Location]()
     if container.path.is_dir():
         for folder, file_names in walk(container.path, lambda p: unlisted.append(Location(p))):
             for path in map(folder.joinpath, file_names):
@@ -166,8 +169,10 @@ def _frames_in(container: Location, listing: Listing) -> list[Location]:
     else:
         folder_name = f"{container.member}/" if container.member else ""
         files = [f for f in _members(container.path) if (f.member or "").startswith(folder_name)]
-    files = listing.take(without_same_files(listing.take(sort_out(files))))
-    return listing.take(without_same_scenes(listing.take(group(files)))) + unlisted
+    files = listing.take(sort_out(files))
+    files = listing.take(without_same_files(files))
+    frames = listing.take(group(files))
+    return listing.take(without_same_scenes(frames)) + unlisted
 
 
 def _members(path: Path) -> list[Location]:

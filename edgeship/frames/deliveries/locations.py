@@ -98,19 +98,22 @@ class Location:
             if address and fragment.isdecimal():
                 return cls(url=address, image=int(fragment))
             return cls(url=text)
-        if (numbered := _IMAGE_NUMBER.fullmatch(str(text))) and not os.path.lexists(text):
+        numbered = _IMAGE_NUMBER.fullmatch(str(text))
+        if numbered and not os.path.lexists(text):
             return replace(cls.parse(numbered[1]), image=int(numbered[2]))
         path = Path(text)
-        for parent in path.parents if ".zip/" in str(text).lower() else ():
-            if parent.suffix.lower() == ".zip" and parent.is_file():
-                return cls(parent, path.relative_to(parent).as_posix())
+        if ".zip/" in str(text).lower():
+            for parent in path.parents:
+                if parent.suffix.lower() == ".zip" and parent.is_file():
+                    return cls(parent, path.relative_to(parent).as_posix())
         return cls(path)
 
     @cached_property
     def name(self) -> str:
-        """What reports and messages call it. A URL loses its password and its signed query."""
-        part = self.image or (self.product and self.product.label)
-        name = "#".join(map(str, filter(None, [self._address, part])))
+        """The name in reports and messages. A URL's password and signed query are left out."""
+        label = self.product.label if self.product else None
+        parts = [self._address, self.image or label]
+        name = "#".join(str(part) for part in parts if part)
         return name if self.number == 1 else f"{name}#{self.number}"
 
     @cached_property
@@ -161,9 +164,8 @@ class Location:
         """The same place under an absolute path, for another process."""
         tiles = tuple(tile.anchored() for tile in self.tiles)
         if product := self.product:
-            bands, files = (
-                tuple(map(Location.anchored, f)) for f in (product.bands, product.files)
-            )
+            bands = tuple(band.anchored() for band in product.bands)
+            files = tuple(file.anchored() for file in product.files)
             scl = product.scl and product.scl.anchored()
             product = replace(product, bands=bands, files=files, scl=scl)
         return replace(self, path=self.path and self.path.absolute(), tiles=tiles, product=product)

@@ -29,8 +29,10 @@ def gather(files: Iterable[Location], were_named: bool = False) -> list[Location
     plain = [file for file in files if file.path and not (file.product or file.image or file.tiles)]
     sets = [found for found in _sets(plain) if not were_named or len(found) > 1]
     items = [file for file in files if file.path and file.product and file.product.is_item]
-    for file in plain if not were_named else ():
-        items += stac.products_found(file) if names.may_list_items(file.file_name) else ()
+    if not were_named:
+        for file in plain:
+            if names.may_list_items(file.file_name):
+                items += stac.products_found(file)
     claims = _with_safes([(_frame_of(found), list(found)) for found in sets], plain, were_named)
     claims = _with_items(claims, items, {*plain})
     if not claims:
@@ -88,8 +90,10 @@ def _frame_of(found: _Set) -> Location:
     size_m = 10 if root else min(size_m, *(p.layer.size_m for p in found.values()))
     layers = {p.layer.name: file for file, p in found.items() if p.layer.size_m == size_m}
     picture = layers.get(TRUE_COLOUR)
-    folder = root.file_name if root else "" if parts.prefix else _home(first).name
-    identity = safe.product_id(folder)
+    if root:
+        identity = safe.product_id(root.file_name)
+    else:
+        identity = None if parts.prefix else safe.product_id(_home(first).name)
     if picture and not layers.keys() & {*RGB}:
         return replace(root, product=Product((picture,), identity=identity)) if root else picture
     fault = None
@@ -134,10 +138,12 @@ def _with_safes(claims: _Claims, files: Sequence[Location], were_named: bool) ->
             product = replace(frame.product, identity=None)
             frame = replace(own[0].beside(parts.product_name), product=product)
         result.append((frame, own + rest.get(root, [])))
+    if were_named:
+        return result
     claimed = {file for _, own in result for file in own}
     loose = {str(PurePath(file.name).parent) for file in claimed}
-    for root, own in rest.items() if not were_named else ():
-        is_safe = len(own) > 1 or safe.is_named_as_one(root)  # and no mere copy of its metadata
+    for root, own in rest.items():
+        is_safe = len(own) > 1 or safe.is_named_as_one(root)  # not just a copy of the metadata
         if is_safe and claimed.isdisjoint(own) and root.name not in loose:
             identity = safe.product_id(root.file_name)
             lost = Product(files=tuple(own[:1]), fault=_lacking(RGB, None), identity=identity)
@@ -159,7 +165,8 @@ def _with_items(claims: _Claims, items: Sequence[Location], present: set[Locatio
     }
     for frame, own in claims:
         paths = (os.path.normpath(file.name) for file in own)
-        if (taker := next((bands[path] for path in paths if path in bands), None)) is None:
+        taker = next((bands[path] for path in paths if path in bands), None)
+        if taker is None:
             result.append((frame, own))
         else:
             taker += own
@@ -176,9 +183,14 @@ def _on_local_copies(item: Location, items: Sequence[Location], present: set[Loc
     if not bands or any("/" in band.file_name for band in _product(item).bands):
         return item
     picture = item.beside(bands[0].file_name.replace(RGB[0], TRUE_COLOUR))
-    copies = bands if present.intersection(bands) else [picture] if picture in present else None
-    if not copies or sum(copies_of(other) == bands for other in items) > 1:
-        return item  # there are none, or nothing tells whose they are
+    if present.intersection(bands):
+        copies = bands
+    elif picture in present:
+        copies = [picture]
+    else:
+        return item
+    if sum(copies_of(other) == bands for other in items) > 1:
+        return item  # nothing tells which item the copies belong to
     return replace(item, product=replace(_product(item), bands=tuple(copies), scl=None))
 
 

@@ -22,7 +22,8 @@ _BASELINE = re.compile(r"S2[A-D]_MSIL\w\w_\d{8}T\d{6}_N(\d\d)\d\d_")
 _FIRST_BASELINE_WITH_OFFSET = 4
 _LONGEST_DATATAKE = timedelta(hours=1)
 _LARGEST_BYTES = 16_000_000
-# From a band's folder. Level 2A has one more, for each pixel size. Earth Search renames the files.
+# These paths start at a band's folder, which in Level 2A lies one deeper, under its pixel size.
+# Earth Search renames the files.
 _PRODUCT_PATHS = [up * "../" + name for up in (4, 3, 0) for name in PRODUCT_METADATA]
 _TILE_PATHS = [*(up * "../" + _TILE_METADATA for up in (2, 1, 0)), "granule_metadata.xml"]
 
@@ -94,14 +95,16 @@ def read_offset(band: Location) -> Offset | None:
     if band_names.browser_prefix(band.file_name):
         return Offset(0, "Copernicus Browser's file name")
     root = root_of(band)
-    for file in band.neighbours(_PRODUCT_PATHS) if root else ():
+    files = band.neighbours(_PRODUCT_PATHS) if root else []
+    for file in files:
         metadata = _read(file)
         added = [node for node in metadata.iter() if node.tag.endswith("_ADD_OFFSET")]
         with suppress(ValueError):
             if added:
                 red = next((node for node in added if node.get("band_id") == "3"), added[0])
                 return Offset(-round(float(red.text or "")), file.file_name)
-        if (offset := offset_of_baseline(metadata.findtext(".//PROCESSING_BASELINE"))) is not None:
+        offset = offset_of_baseline(metadata.findtext(".//PROCESSING_BASELINE"))
+        if offset is not None:
             return Offset(offset, file.file_name)
     if (offset := offset_of_baseline(band.name)) is None:
         return None

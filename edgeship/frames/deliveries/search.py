@@ -30,7 +30,8 @@ from edgeship.frames.times import parsed_time
 _PAGE_ITEMS = 100
 _TIMEOUT_S = 60
 _MOST_VERTICES = 500
-_SAME_PASS, _SAME_GROUND = timedelta(minutes=30), 0.95
+_SAME_PASS = timedelta(minutes=30)
+_SAME_GROUND = 0.95
 _RETRY = Retry(
     3,
     read=1,
@@ -75,7 +76,8 @@ def search(
     """Every page of the answer, or an error: part of one would pass for all that there is."""
     if not (address := Location.parse(catalog)).is_http:
         raise UsageError(f"--catalog is {address.name}. Give the http or https URL of a STAC API.")
-    area, items = _area(aoi), dict[str, Json]()
+    area = _area(aoi)
+    items = dict[str, Json]()
     with _asking(address.name):
         client = Client.open(catalog, stac_io=_StrictIO(max_retries=_RETRY), timeout=_TIMEOUT_S)
         asked = client.search(
@@ -137,7 +139,8 @@ def _newest_versions(items: Sequence[Json]) -> list[Json]:
         keys = ("s2:processing_baseline", "s2:generation_time")
         return [*(str(item["properties"].get(key, "")) for key in keys), item["id"]]
 
-    kept, passes = [], defaultdict[tuple[str, date], list[tuple[datetime, Any]]](list)
+    kept = []
+    passes = defaultdict[tuple[str, date], list[tuple[datetime, Any]]](list)
     for item in sorted(items, key=version, reverse=True):
         facts = item["properties"]
         time = parsed_time(str(facts.get("datetime")))

@@ -33,7 +33,8 @@ def starts_as_json(start: bytes) -> bool:
 
 def parse(content: bytes, name: str) -> tuple[list[Json], bool]:
     """The items in a text, and whether it says that more are on another page."""
-    items, has_more = list[Json](), False
+    items = list[Json]()
+    has_more = False
     for document in _documents(content, name):
         if isinstance(document, Mapping) and isinstance(document.get("features"), list):
             items += document["features"]
@@ -116,7 +117,8 @@ def remote_href(href: str, item: Json, base: str | None) -> str | None:
 def _documents(content: bytes, name: str) -> Iterator[Any]:
     try:
         text = content.decode(json.detect_encoding(content))
-        decoder, end = json.JSONDecoder(), 0
+        decoder = json.JSONDecoder()
+        end = 0
         while found := re.compile(r"[^\s\x1e]").search(text, end):
             document, end = decoder.raw_decode(text, found.start())
             yield document
@@ -134,7 +136,8 @@ def _is_sentinel_2(item: Json) -> bool:
 
 
 def _product(item: Json, origin: Location | None) -> Product:
-    assets, facts = _assets(item), item.get("properties") or {}
+    assets = _assets(item)
+    facts = item.get("properties") or {}
     layers = [TRUE_COLOUR] if TRUE_COLOUR in assets and not assets.keys() & {*RGB} else RGB
     if missing := [layer for layer in layers if layer not in assets]:
         raise InputError(
@@ -143,9 +146,10 @@ def _product(item: Json, origin: Location | None) -> Product:
         )
     located = {}
     for layer in (*layers, SCL):
+        if layer not in assets:
+            continue
         try:
-            if layer in assets:
-                located[layer] = _located(assets[layer]["href"], item, origin)
+            located[layer] = _located(assets[layer]["href"], item, origin)
         except InputError:
             if layer != SCL:
                 raise
@@ -175,9 +179,11 @@ def _assets(item: Json) -> dict[str, Json]:
         if layer := band_names.asset_layer(key):
             name, rank = layer
         elif len(listed) == 1 and layers:
-            name, rank = layers[0].name, 100
+            name = layers[0].name
+            rank = 100
         elif {layer.name for layer in layers} >= {*RGB} and "thumbnail" not in str(asset):
-            name, rank = TRUE_COLOUR, 100
+            name = TRUE_COLOUR
+            rank = 100
         else:
             continue
         is_coarse_copy = name != SCL and layer is not None and layer.size_m > 10
@@ -212,7 +218,8 @@ def _located(href: str, item: Json, origin: Location | None) -> Location:
             f"has the asset {shown}, which is not at an http, s3 or gs URL. Only an item that is "
             "named as a file can point at local files."
         )
-    if not names.holds_own_pixels((asset := Location(url=url, stands_alone=True)).file_name):
+    asset = Location(url=url, stands_alone=True)
+    if not names.holds_own_pixels(asset.file_name):
         raise InputError(f"has the asset {shown}, which points at other files. Give images.")
     return asset
 
@@ -224,9 +231,11 @@ def _offset(asset: Json, facts: Json, item_id: str) -> Offset | None:
         return Offset(0, "the STAC item's boa_offset_applied")
     band = {**facts, **asset, **(asset.get("raster:bands") or asset.get("bands") or [{}])[0]}
     scale, offset = (band.get(f"raster:{key}", band.get(key)) for key in ("scale", "offset"))
-    if scale and offset is not None and (dn := -round(float(offset) / float(scale))) >= 0:
-        # Earth Search says false of some items whose pixels it has corrected.
-        return Offset(dn, "the STAC item's bands", is_sure=not (dn and applied))
+    if scale and offset is not None:
+        dn = -round(float(offset) / float(scale))
+        if dn >= 0:
+            # Earth Search says false of some items whose pixels it has corrected.
+            return Offset(dn, "the STAC item's bands", is_sure=not (dn and applied))
     for text in (facts.get("s2:processing_baseline"), facts.get("s2:product_uri"), item_id):
         if (added := safe.offset_of_baseline(str(text))) is not None:
             return Offset(added, "the STAC item's processing baseline", is_sure=not added)
@@ -234,7 +243,9 @@ def _offset(asset: Json, facts: Json, item_id: str) -> Offset | None:
 
 
 def _grid(facts: Json) -> Grid | None:
-    code = facts.get("proj:code") or (facts.get("proj:epsg") and f"EPSG:{facts['proj:epsg']}")
+    code = facts.get("proj:code")
+    if not code and facts.get("proj:epsg"):
+        code = f"EPSG:{facts['proj:epsg']}"
     with suppress(LookupError, TypeError, ValueError):
         transform = tuple(map(float, facts["proj:transform"][:6]))
         height_px, width_px = map(int, facts["proj:shape"])

@@ -11,11 +11,11 @@ from shapely import STRtree
 
 from edgeship.errors import AreaError, InputError
 from edgeship.frames.cells import CELL_PX, cell_pixels, cell_shape
-from edgeship.frames.deliveries.indexes import Window
 from edgeship.frames.geo.georeference import Georeference
 from edgeship.frames.geo.shapes import Shapes, load_shapes
 from edgeship.frames.options import FrameOptions, as_paths
 from edgeship.frames.radiometry.runs import spread
+from edgeship.frames.regions import Window
 from edgeship.frames.sources.source import Mask
 from edgeship.geometry import Floats, wrap_deg
 
@@ -38,7 +38,7 @@ class Areas:
         self._size_px = size_px
         middle = (size_px[0] / 2, size_px[1] / 2)
         pixel_m = np.hypot(*georeference.ground_steps(np.array([middle]))[0]).min()
-        self._reach = math.ceil(_CONTEXT_M / (CELL_PX * pixel_m))  # in cells
+        self._reach = math.ceil(_CONTEXT_M / (CELL_PX * pixel_m))
         bounds = _bounds(georeference, size_px, (self._reach + 1) * CELL_PX)
 
         def in_pixels(paths: Sequence[Path]) -> STRtree:
@@ -64,7 +64,8 @@ class Areas:
         margin = self._reach * CELL_PX
         grown = np.array(windows) + margin * np.array([-1, 1, -1, 1])
         top, bottom, left, right = grown.clip(0, np.repeat(self._size_px[::-1], 2)).T
-        boxes, numbers = shapely.box(left, top, right, bottom), np.arange(len(windows))
+        boxes = shapely.box(left, top, right, bottom)
+        numbers = np.arange(len(windows))
         needed = ~np.isin(numbers, self._outside.query(boxes, "covered_by")[0])
         if self._inside is not None:
             needed &= np.isin(numbers, self._inside.query(boxes, "intersects")[0])
@@ -73,7 +74,8 @@ class Areas:
     def masks(self, top: int, count: int) -> tuple[Mask, Mask | None]:
         """For some rows: the cells that are wanted, and the pixels that are near enough to one to
         be needed, or None if all are."""
-        reach, (rows, columns) = self._reach, cell_shape(count, self._size_px[0])
+        reach = self._reach
+        (rows, columns) = cell_shape(count, self._size_px[0])
         x_px = CELL_PX * (np.arange(columns) + 0.5)
         y_px = CELL_PX * (np.arange(-reach, rows + reach) + 0.5) + top
         wanted = self._grid(x_px, y_px)
@@ -160,8 +162,10 @@ def _covered(shapes: STRtree, x_px: Floats, y_px: Floats) -> Mask:
     covered = np.zeros((len(y_px), len(x_px)), bool)
     near = shapes.geometries[shapes.query(shapely.box(x_px[0], y_px[0], x_px[-1], y_px[-1]))]
     bounds = shapely.bounds(near)
-    columns, rows = np.searchsorted(x_px, bounds[:, ::2]), np.searchsorted(y_px, bounds[:, 1::2])
+    columns = np.searchsorted(x_px, bounds[:, ::2])
+    rows = np.searchsorted(y_px, bounds[:, 1::2])
     for shape, across, down in zip(near, columns.tolist(), rows.tolist(), strict=True):
-        across, down = slice(*across), slice(*down)
+        across = slice(*across)
+        down = slice(*down)
         covered[down, across] |= shapely.intersects_xy(shape, x_px[across], y_px[down, None])
     return covered

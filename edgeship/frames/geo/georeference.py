@@ -24,7 +24,8 @@ WGS84 = CRS.from_epsg(4326)
 # GDAL reads the world files of these formats by itself, whatever it is told.
 _WORLD_FILE_FORMATS = ("PNG", "JPEG", "GIF", "BMP", "WEBP")
 _LARGEST_SIDECAR_BYTES = 100_000
-_MOST_STEPS, _CLOSE_ENOUGH_PX = 12, 0.05
+_MOST_STEPS = 12
+_CLOSE_ENOUGH_PX = 0.05
 
 # For each EXIF orientation, from displayed to stored pixels, on a picture of unit size.
 _TURNS = {
@@ -84,7 +85,8 @@ class Georeference:
     def shifted(self, left_px: int, top_px: int) -> "Georeference":
         """For a larger frame, in which this one's top left corner lies at the given pixel."""
         a, b, c, d, e, f = self.to_stored[:6]
-        c, f = c - a * left_px - b * top_px, f - d * left_px - e * top_px
+        c = c - a * left_px - b * top_px
+        f = f - d * left_px - e * top_px
         return replace(self, to_stored=Affine(a, b, c, d, e, f))
 
     def pixels_of(self, other: "Georeference", size_px: Floats) -> Floats | None:
@@ -119,7 +121,9 @@ class Georeference:
         """(x, y) rows for places close to the pixel `near`, by Newton's method on `to_lonlat`."""
         points = np.tile(np.array(near, float), (len(lon), 1))
         to_step = np.linalg.inv(self.ground_steps(np.array([near], float))[0])
-        for _ in range(_MOST_STEPS if len(points) else 0):
+        if not len(points):
+            return points
+        for _ in range(_MOST_STEPS):
             steps = east_north_m(*self.to_lonlat(*points.T), lon, lat) @ to_step.T
             points += steps
             if np.abs(steps).max() < _CLOSE_ENOUGH_PX:
@@ -156,7 +160,8 @@ def parse_crs(text: str) -> Any:
 def _choose_crs(given: str | None, stored: Any, location: Location) -> Any:
     if given:
         return parse_crs(given)
-    for prj in [] if stored else location.neighbours(names.prj_names(location.file_name))[:1]:
+    if not stored and (prj_files := location.neighbours(names.prj_names(location.file_name))):
+        prj = prj_files[0]
         try:
             stored = CRS.from_wkt(_text(prj))
         except (OSError, ValueError) as error:

@@ -24,8 +24,8 @@ _REACH_PX = 32
 _SAMPLES = 101
 _MOST_TITLE_ROWS = 20
 _ROUNDING_M = 50
-# Over the usual step from line to line, and over a pixel's size across the track.
-_MOST_SPEED_UP, _LONGEST_PIXEL = 3, 5
+_MOST_SPEED_UP = 3  # times the usual step from line to line
+_LONGEST_PIXEL = 5  # times a pixel's size across the track
 _MAY_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 
 
@@ -33,8 +33,9 @@ _MAY_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 class GroundTrack:
     """Positions for lines of `width_px` pixels, from those of some lines' first and last pixels.
 
-    `lines` ascend. `ends` has the unit normals of the Earth at both ends of each. All else lies on
-    great circles between them, so the antimeridian and the poles are places like any other.
+    `lines` are the numbers of those lines, in ascending order. `ends` has the Earth's unit normals
+    at the first and last pixel of each. Other pixels are interpolated along great circles, so the
+    antimeridian and the poles need no special care.
     """
 
     width_px: int
@@ -53,8 +54,10 @@ class GroundTrack:
     def ground_steps(self, points: Floats) -> Floats:
         """At each (x, y), the 2×2 matrix from a step in pixels to metres east and north."""
         span = self.lines[[0, -1]] + 0.5
-        x, y = points[:, 0], points[:, 1].clip(*span)
-        above, below = (y - _REACH_PX).clip(*span), (y + _REACH_PX).clip(*span)
+        x = points[:, 0]
+        y = points[:, 1].clip(*span)
+        above = (y - _REACH_PX).clip(*span)
+        below = (y + _REACH_PX).clip(*span)
         across = self._normals(x + 0.5, y) - self._normals(x - 0.5, y)
         along = (self._normals(x, below) - self._normals(x, above)) / (below - above)[:, None]
         here = self._normals(*points.T)
@@ -73,7 +76,8 @@ class GroundTrack:
         return across, along
 
     def _normals(self, x_px: ArrayLike, y_px: ArrayLike) -> Floats:
-        line, column = np.subtract(y_px, 0.5), np.subtract(x_px, 0.5)
+        line = np.subtract(y_px, 0.5)
+        column = np.subtract(x_px, 0.5)
         after = np.searchsorted(self.lines, line).clip(1, len(self.lines) - 1)
         share = (line - self.lines[after - 1]) / (self.lines[after] - self.lines[after - 1])
         ends = _between(self.ends[after - 1], self.ends[after], share[..., None])
@@ -88,7 +92,8 @@ def read_track(path: str | Path, width_px: int) -> GroundTrack:
         table = np.frombuffer(array("d", chain.from_iterable(_rows(Path(path))))).reshape(-1, 5)
         table = table[np.argsort(table[:, 0], kind="stable")]
         is_new = np.diff(table[:, 0], prepend=-np.inf) > 0
-        if (is_other := ~is_new[1:] & (table[1:] != table[:-1]).any(axis=1)).any():
+        is_other = ~is_new[1:] & (table[1:] != table[:-1]).any(axis=1)
+        if is_other.any():
             raise ValueError(f"it puts line {table[is_other.argmax(), 0]:.0f} in two places")
         if is_new.sum() < 2 or width_px < 2:
             raise ValueError("it takes two or more lines, of two or more pixels")
@@ -110,15 +115,18 @@ def _refuse_stray_rows(track: GroundTrack) -> None:
     """A fix that dropped out, or was mistyped, would move the ships near it by kilometres."""
     swaths_m = EARTH_RADIUS_M * np.linalg.norm(track.ends[:, 1] - track.ends[:, 0], axis=-1)
     swath_m = np.median(swaths_m)
-    if (is_odd := np.abs(swaths_m - swath_m) > swath_m / 2 + _ROUNDING_M).any():
+    is_odd = np.abs(swaths_m - swath_m) > swath_m / 2 + _ROUNDING_M
+    if is_odd.any():
         raise ValueError(
             f"line {track.lines[is_odd.argmax()]:.0f} is {swaths_m[is_odd.argmax()]:.0f} m long, "
             f"and most are {swath_m:.0f} m"
         )
     steps_m = EARTH_RADIUS_M * np.linalg.norm(np.diff(track.ends, axis=0), axis=-1).max(axis=1)
-    counts, across_m = np.diff(track.lines), swath_m / track.width_px
+    counts = np.diff(track.lines)
+    across_m = swath_m / track.width_px
     usual_m = np.clip(np.median(steps_m / counts), across_m, _LONGEST_PIXEL * across_m)
-    if (is_jump := steps_m > _MOST_SPEED_UP * usual_m * counts + _ROUNDING_M).any():
+    is_jump = steps_m > _MOST_SPEED_UP * usual_m * counts + _ROUNDING_M
+    if is_jump.any():
         first, second = track.lines[is_jump.argmax() :][:2]
         raise ValueError(
             f"it jumps {steps_m[is_jump.argmax()]:.0f} m from line {first:.0f} to line {second:.0f}"
@@ -134,7 +142,8 @@ def _rows(path: Path) -> Iterator[list[float]]:
             row = _cells(text, separator)
             if len(row) <= max(places) or any(row[len(header) :]):
                 raise ValueError(f"row {number} has {len(row)} cells, and not {len(header)}")
-            if separator != "," and _MAY_BE_THOUSANDS.fullmatch(line := row[places[0]]):
+            line = row[places[0]]
+            if separator != "," and _MAY_BE_THOUSANDS.fullmatch(line):
                 raise ValueError(f"the line of row {number} is {line!r}. Write it with no point")
             yield [_number(row[at], name, number) for at, name in zip(places, COLUMNS, strict=True)]
 
@@ -161,7 +170,10 @@ def _has_cells(text: str) -> bool:
 
 def _number(text: str, column: str, row: int) -> float:
     """A position may have a decimal comma. In a line's number, that could mark thousands."""
-    limit = 1e12 if column == "line" else 90 if column.endswith("lat") else 360
+    if column == "line":
+        limit = 1e12
+    else:
+        limit = 90 if column.endswith("lat") else 360
     try:
         value = float(text if column == "line" else text.replace(",", "."))
     except ValueError:

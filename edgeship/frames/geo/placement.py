@@ -13,7 +13,8 @@ from edgeship.masks import Outline
 
 # The tie points, row by row, as shares of the frame's width and height.
 TIE_SHARES = np.array([(x, y) for y in (0, 0.5, 1) for x in (0, 0.5, 1)])
-_NEWTON_STEPS, _CLOSE_ENOUGH_PX = 5, 0.05
+_NEWTON_STEPS = 5
+_CLOSE_ENOUGH_PX = 0.05
 _SEGMENTS_A_SIDE = 8  # a straight edge in pixels is a curve in degrees
 
 
@@ -58,7 +59,8 @@ class Placement:
         """Rows of (x, y). A place far from the frame gets only a rough one, outside it."""
         wanted = np.column_stack([lon, lat]).astype(float)
         wanted[:, 0] = self._near_centre(wanted[:, 0])
-        size_px, ties = np.array(self.size_px), self._ties
+        size_px = np.array(self.size_px)
+        ties = self._ties
         to_step = np.linalg.pinv(np.array([ties[5] - ties[3], ties[7] - ties[1]])) * size_px
         points = size_px / 2 + (wanted - self.centre) @ to_step
         near = (np.abs(points / size_px - 0.5) < 1).all(axis=1)
@@ -115,7 +117,8 @@ class Placement:
         weights = np.stack(
             [(2 * share - 1) * (share - 1), 4 * share * (1 - share), share * (2 * share - 1)], -1
         )
-        across, down = weights[:, 0], weights[:, 1]
+        across = weights[:, 0]
+        down = weights[:, 1]
         return np.asarray((down[:, :, None] * across[:, None]).reshape(-1, 9) @ self._ties)
 
     def _on_earth(self, shape_px: Any) -> Any:

@@ -32,7 +32,7 @@ MAX_FILE_MB = 500
 Shapes = NDArray[np.object_]  # of Shapely's geometries
 
 _FORMATS = "GeoJSON, KML, KMZ, a Shapefile or a GeoPackage"
-_WITH_NOTES = (".kml", ".kmz", ".gpkg")  # features that rightly have no shape
+_WITH_NOTES = (".kml", ".kmz", ".gpkg")  # formats in which a feature may have no shape
 _LEFT_OUT = re.compile("invalid|unsupported|unrecogni[sz]ed|corrupt|missing", re.IGNORECASE)
 # An edge that is straight in a projection is a curve in longitude and latitude.
 _EDGE_PARTS = 200
@@ -97,10 +97,8 @@ def _plainly_named(path: Path) -> Iterator[Path]:
         else:
             plain.symlink_to(path.resolve(strict=True))
             for sibling in path.parent.glob(f"{glob.escape(path.stem)}.*"):
-                if (
-                    sibling.stem == path.stem
-                    and not (link := plain.with_suffix(sibling.suffix.lower())).exists()
-                ):
+                link = plain.with_suffix(sibling.suffix.lower())
+                if sibling.stem == path.stem and not link.exists():
                     link.symlink_to(sibling.resolve())
         yield plain
 
@@ -142,7 +140,8 @@ def _in_degrees(shapes: Shapes, crs: str | None) -> Shapes:
             lambda points: np.transpose(reproject(system, WGS84, *points.T)),
         )
     points = shapely.get_coordinates(shapes)
-    if len(off := points[~(np.abs(points) <= (360, 90)).all(axis=1)]):
+    off = points[~(np.abs(points) <= (360, 90)).all(axis=1)]
+    if len(off):
         raise ValueError(
             f"{off[0].tolist()} is not a longitude and a latitude. Save it in EPSG:4326, with "
             "longitude first, or with the name of its coordinate system"

@@ -25,7 +25,8 @@ _MAXAR_BANDS = {4: (3, 2, 1), 8: (5, 3, 2)}
 _MASK_BANDS = {"clear", "snow", "shadow", "cloud"}
 _AIRBUS_PRODUCT = re.compile(r"^IMG_(PHR|SPOT|PNEO)")
 # Blue first is the usual case, so it needs less evidence.
-_SURELY_RED_FIRST, _SURELY_BLUE_FIRST = -0.3, 0.05
+_SURELY_RED_FIRST = -0.3
+_SURELY_BLUE_FIRST = 0.05
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ def choose_rgb(reader: RowReader, name: str, file_name: str, given: _Rgb | None)
     if doubtful or (given and alpha in given):
         alpha = None
 
+    count_without_alpha = count - 1 if alpha else count
     if given:
         return Bands(given, "--bands", alpha)
     if named := _find([_colour_named(text) for text in words]):
@@ -82,16 +84,16 @@ def choose_rgb(reader: RowReader, name: str, file_name: str, given: _Rgb | None)
     layers = band_names.described_layers(header.descriptions)
     if reader.is_sentinel_2 and (named := _find(layers, band_names.RGB)):
         return Bands(named, "band names", alpha)
-    if _PLANET_PRODUCT.search(file_name) and count - bool(alpha) in _PLANET_BANDS:
-        return Bands(_PLANET_BANDS[count - bool(alpha)], "Planet's product name", alpha)
-    if _MAXAR_PRODUCT.match(file_name) and count - bool(alpha) in _MAXAR_BANDS:
-        return Bands(_MAXAR_BANDS[count - bool(alpha)], "Maxar's product name", alpha)
+    if _PLANET_PRODUCT.search(file_name) and count_without_alpha in _PLANET_BANDS:
+        return Bands(_PLANET_BANDS[count_without_alpha], "Planet's product name", alpha)
+    if _MAXAR_PRODUCT.match(file_name) and count_without_alpha in _MAXAR_BANDS:
+        return Bands(_MAXAR_BANDS[count_without_alpha], "Maxar's product name", alpha)
     if (tagged := _find(header.colours)) and not (doubtful and header.format == "array"):
-        is_analytic = count - bool(alpha) == 4 and header.dtype != np.uint8
+        is_analytic = count_without_alpha == 4 and header.dtype != np.uint8
         is_airbus = header.format == "DIMAP" or _AIRBUS_PRODUCT.search(file_name)
         in_doubt = tagged == (1, 2, 3) and is_analytic and not is_airbus
         return Bands(tagged, "colour interpretation", alpha, bool(in_doubt))
-    if count - bool(alpha) == 1:
+    if count_without_alpha == 1:
         return Bands((1, 1, 1), "the only band", alpha)
     missing = [layer for layer in band_names.RGB if layer not in layers]
     if reader.is_sentinel_2 and missing and all(layers) and not band_names.merely_count(layers):
@@ -99,7 +101,7 @@ def choose_rgb(reader: RowReader, name: str, file_name: str, given: _Rgb | None)
             f"{name} has no band {band_names.spelled_out(missing)}. Stack it again with all three "
             "colours, or say which bands stand for them with --bands."
         )
-    if count - bool(alpha) == 3 and not any(map(_colour_named, words)):
+    if count_without_alpha == 3 and not any(map(_colour_named, words)):
         return Bands((1, 2, 3), "their order, as three unnamed bands", alpha)
     raise InputError(
         f"{name} has {count} unnamed bands. Say which are red, green and blue, "
@@ -119,9 +121,8 @@ def is_blue_first(patches: Floats, name: str) -> bool:
     gain = ranked[len(ranked) * 9 // 10 :].mean(axis=0) - water
     water = np.maximum(water, 0.02 * gain.mean())  # corrected reflectance can fall below zero
     with np.errstate(all="ignore"):
-        leaning = np.log(water[0] / water[2]) + np.nan_to_num(np.log(gain[2] / gain[0])).clip(
-            -0.5, 0.5
-        )
+        by_gain = np.nan_to_num(np.log(gain[2] / gain[0])).clip(-0.5, 0.5)
+        leaning = np.log(water[0] / water[2]) + by_gain
     if not (leaning < _SURELY_RED_FIRST or leaning > _SURELY_BLUE_FIRST):
         raise InputError(
             f"{name} has four bands tagged red, green, blue, which are often blue, green, red, and "
@@ -146,7 +147,7 @@ def _find(colours: Sequence[str | None], wanted: Sequence[str] = _RGB) -> _Rgb |
 
 def _is_mask(reader: RowReader, band: int) -> bool:
     """Wherever an alpha band is not clear, nearly all of it is opaque."""
-    # With the colours, the same rows serve again later.
+    # The colours are read too, so that the reader's cached sample serves the plan as well.
     bands = range(1, band + 1) if band <= 4 else [band]
     for read in (reader.sample, reader.all_rows):
         probes = (rows.values[::2, ::8, -1] for rows in read(bands))

@@ -10,8 +10,9 @@ from edgeship.frames.radiometry.tone import DARKEST_WATER, percentile
 from edgeship.frames.sources.source import Rows
 from edgeship.geometry import Floats
 
-# In a picture with no more levels than these leave, the model finds under half of the ships.
-DARKEST_DAY, BRIGHTEST_DAY = 8, 249
+# In a picture that is all darker or all brighter than these, the model finds under half the ships.
+DARKEST_DAY = 8
+BRIGHTEST_DAY = 249
 _WIDEST_LAMP_PX = 12
 
 

@@ -10,14 +10,19 @@ from edgeship.frames.radiometry.tone import WATER, Tone, Units, dark_level, perc
 from edgeship.geometry import Floats
 
 # The curve is logarithmic. A faint boat, 0.005 above the water, gains 7 levels, and cloud is white.
-_LEVELS, _KNEE = 67.0, 0.045
+_LEVELS = 67.0
+_KNEE = 0.045
 # Sentinel-2's true-colour pictures are linear, and white at a reflectance of 0.2 to 0.36.
 PICTURE_WHITE = 0.3
 # Whole numbers are white at 10,000, unless they are brighter than cloud: then they fill 16 bits.
-_STORED_WHITE, _BRIGHTEST_STORED, _FULL_RANGE = 10_000, 18_000, 65_535
-_BRIGHTEST, _BRIGHTEST_WATER = 3.0, 0.5
+_STORED_WHITE = 10_000
+_BRIGHTEST_STORED = 18_000
+_FULL_RANGE = 65_535
+_BRIGHTEST = 3.0
+_BRIGHTEST_WATER = 0.5
 _CLEAR_WATER = np.array([0.05, 0.07, 0.09])  # at its brightest, in red, green and blue
-_FAR_DARKER, _REDDER = 0.04, 0.02
+_FAR_DARKER = 0.04
+_REDDER = 0.02
 
 
 def to_levels(above_water: Floats) -> Floats:
@@ -61,7 +66,8 @@ def reflectance_tone(patches: Floats, units: Units, stretch: float | None) -> To
     water = _water_level(patches, steps, zeros=-np.array(units.offsets) / scales)
     if (steps * water).min() > _BRIGHTEST_WATER:
         return None
-    dark, gains = water.astype(np.float32), steps.astype(np.float32)
+    dark = water.astype(np.float32)
+    gains = steps.astype(np.float32)
     levels = ", ".join(f"{level:.6g}" for level in water)
     description = f"reflectance above the water: water at {levels}; {steps.mean():.3g} a unit"
     return Tone(description, lambda values: to_levels((values - dark) * gains))
@@ -72,7 +78,8 @@ def _water_level(patches: Floats, steps: Floats, zeros: Floats) -> Floats:
 
     It is the darkest 3%, unless there is less water than that: a canal, or a gap in the cloud.
     """
-    water, darkest = dark_level(patches), dark_level(patches, percent=0.2)
+    water = dark_level(patches)
+    darkest = dark_level(patches, percent=0.2)
     if (steps * (water - darkest)).mean() > _FAR_DARKER:
         water = darkest
     red, _, blue = steps * (water - zeros)

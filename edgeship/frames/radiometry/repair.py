@@ -8,11 +8,12 @@ from edgeship.frames.radiometry.validity import NoData, in_all_bands
 from edgeship.frames.sources.source import Mask, Rows, Values, either
 from edgeship.geometry import Integers, Pixels
 
-# A gap of up to this many lines hides no ship. One of over the second is not damage, but no data.
-THICKEST_REPAIR_PX, THICKEST_LOSS_PX = 8, 64
+THICKEST_REPAIR_PX = 8  # a gap of up to this many lines hides no ship
+THICKEST_LOSS_PX = 64  # a thicker gap is not damage, but no data
 # A line is judged in segments, of so many rows of a column, or columns of a row.
-_COLUMN_SEGMENT_PX, _ROW_SEGMENT_PX = 16, 128
-# Only a line as long as this, and in all of its length, is too plain to be part of the scene.
+_COLUMN_SEGMENT_PX = 16
+_ROW_SEGMENT_PX = 128
+# A uniform line may be part of the scene, unless it is this long and uniform from end to end.
 _PLAIN_LINE_PX = 128
 _FAINTEST_SIDE = 4
 
@@ -25,7 +26,8 @@ class LineRepairer:
     """
 
     def __init__(self, no_data: NoData, threads: int = 1) -> None:
-        self._no_data, self._threads = no_data, threads
+        self._no_data = no_data
+        self._threads = threads
         self._held: Rows | None = None
         self._above: Rows | None = None  # the last row that was given back
         self._rows_seen = 0
@@ -56,13 +58,13 @@ class LineRepairer:
         return rows.part(slice(ready)) if ready else None
 
     def _note_saturated(self, probes: Values) -> None:
-        if self._always_saturated is not None:
-            saturated = None
-            if (_is_saturated(probes[0]) & _is_saturated(probes[-1])).any():
-                saturated = self._always_saturated & _is_saturated(probes).all(axis=0)
-            self._always_saturated = (
-                saturated if saturated is not None and saturated.any() else None
-            )
+        """Updates which columns have been saturated in all rows so far."""
+        before = self._always_saturated
+        self._always_saturated = None
+        if before is not None and (_is_saturated(probes[0]) & _is_saturated(probes[-1])).any():
+            saturated = before & _is_saturated(probes).all(axis=0)
+            if saturated.any():
+                self._always_saturated = saturated
 
     def _is_plainly_sound(self, values: Values) -> bool:
         """A quick look at ordinary 8-bit rows, which spares most of them a closer one."""
@@ -89,7 +91,8 @@ class LineRepairer:
         rows = self._fill(rows, dead, axis=1, length_px=count)
         if self._always_dead is None or self._rows_seen + count < _PLAIN_LINE_PX:
             return rows
-        if not (is_blank := in_all_bands(self._always_dead)).any():
+        is_blank = in_all_bands(self._always_dead)
+        if not is_blank.any():
             return rows
         lost = _thick_gaps(is_blank, in_all_bands(dead).sum(axis=0) == 0)
         return self._with_lost(rows, np.broadcast_to(lost, rows.values.shape[:2]))
@@ -98,7 +101,8 @@ class LineRepairer:
         """Also gives the first row of a gap whose end is yet to come, or else `count`."""
         if (dead := self._dead_in_rows(rows.values[:count])) is None:
             return rows, count
-        width_px, above = rows.values.shape[1], self._above
+        width_px = rows.values.shape[1]
+        above = self._above
         if above is not None:
             dead_above = self._dead_in_rows(above.values)
             dead_above = np.zeros_like(dead[:1]) if dead_above is None else dead_above
@@ -121,9 +125,8 @@ class LineRepairer:
         """For each row, segment and band, whether it seems dead. None if none does."""
         # NumPy is slow along a short last axis, so in memory the bands go first.
         probes = values[:, ::_ROW_SEGMENT_PX].transpose(2, 0, 1).copy().transpose(1, 2, 0)
-        may_saturate = values.shape[1] >= _PLAIN_LINE_PX and probes[:, 0].max() == _saturation(
-            probes
-        )
+        is_long = values.shape[1] >= _PLAIN_LINE_PX
+        may_saturate = is_long and probes[:, 0].max() == _saturation(probes)
         if not (may_saturate or self._no_data.any_dead(probes)):
             return None
         dead = self._no_data.is_dead(probes)
@@ -135,7 +138,7 @@ class LineRepairer:
     def _confirm(self, dead: Mask, values: Values, axis: int) -> None:
         """Clears each segment along an axis in which two more samples are not dead as well. Its
         first may lie on a dead line that crosses it."""
-        segment_px = (_COLUMN_SEGMENT_PX, _ROW_SEGMENT_PX)[axis]
+        segment_px = _COLUMN_SEGMENT_PX if axis == 0 else _ROW_SEGMENT_PX
         places = _places(dead)
         others = [place[:, None] for place in places]
         offsets = np.array([1, 2]) * segment_px // 3
@@ -153,7 +156,7 @@ class LineRepairer:
 
     def _fill(self, rows: Rows, dead: Mask, axis: int, length_px: int) -> Rows:
         """Fills the thin gaps between rows (axis 0) or columns (1) that the probes suggest."""
-        segment_px = (_ROW_SEGMENT_PX, _COLUMN_SEGMENT_PX)[axis]
+        segment_px = _ROW_SEGMENT_PX if axis == 0 else _COLUMN_SEGMENT_PX
         first, thickness, segment, band = (part[:, None] for part in _thin_gaps(dead, axis))
         along = np.minimum(segment * segment_px + np.arange(segment_px), length_px - 1)
         lines = np.moveaxis(rows.values, axis, 0)
@@ -163,7 +166,8 @@ class LineRepairer:
         for step in range(int(thickness.max())):
             samples = lines[first + np.minimum(step, thickness - 1), along, band]
             is_gap &= (self._no_data.is_dead(samples) | _is_saturated(samples)).all(axis=1)
-        before, after = lines[first - 1, along, band], lines[first + thickness, along, band]
+        before = lines[first - 1, along, band]
+        after = lines[first + thickness, along, band]
         if lines.dtype.kind != "f":  # a band of dark water may well be zero
             is_gap &= np.median(np.maximum(before, after), axis=1) > _FAINTEST_SIDE
         if not is_gap.any():
@@ -192,8 +196,10 @@ def fill_specks(pixels: Pixels, blank: Mask) -> int:
     Returns how many pixels that was."""
     runs = Runs.of(blank)
     is_inside = (runs.starts > 0) & (runs.ends < blank.shape[1])
-    rows, starts, ends = runs = runs.where(is_inside & (runs.lengths <= THICKEST_REPAIR_PX))
-    before, after = pixels[rows, starts - 1].astype(np.float32), pixels[rows, ends]
+    runs = runs.where(is_inside & (runs.lengths <= THICKEST_REPAIR_PX))
+    rows, starts, ends = runs
+    before = pixels[rows, starts - 1].astype(np.float32)
+    after = pixels[rows, ends]
     for step in range(int(runs.lengths.max(initial=0))):
         at = np.minimum(step, runs.lengths - 1)
         share = ((at + 1) / (runs.lengths + 1))[:, None]
@@ -224,7 +230,9 @@ def _thin_gaps(dead: Mask, axis: int) -> tuple[Values, Values, Values, Values]:
     lines = np.moveaxis(dead, axis, 0)
     np.greater(lines[1:], lines[:-1], out=np.moveaxis(opens, axis, 0)[1:])
     places = _places(opens)
-    first, segment, band = places[axis], places[1 - axis], places[2]
+    first = places[axis]
+    segment = places[1 - axis]
+    band = places[2]
     following = np.minimum(first[:, None] + np.arange(1, THICKEST_REPAIR_PX + 1), len(lines) - 1)
     goes_on = lines[following, segment[:, None], band[:, None]]
     thin = ~goes_on.all(axis=1)
@@ -234,7 +242,7 @@ def _thin_gaps(dead: Mask, axis: int) -> tuple[Values, Values, Values, Values]:
 def _thick_gaps(is_blank: Mask, is_lit: Mask) -> Mask:
     """The lines of each blank band that is too thick to fill, and has a lit line on each side."""
     runs = Runs.of(is_blank[None])
-    is_lit = np.append(is_lit, False)  # which stands for the line before the first, too
+    is_lit = np.append(is_lit, False)  # at index -1, it is also the line before the first
     is_thick = (runs.lengths > THICKEST_REPAIR_PX) & (runs.lengths <= THICKEST_LOSS_PX)
     lost = runs.where(is_thick & is_lit[runs.starts - 1] & is_lit[runs.ends])
     return np.asarray(lost.mask((1, len(is_blank)))[0])

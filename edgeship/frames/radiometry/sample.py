@@ -12,12 +12,15 @@ from edgeship.frames.radiometry.validity import NoData
 from edgeship.frames.sources.source import Rows
 from edgeship.geometry import Floats
 
-_SAMPLE_PX, _FEWEST_ROWS = 400_000, 16
-_PATCH_PX, _MOST_PATCHES = 16, 4000
+_SAMPLE_PX = 400_000
+_FEWEST_ROWS = 16
+_PATCH_PX = 16
+_MOST_PATCHES = 4000
 _SMALLEST_SAMPLE_PX = 4000
 _BRIGHTEST_ROWS = 8
 # NumPy keeps Python's lock for arrays of up to 500 values, which matters for many small frames.
-_SHORT_GLANCE, _LONG_GLANCE = 22, 64
+_SHORT_GLANCE = 22
+_LONG_GLANCE = 64
 
 
 def thinned(strips: Iterable[Rows], count: int) -> Iterator[Rows]:
@@ -39,7 +42,8 @@ def thinned_with_brightest(strips: Iterable[Rows], count: int, no_data: NoData) 
 
     def noted() -> Iterator[Rows]:
         for rows in strips:
-            green, (blank, _) = rows.values[..., 1], no_data.find(rows)
+            green = rows.values[..., 1]
+            blank, _ = no_data.find(rows)
             if blank is not None:
                 green = np.where(blank, -np.inf, green)
             peaks = np.nan_to_num(np.fmax.reduce(green, axis=1), nan=-np.inf)
@@ -53,7 +57,8 @@ def thinned_with_brightest(strips: Iterable[Rows], count: int, no_data: NoData) 
 def glance(sample: Sequence[Rows]) -> tuple[bool, bool]:
     """From a few hundred pixels of an 8-bit picture: whether it is well lit, and whether it has
     flat grey, which may be a fill. That spares most pictures a closer look."""
-    height, width = sum(len(rows.values) for rows in sample), sample[0].values.shape[1]
+    height = sum(len(rows.values) for rows in sample)
+    width = sample[0].values.shape[1]
     side = _SHORT_GLANCE if height * width < _SAMPLE_PX / 4 else _LONG_GLANCE
     probes = np.s_[:: height // side + 1, :: width // side + 1]
     red, green, blue = (

@@ -17,10 +17,13 @@ _STRETCHES = (1 / 255, 1, 257, 256, 16, 4095 / 255, 4, 10000 / 255)
 # The model knows no water that is darker than this, in the mean of its bands.
 DARKEST_WATER = 30
 # The gain that suits land, as a multiple of a straight line's from the water to the brightest land.
-_LAND_SLOPE, _STEEPEST = 1.5, 2.0
-# It holds as far as it raises the water's own gain by a factor in this range, and past the first of
-# them only while the water's noise stays under so many levels.
-_LEAST_LIFT, _MOST_LIFT, _NOISIEST_WATER = 1.4, 4.0, 2.0
+_LAND_SLOPE = 1.5
+_STEEPEST = 2.0
+# That gain may raise the water's own by a factor of up to _LEAST_LIFT, or up to _MOST_LIFT as long
+# as the water's noise stays under _NOISIEST_WATER levels.
+_LEAST_LIFT = 1.4
+_MOST_LIFT = 4.0
+_NOISIEST_WATER = 2.0
 
 
 @dataclass(frozen=True)
@@ -93,8 +96,11 @@ def given_tone(dtype: np.dtype[Any], scale: tuple[float, float] | None) -> Tone 
 def picture_stretch(patches: Floats) -> float | None:
     """The constant by which these values are an 8-bit picture's, if they are."""
     values = patches[np.isfinite(patches)].astype(np.float64)
-    values, highest = values[:: len(values) // 60_000 + 1], values.max()
-    for stretch in _STRETCHES if values.min() >= 0 else ():
+    highest = values.max()
+    values = values[:: len(values) // 60_000 + 1]
+    if values.min() < 0:
+        return None
+    for stretch in _STRETCHES:
         if 16 * stretch < highest < 255.01 * stretch:
             rounded_to_whole = stretch > 1 and stretch % 1 > 0
             error = np.abs(values - np.rint(values / stretch) * stretch).max()
@@ -162,9 +168,12 @@ def _fitted(patches: Floats, units: Units, is_picture: bool) -> Tone:
         gain,
         np.clip(quiet, _LEAST_LIFT * gain, _MOST_LIFT * gain),
     )
-    gain = np.minimum(gain, _STEEPEST * _HEADROOM / bright) if is_picture else gain
+    if is_picture:
+        gain = np.minimum(gain, _STEEPEST * _HEADROOM / bright)
     bend = max(0.0, gain / _HEADROOM - 1 / bright)
-    water, gain, bend = dark.astype(np.float32), np.float32(gain), np.float32(bend)
+    water = dark.astype(np.float32)
+    gain = np.float32(gain)
+    bend = np.float32(bend)
 
     def curve(values: Floats) -> Floats:
         lit = units.of(values) - water
@@ -178,6 +187,7 @@ def _fitted(patches: Floats, units: Units, is_picture: bool) -> Tone:
 
 def _estimate_missing(pixels: Pixels, missing: Mask) -> None:
     some = missing[..., 0] | missing[..., 1] | missing[..., 2]
-    levels, present = pixels[some], ~missing[some]
+    levels = pixels[some]
+    present = ~missing[some]
     above = ((levels - WATER) * present).sum(axis=1) / np.maximum(present.sum(axis=1), 1)
     pixels[some] = np.where(present, levels, np.clip(WATER + above[:, None], 1, 255))

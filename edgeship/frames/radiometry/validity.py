@@ -13,14 +13,18 @@ from edgeship.geometry import Floats
 LONGEST_HULL_M = 420
 
 # No brightness is as low, or as high, as the fills that programs use by habit.
-_LOWEST, _HIGHEST = -9998.5, 1e30
+_LOWEST = -9998.5
+_HIGHEST = 1e30
 # Whole numbers may be packed to use their full range, so there only these are fills.
 _HABITUAL_FILLS = (-9999, -32767, -32768, -99999, -2147483647, -2147483648)
-_SHORTEST_FILL_PX, _PROBE_STEP_PX = 32, 16
+_SHORTEST_FILL_PX = 32
+_PROBE_STEP_PX = 16
 _PAST_RINGING_PX = 12
 # As shares of a fill's step: the most that its ringing makes, and the least that its edge does.
-_RINGING, _GENTLEST_FILL = 0.15, 0.4
-_MOST_FILLS, _SMALLEST_SHARE = 4, 0.005
+_RINGING = 0.15
+_GENTLEST_FILL = 0.4
+_MOST_FILLS = 4
+_SMALLEST_SHARE = 0.005
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class NoData:
         return {*self.fills, *(self.outlier or ())}
 
     def describe(self, is_float: bool) -> list[str]:
-        marks = ["black", *(["NaN"] if is_float else [])]
+        marks = ["black", "NaN"] if is_float else ["black"]
         if self.declared and np.isfinite(self.declared):
             marks.append(f"the value {self.declared:g}")
         if self.outlier:
@@ -59,7 +63,8 @@ class NoData:
 
     def is_dead(self, samples: Values) -> Mask:
         """Whether each value is one that a detector without a signal gives."""
-        dead, missing = samples == 0, self._missing(samples)
+        dead = samples == 0
+        missing = self._missing(samples)
         for fill in self.undeclared:
             dead |= samples == fill
         return np.asarray(dead if missing is None else dead | missing)
@@ -79,14 +84,15 @@ class NoData:
             missing = missing if np.count_nonzero(missing) > 3 * np.count_nonzero(masked) else None
         if self.black or (black_too and not values.all()):
             black = in_all_bands(values <= self.black if self.black else values == 0)
-            masked = either(
-                masked,
-                self._beyond_hulls(black, _SHORTEST_FILL_PX) if self.is_clipped else black,
-            )
+            if self.is_clipped:
+                black = self._beyond_hulls(black, _SHORTEST_FILL_PX)
+            masked = either(masked, black)
         if self.outlier:
             masked = either(masked, in_all_bands(values == np.array(self.outlier, values.dtype)))
-        is_8_bit = values.dtype == np.uint8
-        for fill in (*self.fills, *([self.declared] if self.declared and is_8_bit else [])):
+        fills = self.fills
+        if self.declared and values.dtype == np.uint8:
+            fills = (*fills, self.declared)
+        for fill in fills:
             masked = either(masked, self._beyond_hulls(in_all_bands(values == fill)))
         return either(masked, either(rows.masked, rows.unreadable)), missing
 
@@ -147,8 +153,10 @@ def find_outlier(patches: Floats) -> tuple[float, ...] | None:
     others = np.sort(brightness[~is_same & ~np.isnan(brightness)])
     if count < _SMALLEST_SHARE * len(pixels) or len(others) < 0.1 * len(pixels):
         return None
-    low, high = others[len(others) // 10], others[-len(others) // 100]
-    gap, steps = low - darkest.sum(), np.diff(others)
+    low = others[len(others) // 10]
+    high = others[-len(others) // 100]
+    gap = low - darkest.sum()
+    steps = np.diff(others)
     is_wide = gap > max(0.05 * (high - low), 20 * steps[steps > 0].min(initial=np.inf))
     is_apart = is_wide and np.searchsorted(others, darkest.sum() + gap / 4) < 0.02 * count
     return tuple(darkest.tolist()) if is_apart else None
@@ -174,7 +182,8 @@ def _is_saturated_cloud(value: float, sample: Sequence[Values]) -> bool:
     """
     if any((values > value).any() for values in sample):
         return False
-    jumps, reach = [], np.arange(_PAST_RINGING_PX + 1)
+    jumps = []
+    reach = np.arange(_PAST_RINGING_PX + 1)
     for values in sample:
         runs = Runs.of(in_all_bands(values == value))
         runs = runs.where(runs.lengths >= _SHORTEST_FILL_PX)
@@ -184,7 +193,8 @@ def _is_saturated_cloud(value: float, sample: Sequence[Values]) -> bool:
         slopes = slopes[(slopes > 0).all(axis=1) & (slopes < value).any(axis=1)]
         drops = (value - slopes) / np.ptp(slopes, axis=1, keepdims=True)
         jumps.append(drops[np.arange(len(drops)), (drops > _RINGING).argmax(axis=1)])
-    if len(shares := np.concatenate(jumps)):
+    shares = np.concatenate(jumps)
+    if len(shares):
         return bool(np.median(shares) < _GENTLEST_FILL)
     is_8_bit = sample[0].dtype == np.uint8
     return is_8_bit and value == 255 and all(np.isin(v, (0, 255)).all() for v in sample)
@@ -193,7 +203,9 @@ def _is_saturated_cloud(value: float, sample: Sequence[Values]) -> bool:
 def _flat_values(values: Values) -> list[float]:
     """The commonest values, other than black and those out of range, that repeat at a distance."""
     probes = values[:, :: min(_PROBE_STEP_PX, max(1, values.shape[1] // 3))]
-    red, green, blue = probes[..., 0], probes[..., 1], probes[..., 2]
+    red = probes[..., 0]
+    green = probes[..., 1]
+    blue = probes[..., 2]
     is_grey = (red == green) & (green == blue)
     if not is_grey.any():
         return []

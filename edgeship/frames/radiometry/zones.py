@@ -20,13 +20,16 @@ from edgeship.frames.radiometry.validity import NoData, in_all_bands
 from edgeship.frames.sources.source import Mask, Rows, Values, either
 from edgeship.geometry import Floats, Integers, Pixels
 
-# In levels of the frame's one curve: how flat water is, the gap that tells two waters apart,
-# and the step between them that is worth a second curve.
-_FLAT_LEVELS, _GAP_LEVELS, _STEP_LEVELS = 12, 24, 50
+# These are in levels of the curve that was fitted to the whole frame.
+_FLAT_LEVELS = 12  # the most that a patch of water varies
+_GAP_LEVELS = 24  # the gap that tells two kinds of water apart
+_STEP_LEVELS = 50  # the step between them that is worth a second curve
 _SMALLEST_SHARE = 0.04
-_MOST_ZONES, _SAMPLE_ROWS = 4, 64
+_MOST_ZONES = 4
+_SAMPLE_ROWS = 64
 _BRIGHTEST_HAZE = 12  # times the frame's contrast of water; cloud and ice are brighter
-_CELLS_A_HULL, _MOST_CELLS = 16, 8_000_000
+_CELLS_A_HULL = 16
+_MOST_CELLS = 8_000_000
 
 
 @dataclass(frozen=True)
@@ -56,10 +59,8 @@ def find_floors(sample: Floats, tone: Tone, units: Units, is_picture: bool) -> l
     """
     brightness = brightness_of(sample)
     # The clearest scene may be a corner of land, which shows itself only by its shadows.
-    dark, span = (
-        dark_level(sample, percent=0.5),
-        percentile(brightness, 100) - percentile(brightness, 0),
-    )
+    dark = dark_level(sample, percent=0.5)
+    span = percentile(brightness, 100) - percentile(brightness, 0)
     level = _level_of_water(tone, dark_level(sample), span if span > 0 else 0)
     # A scene that was exposed for longer has more noise, too.
     exposure = np.clip(brightness.mean(axis=1) / (WATER.mean() * level), 1, 3)
@@ -71,7 +72,8 @@ def find_floors(sample: Floats, tone: Tone, units: Units, is_picture: bool) -> l
     ladder = colours[::stray].mean(axis=1)
     gaps = np.flatnonzero(np.diff(ladder) > _GAP_LEVELS * level) + 1
     # A picture's own curve sets its shadows far below its water, so there only two waters count.
-    floors, last = [], math.nan if is_picture else float(dark.mean())
+    floors = []
+    last = math.nan if is_picture else float(dark.mean())
     for water in np.split(colours, gaps * stray):
         if len(water) < _SMALLEST_SHARE * len(sample):
             continue
@@ -101,12 +103,15 @@ def map_zones(
         1, no_data.hull_px // _CELLS_A_HULL, math.isqrt(math.prod(size_px) // _MOST_CELLS)
     )
     step = max(1, size_px[1] // _SAMPLE_ROWS)
-    grid, parts, top = [], [], 0
+    grid = []
+    parts = []
+    top = 0
     for rows in all_rows():
         grid.append(_probed(rows.part(slice(-top % cell_px, None, cell_px)), cell_px, no_data))
         parts.append(rows.part(slice(-top % step, None, step)).copy())
         top += len(rows.values)
-    brightness, sample = np.concatenate(grid), Rows.joined(parts)
+    brightness = np.concatenate(grid)
+    sample = Rows.joined(parts)
     outlines = [_outline(brightness >= floor) for floor in floors]
     numbers = np.zeros(sample.values.shape[:2], int)  # of the brightest zone that holds each pixel
     for cells, floor in zip(outlines, floors, strict=True):

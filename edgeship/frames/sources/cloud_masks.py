@@ -23,8 +23,10 @@ def mask_paths(file_name: str) -> list[str]:
 def mask_files(location: Location) -> list[Location]:
     """The files that may be a frame's mask, the likeliest first."""
     if product := location.product:
-        if product.scl or not (product.bands and product.bands[0].path):
-            return [product.scl] if product.scl else []
+        if product.scl:
+            return [product.scl]
+        if not (product.bands and product.bands[0].path):
+            return []
         location = product.bands[0]
     if location.is_http and "?" not in str(location.url):
         # A folder on a server cannot be listed, so only Earth Search's name is tried.
@@ -51,7 +53,8 @@ def find_cloud_mask(
                 return CloudMask("UDM2", mask, _UDM2_CLOUD_BAND)
             if not names.is_mask(file.file_name) and count < 3:  # or it is a picture of the classes
                 return CloudMask("SCL", mask, 1)
-    if listed := location.product and location.product.scl:
+    if location.product and location.product.scl:
+        listed = location.product.scl
         say(f"{location.name}: its mask {listed.name} cannot be used, so cloud is estimated.")
     return None
 

@@ -36,7 +36,8 @@ class GdalFile:
 
     @property
     def path(self) -> str:
-        url, path = self.location.url, self.location.path
+        url = self.location.url
+        path = self.location.path
         if url and self.location.is_http:
             return f"/vsicurl/{url}"
         if url:
@@ -48,7 +49,8 @@ class GdalFile:
     def open(self) -> Any:
         """A dataset for one thread at a time. A URL is tried three times."""
         started = time.monotonic()
-        for pause_s in _PAUSES_S if self.location.url else ():
+        pauses_s = _PAUSES_S if self.location.url else ()
+        for pause_s in pauses_s:
             try:
                 return self._open()
             except InputError as error:
@@ -93,7 +95,8 @@ class GdalFile:
     def _open(self) -> Any:
         ending = self.location.file_name.rpartition(".")[2].lower()
         drivers = [_INDEX_DRIVERS[ending]] if ending in _INDEX_DRIVERS else _DRIVERS
-        settings, options = dict(_NO_SEARCH if self.stands_alone else {}), {}
+        settings = dict(_NO_SEARCH if self.stands_alone else {})
+        options = {}
         if self.location.url:  # GDAL keeps what it has fetched, errors too
             settings["CPL_VSIL_CURL_NON_CACHED"] = self.path
         elif drivers == _DRIVERS:

@@ -39,7 +39,8 @@ def open_source(location: Location, crs: str | None = None, threads: int = 1) ->
             source = open_product(location, open_file, threads)
         else:
             source = open_file(location)
-            if (parts := band_names.band_file(location.file_name)) and parts.is_surely_sentinel_2:
+            parts = band_names.band_file(location.file_name)
+            if parts and parts.is_surely_sentinel_2:
                 source.header = replace(
                     source.header,
                     acquired=safe.read_time(location),
@@ -52,7 +53,8 @@ def open_source(location: Location, crs: str | None = None, threads: int = 1) ->
 def list_images(location: Location) -> tuple[list[Location], list[PassedOver]]:
     """A frame for each page of a TIFF or segment of a NITF, or else the file as it is."""
     if product := location.product:
-        return list(product.files) if _is_wrong_guess(product) else [location], []
+        frames = list(product.files) if _is_wrong_guess(product) else [location]
+        return frames, []
     if location.tiles and not location.member:
         try:
             with open_source(location):
@@ -60,10 +62,10 @@ def list_images(location: Location) -> tuple[list[Location], list[PassedOver]]:
         except MisfitError:
             return list(location.tiles), []
         except InputError:
-            pass  # it fails with its cause in its turn
+            pass  # it fails with its cause when it is scanned
     is_paged = location.file_name.lower().endswith(_PAGED_SUFFIXES)
     if location.path and is_paged and not (location.image or location.tiles):
-        # A file that cannot be read fails with its cause in its turn.
+        # A file that cannot be read fails with its cause when it is scanned.
         with suppress(InputError, struct.error, *READ_ERRORS), ExitStack() as stack:
             _refuse_special(location, location.name)
             if not _may_hold_several(stack.enter_context(location.open())):
@@ -73,12 +75,14 @@ def list_images(location: Location) -> tuple[list[Location], list[PassedOver]]:
             local = location
             if location.member:
                 local = _unpacked(location, stack.enter_context(scratch_folder()))
-            frames, others = (
-                [replace(location, image=n) for n in ns] for ns in image_numbers(local)
-            )
-            passed_over = [PassedOver(o.name, "it is a thumbnail or a cloud mask") for o in others]
-            is_plain = [frame.image for frame in frames] in ([], [1])
-            return [location] if is_plain else frames, passed_over
+            frame_numbers, other_numbers = image_numbers(local)
+            passed_over = [
+                PassedOver(replace(location, image=n).name, "it is a thumbnail or a cloud mask")
+                for n in other_numbers
+            ]
+            if frame_numbers in ([], [1]):
+                return [location], passed_over
+            return [replace(location, image=n) for n in frame_numbers], passed_over
     return [location], []
 
 
@@ -88,8 +92,9 @@ def mask_error(name: str) -> InputError:
 
 def _is_wrong_guess(product: Product) -> bool:
     """Whether files that are named like bands, as `site_B02.tif` is, are pictures of their own."""
-    for file in (product.bands or product.files)[:1] if product.is_guessed else ():
-        with suppress(InputError), open_source(file) as source:
+    files = product.bands or product.files
+    if product.is_guessed and files:
+        with suppress(InputError), open_source(files[0]) as source:
             return len(source.header.colours) >= 3
     return False
 
@@ -124,7 +129,8 @@ def _local(
     with ExitStack() as files:
         with _reading(name):
             _refuse_special(location, name)
-            start = (file := files.enter_context(location.open())).read(32)
+            file = files.enter_context(location.open())
+            start = file.read(32)
         _refuse_by_content(start, name)
         if is_8_bit_picture(start):
             picture = PictureSource(file, location, name, crs)
@@ -167,7 +173,8 @@ def _remote(location: Location, folder: Path, crs: str | None, threads: int) -> 
             path = downloads.download(location, folder)
         elif raster.header.format == "JPEG":  # GDAL would not notice all damage
             raster.close()
-            rasters.copy_files(location, path := folder / location.file_name)
+            path = folder / location.file_name
+            rasters.copy_files(location, path)
         else:
             return raster
     return _local(Location(path, image=location.image), name, crs, threads)
@@ -190,7 +197,7 @@ def _unpacked(location: Location, folder: Path) -> Location:
             except FileNotFoundError:
                 if part in own:
                     raise
-                continue  # a tile that an index lists in vain, which is then unreadable
+                continue  # an index lists a tile that the zip lacks, so that part is unreadable
             path = folder / part.member
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as file:
@@ -220,7 +227,10 @@ def _reading(name: str) -> Iterator[None]:
     except FileNotFoundError as error:
         raise InputError(f"{name} does not exist. Check the path.") from error
     except READ_ERRORS as error:
-        if cause := getattr(error, "strerror", None) or (isinstance(error, RuntimeError) and error):
+        cause = getattr(error, "strerror", None)
+        if not cause and isinstance(error, RuntimeError):
+            cause = error
+        if cause:
             raise InputError(f"{name} cannot be read: {cause}.") from error
         raise InputError(
             f"{name} is truncated or damaged in its zip ({error}). Copy or download that again."
@@ -234,9 +244,13 @@ def _may_hold_several(file: IO[bytes]) -> bool:
         return True
     order = "<" if start.startswith(b"II") else ">"
     if struct.unpack_from(f"{order}H", start, 2) == (43,):  # BigTIFF
-        offset, count, entry_bytes = struct.Struct(f"{order}Q"), struct.Struct(f"{order}Q"), 20
+        offset = struct.Struct(f"{order}Q")
+        count = struct.Struct(f"{order}Q")
+        entry_bytes = 20
     else:
-        offset, count, entry_bytes = struct.Struct(f"{order}I"), struct.Struct(f"{order}H"), 12
+        offset = struct.Struct(f"{order}I")
+        count = struct.Struct(f"{order}H")
+        entry_bytes = 12
     file.seek(*offset.unpack_from(start, offset.size))
     (entries,) = count.unpack(file.read(count.size))
     file.seek(min(entries, 1 << 16) * entry_bytes, 1)

@@ -89,7 +89,7 @@ def _save_sidecar(location: Location, path: Path) -> bool:
     url = str(location.url)
     if "?" in url or location.stands_alone:
         return False
-    return _save(location, urljoin(url, f"./{quote(path.name)}"), path, True)
+    return _save(location, urljoin(url, f"./{quote(path.name)}"), path, is_sidecar=True)
 
 
 def _save(location: Location, url: str, path: Path, is_sidecar: bool = False) -> bool:

@@ -14,7 +14,8 @@ from edgeship.geometry import Pixels
 START = b"\xff\xd8\xff"
 
 _END = b"\xff\xd9"
-_EXIF, _SCAN = 0xE1, 0xDA
+_EXIF = 0xE1
+_SCAN = 0xDA
 _FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _BASELINE_FRAMES = (0xC0, 0xC1)
 # Stray bytes between the segments of a header do no harm. After the pixels, they are lost ones.
@@ -32,9 +33,12 @@ class JpegHeader(NamedTuple):
 def read_header(file: IO[bytes]) -> JpegHeader:
     """Pillow's own reader refuses a picture by a global limit, which is lower than ours."""
     file.seek(2)
-    exif, previous = b"", 0
+    exif = b""
+    previous = 0
     while byte := file.read(1):
-        marker, is_marker, previous = byte[0], previous == 0xFF, byte[0]
+        marker = byte[0]
+        is_marker = previous == 0xFF
+        previous = marker
         if not is_marker or marker in (0, 0xFF):
             continue
         if marker == _SCAN:
@@ -51,7 +55,7 @@ def read_header(file: IO[bytes]) -> JpegHeader:
 
 def decode(data: bytes) -> Pixels:
     """RGB, as it is stored. Raises ValueError if pixels are lost."""
-    if not data.endswith(_END):  # which alone is no loss
+    if not data.endswith(_END):  # a missing end marker alone loses no pixels
         data += _END
     try:
         if simplejpeg.decode_jpeg_header(data)[2] not in ("CMYK", "YCCK"):

@@ -12,8 +12,9 @@ from xml.etree import ElementTree
 import rasterio
 
 from edgeship.frames import gdal
-from edgeship.frames.deliveries.indexes import Window, read_index, vrt_sources
+from edgeship.frames.deliveries.indexes import read_index, vrt_sources
 from edgeship.frames.deliveries.locations import Location
+from edgeship.frames.regions import Window
 
 _DEEPEST = 4
 
@@ -26,7 +27,8 @@ class Loss(NamedTuple):
 def find_losses(dataset: Any, location: Location) -> list[Loss]:
     if dataset.driver == "VRT":
         return _vrt_losses(dataset, depth=0)
-    index, whole = read_index(location), Window(0, dataset.height, 0, dataset.width)
+    index = read_index(location)
+    whole = Window(0, dataset.height, 0, dataset.width)
     causes = (_failure(str(image.path and image.path.absolute()), 0) for image in index.images)
     windows = index.windows or [whole] * len(index.images)
     return [Loss(window, cause) for window, cause in zip(windows, causes, strict=True) if cause]
@@ -34,7 +36,8 @@ def find_losses(dataset: Any, location: Location) -> list[Loss]:
 
 def _vrt_losses(dataset: Any, depth: int) -> list[Loss]:
     root = ElementTree.fromstring(dataset.tags(ns="xml:VRT")["xml:VRT"])
-    failure, losses = cache(_failure), []
+    failure = cache(_failure)
+    losses = []
     for source in vrt_sources(root):
         folder = posixpath.dirname(dataset.name) if source.is_relative else ""
         if cause := failure(posixpath.join(folder, source.path), depth):

@@ -35,8 +35,10 @@ class MosaicSource(Source):
     def __init__(
         self, tiles: Sequence[Location], name: str, open_tile: Callable[[Location], Source]
     ) -> None:
-        self._open_tile, self._sources = open_tile, dict[Location, Source]()
-        headers, errors = {}, []
+        self._open_tile = open_tile
+        self._sources = dict[Location, Source]()
+        headers = {}
+        errors = []
         for tile in tiles:
             try:
                 with closing(open_tile(tile)) as source:
@@ -46,7 +48,8 @@ class MosaicSource(Source):
         self._absent = _absent_tiles(list(headers)) if headers else []
         if not set(self._absent) >= _names(set(tiles) - headers.keys()):
             raise errors[0]  # the others do not show where it lies
-        tiles, first = list(headers), next(iter(headers.values()))
+        tiles = list(headers)
+        first = next(iter(headers.values()))
         places = _places_by_transform(headers) or _places_by_number(headers)
         if places is None or len({(h.dtype, len(h.colours)) for h in headers.values()}) > 1:
             raise MisfitError(
@@ -107,13 +110,12 @@ def _paste(rows: Rows, target: Rows, covered: Mask, nodata: float | None) -> Non
     """Where tiles overlap, an empty pixel does not replace one that is there already."""
     chosen: Mask | bool = True
     if covered.any():
-        empty, _ = NoData(nodata).find(
-            rows._replace(values=rows.values[..., np.arange(3) % rows.values.shape[2]])
-        )
-        chosen = True if empty is None else ~(covered & empty)
-    np.copyto(
-        target.values, rows.values, where=chosen if isinstance(chosen, bool) else chosen[..., None]
-    )
+        rgb = rows.values[..., np.arange(3) % rows.values.shape[2]]
+        empty, _ = NoData(nodata).find(rows._replace(values=rgb))
+        if empty is not None:
+            chosen = ~(covered & empty)
+    chosen_values = chosen if isinstance(chosen, bool) else chosen[..., None]
+    np.copyto(target.values, rows.values, where=chosen_values)
     for own, theirs in zip(target[1:], rows[1:], strict=True):
         if own is not None:
             np.copyto(own, False if theirs is None else theirs, where=chosen)

@@ -19,7 +19,8 @@ from edgeship.frames.sources.arrays import ArraySource
 from edgeship.frames.sources.source import Header, Mask, Rows, Source, Values, choose_bands
 
 # Pillow holds a picture at four bytes a pixel. Some kinds take twice that or more on their way.
-MAX_PICTURE_MPX, MAX_COSTLY_PICTURE_MPX = 500, 175
+MAX_PICTURE_MPX = 500
+MAX_COSTLY_PICTURE_MPX = 175
 
 _PNG = b"\x89PNG"
 _DECODER_ERRORS = (OSError, SyntaxError, ValueError, EOFError, struct.error, zlib.error)
@@ -34,7 +35,9 @@ class PictureSource(Source):
     """It takes over the open `file`, and closes it."""
 
     def __init__(self, file: IO[bytes], location: Location, name: str, crs: str | None) -> None:
-        self._file, self._location, self._name = file, location, name
+        self._file = file
+        self._location = location
+        self._name = name
         self._decoded: Values | Image.Image | None = None
         self._masked: Mask | None = None
         with self._decoding():
@@ -123,10 +126,12 @@ def upright(values: Values, orientation: int) -> Values:
 
 def upright_tiff(raster: Source, location: Location, name: str) -> Source:
     """GDAL passes over a TIFF's orientation tag, which viewers obey."""
-    orientation, header = 1, raster.header
+    orientation = 1
+    header = raster.header
     with location.open() as file, suppress(*_DECODER_ERRORS):
         start = file.read(16)
-        tags = TiffImagePlugin.ImageFileDirectory_v2(start if 43 in start[2:4] else start[:8])
+        is_big_tiff = 43 in start[2:4]
+        tags = TiffImagePlugin.ImageFileDirectory_v2(start if is_big_tiff else start[:8])
         for _ in range(location.image or 1):
             file.seek(tags.next)
             tags.load(file)
@@ -150,16 +155,19 @@ def upright_tiff(raster: Source, location: Location, name: str) -> Source:
 
 def _stored_header(file: IO[bytes]) -> tuple[Header, Image.Exif, bool]:
     """The picture before it is turned, its EXIF, and whether it is costly to decode."""
-    dtype, colours = np.dtype(np.uint8), ("red", "green", "blue", "alpha")
+    dtype = np.dtype(np.uint8)
+    colours = ("red", "green", "blue", "alpha")
     file.seek(0)
     if file.read(len(_PNG)) != _PNG:
-        header, exif = jpeg.read_header(file), Image.Exif()
+        header = jpeg.read_header(file)
+        exif = Image.Exif()
         with suppress(*_DECODER_ERRORS):  # cameras write faulty EXIF
             exif.load(header.exif)
         return Header("JPEG", *header.size_px, dtype, colours[:3]), exif, header.is_costly
     png = _opened_png(file)
     tags = {str(key): value for key, value in png.info.items() if isinstance(value, str)}
-    stored = Header("PNG", *png.size, dtype, colours[: 3 + png.has_transparency_data], tags=tags)
+    bands = 4 if png.has_transparency_data else 3
+    stored = Header("PNG", *png.size, dtype, colours[:bands], tags=tags)
     # A PNG's own `getexif` would decode all pixels, to look behind them.
     return stored, Image.Image.getexif(png), False
 

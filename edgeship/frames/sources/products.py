@@ -10,8 +10,8 @@ from edgeship.ahead import awaited, in_background
 from edgeship.errors import InputError
 from edgeship.forks import no_fork
 from edgeship.frames.deliveries import band_names, safe
-from edgeship.frames.deliveries.indexes import Window
 from edgeship.frames.deliveries.locations import Location
+from edgeship.frames.regions import Window
 from edgeship.frames.sources.source import Header, Rows, Source, either, mapped_zeros
 
 _COLOURS = ("red", "green", "blue")
@@ -23,8 +23,11 @@ class BandFilesSource(Source):
     def __init__(
         self, files: dict[Location, Source], name: str, is_numbered: bool, threads: int
     ) -> None:
-        self._files, self._sources, self._threads = list(files), list(files.values()), threads
-        first, *others = headers = [source.header for source in self._sources]
+        self._files = list(files)
+        self._sources = list(files.values())
+        self._threads = threads
+        headers = [source.header for source in self._sources]
+        first, *others = headers
         for file, other in zip(self._files[1:], others, strict=True):
             if not _share_a_grid(first, other):
                 raise InputError(
@@ -47,7 +50,7 @@ class BandFilesSource(Source):
         reads = {
             band: partial(self._sources[band - 1].read_windows, [1], windows) for band in bands
         }
-        if self._threads > 1 or self._files[0].url:  # which mostly waits
+        if self._threads > 1 or self._files[0].url:  # reading a URL is mostly waiting
             started = {band: in_background(read) for band, read in reads.items()}
             reads = {band: partial(awaited, future) for band, future in started.items()}
         try:
@@ -56,8 +59,9 @@ class BandFilesSource(Source):
             self.cancel()
             raise
         for file, source in zip(self._files, self._sources, strict=True):
-            self.damage = self.damage or (source.damage and f"{file.file_name}: {source.damage}")
-        # Each window's planes are let go of as soon as they are stacked.
+            if source.damage and not self.damage:
+                self.damage = f"{file.file_name}: {source.damage}"
+        # Each region's planes are freed as soon as they are stacked.
         stacked = []
         for _ in windows:
             taken = {band: rows.pop(0) for band, rows in planes.items()}
@@ -72,7 +76,8 @@ class BandFilesSource(Source):
 
 def open_product(location: Location, open_file: Callable[..., Source], threads: int) -> Source:
     """`open_file` takes a file and a number of threads, and closes the source in its turn."""
-    product, name = location.product, location.name
+    product = location.product
+    name = location.name
     assert product is not None
     if product.fault:
         raise InputError(f"{name} {product.fault}")
@@ -88,7 +93,8 @@ def open_product(location: Location, open_file: Callable[..., Source], threads: 
         source = BandFilesSource(files, name, product.is_numbered, threads)
     else:
         raise InputError(f"{name} lists one file for two colours. Mend its assets.")
-    first, header = product.bands[0], source.header
+    first = product.bands[0]
+    header = source.header
     if len(product.descriptions) == len(header.colours) and not any(header.descriptions):
         header = replace(header, descriptions=product.descriptions)
     if product.grid and not header.georeference:

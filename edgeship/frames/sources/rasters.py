@@ -14,9 +14,10 @@ from rasterio.enums import ColorInterp, Interleaving, MaskFlags
 from edgeship.errors import InputError
 from edgeship.frames import gdal
 from edgeship.frames.deliveries import names
-from edgeship.frames.deliveries.indexes import Index, Window, read_index
+from edgeship.frames.deliveries.indexes import Index, read_index
 from edgeship.frames.deliveries.locations import Location
 from edgeship.frames.geo.georeference import Georeference
+from edgeship.frames.regions import Window
 from edgeship.frames.sources.blocks import BlockReader, Layout
 from edgeship.frames.sources.datasets import GdalFile, image_paths
 from edgeship.frames.sources.losses import find_losses
@@ -48,8 +49,8 @@ class RasterSource(Source):
                     layout = self._follow_tiles(location, crs, layout)
                     losses = find_losses(dataset, location)
                     layout = replace(layout, losses=losses, is_shared=dataset.driver != "VRT")
-                elif (path := location.path) and _is_plain_tiff(dataset, location):
-                    layout = replace(layout, losses=find_unwritten(dataset, path))
+                elif location.path and _is_plain_tiff(dataset, location):
+                    layout = replace(layout, losses=find_unwritten(dataset, location.path))
             except BaseException:
                 dataset.close()
                 raise
@@ -151,19 +152,24 @@ def _is_plain_tiff(dataset: Any, location: Location) -> bool:
 
 
 def _full_images(paths: Sequence[str]) -> tuple[list[int], list[int]]:
-    frames, others, sizes = list[int](), list[int](), list[tuple[int, int]]()
+    frames = list[int]()
+    others = list[int]()
+    sizes = list[tuple[int, int]]()
     for number, path in enumerate(paths, 1):
         try:
             with rasterio.DatasetReader(path, driver=["GTiff", "NITF"]) as image:
                 width, height = image.width, image.height
                 is_cloud_mask = image.tags().get("NITF_ICAT") == "CLOUD"
         except gdal.GDAL_ERRORS:
-            frames.append(number)  # which fails with its cause in its turn
+            frames.append(number)  # it fails with its cause when it is scanned
             continue
         is_thumbnail = any(
             width <= wide / 2 + 1 and abs(height - width * high / wide) <= 1 for wide, high in sizes
         )
-        (others if is_cloud_mask or is_thumbnail else frames).append(number)
+        if is_cloud_mask or is_thumbnail:
+            others.append(number)
+        else:
+            frames.append(number)
         sizes.append((width, height))
     return frames, others
 
@@ -218,7 +224,8 @@ def _layout(dataset: Any, name: str) -> Layout:
 
 def _completed(header: Header, index: Index, number: int, tile: Header) -> Header:
     """The header of a DIMAP or a TIL, with what only its tiles say. This is tile `number`."""
-    count, colours = len(header.colours), header.colours
+    count = len(header.colours)
+    colours = header.colours
     if "red" not in colours:
         colours = tile.colours
     is_dimap_2 = header.format == "DIMAP" and index.images[0].file_name.startswith("IMG_")

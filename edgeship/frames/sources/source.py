@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from edgeship.errors import InputError
-from edgeship.frames.deliveries.indexes import Window
 from edgeship.frames.deliveries.locations import Offset
+from edgeship.frames.regions import Window
 from edgeship.frames.times import Acquired
 
 if TYPE_CHECKING:
@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 Values = NDArray[Any]
 Mask = NDArray[np.bool_]
 
-MAX_WIDTH_PX, MAX_GPX = 250_000, 20
+MAX_WIDTH_PX = 250_000
+MAX_GPX = 20
 # A row of blocks is decoded at once, so that no block is decoded twice.
 MAX_BLOCK_ROW_MB = 1600
 _FEWEST_MAPPED_BYTES = 500_000
@@ -68,7 +69,9 @@ class Header:
                 f"{name} is {self.width_px}×{self.height_px} pixels, over the limit of "
                 f"{MAX_WIDTH_PX} across and {MAX_GPX} Gpx in all. Cut it into parts."
             )
-        pixel_bytes = max(3, min(4, len(self.colours))) * self.dtype.itemsize + self.has_mask
+        pixel_bytes = max(3, min(4, len(self.colours))) * self.dtype.itemsize
+        if self.has_mask:
+            pixel_bytes += 1
         rows = min(self.block_rows, self.height_px)
         if rows * self.width_px * pixel_bytes > MAX_BLOCK_ROW_MB * 1e6:
             raise InputError(
@@ -151,7 +154,7 @@ class Source(ABC):
 def mapped_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Values:
     """As `np.zeros`, in memory that goes back to the system as soon as it is let go of.
 
-    On the heap, the windows of a large frame leave holes that double the process's size.
+    On the heap, the regions of a large frame leave holes that double the process's size.
     """
     size_bytes = math.prod(shape) * np.dtype(dtype).itemsize
     if size_bytes < _FEWEST_MAPPED_BYTES:
@@ -161,7 +164,8 @@ def mapped_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Values:
 
 def choose_bands(values: Values, bands: Sequence[int]) -> Values:
     """A view wherever the bands are neighbours, in either order."""
-    first, last = bands[0] - 1, bands[-1] - 1
+    first = bands[0] - 1
+    last = bands[-1] - 1
     step = 1 if last >= first else -1
     if list(bands) == list(range(first + 1, last + 1 + step, step)):
         return values[..., min(first, last) : max(first, last) + 1][..., ::step]
@@ -169,4 +173,9 @@ def choose_bands(values: Values, bands: Sequence[int]) -> Values:
 
 
 def either(first: Mask | None, second: Mask | None) -> Mask | None:
-    return second if first is None else first if second is None else first | second
+    """Returns the union of two masks, where None stands for a mask that marks nothing."""
+    if first is None:
+        return second
+    if second is None:
+        return first
+    return first | second

@@ -14,13 +14,15 @@ from typing import Any, BinaryIO
 import numpy as np
 from rasterio.enums import Interleaving
 
-from edgeship.frames.deliveries.indexes import Window
+from edgeship.frames.regions import Window
 from edgeship.frames.sources.losses import Loss
 
 _CAUSE = "it breaks off in zeros, as a copy does that is not finished"
-_FEWEST_ROWS, _SHORTEST_STEP_PX = 16, 4
+_FEWEST_ROWS = 16
+_SHORTEST_STEP_PX = 4
 _SECTOR_BYTES = 512
-_FIRST_READ_BYTES, _LARGEST_READ_BYTES = 1 << 10, 1 << 22
+_FIRST_READ_BYTES = 1 << 10
+_LARGEST_READ_BYTES = 1 << 22
 
 
 def find_unwritten(dataset: Any, path: Path) -> list[Loss]:
@@ -53,7 +55,8 @@ def find_unwritten(dataset: Any, path: Path) -> list[Loss]:
             file.seek(start)
             return len(file.read(row_bytes).rstrip(b"\0"))
 
-        higher, above = length(end - cut - 2 * row_bytes), length(end - cut - row_bytes)
+        higher = length(end - cut - 2 * row_bytes)
+        above = length(end - cut - row_bytes)
         step = above - cut
         if not cut or step < _SHORTEST_STEP_PX * pixel_bytes or abs(higher - above) > step / 4:
             return []
@@ -65,12 +68,14 @@ def find_unwritten(dataset: Any, path: Path) -> list[Loss]:
         is_hollow = os.fstat(file.fileno()).st_blocks * _SECTOR_BYTES < (size + end) / 2
         if not (cut % pixel_bytes or end % _SECTOR_BYTES == 0 or is_hollow):
             return []
-    top, bottom, right = down * rows, dataset.height, dataset.width
+    top = down * rows
+    bottom = dataset.height
+    right = dataset.width
     if plane < planes - 1:
         return [Loss(Window(0, bottom, 0, right), _CAUSE)]
     beside = Window(top, bottom, min((across + 1) * columns, right), right)
     below = Window(top + row, bottom, across * columns, right), Window(top + rows, bottom, 0, right)
-    return [Loss(window, _CAUSE) for window in (beside, *below) if window.within(window)]
+    return [Loss(window, _CAUSE) for window in (beside, *below) if not window.is_empty]
 
 
 def _end_of_data(file: BinaryIO, size: int) -> int:
@@ -81,5 +86,6 @@ def _end_of_data(file: BinaryIO, size: int) -> int:
         data = file.read(size - start)
         if data.count(0) < len(data):
             return start + len(data.rstrip(b"\0"))
-        size, count = start, min(2 * count, _LARGEST_READ_BYTES)
+        size = start
+        count = min(2 * count, _LARGEST_READ_BYTES)
     return 0
