@@ -1,2 +1,5 @@
-"""Pixels in. Opening a frame gives a header, a header and a model give a plan, and a source and a
-plan give strips of 8-bit RGB."""
+"""Reads frames and prepares their pixels for a model.
+
+Opening a frame gives a header. The header and a model give a plan. The source and the plan give
+strips of 8-bit RGB.
+"""

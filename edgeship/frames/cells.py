@@ -19,16 +19,17 @@ class Cell(IntEnum):
 
 
 def cell_shape(height_px: int, width_px: int) -> tuple[int, int]:
+    """Returns the rows and columns of cells that cover so many pixels."""
     return -(-height_px // CELL_PX), -(-width_px // CELL_PX)
 
 
 def cell_pixels(cells: Mask, shape_px: tuple[int, int]) -> Mask:
-    """The pixels of the marked cells."""
+    """Expands a mask of cells into a mask of pixels."""
     return cells.repeat(CELL_PX, axis=0).repeat(CELL_PX, axis=1)[: shape_px[0], : shape_px[1]]
 
 
 def cells_with_any(pixels: Mask) -> Mask:
-    """The cells that hold a marked pixel."""
+    """Returns which cells hold at least one marked pixel."""
     for axis in (0, 1):
         pixels = np.logical_or.reduceat(pixels, range(0, pixels.shape[axis], CELL_PX), axis)
     return pixels

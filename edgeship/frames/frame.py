@@ -25,8 +25,11 @@ _BLANK_STRIP_PX = 4_000_000
 
 
 class Frame:
-    """`reading` records the plan and, once all strips have been taken, what they met.
-    `clouds` then has the cloud that lies on them."""
+    """An open frame, which gives strips for a model.
+
+    `reading` records the plan. Once all strips have been taken, it also records any damage and
+    repairs, and `clouds` has the cloud cover.
+    """
 
     def __init__(
         self,
@@ -90,7 +93,7 @@ class Frame:
         return self._threads > 1 and is_file and self._reader.has_several_strips
 
     def strips(self) -> Generator[Strip, None, None]:
-        """The frame from the top down."""
+        """Yields the frame's strips from the top down."""
         self.clouds = clouds = self._new_cover()
         maker = StripMaker(self.plan, self._threads, clouds)
         counts_px = np.zeros(len(Cell))
@@ -115,7 +118,7 @@ class Frame:
             )
 
     def whole(self) -> Pixels:
-        """The pixels of all strips, in one array."""
+        """Returns the pixels of all strips in one array. Raises InputError if any are lost."""
         pixels = np.concatenate([strip.pixels for strip in self.strips()])
         if damage := self.reading.damage:
             raise InputError(

@@ -1,4 +1,4 @@
-"""Calls into GDAL, with the settings that make it strict, and with what it says while it works."""
+"""Runs calls into GDAL under strict settings, and collects the messages that it logs."""
 
 import logging
 import os
@@ -45,7 +45,7 @@ _this_thread = threading.local()
 
 @contextmanager
 def calling(**settings: str) -> Iterator[list[str]]:
-    """The block for any call into GDAL. Yields a list that collects its errors and warnings."""
+    """Wraps any call into GDAL. Yields a list that collects its errors and warnings."""
     messages: list[str] = []
     outer = getattr(_this_thread, "messages", None)
     _this_thread.messages = messages
@@ -59,7 +59,7 @@ def calling(**settings: str) -> Iterator[list[str]]:
 
 @contextmanager
 def configured(**settings: str) -> Iterator[None]:
-    """Our settings, on this thread. Around many calls, it saves making them for each."""
+    """Applies our settings on this thread. Around many calls, it saves applying them for each."""
     was_configured = getattr(_this_thread, "is_configured", False)
     defaults = {name: value for name, value in _DEFAULTS.items() if name not in os.environ}
     # With a dummy session, GDAL finds the user's credentials in its own usual ways.
@@ -76,11 +76,12 @@ def configured(**settings: str) -> Iterator[None]:
 
 
 def sign_of_damage(messages: list[str]) -> str | None:
+    """Returns the first of GDAL's messages that tells of a damaged block, if there is one."""
     return next(filter(_DAMAGE.search, messages), None)
 
 
 def _collect(record: logging.LogRecord) -> bool:
-    """Takes the messages of our calls. The rest are logged as they would have been without us."""
+    """Filters rasterio's log: collects the messages of our calls, and lets the rest through."""
     messages = getattr(_this_thread, "messages", None)
     if messages is None:
         return record.levelno >= logging.getLogger("rasterio").getEffectiveLevel()

@@ -1,4 +1,4 @@
-"""From a path, a URL or an array to a `Frame`."""
+"""Opens a path, a URL or an array as a `Frame`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,7 +27,7 @@ def open_frame(
     model: ModelChoice | None = None,
     threads: int = 1,
 ) -> Iterator[Frame]:
-    """Its strips are prepared for the `model`. With none, it keeps its own pixel size."""
+    """Opens a frame, whose strips suit the `model`. With no model, it keeps its pixel size."""
     options = options or FrameOptions()
     if not isinstance(frame, str | PathLike | Location):
         yield Frame(ArraySource(np.asanyarray(frame), "The array"), None, options, model, threads)

@@ -1,4 +1,4 @@
-"""What the user says about a frame, where its file is silent or wrong."""
+"""The options by which a user adds to, or overrules, what a frame's file says."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ Files = Path | str | Sequence[Path | str]
 
 
 def as_paths(files: Files | None) -> list[Path]:
-    """One file, several or none, as a list."""
+    """Returns one file, several or none as a list of paths."""
     if not files:
         return []
     return [Path(files)] if isinstance(files, str | PathLike) else list(map(Path, files))
@@ -21,7 +21,7 @@ def as_paths(files: Files | None) -> list[Path]:
 
 @dataclass(frozen=True)
 class FrameOptions:
-    """Each field mirrors the flag of the same name.
+    """Options for reading a frame. Each field mirrors the flag of the same name.
 
     gsd_m: the size of a pixel on the ground.
     bands: the numbers of the red, green and blue bands, counted from 1.

@@ -39,7 +39,7 @@ ModelChoice = Preprocessing | Callable[[tuple[float, float] | None], Preprocessi
 
 @dataclass(frozen=True)
 class Plan:
-    """How rows of values become strips for a model.
+    """The decisions that turn a frame's rows of values into strips for a model.
 
     zoom: the number of scanned pixels for each of the frame's, in x and in y.
     zones: the parts of an uneven mosaic that have a tone of their own.
@@ -68,6 +68,7 @@ class Plan:
 
     @property
     def leaves_pixels_alone(self) -> bool:
+        """Whether the strips can be the source's own rows, with no copy made."""
         is_rgb = self.bands.rgb == (1, 2, 3) and not self.bands.alpha
         return self.keeps_values and self.zoom == (1, 1) and is_rgb
 
@@ -79,7 +80,7 @@ def plan_lines(
     model: Preprocessing,
     track: GroundTrack | None = None,
 ) -> Plan:
-    """The plan for a sensor's red, green and blue lines, of which no sample can be taken."""
+    """Makes the plan for a sensor's RGB lines, of which no sample can be taken beforehand."""
     size_m, size_from = _stated_size(None, options.gsd_m)
     if track:
         size_m = track.pixel_size_m
@@ -98,7 +99,10 @@ def plan_lines(
 def plan_frame(
     reader: RowReader, name: str, file_name: str, options: FrameOptions, choice: ModelChoice | None
 ) -> Plan:
-    """With no model, the frame keeps its own pixel size."""
+    """Makes the plan for a frame from its header and a sample of its pixels.
+
+    With no model, the frame keeps its own pixel size.
+    """
     header = reader.header
     header.refuse_if_too_large(name)
     if header.dtype.kind not in "uif":
@@ -138,6 +142,7 @@ def _sized(
     size_from: str,
     model: Preprocessing | None,
 ) -> Plan:
+    """Starts a plan, with the pixel size and the zoom."""
     assumed_m = model.pixel_size_m if model else 1.0
     size_m = size_m or (assumed_m, assumed_m)
     zoom = zoom_for(name, size_m, model) if model else (1.0, 1.0)
@@ -152,7 +157,7 @@ def _sized(
 def _stated_size(
     header: Header | None, given_m: float | None
 ) -> tuple[tuple[float, float] | None, str]:
-    """The pixel size that the user or the file states, if either does, and what it rests on."""
+    """Returns the pixel size that the user or the file states, if any, and its source."""
     if given_m:
         return (given_m, given_m), "--gsd"
     if header and (size_m := header.pixel_size_m()):
@@ -290,8 +295,11 @@ def _with_fills(no_data: NoData, sample: Sequence[Rows]) -> NoData:
 
 
 def _is_too_little(found: Floats, is_8_bit: bool) -> bool:
-    """A few rows can miss a patch of data, the lit part of a frame, or the ships that show dark sea
-    not to be an 8-bit picture."""
+    """Returns whether the sample is too poor to decide on, so that all rows must be read.
+
+    A few rows can miss a patch of data, the lit part of a frame, or the ships that show that dark
+    sea is not an 8-bit picture.
+    """
     if len(found) < _FEWEST_PATCHES:
         return True
     return daylight.is_nearly_all_dark(found) if is_8_bit else bool(2 < np.nanmax(found) <= 255)

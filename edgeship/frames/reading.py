@@ -13,7 +13,7 @@ UNSTATED_SIZE = "unknown: the downlink does not say whether it was assumed"
 
 @dataclass(frozen=True)
 class Reading:
-    """Every decision taken about a frame. Each `…_from` field says what it rests on.
+    """Every decision taken about a frame. Each `…_from` field names the source of one.
 
     A decoded report knows few of them. The others are then empty, zero or None.
 
@@ -53,7 +53,7 @@ class Reading:
         return self != _UNKNOWN
 
     def as_json(self) -> dict[str, Any]:
-        """What does not apply is left out, but a file's lack of a position or a time is stated."""
+        """Returns the fields that apply. For a file, an unknown position or time is stated too."""
         stated = ("position_from", "footprint", "time", "time_from") if self.format else ()
         return {
             name: format_time(value) if name == "time" else value

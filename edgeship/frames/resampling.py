@@ -1,4 +1,4 @@
-"""Frames brought to the model's pixel size, a few rows at a time."""
+"""Resamples frames to the model's pixel size, a few rows at a time."""
 
 import math
 from typing import NamedTuple
@@ -26,7 +26,7 @@ _LARGEST_GROUP = 16
 def zoom_for(
     name: str, pixel_size_m: tuple[float, float], model: Preprocessing
 ) -> tuple[float, float]:
-    """Scanned pixels for each of the frame's, along a row and down a column."""
+    """Returns the scanned pixels for each of the frame's, along a row and down a column."""
     finest_m = _FINEST * model.scanned_m
     coarsest_m = _COARSEST * model.detail_m
     if max(pixel_size_m) > coarsest_m * _SLACK:
@@ -46,7 +46,7 @@ def zoom_for(
 
 
 class Taps(NamedTuple):
-    """For each output line, the weights of the input lines from `first` on."""
+    """A filter: for each output line, the weights of the input lines from `first` on."""
 
     first: Integers
     weights: NDArray[np.int16]
@@ -71,6 +71,7 @@ class Resampler:
             self._across = bicubic(range(self.width_px), zoom[0] * self._wide, self._groups)
 
     def push(self, rows: Pixels) -> Pixels:
+        """Takes input rows, and returns the output rows that they complete."""
         if not self._is_needed:
             return rows
         self._seen_px += len(rows)
@@ -88,6 +89,7 @@ class Resampler:
         return self._make(int((held - _support(self._zoom) - 1) * self._zoom))
 
     def flush(self) -> Pixels:
+        """Returns the output rows that are left at the end of the frame."""
         if not self._is_needed:
             return self._rows
         self._hold(self._unaveraged)
@@ -95,7 +97,7 @@ class Resampler:
         return self._make(scaled(self._seen_px, self._row_zoom) if self._seen_px else 0)
 
     def _hold(self, *parts: Pixels) -> None:
-        """Takes whole groups of rows, or the short one at the end."""
+        """Averages and filters whole groups of rows, or the short last one, and keeps them."""
         self._rows = np.concatenate([self._rows, *map(self._narrowed, parts)])
 
     def _narrowed(self, rows: Pixels) -> Pixels:
@@ -111,6 +113,7 @@ class Resampler:
         return narrow
 
     def _make(self, end: int) -> Pixels:
+        """Returns the output rows that have not yet been made, up to row `end`."""
         made = np.empty((max(0, end - self._made), self.width_px, 3), np.uint8)
         if len(made):
             first, weights = bicubic(
@@ -126,7 +129,7 @@ class Resampler:
 
 
 def bicubic(lines: range, zoom: float, inputs: int) -> Taps:
-    """The filter for some output lines. Near an edge it uses the input lines that there are."""
+    """Returns the filter for some output lines. Near an edge, it uses only the lines that exist."""
     support = _support(zoom)
     centres = (np.array(lines) + 0.5) / zoom
     count = min(math.ceil(2 * support), inputs)
@@ -145,7 +148,7 @@ def _catmull_rom(x: Floats) -> Floats:
 
 
 def _support(zoom: float) -> float:
-    """How many input lines the filter reaches to each side."""
+    """Returns how many input lines the filter reaches to each side."""
     return 2 * max(1, 1 / zoom)
 
 
@@ -154,4 +157,5 @@ def _group_for(zoom: float) -> int:
 
 
 def scaled(extent_px: float, zoom: float) -> int:
+    """Returns a length in pixels after zooming, which is at least 1."""
     return max(1, round(extent_px * zoom))

@@ -1,4 +1,4 @@
-"""The order in which a source is read: a sample first, and then all rows from the top down."""
+"""Reads a source in the order that a scan needs: a sample first, then all rows from the top."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -55,14 +55,14 @@ class RowReader:
         return self.header.height_px > self._strip_rows
 
     def confine(self, areas: "Areas") -> None:
-        """Lets the reader leave out what the areas do not need. This one reads whole rows."""
+        """Tells the reader which areas are needed. This class reads whole rows regardless."""
 
     def widen_strips(self) -> None:
-        """For rows that are in memory and will not be copied, so that only the calls cost time."""
+        """Makes strips taller, for rows that are in memory uncopied, where only calls cost time."""
         self._strip_rows *= _WIDENING
 
     def sample(self, bands: Sequence[int]) -> Iterator[Rows]:
-        """Rows from even steps down the frame, its first and last among them."""
+        """Yields rows at even steps down the frame, including its first and last."""
         for span in self._sample_spans():
             rows = self._read(bands, span)
             kept_bytes = sum(kept.values.nbytes for _, kept in self._kept.values())
@@ -78,7 +78,7 @@ class RowReader:
             yield from self._parts(self._read(bands, span), span)
 
     def spans(self) -> list[Span]:
-        """All rows, cut so that each span is read at once."""
+        """Divides all rows into spans, each of which is read at once."""
         height = self.header.height_px
         unit = self._whole_blocks(_ROW_STEP)
         edges = {*range(0, height, max(1, self._strip_rows // unit) * unit), height}
@@ -88,7 +88,7 @@ class RowReader:
         return [(top, end - top) for top, end in pairwise(sorted(edges))]
 
     def take(self, bands: Sequence[int], span: Span) -> Iterator[Rows]:
-        """A span for the last time, in strips of a bounded size."""
+        """Reads a span for the last time, and returns it in parts of a bounded size."""
         rows = self._read(bands, span)
         self._kept.pop(span, None)
         return self._parts(rows, span)
@@ -127,7 +127,7 @@ class RowReader:
         return [(top, min(count, height - top)) for top in tops]
 
     def _whole_blocks(self, step: int) -> int:
-        """The fewest rows that are whole blocks and, unless that makes them many, whole steps."""
+        """Returns the fewest rows that are whole blocks and, if not too many, whole steps."""
         block = self.header.block_rows
         rows = math.lcm(block, step)
         return rows if rows <= self._strip_rows else block

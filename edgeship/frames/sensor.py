@@ -1,4 +1,4 @@
-"""Raw lines from a push-broom sensor."""
+"""Decodes raw lines from a push-broom sensor, and aligns their bands."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,11 @@ MAX_OFFSET_LINES = 4096
 
 @dataclass(frozen=True)
 class LineFormat:
-    """Samples of over 8 bits take two bytes. By `line`, each band's samples come in one piece."""
+    """The layout of a sensor's raw lines.
+
+    Samples of over 8 bits take two bytes. When interleaved by `line`, each band's samples of a line
+    come in one piece.
+    """
 
     width_px: int
     bands: int = 3
@@ -40,14 +44,14 @@ class LineFormat:
         return self.width_px * self.bands * self.dtype.itemsize
 
     def rows(self, lines: bytes | memoryview) -> Values:
-        """A (lines, width, bands) view of whole lines."""
+        """Returns a (lines, width, bands) view of the bytes of whole lines."""
         values = np.frombuffer(lines, self.dtype)
         if self.interleave == "pixel":
             return values.reshape(-1, self.width_px, self.bands)
         return values.reshape(-1, self.bands, self.width_px).swapaxes(1, 2)
 
     def check_depth(self, rows: Values) -> None:
-        """A few values that are too large are flipped bits; many mean that the format is wrong."""
+        """Raises InputError if many values exceed the bit depth. A few are just flipped bits."""
         if self.bits % 8 and np.mean(rows >> self.bits > 0) > 0.05:
             raise InputError(
                 f"The lines hold values of over {self.bits} bits. Check --bits and --big-endian."
@@ -55,7 +59,7 @@ class LineFormat:
 
 
 class BandAligner:
-    """Red, green and blue look at the same ground so many lines apart.
+    """Aligns red, green and blue bands that see the same ground some lines apart.
 
     Lines are numbered as the earliest band sees them, so the last few never get all three.
     """
@@ -71,6 +75,7 @@ class BandAligner:
 
     @property
     def waiting(self) -> int:
+        """The number of lines held back until their other bands arrive."""
         return 0 if self._held is None else len(self._held)
 
     def push(self, rows: Values) -> Values:
@@ -84,6 +89,7 @@ class BandAligner:
 
 
 def sensor_bands(count: int, given: tuple[int, int, int] | None) -> tuple[int, int, int]:
+    """Returns the numbers of the red, green and blue bands among a sensor's `count`."""
     bands = given or {1: (1, 1, 1), 3: (1, 2, 3)}.get(count)
     if bands is None or max(bands) > count:
         raise UsageError(

@@ -1,4 +1,4 @@
-"""Which frames are Sentinel-2's, and whether their values hold ESA's offset of 1000.
+"""Recognises Sentinel-2's frames, and decides whether their values hold ESA's offset of 1000.
 
 Products have held it since January 2022, so that dark water can fall below zero. Many copies have
 lost it again, and few say so.
@@ -26,7 +26,7 @@ _LOWEST_WITH_OFFSET_DN = 400
 
 
 def is_sentinel_2(header: Header) -> bool:
-    """Whether a frame has Sentinel-2's band names, or else its pixel size."""
+    """Returns whether a frame has Sentinel-2's band names, or else its pixel size."""
     layers = band_names.described_layers(header.descriptions)
     if {*layers} >= {*band_names.RGB} and not band_names.merely_count(layers):
         return True
@@ -35,7 +35,7 @@ def is_sentinel_2(header: Header) -> bool:
 
 
 def choose_offset(header: Header, rgb: Sequence[int], patches: Floats) -> Offset | None:
-    """From the product or the file if they say, and else from `patches` of the stored values.
+    """Returns the offset that the product or file states, or else that the `patches` suggest.
 
     It is None if the values are not digital numbers, or their declared units are not ESA's.
     """
@@ -66,7 +66,7 @@ def choose_offset(header: Header, rgb: Sequence[int], patches: Floats) -> Offset
 
 
 def without_offset(rows: Rows, offset_dn: int, nodata: float | None) -> Rows:
-    """The values as ESA gave them before the offset: at least 1, since 0 is no data."""
+    """Subtracts the offset. Valid values stay at least 1, as ESA's did, since 0 is no data."""
     stored = rows.values
     values = np.maximum(stored, offset_dn + 1)
     values -= offset_dn

@@ -21,7 +21,7 @@ from edgeship.geometry import Floats, Pixels
 
 @dataclass(frozen=True)
 class Strip:
-    """Some rows of a frame, from `top_px` on.
+    """Some rows of a frame as the model sees them, from the frame's row `top_px` on.
 
     pixels: 8-bit RGB at the model's pixel size, black wherever there is nothing to scan. Where the
     frame is resampled, they lag a few rows behind the rest, and may be empty.
@@ -36,10 +36,11 @@ class Strip:
 
 
 class StripMaker:
-    """Takes red, green and blue rows in any portions.
+    """Turns RGB rows, given in portions of any size, into strips by a plan.
 
-    The result does not depend on them, except where a column is judged by all its rows so far: one
-    that is saturated, or part of a thick gap. `clouds` is shown the rows before they are toned.
+    The result does not depend on the portions, except where a column is judged by all its rows so
+    far: one that is saturated, or part of a thick gap. `clouds` is given the rows' values from
+    before the tone curve.
     """
 
     def __init__(self, plan: Plan, threads: int = 1, clouds: CloudCover | None = None) -> None:
@@ -56,7 +57,7 @@ class StripMaker:
         return self._repairer.repaired_px + self._specks_px
 
     def push(self, rows: Rows, last: bool = False) -> Iterator[Strip]:
-        """`last` says that these rows end the frame, which saves holding some of them back."""
+        """Yields the strip that these rows complete, if any. With `last`, none are held back."""
         if self._plan.keeps_values and rows.values.dtype == np.uint8:
             # They will be interleaved anyway, and are then quicker to probe.
             rows = rows._replace(values=_interleaved(rows.values, self._threads))
@@ -64,7 +65,7 @@ class StripMaker:
             yield self._strip(mended)
 
     def skip(self, count: int, reason: Cell) -> Iterator[Strip]:
-        """Blank rows, in the place of some that were not read."""
+        """Yields blank rows in place of `count` rows that were not read."""
         yield from self._held_back()
         width_px = self._plan.width_px
         cells = np.full(cell_shape(count, width_px), reason, np.uint8)
@@ -73,6 +74,7 @@ class StripMaker:
         yield self._finished(np.zeros((count, width_px, 3), np.uint8), cells, counts_px)
 
     def flush(self) -> Iterator[Strip]:
+        """Yields the rows that are still held back at the end of the frame."""
         yield from self._held_back()
         if len(pixels := self._resampler.flush()):
             cells = np.empty(cell_shape(0, self._plan.width_px), np.uint8)
@@ -114,7 +116,7 @@ class StripMaker:
 
 
 def _interleaved(pixels: Pixels, threads: int) -> Pixels:
-    """With the bands of each pixel, and the pixels of each row, side by side in memory."""
+    """Returns the pixels in band-interleaved-by-pixel order, copying them only if needed."""
     if pixels.strides[1:] == (3, 1):
         return pixels
     if pixels.strides[1] != 1:
@@ -127,7 +129,10 @@ def _interleaved(pixels: Pixels, threads: int) -> Pixels:
 def _cells(
     pixels: Pixels, wanted: Mask | None, unreadable: Mask | None, threads: int
 ) -> tuple[NDArray[np.uint8], Floats]:
-    """One pixel speaks for each cell, except that every unreadable pixel is seen and counted."""
+    """Returns the `Cell` of each square, and the number of pixels of each kind.
+
+    One pixel stands for each cell, except that every unreadable pixel is counted.
+    """
     height, width, _ = pixels.shape
     # From the cells' middles, or as near as keeps the last, partial cell in the count.
     top, left = (min(CELL_PX // 2, (side - 1) % CELL_PX) for side in (height, width))

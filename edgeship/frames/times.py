@@ -1,4 +1,4 @@
-"""When a frame was taken. The dates of its file say only when it was processed or copied."""
+"""Finds when a frame was taken. Its file's dates say only when it was processed or copied."""
 
 import json
 import re
@@ -37,13 +37,14 @@ _PLANET_TILE = re.compile(r"\d+_(20\d\d-\d\d-\d\d)_(?:RE\d|[0-9a-f]{4})_")
 
 
 class Acquired(NamedTuple):
-    """When a product says that it was taken, and where it says so."""
+    """The time at which a product says that it was taken, and the `source` of that."""
 
     time: datetime
     source: str
 
 
 def as_utc(time: datetime) -> datetime:
+    """Converts a time to UTC. One without a time zone is taken to be UTC already."""
     return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
 
 
@@ -52,7 +53,7 @@ def format_time(time: datetime | None) -> str | None:
 
 
 def find_time(tags: Mapping[str, str], file_name: str) -> tuple[datetime, str] | tuple[None, None]:
-    """The time of acquisition in UTC, and where it was found."""
+    """Returns the time of acquisition in UTC and where it was found, or (None, None)."""
     for text, source in _claims(tags, file_name):
         time = parsed_time(text)
         if time and time not in _PLACEHOLDERS:
@@ -65,7 +66,7 @@ def time_in_sentinel_2_name(name: str) -> datetime | None:
 
 
 def _claims(tags: Mapping[str, str], file_name: str) -> Iterator[tuple[str, str]]:
-    """Texts that may give the time, the most trustworthy first."""
+    """Yields the texts that may give the time, with their sources, the most trustworthy first."""
     by_letters = {re.sub("[^a-z]", "", key.lower()): key for key in tags}
     for key in filter(None, map(by_letters.get, _ACQUISITION_TAGS)):
         yield tags[key], f"the {key} tag"
@@ -94,7 +95,7 @@ def _claims(tags: Mapping[str, str], file_name: str) -> Iterator[tuple[str, str]
 
 
 def parsed_time(text: str) -> datetime | None:
-    """A time in UTC from any of the forms that products use, or None."""
+    """Parses a time in any of the forms that products use. Returns it in UTC, or None."""
     text = text.strip().removesuffix("UTC").strip()
     text = re.sub(r"^(\d{4}):(\d\d):", r"\1-\2-", text)
     text = re.sub(r"^(\d{4})-?(\d\d)-?(\d\d)T?(\d{6})", r"\1\2\3T\4", text)

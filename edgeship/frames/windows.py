@@ -1,6 +1,7 @@
-"""The order in which a Sentinel-2 frame is read: by windows, and only where the areas need it.
+"""Reads a Sentinel-2 frame region by region, and only where the areas need it.
 
-The windows lie on a grid of their own, so one set of pixels gives one sample however it is stored.
+The regions lie on a grid of their own, so the same pixels give the same sample however they are
+stored.
 """
 
 from collections.abc import Iterator, Sequence
@@ -27,13 +28,14 @@ _SCATTER = (0.7548777, 0.5698403)
 
 
 def reader_for(source: Source) -> RowReader:
+    """Returns the reader that suits a source."""
     return WindowReader(source) if is_sentinel_2(source.header) else RowReader(source)
 
 
 class WindowReader(RowReader):
-    """Keeps the sample's windows until their rows are taken, so that none is decoded twice.
+    """Reads regions, and keeps those of the sample until taken, so that none is decoded twice.
 
-    Whatever lies in no window is 0.
+    Pixels that lie in no region are 0.
     """
 
     is_sentinel_2 = True
@@ -45,7 +47,7 @@ class WindowReader(RowReader):
 
     @cached_property
     def _windows(self) -> list[Window]:
-        """Row by row. They are made late, once a frame that is too large has been refused."""
+        """The regions, row by row. They are made lazily, after too large a frame is refused."""
         return self._whole.tiles(_TILE_PX)
 
     def confine(self, areas: "Areas") -> None:
@@ -72,7 +74,7 @@ class WindowReader(RowReader):
         return _SAMPLE_PX // _TILE_PX
 
     def sample(self, bands: Sequence[int]) -> Iterator[Rows]:
-        """All windows if they are few, and else a scatter of those that hold data."""
+        """Yields all regions if they are few, and else an even scatter of those with data."""
         if self.is_sampled_whole:
             self._hold(bands, self._windows)
             _, _, left, right = Window.around(self._windows or [self._whole])
@@ -131,7 +133,10 @@ class WindowReader(RowReader):
         return rows._replace(values=choose_bands(rows.values, places))
 
     def _strips(self, bands: Sequence[int], part: Window, keep: bool) -> Iterator[Rows]:
-        """Copies, so that no strip holds its windows in memory. `keep` is for those held before."""
+        """Yields a part of the frame in strips. With `keep`, regions already held stay held.
+
+        The strips are copies, so that none of them keeps its regions in memory.
+        """
         windows = [window for window in self._windows if window.intersection(part)]
         passing = [window for window in windows if not (keep and window in self._held)]
         self._hold(bands, windows)
@@ -144,7 +149,7 @@ class WindowReader(RowReader):
 
 
 class _ConfinedSource(Source):
-    """A cloud mask that is read only under its frame's windows, and is 0 elsewhere."""
+    """A cloud mask that is read only under its frame's regions, and is 0 elsewhere."""
 
     def __init__(self, source: Source, windows: Sequence[Window], frame: Window) -> None:
         self._source = source
@@ -170,7 +175,7 @@ def _tile_of(window: Window) -> tuple[int, int]:
 
 
 def _assembled(pieces: dict[Window, Rows], part: Window, bands: int, dtype: np.dtype[Any]) -> Rows:
-    """A part of the frame, from the windows that reach into it."""
+    """Assembles a part of the frame from the regions that reach into it."""
     shape = part.shape
     values = np.zeros((bands, *shape), dtype).transpose(1, 2, 0)
     masks: list[Any] = [None, None]

@@ -1,1 +1,1 @@
-"""Where cloud hides the ground. It changes the coverage, and never what a model sees."""
+"""Finds where cloud hides the ground. Cloud changes the coverage, never what a model sees."""

@@ -1,4 +1,4 @@
-"""The share of a frame that cloud hides, counted on a sparse grid as the rows pass."""
+"""Measures a frame's cloud cover on a sparse grid of probe pixels, as its rows are read."""
 
 import math
 
@@ -25,9 +25,10 @@ _MOST_MAPPED = 4_000_000
 
 
 class CloudCover:
-    """Takes a frame's rows from the top down. The result does not depend on how they are cut.
+    """Counts the cloud in a frame's rows, which it takes from the top down.
 
-    With a `height_px`, it also keeps a map of the cloud.
+    The result does not depend on how the rows are divided. Given a `height_px`, it also keeps a map
+    of the cloud.
     """
 
     def __init__(
@@ -61,7 +62,7 @@ class CloudCover:
 
     @property
     def source(self) -> str:
-        """What the cover rests on."""
+        """Says whether the cover comes from the product's mask or from the estimate."""
         if not self._mask:
             return ESTIMATE
         fallback = f", and {ESTIMATE} where that cannot be read" if self._mask.has_failed else ""
@@ -69,7 +70,7 @@ class CloudCover:
 
     @property
     def share(self) -> float:
-        """How much is cloud, of all so far that has data and lies in the areas."""
+        """The cloudy share of the pixels so far that have data and lie in the areas."""
         if not self._visible:
             return 0.0
         is_overcast = (
@@ -81,11 +82,11 @@ class CloudCover:
 
     @property
     def map(self) -> Mask | None:
-        """Where the cloud lies, on a coarse grid that spans the frame. None if there is none."""
+        """A coarse mask of the cloud that spans the frame, or None if there is no cloud."""
         return self._map
 
     def add(self, top_px: int, values: Values, cells: NDArray[np.uint8]) -> None:
-        """Takes some RGB rows as they are stored, and their cells."""
+        """Counts the cloud in some RGB rows, given their stored values and their cells."""
         step_px = self._step_px
         first_px = (self._first_px - top_px) % step_px
         y_px = np.arange(top_px + first_px, top_px + len(values), step_px)
@@ -115,7 +116,7 @@ class CloudCover:
             self._look_for_gap(visible & ~shaded, int(np.count_nonzero(visible & shaded)))
 
     def _at_probes(self, cells: NDArray[np.uint8], first_px: int) -> NDArray[np.uint8]:
-        """The cell of each probe, from the one in row `first_px` of these cells on."""
+        """Returns the cell under each probe, starting at pixel row `first_px` of these cells."""
         unit_px = min(self._step_px, CELL_PX)
         if unit_px < CELL_PX:
             cells = cells.repeat(2, axis=1).repeat(2, axis=0)
@@ -123,7 +124,7 @@ class CloudCover:
         return cells[top::step, left::step][:, : len(self._x_px)]
 
     def _count_cloud(self, thick: Mask) -> None:
-        """Counts the thick probes that lie in a square of such, in these rows and the last ones."""
+        """Counts the thick probes that belong to an all-thick square, which may start earlier."""
         count = int(np.count_nonzero(thick))
         self._thick += count
         before = self._last_cloud
@@ -145,7 +146,7 @@ class CloudCover:
         self._last_clear = clear[1 - self._side :]
 
     def _draw(self, cloud: Mask) -> None:
-        """Puts the latest rows of probes on the map, which is thinned if the frame is large."""
+        """Puts the latest rows of probes on the map, which is subsampled for a large frame."""
         if not self._height_px:
             return
         rows = len(range(self._first_px, self._height_px, self._step_px))
@@ -160,7 +161,7 @@ class CloudCover:
 
 
 def _square_corners(marked: Mask, side: int) -> Mask:
-    """The top left corners of the squares that are marked throughout."""
+    """Marks the top left corner of each square that is fully marked (an erosion)."""
     for _ in range(side - 1):
         marked = marked[:-1] & marked[1:]
         marked = marked[:, :-1] & marked[:, 1:]
@@ -168,5 +169,5 @@ def _square_corners(marked: Mask, side: int) -> Mask:
 
 
 def _squares(corners: Mask, side: int) -> Mask:
-    """The squares that have these top left corners."""
+    """Marks the whole squares that have these top left corners (a dilation)."""
     return ~_square_corners(np.pad(~corners, side - 1, constant_values=True), side)

@@ -1,4 +1,4 @@
-"""The estimate of thick cloud, for a frame that has no mask: bright, white and smooth pixels."""
+"""Estimates thick cloud in a frame that has no mask, from bright, white and smooth pixels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,11 +33,12 @@ _ROUGHEST = 0.5  # how far it may lie from a neighbour's green
 
 @dataclass(frozen=True)
 class CloudTest:
-    """A test of stored values, which mean `gains × value + offsets`.
+    """Thresholds that tell cloud. They apply to `gains × stored value + offsets`.
 
-    thick: what all bands of thick cloud reach.
-    shaded: what they reach in the shading of an overcast sky.
-    water: the meant red, green and blue of the water, with the haze that lies over everything.
+    thick: the level that thick cloud reaches in all bands.
+    shaded: the level that the shaded parts of an overcast sky reach.
+    reddest: the lowest ratio of blue to red that cloud may have.
+    water: the red, green and blue of the water, with the haze that lies over everything.
     """
 
     thick: float
@@ -48,7 +49,7 @@ class CloudTest:
     water: tuple[float, ...] = (0, 0, 0)
 
     def thick_at(self, values: Values, probes: tuple[slice, slice], apart_px: int) -> Mask:
-        """Whether each probe of some RGB rows is thick cloud. Its neighbours are `apart_px` off."""
+        """Returns which probes are thick cloud, comparing each with pixels `apart_px` away."""
         found = self._reaches(values[probes], self.thick)
         places = np.flatnonzero(found)
         if not len(places):
@@ -66,27 +67,27 @@ class CloudTest:
         return found
 
     def shaded_at(self, pixels: Values) -> Mask:
-        """Whether each RGB pixel may be part of an overcast sky."""
+        """Returns which RGB pixels may be part of an overcast sky."""
         found = self._reaches(pixels, self.shaded)
         if found.any():
             found[found] = _is_white(self._meant(pixels[found]), self.shaded, self.reddest)
         return found
 
     def _reaches(self, pixels: Values, level: float) -> Mask:
-        """A first look, at one band as it is stored. It settles most pixels of a clear frame."""
+        """Tests the stored blue band alone, which is quick and rules out most clear pixels."""
         lowest = (level - self.offsets[2]) / self.gains[2]
         if float(lowest).is_integer():
             lowest = int(lowest)  # so that NumPy need not convert integer pixels
         return np.asarray(np.greater_equal(pixels[..., 2], lowest, order="C"))
 
     def _meant(self, pixels: Values) -> Floats:
-        """From (pixel, band) to (band, pixel)."""
+        """Applies the gains and offsets, and turns (pixel, band) into (band, pixel)."""
         bands = pixels.T.astype(np.float64, order="C")
         return np.asarray(bands * np.array(self.gains)[:, None] + np.array(self.offsets)[:, None])
 
 
 def picture_test(black: float = 0, white: float = 255) -> CloudTest:
-    """The test for a picture. It needs no sample, so a sensor's lines and their file agree."""
+    """Returns the test for a picture. It needs no sample, so sensor lines and files agree."""
     gain = 255 / (white - black)
     return CloudTest(
         _THICK_LEVEL, _SHADED_LEVEL, (gain,) * 3, (-gain * black,) * 3, _REDDEST_PICTURE
@@ -94,7 +95,7 @@ def picture_test(black: float = 0, white: float = 255) -> CloudTest:
 
 
 def fitted_test(patches: Floats, units: Units, zone_floors: Sequence[float] = ()) -> CloudTest:
-    """The test for a frame with these patches, which is not a picture.
+    """Fits a test to the sample patches of a frame that is not an 8-bit picture.
 
     Values of unknown units are taken as `stored_white` has them. Cloud must also be half as
     bright again as the water, which holds in any units.
@@ -129,7 +130,7 @@ def fitted_test(patches: Floats, units: Units, zone_floors: Sequence[float] = ()
 
 
 def _is_all_cloud(reflectances: Floats, darkest: Floats) -> bool:
-    """Whether even the darkest thing in a sample is cloud, and not water.
+    """Returns whether even the darkest thing in a sample is cloud, and not water.
 
     It is if it is white and too bright for water. Under a thinner sky, nearly all is white and
     smooth, and the darkest pixels are the tail of its shading, where water would be flat.

@@ -1,4 +1,4 @@
-"""What a product's own mask says about cloud."""
+"""Reads the cloud mask that a product was delivered with."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ _CLOUD_VALUES = {"SCL": (8, 9), "UDM2": (1,)}
 
 
 class MaskReader:
-    """Reads a mask from the top down, and holds only the rows of blocks that were last needed.
+    """Reads a cloud mask from the top down, holding only the latest rows of blocks.
 
     `has_failed` says that some of what was asked for could not be read.
     """
@@ -26,8 +26,10 @@ class MaskReader:
         self._top = self._end = 0
 
     def cloud_at(self, y_px: Integers, x_px: Integers) -> tuple[Mask, Mask]:
-        """At the crossings of some of the frame's rows and columns: where the mask has cloud, and
-        where it cannot be read."""
+        """Returns where the mask has cloud, and where it is unreadable.
+
+        Both results are on the grid of the frame's rows `y_px` and columns `x_px`.
+        """
         header, (width_px, height_px) = self._header, self._size_px
         rows = (2 * y_px + 1) * header.height_px // (2 * height_px)
         columns = (2 * x_px + 1) * header.width_px // (2 * width_px)
@@ -49,7 +51,7 @@ class MaskReader:
         return cloud, unknown
 
     def _read(self, first: int, last: int) -> None:
-        """Takes whole blocks, so that none is decoded twice."""
+        """Reads the mask's rows `first` to `last` in whole blocks, so none is decoded twice."""
         block, height_px = self._header.block_rows, self._header.height_px
         self._held = None
         self._top = first - first % block

@@ -1,1 +1,1 @@
-"""What users hand over, such as folders, zips and tiles, and the frames that it holds."""
+"""Finds the frames in what users hand over, such as folders, zips, tiles and STAC items."""

@@ -1,4 +1,4 @@
-"""The members of a zip, and of the zips inside it."""
+"""Lists and opens the members of a zip, and of the zips inside it."""
 
 import errno
 import lzma
@@ -20,7 +20,7 @@ _DEEPEST = 3
 
 
 class _Zip(NamedTuple):
-    """A zip on the disk, or one inside it by way of these members."""
+    """A zip on the disk, or a nested one that the members in `within` lead to."""
 
     path: Path
     version: tuple[int, ...]
@@ -28,11 +28,13 @@ class _Zip(NamedTuple):
 
 
 class Member(NamedTuple):
+    """One file in a zip."""
+
     archive: _Zip
     info: ZipInfo
 
     def open(self) -> IO[bytes]:
-        """Reading it to its end checks its CRC."""
+        """Opens the member. Reading it to its end checks its CRC."""
         return _opened(self.archive).open(self.info)
 
     def unpack(self, target: IO[bytes]) -> None:
@@ -44,7 +46,10 @@ class Member(NamedTuple):
 
 
 def members(path: Path) -> dict[str, Member]:
-    """By their paths, as if each zip were a folder. An unreadable inner zip stays whole."""
+    """Returns a zip's members by their paths, as if it and each inner zip were folders.
+
+    An inner zip that cannot be read is listed as one member.
+    """
     status = path.stat()
     # A child process must not share its parent's file position, so the cache key has the pid.
     return _members(_Zip(path.absolute(), (status.st_size, status.st_ctime_ns, os.getpid())))
@@ -57,7 +62,7 @@ def _members(archive: _Zip) -> dict[str, Member]:
 
 @lru_cache(4)
 def _opened(archive: _Zip) -> ZipFile:
-    """An inner zip is unpacked, since every step back in a packed stream would start it again."""
+    """Opens a zip. An inner one is unpacked first, as seeking back in it would restart it."""
     if not archive.within:
         return ZipFile(archive.path)
     file = TemporaryFile()  # noqa: SIM115

@@ -1,4 +1,4 @@
-"""What Sentinel-2's layers are called, in the names of files, of STAC assets and of bands."""
+"""Recognises Sentinel-2's layers in file names, STAC asset keys and band descriptions."""
 
 import re
 from collections.abc import Sequence
@@ -31,14 +31,17 @@ _MOST_COUNTED = 8
 
 
 class Layer(NamedTuple):
-    """`name` is ESA's, such as `B02` or `SCL`. `size_m` is 10 unless a coarser size is stated."""
+    """One layer of a Sentinel-2 product.
+
+    `name` is ESA's, such as `B02` or `SCL`. `size_m` is 10 unless a coarser size is stated.
+    """
 
     name: str
     size_m: int
 
 
 class BandFile(NamedTuple):
-    """A file name in its parts. `word` is the layer as it is written there."""
+    """The parts of a band file's name. `word` is the layer as the name spells it."""
 
     prefix: str
     word: str
@@ -54,23 +57,24 @@ class BandFile(NamedTuple):
 
     @property
     def product_name(self) -> str:
-        """What all of a product's files are called together, such as `T33TWL_…_Bnn.jp2`."""
+        """The name for all of the product's files together, such as `T33TWL_…_Bnn.jp2`."""
         return f"{self.prefix}Bnn{self.tail}{self.ending}"
 
 
 def asset_layer(key: str) -> Layer | None:
-    """The layer in a STAC asset's key, such as `red`, `B04` or `B04_10m`."""
+    """Returns the layer that a STAC asset's key names, such as `red`, `B04` or `B04_10m`."""
     return _layer(found) if (found := _KEY.fullmatch(key)) else None
 
 
 def band_file(name: str) -> BandFile | None:
+    """Splits a file name into its parts, or returns None if it names no layer."""
     if not (found := _FILE.fullmatch(name)):
         return None
     return BandFile(found["prefix"], found["layer"], _layer(found), found["tail"], found["ending"])
 
 
 def described_layers(descriptions: Sequence[str | None]) -> list[str | None]:
-    """For each band of a stack, the layer that its description names, such as `B2` or `SCL`."""
+    """Returns the layer that each band's description names, such as `B02` or `SCL`, or None."""
     found = (_IN_A_DESCRIPTION.search(text or "") for text in descriptions)
     return [_esa_name(word[1]) if word else None for word in found]
 
@@ -83,19 +87,19 @@ def merely_count(layers: Sequence[str | None]) -> bool:
 
 
 def spelled_out(layers: Sequence[str]) -> str:
-    """Some of red, green and blue, as `B03 (green) and B02 (blue)`."""
+    """Formats colour layers for a message, as in `B03 (green) and B02 (blue)`."""
     colours = {layer: colour for colour, layer in _ALIASES.items()}
     *others, last = (f"{layer} ({colours[layer]})" for layer in layers)
     return f"{', '.join(others)} and {last}" if others else last
 
 
 def browser_prefix(name: str) -> str | None:
-    """The start of a name that all layers of one download from Copernicus Browser share."""
+    """Returns the prefix that the files of one Copernicus Browser download share, if any."""
     return found[0] if (found := _BROWSER_PREFIX.match(name)) else None
 
 
 def scl_paths(name: str) -> list[str]:
-    """Where the SCL may lie, from the folder of a band or of a true-colour file."""
+    """Returns the paths that the SCL may have, relative to a band or true-colour file."""
     file = band_file(name)
     if not file or file.layer.name not in (*RGB, TRUE_COLOUR):
         return []

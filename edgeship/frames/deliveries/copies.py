@@ -1,4 +1,4 @@
-"""Pixels that a delivery holds twice, and that would count each ship twice."""
+"""Leaves out the duplicates in a delivery, which would make each ship count twice."""
 
 import math
 import os
@@ -35,7 +35,7 @@ _SAME_PLACE = 0.02  # of the frame's shorter side
 
 
 class _Traits(NamedTuple):
-    """What tells whether two frames are the same, and by `merit`, which of them to scan."""
+    """The facts by which two frames are compared. Of duplicates, the highest `merit` is scanned."""
 
     format: str
     size_px: tuple[int, int]
@@ -71,8 +71,10 @@ def without_same_files(files: Sequence[Location]) -> tuple[list[Location], list[
 
 
 def without_same_scenes(frames: Sequence[Location]) -> tuple[list[Location], list[PassedOver]]:
-    """Leaves out another format, or another product, of a frame. Only frames whose names suggest
-    that are opened."""
+    """Leaves out each frame that is another format, or another product, of the same scene.
+
+    Only frames whose names suggest a duplicate are opened.
+    """
     alike = defaultdict[tuple[bool, str], list[Location]](list)
     for frame in frames:
         if not (frame.image or frame.product):
@@ -93,7 +95,7 @@ def without_same_scenes(frames: Sequence[Location]) -> tuple[list[Location], lis
 
 
 def _copied_products(frames: Sequence[Location]) -> dict[Location, Location]:
-    """For each further copy of a product, the one to scan: whole, local, and not in a zip.
+    """Maps each worse copy of a product to the best: complete, local, and not in a zip.
 
     Two that are alike in all this may be cuts of different places, and are both scanned.
     """
@@ -127,6 +129,7 @@ def _without(
 
 
 def _is_unpacked(member: Location, file: Location) -> bool:
+    """Returns whether the file has the size and the CRC of the zip's member."""
     assert file.path is not None
     with suppress(*READ_ERRORS):
         info = member.zip_member().info
@@ -140,14 +143,18 @@ def _is_unpacked(member: Location, file: Location) -> bool:
 
 
 def _family(frame: Location) -> tuple[bool, str]:
-    """Whether the name tells the acquisition; and that, or else the path without its ending."""
+    """Returns a key that possible duplicates share.
+
+    It is (True, the acquisition) if the name tells that, and else (False, the path without its
+    ending).
+    """
     if found := _ACQUISITION.match(frame.file_name):
         return True, "".join(filter(None, found.groups()))
     return False, _COPY_MARK.sub("", frame.name.removesuffix(PurePath(frame.file_name).suffix))
 
 
 def _traits(frame: Location) -> _Traits | None:
-    """None for a frame that cannot be read, which is then kept, and fails in its turn."""
+    """Reads a frame's traits. An unreadable frame has none: it is kept, and fails when scanned."""
     with suppress(InputError), open_source(frame) as source:
         header = source.header
         corners = None

@@ -1,4 +1,4 @@
-"""From files to frames, by names and indexes alone: the files of one scene are one frame."""
+"""Groups the files of one scene into one frame, by their names and index files alone."""
 
 import os
 from collections import defaultdict
@@ -22,7 +22,11 @@ class PassedOver(NamedTuple):
 def walk(
     top: Path, unlisted: Callable[[Path], None], skip: Collection[Path] = ()
 ) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder that is not hidden, with its files' names in order. Links are followed, once."""
+    """Yields each folder that is not hidden, with its sorted file names.
+
+    Links are followed, but no folder is visited twice. `unlisted` is called for each folder that
+    cannot be listed.
+    """
     seen = set(skip)
     tree = os.walk(top, onerror=lambda error: unlisted(Path(error.filename)), followlinks=True)
     for folder, subfolders, files in tree:
@@ -35,7 +39,7 @@ def walk(
 
 
 def sort_out(files: Iterable[Location]) -> tuple[list[Location], list[PassedOver]]:
-    """The images, indexes, products and zips among files that were found, and not named."""
+    """Keeps the images, indexes, products and zips among the files found in a folder or zip."""
     kept = []
     passed_over = []
     shown = (file for file in files if not names.is_hidden(PurePath(file.member or file.file_name)))
@@ -55,7 +59,7 @@ def sort_out(files: Iterable[Location]) -> tuple[list[Location], list[PassedOver
 
 
 def group(files: Sequence[Location]) -> tuple[list[Location], list[PassedOver]]:
-    """An index takes the place of the images that it lists, and a scene that of its tiles."""
+    """Replaces images with the index that lists them, and tiles with their scene."""
     files, passed_over = _without_indexed(files)
     scenes = defaultdict[Location, list[Location]](list)
     for file in files:
@@ -80,12 +84,16 @@ def _is_vendors_index(file: Location) -> bool:
 
 
 def _is_infrared_twin(file: Location) -> bool:
-    """Pléiades Neo delivers infrared, red edge and deep blue in a file beside the colours."""
+    """Returns whether this is Pléiades Neo's file of infrared, red edge and deep blue.
+
+    That file lies beside the one with red, green and blue.
+    """
     name = file.file_name
     return "_NED_" in name and bool(file.neighbours([name.replace("_NED_", "_RGB_")]))
 
 
 def _without_indexed(files: Sequence[Location]) -> tuple[list[Location], list[PassedOver]]:
+    """Leaves out the files that an index lists, and the indexes that add nothing."""
     indexes = {file: index for file in files if (index := read_index(file)).images}
     if not indexes:
         return list(files), []

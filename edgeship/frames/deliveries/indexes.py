@@ -1,4 +1,4 @@
-"""The files that an index, such as a VRT, an Airbus DIMAP or a Maxar TIL, makes one frame of."""
+"""Reads index files, which join several images into one frame: VRT, Airbus DIMAP, Maxar TIL."""
 
 import math
 import re
@@ -21,9 +21,11 @@ _REMOTE = re.compile(r"/vsi|\w+://")
 
 
 class Index(NamedTuple):
-    """`images` may be indexes in turn, and need not exist.
+    """The contents of an index file.
 
-    windows: where a DIMAP or a TIL puts each image, if it says.
+    images: the files that it lists. They may be indexes themselves, and need not exist.
+    metadata: other files that it lists, such as RPCs.
+    regions: where a DIMAP or a TIL puts each image, if it says.
     is_view: whether a VRT shows less than its images do, as it crops, scales or covers them.
     is_remote: whether a VRT also lists images on a server, which are not among `images`.
     """
@@ -36,7 +38,7 @@ class Index(NamedTuple):
 
 
 class VrtSource(NamedTuple):
-    """`is_whole` if all of the file is shown, pixel for pixel."""
+    """One source of a VRT. `is_whole` says that all of its file is shown, pixel for pixel."""
 
     path: str
     is_relative: bool
@@ -45,7 +47,7 @@ class VrtSource(NamedTuple):
 
 
 def read_index(location: Location) -> Index:
-    """Any other file, and an index that cannot be parsed, lists nothing."""
+    """Reads an index. The result is empty for any other file, or if parsing fails."""
     if location.path and names.is_index(location.file_name):
         with suppress(*READ_ERRORS, ElementTree.ParseError):
             return _parsed(location)
@@ -53,7 +55,7 @@ def read_index(location: Location) -> Index:
 
 
 def parts_of(location: Location, depth: int = 0) -> list[Location]:
-    """Every file that reading a frame may take, its own first. Listed ones need not exist."""
+    """Returns every file that reading a frame may need, its own first. Some may not exist."""
     if product := location.product:
         local = [file for file in (*product.bands, product.scl) if file and file.path]
         parts = [part for file in local for part in parts_of(file)]
@@ -78,7 +80,7 @@ def parts_of(location: Location, depth: int = 0) -> list[Location]:
 def vrt_sources(
     element: ElementTree.Element, band: ElementTree.Element | None = None
 ) -> list[VrtSource]:
-    """Those of a whole VRT, or of one of its bands."""
+    """Returns the sources of a whole VRT, or of one of its bands."""
     width, height = (int(element.get(f"raster{axis}Size", 0)) for axis in "XY")
     sources = []
     for source in (element if band is None else band).iterfind(".//SourceFilename/.."):
@@ -152,6 +154,7 @@ def _dimap(location: Location, root: ElementTree.Element) -> Index:
 
 
 def _located(index: Location, paths: Sequence[str]) -> list[Location]:
+    """Returns the local files among the paths that an index lists, each once."""
     cleaned = (path.strip().replace("\\", "/") for path in paths)
     local = (path for path in cleaned if path and not _REMOTE.match(path))
     return [index.beside(path) for path in dict.fromkeys(local)]
@@ -164,7 +167,7 @@ def _rectangle(element: ElementTree.Element | None) -> tuple[float, ...] | None:
 
 
 def _overlap(windows: Sequence[Window]) -> bool:
-    """Whether a later window covers much of an earlier one."""
+    """Returns whether a later region covers much of an earlier one."""
     top, bottom, left, right = np.array(windows, float).reshape(-1, 4).T
     for n, window in enumerate(windows):
         rows = np.minimum(bottom[:n], window.bottom) - np.maximum(top[:n], window.top)

@@ -1,4 +1,4 @@
-"""The frames in whatever a user names: files, folders, zips, URLs and STAC items."""
+"""Lists the frames in whatever a user names: files, folders, zips, URLs and STAC items."""
 
 import os
 from collections import Counter
@@ -18,8 +18,12 @@ from edgeship.frames.sources.decoders import list_images
 
 @dataclass
 class Listing:
-    """`empty` has the error of each input that gives no frames, by its name. `without_items` names
-    those that are sound lists of no STAC items, as from a search that found none."""
+    """The frames in some inputs, and what was left out.
+
+    empty: the error of each input that gives no frames, by its name.
+    without_items: the inputs that are valid but empty lists of STAC items, as from a search that
+    found none.
+    """
 
     frames: list[Location] = field(default_factory=list)
     passed_over: list[PassedOver] = field(default_factory=list)
@@ -34,7 +38,7 @@ class Listing:
 
 
 def list_frames(inputs: Iterable[str | Path | Location | bytes]) -> Listing:
-    """Each frame once, in order, and each under a name of its own. Bytes are standard input."""
+    """Lists each frame once, in order, under a unique name. Bytes stand for standard input."""
     listing = Listing()
     found = []
     for given in inputs:
@@ -56,7 +60,7 @@ def list_frames(inputs: Iterable[str | Path | Location | bytes]) -> Listing:
 
 
 def expand(given: str | Path | Location) -> list[Location]:
-    """The frames of one input, which must hold some."""
+    """Returns the frames of one input, and raises InputError if it has none."""
     listing = list_frames([given])
     if listing.empty:
         raise InputError(next(iter(listing.empty.values())))
@@ -67,13 +71,13 @@ def expand(given: str | Path | Location) -> list[Location]:
 
 
 def needs_listing(location: Location) -> bool:
-    """Whether it may stand for frames other than itself."""
+    """Returns whether a location may stand for frames other than itself."""
     is_image = names.is_image(PurePath(location.file_name))
     return not is_image or is_container(location) or _is_product_name(location)
 
 
 def is_container(location: Location) -> bool:
-    """Whether it is a folder, a zip, or a folder in a zip."""
+    """Returns whether a location is a folder, a zip, or a folder in a zip."""
     path = location.path
     if path is None or location.tiles or location.product:
         return False
@@ -114,7 +118,7 @@ def _is_product_name(location: Location) -> bool:
 
 
 def _called(name: Location) -> list[Location]:
-    """The frame that reports call so, though no file is: `Bnn.tif`, or `items.json#ID`."""
+    """Finds the frame that reports call by a name that no file has: `Bnn.tif`, `items.json#ID`."""
     holder = name.beside(".")
     if not _is_product_name(name):
         holder = name.beside(name.file_name.rpartition("#")[0] or name.file_name)
@@ -127,7 +131,7 @@ def _called(name: Location) -> list[Location]:
 
 
 def _json_in(file: Location) -> bytes | None:
-    """Its content, if it is meant to be JSON. Any other file is read, or fails, as a frame."""
+    """Returns a file's content if it is meant to be JSON, or None if it is to be read as a frame."""
     if names.is_index(file.file_name) or names.is_zip(PurePath(file.file_name)):
         return None
     if file.is_http:
@@ -158,7 +162,10 @@ def _items_in(content: bytes, origin: Location | None, listing: Listing) -> list
 
 
 def _frames_in(container: Location, listing: Listing) -> list[Location]:
-    """A folder or zip that cannot be listed goes in as a frame, and fails with its cause later."""
+    """Returns the frames in a folder or zip.
+
+    One that cannot be listed is returned as a frame, so that it fails with its cause when scanned.
+    """
     assert container.path is not None
     files = []
     unlisted = list[Location]()

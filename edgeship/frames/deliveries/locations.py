@@ -23,8 +23,10 @@ def is_url(text: str) -> bool:
 
 
 class Offset(NamedTuple):
-    """What was added to a product's values, and what says so. The pixels may belie one that is not
-    sure."""
+    """The digital number that was added to a product's values, and what says so.
+
+    Unless it `is_sure`, the pixels may overrule it.
+    """
 
     dn: int
     source: str
@@ -32,7 +34,7 @@ class Offset(NamedTuple):
 
 
 class Grid(NamedTuple):
-    """Where a STAC item says that its pixels lie."""
+    """The coordinate system, transform and size that a STAC item states for its pixels."""
 
     crs: str
     transform: tuple[float, ...]
@@ -71,7 +73,7 @@ class Product:
 
 @dataclass(frozen=True)
 class Location:
-    """A URL, a file, or the `member` of the zip at `path`.
+    """The address of a frame: a URL, a file, or the `member` of the zip at `path`.
 
     image: which of the file's pages or segments, counted from 1, if it has several.
     tiles: the files of a scene that was delivered in tiles. It then has no file of its own.
@@ -91,8 +93,11 @@ class Location:
 
     @classmethod
     def parse(cls, text: str | Path) -> "Location":
-        """A zip's member is written as if the zip were a folder, `order.zip/files/scene.tif`, and
-        the second image of a file as `scene.tif#2`."""
+        """Parses a path or URL as a user writes it.
+
+        A zip's member is written as if the zip were a folder, `order.zip/files/scene.tif`, and the
+        second image of a file as `scene.tif#2`.
+        """
         if isinstance(text, str) and is_url(text):
             address, _, fragment = text.rpartition("#")
             if address and fragment.isdecimal():
@@ -132,7 +137,7 @@ class Location:
         return self.url or (f"{self.path}/{self.member}" if self.member else str(self.path or ""))
 
     def open(self) -> IO[bytes]:
-        """The bytes of a file or of a zip's member."""
+        """Opens the file, or the zip's member, for reading bytes."""
         assert self.path is not None
         return self.zip_member().open() if self.member else self.path.open("rb")
 
@@ -143,7 +148,7 @@ class Location:
         return found
 
     def beside(self, relative: str) -> "Location":
-        """The file at a path that starts from this one's folder."""
+        """Returns the location of a path that is relative to this file's folder."""
         assert self.path is not None
         if self.member and not relative.startswith("/"):
             member = posixpath.join(posixpath.dirname(self.member), relative)
@@ -151,7 +156,7 @@ class Location:
         return Location(Path(os.path.normpath(self.path.parent / relative)))
 
     def neighbours(self, names: Iterable[str]) -> list["Location"]:
-        """Those of these files that exist in its folder. A URL has none."""
+        """Returns those of the named files that exist in this file's folder. A URL has none."""
         if self.path is None:
             return []
         if self.member:
@@ -161,7 +166,7 @@ class Location:
         return [Location(Path(folder + n)) for n in names if os.access(folder + n, os.F_OK)]
 
     def anchored(self) -> "Location":
-        """The same place under an absolute path, for another process."""
+        """Returns the same location with absolute paths, for use in another process."""
         tiles = tuple(tile.anchored() for tile in self.tiles)
         if product := self.product:
             bands = tuple(band.anchored() for band in product.bands)

@@ -1,4 +1,4 @@
-"""What a file's name says about its part in a delivery."""
+"""Tells a file's role in a delivery from its name, and the names of its sidecars."""
 
 import re
 from pathlib import PurePath
@@ -38,7 +38,7 @@ _INDEX = re.compile(r"DIM_.*\.XML|.*\.(DIM|TIL|VRT)", re.IGNORECASE)
 
 
 def is_hidden(path: PurePath) -> bool:
-    """True for the files that copying tools and operating systems leave beside real ones."""
+    """Returns whether this is a file that copying tools or systems leave beside real ones."""
     in_hiding = any(part.startswith((".", "__MACOSX")) for part in path.parts)
     return in_hiding or path.name.lower() in _SYSTEM_FILES
 
@@ -52,21 +52,22 @@ def is_zip(path: PurePath) -> bool:
 
 
 def is_index(name: str) -> bool:
-    """Whether it may list the files of one frame: a VRT, an Airbus DIMAP or a Maxar TIL."""
+    """Returns whether the file may list the images of one frame: a VRT, a DIMAP or a TIL."""
     return bool(_INDEX.fullmatch(name))
 
 
 def may_list_items(name: str) -> bool:
-    """Whether it may hold STAC items."""
+    """Returns whether the file may hold STAC items."""
     return name.lower().endswith(_ITEM_SUFFIXES)
 
 
 def holds_own_pixels(name: str) -> bool:
-    """False for any file that would be read as a list of other files."""
+    """Returns False for any file that would be read as a list of other files."""
     return not name.lower().endswith(("vrt", "xml", "dim", "til"))
 
 
 def is_mask(name: str) -> bool:
+    """Returns whether the file is one of Planet's usable-data masks."""
     return bool(_MASK.search(name))
 
 
@@ -75,7 +76,7 @@ def is_likely_preview(name: str) -> bool:
 
 
 def is_companion(name: str) -> bool:
-    """Whether it is surely no frame, but one of the files that are delivered with frames."""
+    """Returns whether the file is surely not a frame, but is of a kind delivered with frames."""
     suffix = PurePath(name).suffix.lower()
     if suffix in IMAGE_SUFFIXES:
         return is_mask(name) or bool(_VENDORS_PREVIEW.fullmatch(name))
@@ -83,18 +84,18 @@ def is_companion(name: str) -> bool:
 
 
 def tile_number(name: str) -> tuple[int, int] | None:
-    """The row and column in a name such as `scene_R1C2.tif`."""
+    """Returns the row and column in a name such as `scene_R1C2.tif`."""
     found = _TILE.search(name)
     return (int(found[1]), int(found[2])) if found else None
 
 
 def scene_name(tile_name: str) -> str:
-    """The name that all tiles of a scene share, such as `scene_RnCn.tif`."""
+    """Returns the name that all tiles of a scene share, such as `scene_RnCn.tif`."""
     return _TILE.sub("RnCn", tile_name, count=1)
 
 
 def world_file_names(name: str) -> list[str]:
-    """What an image's world file may be called, the most usual first."""
+    """Returns the possible names of an image's world file, the most usual first."""
     stem, suffix = _split(name)
     endings = _world_suffixes(suffix.lower())
     return [stem + cased for ending in endings for cased in (ending, ending.upper())]
@@ -105,13 +106,13 @@ def prj_names(name: str) -> list[str]:
 
 
 def imd_names(name: str) -> list[str]:
-    """Maxar's metadata, which the tiles of a scene share."""
+    """Returns the possible names of Maxar's metadata file, which a scene's tiles share."""
     stem = _split(re.sub(r"[_-]RnCn", "", scene_name(name)))[0]
     return [stem + ending for ending in (".IMD", ".imd")]
 
 
 def udm2_names(name: str) -> list[str]:
-    """What Planet calls the usable-data mask of a scene."""
+    """Returns the possible names of a Planet scene's usable-data mask."""
     if not (found := _PLANET_NAME.fullmatch(name)):
         return []
     starts = [found["stem"], found["scene"] + (found["product"] or ""), found["scene"]]
@@ -121,14 +122,14 @@ def udm2_names(name: str) -> list[str]:
 
 
 def gdal_sidecar_names(name: str) -> list[str]:
-    """The files that GDAL reads with an image: its metadata, its mask and its RPCs."""
+    """Returns the names of the files that GDAL reads with an image: metadata, mask and RPCs."""
     stem = _split(name)[0]
     rpcs = [stem + ending for ending in (".rpb", ".RPB", "_rpc.txt", "_RPC.TXT")]
     return [f"{name}.aux.xml", f"{name}.msk", *rpcs]
 
 
 def sidecar_names(name: str) -> list[str]:
-    """Every file that may say more about an image."""
+    """Returns the name of every file that may say more about an image."""
     return [*world_file_names(name), *prj_names(name), *gdal_sidecar_names(name), *imd_names(name)]
 
 

@@ -1,4 +1,4 @@
-"""From files to products, by their names: a SAFE, a set of band files or a STAC item is one."""
+"""Groups files into products by their names: a SAFE, a set of band files or a STAC item."""
 
 import os
 import re
@@ -21,9 +21,9 @@ _EXTRA = re.compile(r"MSK_.*|.*_PVI\.\w+|(rendered_)?preview\.\w+|thumbnail\.\w+
 
 
 def gather(files: Iterable[Location], were_named: bool = False) -> list[Location]:
-    """The files, with each product in the place of the first of those that belong to it.
+    """Returns the files with each product in place of its own, where the first of them stood.
 
-    Of files that `were_named` one by one, a single band or picture stays a frame of its own.
+    If the files `were_named` one by one, a single band or picture stays a frame of its own.
     """
     files = list(files)
     plain = [file for file in files if file.path and not (file.product or file.image or file.tiles)]
@@ -49,7 +49,7 @@ def gather(files: Iterable[Location], were_named: bool = False) -> list[Location
 
 
 def _sets(files: Sequence[Location]) -> list[_Set]:
-    """The sets of files that are named as the bands of one product."""
+    """Returns the sets of files that are named like the bands of one product."""
     sets = defaultdict[tuple[PurePath, str, str], _Set](dict)
     for file in files:
         parts = band_names.band_file(file.file_name)
@@ -62,7 +62,7 @@ def _sets(files: Sequence[Location]) -> list[_Set]:
 
 
 def _home(file: Location) -> PurePath:
-    """A file's folder, or the one above those into which a product sorts its files."""
+    """Returns a file's folder, or the one above a product's subfolders such as `R10m`."""
     folder = PurePath(file.name).parent
     while _SIZE_FOLDER.fullmatch(folder.name) or folder.name in _INNER_FOLDERS:
         folder = folder.parent
@@ -83,7 +83,10 @@ def _is_sure(found: _Set) -> bool:
 
 
 def _frame_of(found: _Set) -> Location:
-    """A SAFE goes by its folder, and a true-colour file that has no bands beside it by itself."""
+    """Returns the frame that a set of band files makes.
+
+    A SAFE is named after its folder. A true-colour file with no bands beside it keeps its own name.
+    """
     first, parts = next(iter(found.items()))
     root = safe.root_of(first)
     size_m = min((p.layer.size_m for p in found.values() if p.layer.name in RGB), default=10)
@@ -119,7 +122,7 @@ def _lacking(layers: Sequence[str], picture: Location | None) -> str:
 
 
 def _with_safes(claims: _Claims, files: Sequence[Location], were_named: bool) -> _Claims:
-    """Gives each SAFE the rest of its files. One that has no band at all is a frame that fails."""
+    """Adds to each SAFE the rest of its files. One with no bands becomes a frame that fails."""
     roots = dict.fromkeys(root for file in files if (root := safe.root_of(file)))
     if not roots:
         return claims
@@ -152,7 +155,7 @@ def _with_safes(claims: _Claims, files: Sequence[Location], were_named: bool) ->
 
 
 def _with_items(claims: _Claims, items: Sequence[Location], present: set[Location]) -> _Claims:
-    """An item takes the place of the files that it lists, or that were downloaded from it."""
+    """Lets each STAC item replace the files that it lists, or that were downloaded from it."""
     if not items:
         return claims
     result: _Claims = []
@@ -174,7 +177,7 @@ def _with_items(claims: _Claims, items: Sequence[Location], present: set[Locatio
 
 
 def _on_local_copies(item: Location, items: Sequence[Location], present: set[Location]) -> Location:
-    """The item with the files beside it for its remote assets, if they were downloaded."""
+    """Returns the item with its remote assets replaced by downloaded copies beside it, if any."""
 
     def copies_of(other: Location) -> list[Location]:
         return [other.beside(band.file_name) for band in _product(other).bands if band.url]
@@ -195,7 +198,7 @@ def _on_local_copies(item: Location, items: Sequence[Location], present: set[Loc
 
 
 def _extras(files: Sequence[Location], frames: Sequence[Location]) -> Iterator[Location]:
-    """The previews, masks and renderings that lie in the folder of a product's bands."""
+    """Yields the previews, masks and renderings that lie in the folder of a product's bands."""
     bands = [band for f in frames for band in (f.product.bands if f.product else [f]) if band.path]
     folders = set(map(_home, bands))
     downloads = {(_home(band), band_names.browser_prefix(band.file_name)) for band in bands}

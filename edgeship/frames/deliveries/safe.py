@@ -1,4 +1,4 @@
-"""ESA's SAFE layout for Sentinel-2, and what its metadata says about a band."""
+"""Reads ESA's SAFE layout for Sentinel-2: its folders, and a band's time and offset."""
 
 import re
 from contextlib import suppress
@@ -31,7 +31,7 @@ OFFSET_DN = 1000
 
 
 def root_of(file: Location) -> Location | None:
-    """The folder of the SAFE that holds a file, or None if its path does not show one."""
+    """Returns the folder of the SAFE that holds a file, or None if the path shows no SAFE."""
     parts = _parts(file)
     for depth, part in enumerate(parts[:-1]):
         if part == "GRANULE" and "IMG_DATA" in parts[depth:]:
@@ -43,7 +43,7 @@ def root_of(file: Location) -> Location | None:
 
 
 def owner_of(file: Location) -> Location | None:
-    """The folder that would be the SAFE, if the file is one of those that a SAFE is made of."""
+    """Returns the folder that would be the SAFE, if the file is of a kind that SAFEs contain."""
     parts = _parts(file)
     if parts[-1] in (*PRODUCT_METADATA, _MANIFEST) or parts[-1].endswith("-ql.jpg"):
         return _cut(file, len(parts) - 1)
@@ -53,13 +53,14 @@ def owner_of(file: Location) -> Location | None:
 
 
 def named_by(file: Location) -> Location | None:
-    """The folder of the SAFE whose metadata or manifest this is."""
+    """Returns the folder of the SAFE whose metadata or manifest this file is, if it is one."""
     if file.path and file.file_name in (*PRODUCT_METADATA, _MANIFEST, _TILE_METADATA):
         return owner_of(file) if file.neighbours([file.file_name]) else None
     return None
 
 
 def metadata_files(band: Location) -> list[Location]:
+    """Returns the product's and the tile's metadata files that exist for a band."""
     return band.neighbours(_PRODUCT_PATHS + _TILE_PATHS)
 
 
@@ -68,12 +69,15 @@ def is_named_as_one(folder: Location) -> bool:
 
 
 def product_id(name: str) -> str | None:
-    """The name that ESA or a catalogue gave a product, from that of its folder, zip or item."""
+    """Returns ESA's or a catalogue's name for a product, from that of its folder, zip or item."""
     return found[1] if (found := _ID.fullmatch(name)) else None
 
 
 def read_time(band: Location) -> Acquired | None:
-    """When the tile was sensed. Names give the start of the datatake, up to half an hour before."""
+    """Returns when a band's tile was sensed, from the metadata or else from names.
+
+    Names give only the start of the datatake, which is up to half an hour earlier.
+    """
     started = time_in_sentinel_2_name(band.file_name)
     for paths, tag in ((_TILE_PATHS, "SENSING_TIME"), (_PRODUCT_PATHS, "PRODUCT_START_TIME")):
         for file in band.neighbours(paths):
@@ -91,7 +95,10 @@ def read_time(band: Location) -> Acquired | None:
 
 
 def read_offset(band: Location) -> Offset | None:
-    """Metadata counts only in a SAFE, since other copies of a band may have lost the offset."""
+    """Returns the offset in a band's values, if the metadata or a name tells it.
+
+    Metadata counts only inside a SAFE, since other copies of a band may have lost the offset.
+    """
     if band_names.browser_prefix(band.file_name):
         return Offset(0, "Copernicus Browser's file name")
     root = root_of(band)
@@ -112,7 +119,7 @@ def read_offset(band: Location) -> Offset | None:
 
 
 def offset_of_baseline(text: str | None) -> int | None:
-    """What ESA adds in a processing baseline, given as `05.09` or within a product's name."""
+    """Returns the offset of a processing baseline, given as `05.09` or in a product's name."""
     found = _BASELINE.search(text or "") or re.fullmatch(r"\s*(\d\d?)\.\d+\s*", text or "")
     if not found:
         return None
@@ -120,7 +127,7 @@ def offset_of_baseline(text: str | None) -> int | None:
 
 
 def _read(file: Location) -> ElementTree.Element:
-    """Metadata that cannot be read says nothing, and the names are asked instead."""
+    """Parses a metadata file. An unreadable one counts as empty, so that names are used instead."""
     with suppress(*READ_ERRORS, ElementTree.ParseError):
         if file.member or (file.path and file.path.is_file()):
             with file.open() as content:
@@ -135,7 +142,7 @@ def _parts(file: Location) -> tuple[str, ...]:
 
 
 def _cut(file: Location, depth: int) -> Location:
-    """The folder that so many of the path's parts lead to."""
+    """Returns the folder that the first `depth` parts of the file's path lead to."""
     parts = _parts(file)[:depth]
     if file.member:
         return replace(file, member="/".join(parts) or None)

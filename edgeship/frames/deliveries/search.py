@@ -1,4 +1,7 @@
-"""The items of a STAC API that show an area between two dates. Needs the `search` extra."""
+"""Searches a STAC API for the items that show an area between two dates.
+
+This module needs the `search` extra.
+"""
 
 import warnings
 from collections import defaultdict
@@ -45,7 +48,7 @@ _RETRY = Retry(
 
 @dataclass(frozen=True)
 class Found:
-    """`items` are in the order of their times. `too_cloudy` counts those that were left out."""
+    """The `items` of a search in order of time, and how many were left out as `too_cloudy`."""
 
     items: list[Json]
     too_cloudy: int
@@ -53,13 +56,13 @@ class Found:
 
 class _StrictIO(StacApiIO):
     def read_text(self, source: Any, *args: Any, **kwargs: Any) -> str:
-        """pystac would read a local file that a catalogue links to."""
+        """Refuses a catalogue's link to a local file, which pystac would read."""
         if not Location.parse(str(getattr(source, "href", source))).is_http:
             raise ValueError("it links to a file")
         return super().read_text(source, *args, **kwargs)
 
     def read_json(self, source: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        """pystac would take any other JSON, such as an error, for the end of the answer."""
+        """Refuses JSON that is not STAC, such as an error, which pystac takes for a last page."""
         document = super().read_json(source, *args, **kwargs)
         if not document.keys() & {"features", "collections", "stac_version"}:
             raise ValueError("it is not STAC")
@@ -73,7 +76,10 @@ def search(
     period: tuple[datetime, datetime],
     max_cloud_percent: float,
 ) -> Found:
-    """Every page of the answer, or an error: part of one would pass for all that there is."""
+    """Returns the matching items from every page of the catalogue's answer.
+
+    Any failed page raises InputError, since part of an answer would be taken for all of it.
+    """
     if not (address := Location.parse(catalog)).is_http:
         raise UsageError(f"--catalog is {address.name}. Give the http or https URL of a STAC API.")
     area = _area(aoi)
@@ -104,20 +110,20 @@ def search(
 
 
 def cloud_percent(item: Json) -> float | None:
-    """Of the whole tile, and not of the area."""
+    """Returns an item's cloud cover, which is that of its whole tile and not of the area."""
     cover = item["properties"].get("eo:cloud_cover")
     return None if cover is None else float(cover)
 
 
 def _area(files: Sequence[Path]) -> Any:
-    """All shapes as one, cut at the antimeridian as GeoJSON asks."""
+    """Returns the union of the files' shapes, cut at the antimeridian as GeoJSON requires."""
     whole = shapely.union_all(np.concatenate([load_areas(file).geometries for file in files]))
     world = shapely.box(-180, -90, 180, 90)
     return shapely.union_all([translate(whole, turn) & world for turn in (-360, 0, 360)])
 
 
 def _outline(area: Any) -> Any:
-    """A shape that holds the area, and is simple enough for any server."""
+    """Returns a shape that contains the area, and is simple enough for any server."""
     parts = shapely.get_parts(area)
     parts = parts[shapely.area(parts) > 0]
     for outline in (shapely.union_all(parts), shapely.union_all(shapely.envelope(parts))):
@@ -132,8 +138,10 @@ def _shows(item: Json, area: Any) -> bool:
 
 
 def _newest_versions(items: Sequence[Json]) -> list[Json]:
-    """One item for each satellite, pass and footprint. A catalogue may list a product beside its
-    reprocessings, which would each report the same ships."""
+    """Keeps the newest item for each satellite, pass and footprint.
+
+    A catalogue may list a product beside its reprocessings, which would each report the same ships.
+    """
 
     def version(item: Json) -> list[str]:
         keys = ("s2:processing_baseline", "s2:generation_time")
@@ -159,7 +167,7 @@ def _newest_versions(items: Sequence[Json]) -> list[Json]:
 
 
 def _with_urls(item: Json, catalog: str) -> Json:
-    """With only the assets that are at URLs, so that even a saved copy points at no local file."""
+    """Keeps only an item's assets that are at URLs, so no saved copy points at a local file."""
     assets = {
         key: {**asset, "href": url}
         for key, asset in item["assets"].items()
@@ -169,7 +177,7 @@ def _with_urls(item: Json, catalog: str) -> Json:
 
 
 def _require_collection(client: Client, collection: str, name: str) -> None:
-    """Servers answer a search in a collection that they lack as if it were empty."""
+    """Raises InputError for an unknown collection, which servers would treat as empty."""
     offered = []
     with suppress(APIError, STACError, STACTypeError, LookupError, ValueError):
         offered = [each.id for each in client.get_collections()]
@@ -183,7 +191,7 @@ def _require_collection(client: Client, collection: str, name: str) -> None:
 
 @contextmanager
 def _asking(name: str) -> Iterator[None]:
-    """The library's own messages would quote the URL, which may hold a password or a token."""
+    """Turns the library's errors into ours. Its own quote the URL, which may hold a secret."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", PystacClientWarning)

@@ -1,4 +1,4 @@
-"""STAC items, alone, in an ItemCollection or one on each line, as products."""
+"""Turns STAC items into products. They come alone, in an ItemCollection, or one on each line."""
 
 import json
 import math
@@ -32,7 +32,7 @@ def starts_as_json(start: bytes) -> bool:
 
 
 def parse(content: bytes, name: str) -> tuple[list[Json], bool]:
-    """The items in a text, and whether it says that more are on another page."""
+    """Returns the items in a text, and whether it says that more are on another page."""
     items = list[Json]()
     has_more = False
     for document in _documents(content, name):
@@ -56,7 +56,7 @@ def read(file: Location, limit_bytes: int = LARGEST_BYTES) -> bytes:
 
 
 def products(items: list[Json], origin: Location | None) -> list[Location]:
-    """A frame for each item. Their `origin` is the file or URL that lists them, if there is one."""
+    """Returns a frame for each item. `origin` is the file or URL that lists them, if any."""
     frames = []
     for number, item in enumerate(items, 1):
         label = re.sub(r"[^\w.-]|^\.", "_", str(item.get("id") or f"item-{number}"))
@@ -78,7 +78,7 @@ def products(items: list[Json], origin: Location | None) -> list[Location]:
 
 
 def products_found(file: Location) -> list[Location]:
-    """The Sentinel-2 items in a file that was found in a folder. Most JSON there holds none."""
+    """Returns the Sentinel-2 items in a file found in a folder. Most JSON there has none."""
     assert file.path is not None
     with suppress(OSError):
         if file.path.is_file():
@@ -98,6 +98,7 @@ def _products_found(file: Location, _version: tuple[int, ...]) -> list[Location]
 
 
 def link(document: Json, relation: str) -> str | None:
+    """Returns the address of a document's first link with this relation, if it has one."""
     links = document.get("links")
     for each in links if isinstance(links, list) else ():
         if isinstance(each, Mapping) and each.get("rel") == relation:
@@ -106,7 +107,7 @@ def link(document: Json, relation: str) -> str | None:
 
 
 def remote_href(href: str, item: Json, base: str | None) -> str | None:
-    """The URL of an asset of an item that came from `base`, or None if it is not at one."""
+    """Returns the URL of an asset of an item that came from `base`, or None if it has none."""
     own = link(item, "self") or ""
     with suppress(ValueError):
         url = href if is_url(href) else urljoin(own if is_url(own) else base or "", href)
@@ -115,6 +116,7 @@ def remote_href(href: str, item: Json, base: str | None) -> str | None:
 
 
 def _documents(content: bytes, name: str) -> Iterator[Any]:
+    """Yields each of the JSON documents that follow one another in a text."""
     try:
         text = content.decode(json.detect_encoding(content))
         decoder = json.JSONDecoder()
@@ -171,7 +173,7 @@ def _product(item: Json, origin: Location | None) -> Product:
 
 
 def _assets(item: Json) -> dict[str, Json]:
-    """The finest asset of each layer, by its key or else by the bands that it lists."""
+    """Returns the finest asset of each layer, known by its key or else by the bands it lists."""
     found: dict[str, tuple[int, Json]] = {}
     for key, asset in item["assets"].items():
         listed = _listed_bands(asset)
@@ -204,7 +206,7 @@ def _is_path(href: str) -> bool:
 
 
 def _located(href: str, item: Json, origin: Location | None) -> Location:
-    """Only an item that is a file on this machine may point at other such files."""
+    """Returns an asset's location. Only an item that is a local file may point at local files."""
     if origin and origin.path and _is_path(href):
         is_quoted = href.lower().startswith("file:")
         path = unquote(urlsplit(href).path) if is_quoted else href.replace("\\", "/")
@@ -225,7 +227,7 @@ def _located(href: str, item: Json, origin: Location | None) -> Location:
 
 
 def _offset(asset: Json, facts: Json, item_id: str) -> Offset | None:
-    """None where the item does not say."""
+    """Returns the offset in an asset's values, or None if the item does not say."""
     applied = [value for key, value in facts.items() if key.endswith(":boa_offset_applied")]
     if True in applied:  # its bands still list the offset that they no longer have
         return Offset(0, "the STAC item's boa_offset_applied")

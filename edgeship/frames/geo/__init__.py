@@ -1,1 +1,1 @@
-"""Where a frame lies on the Earth, and which areas of it are to be scanned."""
+"""Places a frame on the Earth, and finds which areas of it are to be scanned."""

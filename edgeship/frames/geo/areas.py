@@ -1,4 +1,4 @@
-"""The parts of a frame that lie inside --aoi and outside --exclude."""
+"""Finds the parts of a frame that lie inside --aoi and outside --exclude."""
 
 import math
 from collections.abc import Sequence
@@ -29,8 +29,12 @@ _STRAIGHT_DEG = 0.01
 
 
 class Areas:
-    """The shapes near one frame, in its pixels. Only the part of a shape that is near the frame
-    is projected, so a coastline of the whole world never has to fit the frame's projection."""
+    """The --aoi and --exclude shapes near one frame, in its pixels.
+
+    A place is *wanted* if it is to be scanned, and *needed* if the model must see it as context.
+    Only the part of a shape that is near the frame is projected, so a coastline of the whole world
+    never has to fit the frame's projection.
+    """
 
     def __init__(
         self, options: FrameOptions, georeference: Georeference, size_px: tuple[int, int]
@@ -56,11 +60,11 @@ class Areas:
         self._outside = in_pixels(as_paths(options.exclude))
 
     def needs(self, top: int, count: int) -> bool:
-        """Whether some rows may hold a wanted place, or its surroundings."""
+        """Returns whether these rows may hold a wanted place or its context."""
         return bool(self.need([Window(top, top + count, 0, self._size_px[0])])[0])
 
     def need(self, windows: Sequence[Window]) -> Mask:
-        """Whether each may hold a wanted place, or its surroundings."""
+        """Returns whether each region may hold a wanted place or its context."""
         margin = self._reach * CELL_PX
         grown = np.array(windows) + margin * np.array([-1, 1, -1, 1])
         top, bottom, left, right = grown.clip(0, np.repeat(self._size_px[::-1], 2)).T
@@ -72,8 +76,7 @@ class Areas:
         return needed
 
     def masks(self, top: int, count: int) -> tuple[Mask, Mask | None]:
-        """For some rows: the cells that are wanted, and the pixels that are near enough to one to
-        be needed, or None if all are."""
+        """Returns the wanted cells of some rows, and their needed pixels (None if all are)."""
         reach = self._reach
         (rows, columns) = cell_shape(count, self._size_px[0])
         x_px = CELL_PX * (np.arange(columns) + 0.5)
@@ -86,12 +89,12 @@ class Areas:
         return own, None if near.all() else cell_pixels(near, (count, self._size_px[0]))
 
     def share(self) -> float:
-        """Roughly how much of the frame is wanted."""
+        """Returns the approximate share of the frame that is wanted."""
         x_px, y_px = (np.linspace(0.5, extent - 0.5, 256) for extent in self._size_px)
         return round(float(self._grid(x_px, y_px).mean()), 3)
 
     def hold(self, points_px: Floats) -> Mask:
-        """Whether each (x, y) is wanted."""
+        """Returns whether each (x, y) is wanted."""
         points = shapely.points(points_px)
 
         def covered(shapes: STRtree) -> Mask:
@@ -103,20 +106,20 @@ class Areas:
         return wanted if self._inside is None else wanted & covered(self._inside)
 
     def corners_px(self) -> Floats | None:
-        """The top left and bottom right of a box round the areas to scan, if there are any."""
+        """Returns the top left and bottom right of the --aoi shapes' bounding box, if any."""
         if self._inside is None:
             return None
         corners = np.reshape(shapely.total_bounds([None, *self._inside.geometries]), (2, 2))
         return None if np.isnan(corners).any() else corners
 
     def _grid(self, x_px: Floats, y_px: Floats) -> Mask:
-        """Whether each crossing of these columns and rows is wanted."""
+        """Returns whether each point on the grid of these columns and rows is wanted."""
         wanted = ~_covered(self._outside, x_px, y_px)
         return wanted if self._inside is None else wanted & _covered(self._inside, x_px, y_px)
 
 
 def load_areas(path: Path) -> STRtree:
-    """A file's polygons, with a circle for each point. It is read again only if it changes."""
+    """Loads a file's polygons, with a circle for each point. It is cached until it changes."""
     try:
         return _load_areas(path, path.stat().st_ctime_ns)
     except OSError as error:
@@ -140,7 +143,7 @@ def _load_areas(path: Path, _version: int) -> STRtree:
 
 
 def _bounds(georeference: Georeference, size_px: tuple[int, int], margin_px: int) -> Floats:
-    """West, south, east and north of a frame and its margin. They may lie beyond 180°."""
+    """Returns the west, south, east and north of a frame and its margin. They may pass 180°."""
     x, y = np.meshgrid(*(np.linspace(-margin_px, extent + margin_px, 9) for extent in size_px))
     lon, lat = georeference.to_lonlat(x, y)
     lon = lon[4, 4] + wrap_deg(lon - lon[4, 4])
@@ -148,7 +151,7 @@ def _bounds(georeference: Georeference, size_px: tuple[int, int], margin_px: int
 
 
 def _clipped(areas: STRtree, bounds: Floats) -> Shapes:
-    """The parts of shapes within the bounds, which may lie a turn round the Earth from them."""
+    """Clips shapes to the bounds, which may lie 360° of longitude away from them."""
     parts = []
     for turn_deg in (-360, 0, 360):
         box = shapely.box(*bounds + np.array([turn_deg, 0, turn_deg, 0]))
@@ -158,7 +161,7 @@ def _clipped(areas: STRtree, bounds: Floats) -> Shapes:
 
 
 def _covered(shapes: STRtree, x_px: Floats, y_px: Floats) -> Mask:
-    """Whether a shape covers each crossing of these columns and rows."""
+    """Returns whether a shape covers each point on the grid of these columns and rows."""
     covered = np.zeros((len(y_px), len(x_px)), bool)
     near = shapes.geometries[shapes.query(shapely.box(x_px[0], y_px[0], x_px[-1], y_px[-1]))]
     bounds = shapely.bounds(near)

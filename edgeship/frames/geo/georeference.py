@@ -1,4 +1,4 @@
-"""From pixels to the Earth and back, by a transform, ground control points or RPCs."""
+"""Maps pixels to the Earth and back, by a transform, ground control points or RPCs."""
 
 import re
 from collections.abc import Iterator
@@ -36,7 +36,13 @@ _TURNS = {
 
 @dataclass(frozen=True)
 class Georeference:
-    """`model` is what rasterio makes a transformer from. `crs` is None if nothing names it."""
+    """The mapping between one frame's pixels and the Earth.
+
+    frame, method: the frame's name and the kind of mapping, for reports and messages.
+    model: the transform, RPCs or control points that rasterio makes a transformer from.
+    crs: the coordinate system, or None if nothing names it.
+    to_stored: the transform from the frame's pixels to those that `model` describes.
+    """
 
     frame: str
     method: str
@@ -48,6 +54,7 @@ class Georeference:
     def of_dataset(
         cls, dataset: Any, location: Location, name: str, crs: str | None
     ) -> "Georeference | None":
+        """Reads the georeference of a GDAL dataset and its sidecars, if it has one."""
         transform = dataset.transform
         if transform.is_identity or dataset.driver in _WORLD_FILE_FORMATS:
             transform = _world_file(location, name) or transform
@@ -70,7 +77,7 @@ class Georeference:
 
     @classmethod
     def of_grid(cls, grid: Grid, size_px: tuple[int, int], name: str) -> "Georeference":
-        """For a file that covers a STAC item's grid, though it may have been shrunk."""
+        """Makes the georeference of a file that covers a STAC item's grid, at any pixel size."""
         shrunk = Affine.scale(*np.divide(grid.size_px, size_px))
         try:
             system = parse_crs(grid.crs)
@@ -83,22 +90,24 @@ class Georeference:
         return isinstance(self.model, Affine)
 
     def shifted(self, left_px: int, top_px: int) -> "Georeference":
-        """For a larger frame, in which this one's top left corner lies at the given pixel."""
+        """Returns the georeference of a larger frame, in which this one starts at this pixel."""
         a, b, c, d, e, f = self.to_stored[:6]
         c = c - a * left_px - b * top_px
         f = f - d * left_px - e * top_px
         return replace(self, to_stored=Affine(a, b, c, d, e, f))
 
     def pixels_of(self, other: "Georeference", size_px: Floats) -> Floats | None:
-        """Where another frame's first and last corners lie among this one's pixels, if both have a
-        transform into the same coordinate system."""
+        """Returns another frame's top left and bottom right corners in this one's pixels.
+
+        The result is None unless both have a transform into the same coordinate system.
+        """
         if not (self.is_transform and other.is_transform and self.crs == other.crs):
             return None
         corners = _apply(other.model, *np.transpose([(0, 0), size_px]))
         return np.transpose(_apply(~self.model, *corners))
 
     def turned(self, orientation: int, stored_size: tuple[int, int]) -> "Georeference":
-        """For the picture as displayed: a world file describes it as stored."""
+        """Applies an EXIF orientation, since a world file describes the picture as stored."""
         if orientation not in _TURNS:
             return self
         a, b, c, d, e, f = _TURNS[orientation]
@@ -118,7 +127,7 @@ class Georeference:
         return wrap_deg(lon).reshape(np.shape(x_px)), lat.reshape(np.shape(x_px))
 
     def to_pixels(self, lon: Floats, lat: Floats, near: tuple[float, float]) -> Floats:
-        """(x, y) rows for places close to the pixel `near`, by Newton's method on `to_lonlat`."""
+        """Returns rows of (x, y) for places near the pixel `near`, by Newton's method."""
         points = np.tile(np.array(near, float), (len(lon), 1))
         to_step = np.linalg.inv(self.ground_steps(np.array([near], float))[0])
         if not len(points):
@@ -131,7 +140,7 @@ class Georeference:
         return points
 
     def ground_steps(self, points: Floats) -> Floats:
-        """At each (x, y), the 2×2 matrix from a step in pixels to metres east and north."""
+        """Returns, for each (x, y), the 2×2 matrix from pixel steps to metres east and north."""
         around = points[:, None] + [(0, 0), (8, 0), (0, 8)]
         lon, lat = self.to_lonlat(around[..., 0], around[..., 1])
         steps = east_north_m(lon[:, :1], lat[:, :1], lon[:, 1:], lat[:, 1:])
@@ -170,7 +179,7 @@ def _choose_crs(given: str | None, stored: Any, location: Location) -> Any:
 
 
 def _world_file(location: Location, name: str) -> Any:
-    """The transform in the frame's world file, or None if it has none."""
+    """Returns the transform in the frame's world file, or None if it has none."""
     for file in location.neighbours(names.world_file_names(location.file_name)):
         try:
             words = re.sub(r"(#|//|;).*", "", _text(file)).replace(",", ".").split()
@@ -195,7 +204,10 @@ def _text(sidecar: Location) -> str:
 
 
 def _looks_like_degrees(transform: Any) -> bool:
-    """No projected frame has pixels of a millimetre at the origin of its grid."""
+    """Returns whether a transform's units must be degrees.
+
+    No projected frame has pixels of a millimetre at the origin of its grid.
+    """
     a, b, x, d, e, y = transform[:6]
     return bool(max(np.hypot(a, d), np.hypot(b, e)) < 1e-3 and abs(x) <= 360 and abs(y) <= 90)
 

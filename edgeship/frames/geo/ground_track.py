@@ -31,7 +31,7 @@ _MAY_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 
 @dataclass(frozen=True, eq=False)
 class GroundTrack:
-    """Positions for lines of `width_px` pixels, from those of some lines' first and last pixels.
+    """Places a pass's lines on the Earth, from the positions of the ends of some of them.
 
     `lines` are the numbers of those lines, in ascending order. `ends` has the Earth's unit normals
     at the first and last pixel of each. Other pixels are interpolated along great circles, so the
@@ -43,7 +43,7 @@ class GroundTrack:
     ends: Floats
 
     def covers(self, y_px: ArrayLike) -> NDArray[np.bool_]:
-        """Whether each is among the rows, or no farther beyond them than they are apart."""
+        """Returns whether each y is within the track, or at most one row's step beyond it."""
         line = np.subtract(y_px, 0.5)
         gaps = np.maximum(self.lines[[1, -1]] - self.lines[[0, -2]], _REACH_PX)
         return np.asarray((line >= self.lines[0] - gaps[0]) & (line <= self.lines[-1] + gaps[1]))
@@ -52,7 +52,7 @@ class GroundTrack:
         return lonlat_of_normals(self._normals(x_px, y_px))
 
     def ground_steps(self, points: Floats) -> Floats:
-        """At each (x, y), the 2×2 matrix from a step in pixels to metres east and north."""
+        """Returns, for each (x, y), the 2×2 matrix from pixel steps to metres east and north."""
         span = self.lines[[0, -1]] + 0.5
         x = points[:, 0]
         y = points[:, 1].clip(*span)
@@ -69,7 +69,7 @@ class GroundTrack:
 
     @cached_property
     def pixel_size_m(self) -> tuple[float, float]:
-        """Across the track and along it: the median down the middle of the swath."""
+        """The median pixel size down the middle of the swath, across and along the track."""
         y_px = np.linspace(self.lines[0], self.lines[-1], _SAMPLES)
         steps = self.ground_steps(np.column_stack([np.full(_SAMPLES, self.width_px / 2), y_px]))
         across, along = np.median(np.linalg.norm(steps, axis=1), axis=0).round(4).tolist()
@@ -85,7 +85,7 @@ class GroundTrack:
 
 
 def read_track(path: str | Path, width_px: int) -> GroundTrack:
-    """From a CSV file of the `COLUMNS`, in any order, with a row for at least two lines."""
+    """Reads a track from a CSV file with the `COLUMNS`, in any order, and at least two rows."""
     try:
         if Path(path).stat().st_size > MAX_FILE_MB * 1e6:
             raise ValueError(f"it is over the limit of {MAX_FILE_MB} MB. Keep every tenth row")
@@ -112,7 +112,7 @@ def read_track(path: str | Path, width_px: int) -> GroundTrack:
 
 
 def _refuse_stray_rows(track: GroundTrack) -> None:
-    """A fix that dropped out, or was mistyped, would move the ships near it by kilometres."""
+    """Refuses a position that dropped out or was mistyped, which would move ships by kilometres."""
     swaths_m = EARTH_RADIUS_M * np.linalg.norm(track.ends[:, 1] - track.ends[:, 0], axis=-1)
     swath_m = np.median(swaths_m)
     is_odd = np.abs(swaths_m - swath_m) > swath_m / 2 + _ROUNDING_M
@@ -149,7 +149,7 @@ def _rows(path: Path) -> Iterator[list[float]]:
 
 
 def _header(texts: Iterator[str]) -> tuple[str, list[str]]:
-    """The separator and the names of the columns, from below any title."""
+    """Returns the separator and the names of the columns, skipping any title above them."""
     for text in islice(texts, _MOST_TITLE_ROWS):
         separator = max(",;\t", key=text.count)
         names = ["_".join(cell.lower().split()) for cell in _cells(text, separator)]
@@ -164,12 +164,12 @@ def _cells(text: str, separator: str) -> list[str]:
 
 
 def _has_cells(text: str) -> bool:
-    """False for a blank row, and for a comment."""
+    """Returns False for a blank row or a comment."""
     return text.strip(' ,;"\t\r\n')[:1] not in ("", "#")
 
 
 def _number(text: str, column: str, row: int) -> float:
-    """A position may have a decimal comma. In a line's number, that could mark thousands."""
+    """Parses a cell. A decimal comma is allowed, but not in a line number: it may mark thousands."""
     if column == "line":
         limit = 1e12
     else:
@@ -185,7 +185,7 @@ def _number(text: str, column: str, row: int) -> float:
 
 
 def _between(start: Floats, end: Floats, share: Floats) -> Floats:
-    """The unit vectors at a share of the way along the great circles from one to another."""
+    """Interpolates unit vectors along great circles, at a `share` of the way."""
     half_turns = 2 * np.arcsin(np.linalg.norm(end - start, axis=-1).clip(0, 2) / 2) / np.pi
     first, second = (
         part * np.sinc(part * half_turns) / np.sinc(half_turns) for part in (1 - share, share)

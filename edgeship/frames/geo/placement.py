@@ -20,7 +20,7 @@ _SEGMENTS_A_SIDE = 8  # a straight edge in pixels is a curve in degrees
 
 @dataclass(frozen=True)
 class Placement:
-    """A frame's georeference, as the (lon, lat) of nine tie points with parabolas through them.
+    """A frame's georeference as the (lon, lat) of nine tie points, interpolated by parabolas.
 
     `scanned_px` outlines the part that was scanned: no masked area, damage or cloud. It is None in
     a report that does not say.
@@ -34,7 +34,7 @@ class Placement:
     def of_corners(
         cls, size_px: tuple[int, int], corners: Sequence[Point], is_all_scanned: bool
     ) -> "Placement":
-        """From the places of the corners, clockwise from the top left."""
+        """Makes a placement from the (lon, lat) of the corners, clockwise from the top left."""
         ties = _between_corners(np.array(corners))
         return cls(size_px, ties, whole_frame(size_px) if is_all_scanned else None)
 
@@ -47,7 +47,7 @@ class Placement:
 
     @property
     def radius_m(self) -> float:
-        """From the centre to the farthest corner."""
+        """The distance from the centre to the farthest corner."""
         lon, lat = np.array(self.centre)[:, None]
         return float(np.hypot(*east_north_m(lon, lat, *self._ties.T).T).max())
 
@@ -56,7 +56,7 @@ class Placement:
         return wrap_deg(lon), lat
 
     def to_pixels(self, lon: ArrayLike, lat: ArrayLike) -> Floats:
-        """Rows of (x, y). A place far from the frame gets only a rough one, outside it."""
+        """Returns rows of (x, y). For a place far outside the frame, they are only rough."""
         wanted = np.column_stack([lon, lat]).astype(float)
         wanted[:, 0] = self._near_centre(wanted[:, 0])
         size_px = np.array(self.size_px)
@@ -72,28 +72,28 @@ class Placement:
         return np.asarray(points)
 
     def ground_steps(self) -> Floats:
-        """The 2×2 matrix from a step in pixels to metres east and north, at the centre."""
+        """Returns the 2×2 matrix from pixel steps to metres east and north, at the centre."""
         (left, top), (right, bottom) = self._ties[[3, 1]], self._ties[[5, 7]]
         steps = east_north_m(*np.array([left, top]).T, *np.array([right, bottom]).T)
         return np.asarray(steps.T / self.size_px)
 
     def holds(self, lon: ArrayLike, lat: ArrayLike) -> NDArray[np.bool_]:
-        """Whether each place lies in the frame."""
+        """Returns whether each place lies in the frame."""
         points = self.to_pixels(lon, lat)
         return np.asarray(((points >= 0) & (points <= self.size_px)).all(axis=1))
 
     def scanned_at(self, lon: ArrayLike, lat: ArrayLike) -> NDArray[np.bool_]:
-        """Whether each place was scanned or, if the report does not say, lies in the frame."""
+        """Returns whether each place was scanned or, if that is unknown, lies in the frame."""
         import shapely
 
         return np.asarray(shapely.intersects_xy(self.scanned_shape_px, self.to_pixels(lon, lat)))
 
     def footprint(self) -> Any:
-        """The frame, as a shape in WGS84. Its longitudes run on past ±180 without a break."""
+        """Returns the frame as a WGS84 shape, whose longitudes run past ±180 without a break."""
         return self._on_earth(_shape(whole_frame(self.size_px)))
 
     def scanned_shape(self) -> Any:
-        """The part of the footprint that `scanned_at` tells of."""
+        """Returns the scanned part of the footprint, or all of it if that is unknown."""
         return self._on_earth(self.scanned_shape_px)
 
     @cached_property
@@ -113,6 +113,7 @@ class Placement:
         return self.centre[0] + wrap_deg(lon - self.centre[0])
 
     def _unwrapped(self, points_px: Floats) -> Floats:
+        """Returns the (lon, lat) of each pixel, with longitudes that may run past ±180."""
         share = points_px / self.size_px
         weights = np.stack(
             [(2 * share - 1) * (share - 1), 4 * share * (1 - share), share * (2 * share - 1)], -1
@@ -130,6 +131,7 @@ class Placement:
 
 
 def whole_frame(size_px: tuple[int, int]) -> Outline:
+    """Returns the outline of a whole frame."""
     width, height = size_px
     return [[[[0, 0], [width, 0], [width, height], [0, height], [0, 0]]]]
 
@@ -141,7 +143,7 @@ def _shape(outline: Outline) -> Any:
 
 
 def _between_corners(corners: Floats) -> tuple[Point, ...]:
-    """Tie points along great circles, which a projected frame's rows and columns nearly follow."""
+    """Interpolates tie points along great circles, which projected rows and columns nearly are."""
     across, down = TIE_SHARES.T
     weights = [(1 - across) * (1 - down), across * (1 - down), across * down, (1 - across) * down]
     lon, lat = lonlat_of_normals(np.transpose(weights) @ to_normals(*corners.T))

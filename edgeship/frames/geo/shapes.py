@@ -1,4 +1,4 @@
-"""The shapes in a GIS file, in longitude and latitude."""
+"""Loads the shapes in a GIS file, in longitude and latitude."""
 
 import glob
 import json
@@ -40,7 +40,7 @@ _WIDEST_CROSSING_DEG = 60
 
 
 def load_shapes(path: Path) -> Shapes:
-    """The polygons and points of every layer. A closed line counts as a polygon."""
+    """Returns the polygons and points of every layer. A closed line counts as a polygon."""
     try:
         if path.is_file() and path.stat().st_size > MAX_FILE_MB * 1e6:
             raise ValueError(f"it is over the limit of {MAX_FILE_MB} MB")
@@ -82,7 +82,7 @@ def _layers(path: Path) -> Iterator[tuple[Shapes, str | None]]:
 
 @contextmanager
 def _plainly_named(path: Path) -> Iterator[Path]:
-    """The file and its siblings under a plain name, since pyogrio takes `!` as an instruction."""
+    """Yields a copy or link of the file under a plain name, as pyogrio gives `!` a meaning."""
     ending = path.suffix.lower()
     with scratch_folder() as folder:
         plain = folder / f"area{ending}"
@@ -104,7 +104,7 @@ def _plainly_named(path: Path) -> Iterator[Path]:
 
 
 def _tidied(member: dict[str, Any]) -> dict[str, Any]:
-    """A GeoJSON object without its features that have no shape, and with numbers for text."""
+    """Drops a GeoJSON object's features that have no shape, and unquotes its coordinates."""
 
     def numbers(value: Any) -> Any:
         if isinstance(value, list):
@@ -119,7 +119,7 @@ def _tidied(member: dict[str, Any]) -> dict[str, Any]:
 
 
 def _simple(shapes: Shapes) -> Shapes:
-    """Single polygons and points, none of them empty."""
+    """Splits shapes into single polygons and points, and drops the empty ones."""
     shapes = shapely.get_parts(shapes)
     while (shapely.get_type_id(shapes) >= GeometryType.MULTIPOINT).any():
         shapes = shapely.get_parts(shapes)
@@ -132,6 +132,7 @@ def _simple(shapes: Shapes) -> Shapes:
 
 
 def _in_degrees(shapes: Shapes, crs: str | None) -> Shapes:
+    """Returns the shapes in WGS84, repaired where they are invalid."""
     system: Any = CRS.from_user_input(crs) if crs else WGS84
     if len(shapes) and system != WGS84 and (system.is_projected or system.is_geographic):
         longest = np.maximum(shapely.length(shapes) / _EDGE_PARTS, 1e-9)
@@ -155,7 +156,7 @@ def _in_degrees(shapes: Shapes, crs: str | None) -> Shapes:
 
 
 def _unwrapped(polygon: Any) -> Any:
-    """A polygon that was drawn across the antimeridian gets longitudes of 0 to 360.
+    """Gives longitudes of 0 to 360 to a polygon that was drawn across the antimeridian.
 
     It has two edges from one side of the map to the other, but so has a box round most of the
     world. Such a box would be a sliver if it crossed, or else has limits such as ±170°.

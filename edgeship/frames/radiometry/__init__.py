@@ -1,1 +1,1 @@
-"""What a frame's values mean: its bands, its no-data, its dead lines and its tone curve."""
+"""Interprets a frame's values: its bands, its no-data, its dead lines and its tone curve."""

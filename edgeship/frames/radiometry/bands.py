@@ -1,4 +1,4 @@
-"""Which bands are red, green and blue, and which one, if any, is alpha."""
+"""Decides which bands are red, green and blue, and which one, if any, is alpha."""
 
 import re
 from collections.abc import Sequence
@@ -31,10 +31,11 @@ _SURELY_BLUE_FIRST = 0.05
 
 @dataclass(frozen=True)
 class Bands:
-    """`may_be_reversed` if the tags say red, green and blue, in a kind of file in which they often
-    lie: Planet and Maxar both deliver blue, green, red and infrared under them.
+    """The bands to read from a frame, counted from 1, and the `source` of that choice.
 
-    Sentinel-2's `offset` is taken off every value but `nodata`.
+    may_be_reversed: whether only tags say red, green and blue, in a kind of file whose tags are
+    often wrong. Planet and Maxar both deliver blue, green, red and infrared under those tags.
+    offset: Sentinel-2's offset, which is subtracted from every value except `nodata`.
     """
 
     rgb: _Rgb
@@ -49,19 +50,21 @@ class Bands:
         return [*self.rgb, self.alpha] if self.alpha else [*self.rgb]
 
     def colours(self, rows: Rows) -> Rows:
-        """From rows of the bands `to_read`: red, green and blue, with the alpha band as a mask."""
+        """Turns rows of the bands `to_read` into RGB rows, with the alpha band as their mask."""
         if self.alpha:
             masked = either(rows.masked, rows.values[..., 3] == 0)
             rows = Rows(rows.values[..., :3], masked, rows.unreadable)
         return self.corrected(rows)
 
     def corrected(self, rows: Rows) -> Rows:
+        """Subtracts Sentinel-2's offset from RGB rows, if there is one."""
         if self.offset and self.offset.dn:
             return without_offset(rows, self.offset.dn, self.nodata)
         return rows
 
 
 def choose_rgb(reader: RowReader, name: str, file_name: str, given: _Rgb | None) -> Bands:
+    """Chooses the bands by --bands, or else by band names, product name, tags or count."""
     header = reader.header
     count = len(header.colours)
     words = [re.findall("[a-z]+", (text or "").lower()) for text in header.descriptions]
@@ -110,7 +113,7 @@ def choose_rgb(reader: RowReader, name: str, file_name: str, given: _Rgb | None)
 
 
 def is_blue_first(patches: Floats, name: str) -> bool:
-    """Whether the first of three bands is the blue one, and not the red.
+    """Returns whether the first of three bands is the blue one, and not the red.
 
     Water is blue, and from water to land, red gains more than blue. Either sign fails in some
     frames, such as those of a muddy river or of cloud, and then the other outweighs it.
@@ -132,13 +135,17 @@ def is_blue_first(patches: Floats, name: str) -> bool:
 
 
 def _colour_named(words: list[str]) -> str | None:
-    """`Red`, `B4 (red)` and `r` are red; `red edge` and `coastal blue` are other colours."""
+    """Returns the colour that the words of a band's description name.
+
+    `Red`, `B4 (red)` and `r` are red. `red edge` and `coastal blue` are other colours.
+    """
     if {"edge", "coastal", "i", "infra", "near", "nir", "infrared"} & set(words):
         return "other"
     return next((colour for colour in _RGB if colour in words or words == [colour[0]]), None)
 
 
 def _find(colours: Sequence[str | None], wanted: Sequence[str] = _RGB) -> _Rgb | None:
+    """Returns the numbers of the three wanted bands, if each occurs exactly once."""
     if any(colours.count(colour) != 1 for colour in wanted):
         return None
     red, green, blue = (colours.index(colour) + 1 for colour in wanted)
@@ -146,7 +153,7 @@ def _find(colours: Sequence[str | None], wanted: Sequence[str] = _RGB) -> _Rgb |
 
 
 def _is_mask(reader: RowReader, band: int) -> bool:
-    """Wherever an alpha band is not clear, nearly all of it is opaque."""
+    """Returns whether a band is truly alpha: nearly all its non-zero values are the highest."""
     # The colours are read too, so that the reader's cached sample serves the plan as well.
     bands = range(1, band + 1) if band <= 4 else [band]
     for read in (reader.sample, reader.all_rows):

@@ -1,4 +1,4 @@
-"""Whether a picture has the light to show ships, so that night is not taken for empty sea."""
+"""Decides whether a picture has the light to show ships, so night is not taken for empty sea."""
 
 from collections.abc import Sequence
 from enum import Enum
@@ -17,6 +17,8 @@ _WIDEST_LAMP_PX = 12
 
 
 class Light(Enum):
+    """How a picture is lit. Reports quote the values."""
+
     DAY = "day"
     PATCH = "a lit patch in a surround that is not quite black"
     NIGHT = "darkness"
@@ -28,7 +30,10 @@ def is_nearly_all_dark(levels: Floats) -> bool:
 
 
 def judge_light(levels: Floats, sample: Sequence[Rows], stretch: float, hull_px: int) -> Light:
-    """`levels` are the sample's patches from 0 to 255, and its values are `stretch` times those.
+    """Classifies a picture's lighting.
+
+    `levels` are the sample's patches from 0 to 255. The sample's own values are `stretch` times
+    those.
 
     What is lit in a dark frame may be lamps, ships on water that a stretch made black, or a scene.
     """

@@ -26,7 +26,7 @@ _REDDER = 0.02
 
 
 def to_levels(above_water: Floats) -> Floats:
-    """The levels of red, green and blue, from their reflectances above the water's.
+    """Converts RGB reflectances above the water's to levels from 0 to 255.
 
     What is darker than the water nears black without reaching it.
     """
@@ -36,21 +36,21 @@ def to_levels(above_water: Floats) -> Floats:
 
 
 def from_levels(levels: Floats) -> Floats:
-    """The inverse of `to_levels`."""
+    """Converts levels to reflectances above the water's. It is the inverse of `to_levels`."""
     brighter = np.expm1(np.maximum(levels - WATER, 0) / _LEVELS)
     darker = np.log(np.clip(levels, 1, WATER) / WATER) * WATER / _LEVELS
     return np.asarray(np.float32(_KNEE) * (brighter + darker))
 
 
 def stored_white(bright: float) -> float:
-    """The value that means a reflectance of 1, in a frame whose 99th percentile is `bright`."""
+    """Guesses the stored value of a reflectance of 1, from a frame's 99th percentile."""
     if bright <= _BRIGHTEST:
         return 1
     return _STORED_WHITE if bright <= _BRIGHTEST_STORED else _FULL_RANGE
 
 
 def reflectance_tone(patches: Floats, units: Units, stretch: float | None) -> Tone | None:
-    """The curve for a frame with these patches, or None if its values are not reflectances.
+    """Returns the curve for a frame's patches, or None if its values are not reflectances.
 
     Taking away the water's own level also takes away any offset, and most of the haze of an
     uncorrected product. `stretch` is as `picture_stretch` gives it.
@@ -74,9 +74,10 @@ def reflectance_tone(patches: Floats, units: Units, stretch: float | None) -> To
 
 
 def _water_level(patches: Floats, steps: Floats, zeros: Floats) -> Floats:
-    """In stored values, of which `zeros` mean no light, and each further one a step of it.
+    """Returns the stored red, green and blue of the water.
 
-    It is the darkest 3%, unless there is less water than that: a canal, or a gap in the cloud.
+    `zeros` are the stored values for no light, and `steps` the reflectance of one stored unit. The
+    water is the darkest 3%, unless there is less of it than that: a canal, or a gap in the cloud.
     """
     water = dark_level(patches)
     darkest = dark_level(patches, percent=0.2)

@@ -1,4 +1,4 @@
-"""Dead columns and lost lines: thin ones are filled in, and thick ones are unreadable."""
+"""Repairs dead columns and lost lines: fills in thin gaps, and marks thick ones unreadable."""
 
 import numpy as np
 
@@ -19,7 +19,7 @@ _FAINTEST_SIDE = 4
 
 
 class LineRepairer:
-    """Takes RGB rows in any portions, and gives them back mended, a few rows later.
+    """Takes RGB rows in portions of any size, and returns them repaired, a few rows later.
 
     A gap is filled from the lines on either side, in each band that it affects. A line is dead if
     it is black or has no data, or if it is saturated from end to end.
@@ -37,7 +37,10 @@ class LineRepairer:
         self.repaired_px = 0
 
     def push(self, rows: Rows | None, last: bool = False) -> Rows | None:
-        """With `last`, nothing is held back, and later rows are not next to these."""
+        """Takes rows, and returns those that are now repaired, if any.
+
+        With `last`, no rows are held back, and later rows are not taken to adjoin these.
+        """
         if self._held is not None:
             rows = self._held if rows is None else Rows.joined([self._held, rows])
         if rows is None or not len(rows.values):
@@ -67,7 +70,7 @@ class LineRepairer:
                 self._always_saturated = saturated
 
     def _is_plainly_sound(self, values: Values) -> bool:
-        """A quick look at ordinary 8-bit rows, which spares most of them a closer one."""
+        """Quickly rules out dead lines in ordinary 8-bit rows, which saves the full test."""
         is_ordinary = values.dtype == np.uint8 and values.strides[1:] == (3, 1)
         if not is_ordinary or self._no_data.undeclared or self._always_saturated is not None:
             return False
@@ -98,7 +101,7 @@ class LineRepairer:
         return self._with_lost(rows, np.broadcast_to(lost, rows.values.shape[:2]))
 
     def _mend_rows(self, rows: Rows, count: int) -> tuple[Rows, int]:
-        """Also gives the first row of a gap whose end is yet to come, or else `count`."""
+        """Returns the repaired rows, and the first row of a gap still open, or else `count`."""
         if (dead := self._dead_in_rows(rows.values[:count])) is None:
             return rows, count
         width_px = rows.values.shape[1]
@@ -122,7 +125,7 @@ class LineRepairer:
         return rows, count - waiting
 
     def _dead_in_rows(self, values: Values) -> Mask | None:
-        """For each row, segment and band, whether it seems dead. None if none does."""
+        """Returns whether each (row, segment, band) seems dead, or None if none does."""
         # NumPy is slow along a short last axis, so in memory the bands go first.
         probes = values[:, ::_ROW_SEGMENT_PX].transpose(2, 0, 1).copy().transpose(1, 2, 0)
         is_long = values.shape[1] >= _PLAIN_LINE_PX
@@ -136,8 +139,10 @@ class LineRepairer:
         return dead if dead.any() else None
 
     def _confirm(self, dead: Mask, values: Values, axis: int) -> None:
-        """Clears each segment along an axis in which two more samples are not dead as well. Its
-        first may lie on a dead line that crosses it."""
+        """Unmarks each segment in `dead` unless two more of its samples are dead too.
+
+        Its first sample may lie on a dead line that crosses it.
+        """
         segment_px = _COLUMN_SEGMENT_PX if axis == 0 else _ROW_SEGMENT_PX
         places = _places(dead)
         others = [place[:, None] for place in places]
@@ -147,7 +152,10 @@ class LineRepairer:
         dead[places] = first & second
 
     def _with_lost(self, rows: Rows, lost: Mask) -> Rows:
-        """What the file itself marks as empty is not lost, but a gap between two scenes."""
+        """Marks lost pixels unreadable, but not those that the file itself marks as empty.
+
+        Those are a gap between two scenes.
+        """
         if not lost.any() or self._no_data.declared == 0:
             return rows
         lost = lost & in_all_bands(rows.values == 0)
@@ -192,8 +200,10 @@ class LineRepairer:
 
 
 def fill_specks(pixels: Pixels, blank: Mask) -> int:
-    """Fills each short run of blank pixels in a row from its two ends, and clears it in `blank`.
-    Returns how many pixels that was."""
+    """Interpolates across each short run of blank pixels in a row, and unmarks it in `blank`.
+
+    Returns the number of pixels filled.
+    """
     runs = Runs.of(blank)
     is_inside = (runs.starts > 0) & (runs.ends < blank.shape[1])
     runs = runs.where(is_inside & (runs.lengths <= THICKEST_REPAIR_PX))
@@ -217,7 +227,7 @@ def _is_saturated(samples: Values) -> Mask:
 
 
 def _places(marked: Mask) -> tuple[Integers, ...]:
-    """As `np.nonzero`, which is slow in three dimensions, but in the order of memory."""
+    """Does what `np.nonzero` does, in memory order, as that is slow in three dimensions."""
     axes = np.argsort(marked.strides)[::-1]
     ordered = marked.transpose(axes)
     places = np.unravel_index(np.flatnonzero(ordered), ordered.shape)
@@ -225,7 +235,7 @@ def _places(marked: Mask) -> tuple[Integers, ...]:
 
 
 def _thin_gaps(dead: Mask, axis: int) -> tuple[Values, Values, Values, Values]:
-    """The first line, thickness, segment and band of each thin gap that has a line on each side."""
+    """Returns the first line, thickness, segment and band of each thin gap between live lines."""
     opens = np.zeros_like(dead)
     lines = np.moveaxis(dead, axis, 0)
     np.greater(lines[1:], lines[:-1], out=np.moveaxis(opens, axis, 0)[1:])
@@ -240,7 +250,7 @@ def _thin_gaps(dead: Mask, axis: int) -> tuple[Values, Values, Values, Values]:
 
 
 def _thick_gaps(is_blank: Mask, is_lit: Mask) -> Mask:
-    """The lines of each blank band that is too thick to fill, and has a lit line on each side."""
+    """Marks the lines of each gap that is too thick to fill, and has a lit line on each side."""
     runs = Runs.of(is_blank[None])
     is_lit = np.append(is_lit, False)  # at index -1, it is also the line before the first
     is_thick = (runs.lengths > THICKEST_REPAIR_PX) & (runs.lengths <= THICKEST_LOSS_PX)
@@ -249,7 +259,7 @@ def _thick_gaps(is_blank: Mask, is_lit: Mask) -> Mask:
 
 
 def _open_gap(dead: Mask, thickest_px: int) -> int:
-    """The most rows, up to the limit, that have been dead at the bottom since a live one."""
+    """Returns how many rows at the bottom have been dead since a live one, up to the limit."""
     if not dead[-1].any():
         return 0
     return int(dead[::-1][: thickest_px + 1].argmin(axis=0).max())

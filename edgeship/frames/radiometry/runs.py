@@ -1,4 +1,4 @@
-"""Runs of marked pixels along rows, and their surroundings."""
+"""Operations on masks: run-length encoding along rows, and dilation."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from edgeship.geometry import Integers
 
 
 class Runs(NamedTuple):
-    """Each run covers `starts[n]` up to, but not including, `ends[n]` in row `rows[n]`."""
+    """Runs of marked pixels. Run n covers `starts[n]:ends[n]` in row `rows[n]`."""
 
     rows: Integers
     starts: Integers
@@ -17,6 +17,7 @@ class Runs(NamedTuple):
 
     @classmethod
     def of(cls, marked: Mask) -> "Runs":
+        """Finds the runs in a mask."""
         edges = np.diff(marked, axis=1, prepend=False, append=False)
         rows, columns = np.divmod(np.flatnonzero(edges), edges.shape[1])
         return cls(rows[::2], columns[::2], columns[1::2])
@@ -29,6 +30,7 @@ class Runs(NamedTuple):
         return Runs(self.rows[chosen], self.starts[chosen], self.ends[chosen])
 
     def mask(self, shape: tuple[int, ...]) -> Mask:
+        """Returns a mask of this shape in which the runs are marked."""
         height, width = shape
         edges = self.rows[:, None] * width + np.stack([self.starts, self.ends], axis=1)
         lengths = np.diff(edges.ravel(), prepend=0, append=height * width)
@@ -36,7 +38,7 @@ class Runs(NamedTuple):
 
 
 def spread(marked: Mask, reach: int) -> Mask:
-    """The pixels within so many rows and columns of a marked one."""
+    """Marks every pixel that is within `reach` rows and columns of a marked one."""
     for _ in range(2):  # a running sum down the columns, and then along the rows
         sums = np.cumsum(np.pad(marked, ((reach + 1, reach), (0, 0))), axis=0, dtype=np.int32)
         marked = (sums[2 * reach + 1 :] > sums[: -2 * reach - 1]).T

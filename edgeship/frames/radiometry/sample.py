@@ -1,4 +1,4 @@
-"""A sample of a frame's valid pixels, from which its bands and its tone are decided."""
+"""Samples a frame's valid pixels, from which its bands and its tone are decided."""
 
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,7 +24,7 @@ _LONG_GLANCE = 64
 
 
 def thinned(strips: Iterable[Rows], count: int) -> Iterator[Rows]:
-    """Whole rows at even steps, from strips that have so many rows in all."""
+    """Yields whole rows at even steps, from strips that have `count` rows in all."""
     top = 0
     for rows in strips:
         height, width, _ = rows.values.shape
@@ -37,7 +37,7 @@ def thinned(strips: Iterable[Rows], count: int) -> Iterator[Rows]:
 
 
 def thinned_with_brightest(strips: Iterable[Rows], count: int, no_data: NoData) -> list[Rows]:
-    """As `thinned`, and also the rows of the brightest valid pixels, which steps may miss."""
+    """Returns rows at even steps, and those with the brightest valid pixels, which steps miss."""
     brightest: list[tuple[float, Rows]] = []
 
     def noted() -> Iterator[Rows]:
@@ -55,8 +55,10 @@ def thinned_with_brightest(strips: Iterable[Rows], count: int, no_data: NoData) 
 
 
 def glance(sample: Sequence[Rows]) -> tuple[bool, bool]:
-    """From a few hundred pixels of an 8-bit picture: whether it is well lit, and whether it has
-    flat grey, which may be a fill. That spares most pictures a closer look."""
+    """Returns whether an 8-bit picture is well lit, and whether it has flat grey (maybe a fill).
+
+    It probes a few hundred pixels, which spares most pictures the full analysis.
+    """
     height = sum(len(rows.values) for rows in sample)
     width = sample[0].values.shape[1]
     side = _SHORT_GLANCE if height * width < _SAMPLE_PX / 4 else _LONG_GLANCE
@@ -74,8 +76,10 @@ def glance(sample: Sequence[Rows]) -> tuple[bool, bool]:
 
 
 def patches(sample: Iterable[Rows], no_data: NoData) -> Floats:
-    """Short stretches of neighbouring valid pixels, as (patch, pixel, band). The brightest pixel is
-    among them, and a band that a pixel lacks is NaN."""
+    """Returns short stretches of neighbouring valid pixels, as (patch, pixel, band).
+
+    The brightest pixel is among them. A band that a pixel lacks is NaN.
+    """
     parts = [np.empty((0, 3), np.float32)]
     for rows in sample:
         rows = LineRepairer(no_data).push(rows, last=True) or rows

@@ -1,4 +1,4 @@
-"""The curve from a frame's values to the 8-bit picture that the model knows."""
+"""Tone curves, which map a frame's values to the kind of 8-bit picture the model was trained on."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -28,7 +28,11 @@ _NOISIEST_WATER = 2.0
 
 @dataclass(frozen=True)
 class Tone:
-    """`curve` maps (…, 3) values to levels from 0 to 255; None leaves 8-bit values as they are."""
+    """A tone curve, with a description for the report.
+
+    `curve` maps (…, 3) values to levels from 0 to 255. If it is None, 8-bit values stay as they
+    are.
+    """
 
     description: str
     curve: Callable[[Floats], Floats] | None = None
@@ -36,7 +40,7 @@ class Tone:
     _tables: dict[np.dtype[Any], Pixels] = field(default_factory=dict, compare=False, repr=False)
 
     def apply(self, values: Values, missing: Mask | None = None) -> Pixels:
-        """A band that is `missing` from a pixel is made as bright as the pixel's other bands."""
+        """Maps values to 8-bit pixels. A `missing` band is made as bright as the pixel's others."""
         if self.curve is None:
             return values
         if values.dtype.kind == "f" or values.dtype.itemsize > 2:
@@ -70,7 +74,7 @@ FOR_NO_DATA = Tone("linear from 0 to 255, as there is no data", lambda values: v
 
 @dataclass(frozen=True)
 class Units:
-    """What a file declares about its red, green and blue: each means `scale × value + offset`."""
+    """The calibration that a file declares for red, green and blue: `scale × value + offset`."""
 
     scales: Sequence[float] = (1, 1, 1)
     offsets: Sequence[float] = (0, 0, 0)
@@ -81,20 +85,21 @@ class Units:
         return len(set(self.scales)) == 1 and self.scales[0] > 0 and not any(self.offsets)
 
     def of(self, values: Floats) -> Floats:
+        """Applies the calibration to RGB values, unless it is a mere common factor."""
         if self.are_plain:
             return values
         return values * np.array(self.scales, np.float32) + np.array(self.offsets, np.float32)
 
 
 def given_tone(dtype: np.dtype[Any], scale: tuple[float, float] | None) -> Tone | None:
-    """The curve that holds without a look at the pixels, if there is one."""
+    """Returns the curve that is known without reading any pixels, if there is one."""
     if scale:
         return _linear(*scale, "from --scale")
     return UNCHANGED if dtype == np.uint8 else None
 
 
 def picture_stretch(patches: Floats) -> float | None:
-    """The constant by which these values are an 8-bit picture's, if they are."""
+    """Returns the factor by which an 8-bit picture was multiplied to give these values, if any."""
     values = patches[np.isfinite(patches)].astype(np.float64)
     highest = values.max()
     values = values[:: len(values) // 60_000 + 1]
@@ -110,20 +115,20 @@ def picture_stretch(patches: Floats) -> float | None:
 
 
 def percentile(values: Values, percent: float) -> float:
-    """The nearest rank, of the values that are not NaN. NumPy's own is slower than a full sort."""
+    """Returns the nearest-rank percentile, ignoring NaN. NumPy's is slower than a full sort."""
     ranked = np.sort(values, axis=None)
     count = int(np.searchsorted(ranked, np.nan))
     return float(ranked[round(percent / 100 * (count - 1))])
 
 
 def brightness_of(values: Values) -> Floats:
-    """The mean of red, green and blue."""
+    """Returns the mean of red, green and blue."""
     with np.errstate(over="ignore", invalid="ignore"):
         return np.asarray((values[..., 0].astype(np.float32) + values[..., 1] + values[..., 2]) / 3)
 
 
 def dark_level(patches: Floats, percent: float = 3) -> Floats:
-    """The red, green and blue of the darkest thing in a frame, which is taken to be water."""
+    """Returns the red, green and blue of the darkest part of a frame, taken to be water."""
     levels = []
     for band in np.moveaxis(patches, -1, 0):
         if (lacking := np.isnan(band)).any():  # it goes missing where it falls below zero
@@ -133,8 +138,11 @@ def dark_level(patches: Floats, percent: float = 3) -> Floats:
 
 
 def choose_tone(patches: Floats, units: Units, stretch: float | None, is_8_bit: bool) -> Tone:
-    """A curve for a frame with these patches. An 8-bit picture, however it is stored, gets one
-    only if its water is darker than any that the model knows."""
+    """Chooses a curve from a frame's patches.
+
+    An 8-bit picture, however it is stored, gets a fitted curve only if its water is darker than any
+    that the model knows.
+    """
     if stretch and dark_level(patches).mean() / stretch >= DARKEST_WATER:
         reason = "as the values are those of an 8-bit picture"
         return UNCHANGED if is_8_bit else _linear(0, 255 * stretch, reason)
@@ -147,8 +155,10 @@ def _linear(black: float, white: float, reason: str) -> Tone:
 
 
 def _fitted(patches: Floats, units: Units, is_picture: bool) -> Tone:
-    """A percentile stretch would turn open sea into full-scale noise. Here the gain follows the
-    brightness of the water, and land only bends the top."""
+    """Fits a curve whose gain follows the brightness of the water, while land only bends its top.
+
+    A percentile stretch would turn open sea into full-scale noise.
+    """
     dark = dark_level(patches)
     above = brightness_of(patches) - np.float32(dark.mean())
     if (lacking := np.isnan(above)).any():

@@ -1,4 +1,4 @@
-"""Which pixels hold no data, whether or not the file says so."""
+"""Finds the pixels that hold no data, whether or not the file says so."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ _SMALLEST_SHARE = 0.005
 
 @dataclass(frozen=True)
 class NoData:
-    """What marks a pixel as empty, beside being black, NaN or far out of range.
+    """The rules that mark a pixel as empty, besides being black, NaN or far out of range.
 
     declared: the file's no-data value.
     fills: values that no tag declares, but that lie in flat patches with sharp edges.
@@ -62,7 +62,7 @@ class NoData:
         return marks + [f"the undeclared fill {fill:g}" for fill in self.fills]
 
     def is_dead(self, samples: Values) -> Mask:
-        """Whether each value is one that a detector without a signal gives."""
+        """Returns whether each value is one that a sensor element without a signal gives."""
         dead = samples == 0
         missing = self._missing(samples)
         for fill in self.undeclared:
@@ -73,7 +73,7 @@ class NoData:
         return bool(self.undeclared) or not samples.all() or self._missing(samples) is not None
 
     def find(self, rows: Rows, black_too: bool = True) -> tuple[Mask | None, Mask | None]:
-        """The pixels of RGB rows that are blank for any reason, and the bands that others lack.
+        """Returns the blank pixels of RGB rows, and the bands that other pixels lack.
 
         Black needs no mask where the tone curve leaves it black.
         """
@@ -97,7 +97,7 @@ class NoData:
         return either(masked, either(rows.masked, rows.unreadable)), missing
 
     def _missing(self, values: Values) -> Mask | None:
-        """Where a band has no value. An 8-bit picture has no value to spare for saying so."""
+        """Marks the bands that have no value. An 8-bit picture has no spare value to say so."""
         if values.dtype == np.uint8 or not values.size:
             return None
         missing = None
@@ -113,6 +113,7 @@ class NoData:
         return missing
 
     def _beyond_hulls(self, marked: Mask, shortest_px: int = 1) -> Mask:
+        """Keeps the marked runs that are longer than any hull, or that reach the frame's edge."""
         runs = Runs.of(marked)
         at_edge = (runs.starts == 0) | (runs.ends == marked.shape[1])
         at_edge &= runs.lengths >= shortest_px
@@ -120,7 +121,7 @@ class NoData:
 
 
 def find_fills(sample: Sequence[Values]) -> tuple[float, ...]:
-    """The values that fill flat patches of some RGB rows, the same in all bands.
+    """Returns the fill values in some RGB rows: flat patches with one value in all bands.
 
     Compression flattens calm water too, but that fades into its surroundings, where a fill ends in
     a step.
@@ -141,8 +142,10 @@ def find_fills(sample: Sequence[Values]) -> tuple[float, ...]:
 
 
 def find_outlier(patches: Floats) -> tuple[float, ...] | None:
-    """The darkest of some valid pixels, if many are just the same and next to none is near it.
-    Water that was clipped has neighbours."""
+    """Returns the darkest valid pixel if it is a fill: many equal it, and almost none is near it.
+
+    Water that was clipped differs in that it has near values.
+    """
     pixels = patches.reshape(-1, 3)
     brightness = pixels[:, 0] + pixels[:, 1] + pixels[:, 2]
     if np.isnan(brightness).all():
@@ -176,7 +179,7 @@ def _is_fill(value: float, steps: Values, sample: Sequence[Values]) -> bool:
 
 
 def _is_saturated_cloud(value: float, sample: Sequence[Values]) -> bool:
-    """Whether the flat patches of a value are the brightest thing there is, and fade at their ends.
+    """Returns whether a value's flat patches are the brightest of all, and fade at their ends.
 
     A fill makes most of its step from one pixel to the next. A step to black tells nothing.
     """
@@ -201,7 +204,7 @@ def _is_saturated_cloud(value: float, sample: Sequence[Values]) -> bool:
 
 
 def _flat_values(values: Values) -> list[float]:
-    """The commonest values, other than black and those out of range, that repeat at a distance."""
+    """Returns the commonest values that repeat along rows, except black and out-of-range ones."""
     probes = values[:, :: min(_PROBE_STEP_PX, max(1, values.shape[1] // 3))]
     red = probes[..., 0]
     green = probes[..., 1]
@@ -218,7 +221,7 @@ def _flat_values(values: Values) -> list[float]:
 
 
 def _steps(values: Values, runs: Runs, fill: float) -> Values:
-    """How far from the fill the values are, a little beyond each end of each run."""
+    """Returns how far the values differ from the fill, a little beyond each end of each run."""
     columns = np.concatenate([runs.starts - _PAST_RINGING_PX, runs.ends + _PAST_RINGING_PX])
     inside = (columns >= 0) & (columns < values.shape[1])
     beyond = values[np.tile(runs.rows, 2)[inside], columns[inside]].astype(float)

@@ -1,4 +1,4 @@
-"""Mosaics of scenes with unequal haze or exposure, in which each zone needs a curve of its own."""
+"""Gives a tone curve to each zone of a mosaic whose scenes differ in haze or exposure."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -45,7 +45,7 @@ class Zone:
     cell_px: int
 
     def repainted(self, pixels: Pixels, values: Values, missing: Mask | None, top: int) -> Pixels:
-        """The pixels of some rows, with the zone's own tone in its part of them."""
+        """Returns the pixels of some rows, with the zone's own tone applied inside the zone."""
         inside = _inside(values, top + np.arange(len(values)), self.cells, self.cell_px, self.floor)
         if not inside.any():
             return pixels
@@ -53,7 +53,7 @@ class Zone:
 
 
 def find_floors(sample: Floats, tone: Tone, units: Units, is_picture: bool) -> list[float]:
-    """The brightnesses that lie between one kind of water and the next, in a frame's patches.
+    """Returns the brightnesses that separate one kind of water from the next in a sample.
 
     A brighter kind must be white or blue beside the darkest, as haze is. Mud and sand are red.
     """
@@ -98,7 +98,7 @@ def map_zones(
     no_data: NoData,
     choose_tone: Callable[[Floats], Tone],
 ) -> tuple[Tone | None, list[Zone]]:
-    """The tone of the darkest part of a frame, and the brighter zones. This reads all of it."""
+    """Returns the tone of a frame's darkest part, and its brighter zones. It reads every row."""
     cell_px = max(
         1, no_data.hull_px // _CELLS_A_HULL, math.isqrt(math.prod(size_px) // _MOST_CELLS)
     )
@@ -127,7 +127,7 @@ def map_zones(
 
 
 def _probed(rows: Rows, cell_px: int, no_data: NoData) -> Floats:
-    """The brightness of a pixel in each cell. The unknown is bright, and so breaks no zone."""
+    """Returns the brightness of one pixel in each cell. Blank ones are bright, to break no zone."""
     blank, missing = no_data.find(rows)
     brightness = brightness_of(rows.values[:, ::cell_px])
     unknown = either(blank, None if missing is None else ~in_all_bands(~missing))
@@ -137,7 +137,7 @@ def _probed(rows: Rows, cell_px: int, no_data: NoData) -> Floats:
 
 
 def _level_of_water(tone: Tone, dark: Floats, span: float) -> float:
-    """The step in stored values that makes one level of the picture, just above the water."""
+    """Returns the step in stored values that makes one level of the picture, just above water."""
     assert tone.curve is not None
     step = max(span, 1e-30) / 1000
     return step / max(float(np.mean(tone.curve(dark + step) - tone.curve(dark))), 1e-30)
@@ -149,6 +149,6 @@ def _inside(values: Values, rows: Integers, cells: Mask, cell_px: int, floor: fl
 
 
 def _outline(is_bright: Mask) -> Mask:
-    """The bright cells that lie in a bright square larger than any ship, and their neighbours."""
+    """Marks the bright cells that lie in a bright square larger than any ship, with a margin."""
     reach = _CELLS_A_HULL // 2 + 1
     return spread(~spread(~is_bright, reach), reach + 1)

@@ -1,1 +1,1 @@
-"""Decoders. Each gives a header, and rows of values just as they are stored."""
+"""Decoders for each kind of file. Each gives a header, and rows of values as they are stored."""

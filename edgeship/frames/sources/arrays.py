@@ -1,4 +1,4 @@
-"""Frames that are already in memory."""
+"""The source for frames that are already in memory."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ _COLOURS = {1: ("gray",), 3: ("red", "green", "blue"), 4: ("red", "green", "blue
 
 
 class ArraySource(Source):
-    """(rows, columns), (rows, columns, bands), or (bands, rows, columns) as rasterio reads them."""
+    """Reads an array of (rows, columns), (rows, columns, bands) or (bands, rows, columns)."""
 
     def __init__(self, array: Values, name: str) -> None:
         if array.ndim == 2:

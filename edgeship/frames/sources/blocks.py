@@ -1,4 +1,4 @@
-"""Reading a raster's blocks on several threads, so that every failure is seen.
+"""Reads a raster's blocks on several threads, in such a way that every failure is noticed.
 
 Each thread has a dataset of its own, and reads pieces that are whole blocks. A piece that fails
 is read again in halves, until the blocks at fault are known.
@@ -69,7 +69,10 @@ class _Target:
 
 
 class BlockReader:
-    """`damage` is the topmost, then leftmost, failure that reading again did not mend."""
+    """Reads regions of one raster, and marks the blocks that cannot be read.
+
+    `damage` is the cause of the topmost, then leftmost, failure that a retry did not mend.
+    """
 
     def __init__(self, file: GdalFile, dataset: Any, layout: Layout, threads: int) -> None:
         self._file = file
@@ -85,7 +88,7 @@ class BlockReader:
     def read(
         self, bands: Sequence[int], parts: Sequence[Window], dtype: np.dtype[Any], has_mask: bool
     ) -> list[Rows]:
-        """Some windows, side by side. A stream takes only one."""
+        """Reads several regions in parallel. For a stream, there must be only one."""
         targets = []
         empty = mapped_zeros if len(parts) > 1 else np.empty
         zeros = mapped_zeros if len(parts) > 1 else np.zeros
@@ -117,13 +120,14 @@ class BlockReader:
         self._cancelled.set()
 
     def close(self) -> None:
-        """A dataset that is stuck in a read is closed when its thread lets go of it."""
+        """Closes the idle datasets. One that is stuck in a read closes when its thread drops it."""
         self.cancel()
         with gdal.calling():
             while self._datasets:
                 self._datasets.popitem()[1].close()
 
     def _lanes(self, targets: Sequence[_Target]) -> list[Callable[[], None]]:
+        """Divides the reading into one task for each worker thread."""
         layout = self._layout
         target = targets[0]
         whole = targets[0].window
@@ -160,6 +164,7 @@ class BlockReader:
         return whole.split_columns(columns * math.ceil(across / count))
 
     def _run(self, lane: int, target: _Target, whole: Window) -> None:
+        """Reads a piece. One that fails is halved until the blocks at fault can be given up."""
         pending = [whole]
         while pending and not self._cancelled.is_set():
             piece = pending.pop()
@@ -181,7 +186,10 @@ class BlockReader:
             raise InterruptedError
 
     def _without_a_loss(self, target: _Target, piece: Window) -> list[Window] | None:
-        """Gives up the first known loss in a piece, and returns the rest. None if it has none."""
+        """Gives up the first known unreadable part of a piece, and returns the rest.
+
+        Returns None if the piece has no such part.
+        """
         for window, cause in self._layout.losses:
             if hole := piece.intersection(window):
                 self._give_up(target, hole, cause)
@@ -189,6 +197,7 @@ class BlockReader:
         return None
 
     def _retry(self, lane: int, target: _Target, piece: Window) -> str | None:
+        """Reads a piece again. Returns why that failed too, or None if it succeeded."""
         pauses_s = _URL_PAUSES_S if self._file.location.url else (0,)
         for pause_s in pauses_s:
             time.sleep(pause_s)
@@ -249,12 +258,15 @@ def _read(dataset: Any, target: _Target, piece: Window) -> None:
 
 
 def _has_kept_damage(messages: list[str]) -> bool:
-    """Whether a block before the one that failed may have been damaged, and yet decoded."""
+    """Returns whether a block before the failed one may have been decoded despite damage."""
     return any("JPEG" in message or "PackBits" in message for message in messages)
 
 
 def _only_band(target: _Target, band: int) -> _Target:
-    """Bands that are asked for twice are neighbours or the outer two, so a slice has them all."""
+    """Returns a view of the buffers for one band.
+
+    A band that is asked for twice is in neighbouring or outer places, so one slice covers them.
+    """
     places = [place for place, own in enumerate(target.bands) if own == band]
     step = places[1] - places[0] if len(places) > 1 else 1
     values = target.values[..., places[0] : places[-1] + 1 : step]

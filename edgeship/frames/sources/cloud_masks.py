@@ -1,4 +1,4 @@
-"""The cloud mask that was delivered with a frame: Sentinel-2's SCL, or Planet's UDM2."""
+"""Finds the cloud mask that was delivered with a frame: Sentinel-2's SCL, or Planet's UDM2."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,12 +16,12 @@ _UDM2_CLOUD_BAND = 6
 
 
 def mask_paths(file_name: str) -> list[str]:
-    """Where a file's mask may lie, from its folder."""
+    """Returns the paths that a file's mask may have, relative to the file's folder."""
     return band_names.scl_paths(file_name) + names.udm2_names(file_name)
 
 
 def mask_files(location: Location) -> list[Location]:
-    """The files that may be a frame's mask, the likeliest first."""
+    """Returns the files that may be a frame's mask, the likeliest first."""
     if product := location.product:
         if product.scl:
             return [product.scl]
@@ -39,7 +39,7 @@ def mask_files(location: Location) -> list[Location]:
 def find_cloud_mask(
     source: Source, location: Location, open_file: Callable[[Location], Source]
 ) -> CloudMask | None:
-    """None if there is no mask, or none that can be opened and covers the frame's ground."""
+    """Opens a frame's cloud mask. Returns None unless one opens and covers the same ground."""
     layers = band_names.described_layers(source.header.descriptions)
     if band_names.SCL in layers and len(layers) > 1:
         return CloudMask("SCL", source, layers.index(band_names.SCL) + 1)
@@ -60,7 +60,7 @@ def find_cloud_mask(
 
 
 def _covers(mask: Header, frame: Header) -> bool:
-    """Whether the corners of the two agree to within a pixel of the coarser."""
+    """Returns whether the corners of the two agree to within a pixel of the coarser."""
     mask_px, frame_px = (np.array([each.width_px, each.height_px]) for each in (mask, frame))
     slack_px = max(1.0, frame.width_px / mask.width_px) + 0.01
     if not (mask.georeference and frame.georeference and frame.georeference.is_transform):

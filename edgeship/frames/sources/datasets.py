@@ -1,4 +1,4 @@
-"""Opening a frame's file in GDAL, and saying why that failed."""
+"""Opens a frame's file in GDAL, and explains why if that fails."""
 
 import re
 import time
@@ -47,7 +47,7 @@ class GdalFile:
         return str(path and path.absolute())
 
     def open(self) -> Any:
-        """A dataset for one thread at a time. A URL is tried three times."""
+        """Opens a dataset, for use by one thread at a time. A URL is tried three times."""
         started = time.monotonic()
         pauses_s = _PAUSES_S if self.location.url else ()
         for pause_s in pauses_s:
@@ -60,8 +60,10 @@ class GdalFile:
         return self._open()
 
     def has_sidecars(self) -> bool:
-        """Whether a URL has metadata or a mask beside it. GDAL's own search takes forty requests,
-        during which Python cannot even be interrupted."""
+        """Returns whether a URL has metadata or a mask beside it.
+
+        GDAL's own search takes forty requests, during which Python cannot even be interrupted.
+        """
         if "?" in str(self.location.url) and self.location.is_http:
             return False  # it is signed for one file
         stem = self.path.rpartition(".")[0]
@@ -76,7 +78,7 @@ class GdalFile:
         return False
 
     def tidy(self, message: str) -> str:
-        """One of GDAL's messages on one line, without a URL's password or query."""
+        """Returns one of GDAL's messages on one line, without a URL's password or query."""
         message = message.replace(self.path, self.location.file_name)
         if query := str(self.location.url).partition("?")[2]:
             message = message.replace(query, "")
@@ -86,6 +88,7 @@ class GdalFile:
         return " ".join(message.split()).rstrip(".")
 
     def refusal(self, message: str) -> InputError:
+        """Returns the error to raise for a read that failed with this message from GDAL."""
         if self.location.url:
             cause = f"cannot be fetched ({self.tidy(message)}). Check the address and the access."
         else:
@@ -130,7 +133,7 @@ class GdalFile:
 
 
 def image_paths(dataset: Any) -> list[str]:
-    """GDAL's names for the pages of a TIFF or the segments of a NITF. A single image has none."""
+    """Returns GDAL's names for a TIFF's pages or a NITF's segments, or [] if it has only one."""
     if dataset.driver not in ("GTiff", "NITF"):
         return []
     listed = dataset.tags(ns="SUBDATASETS")

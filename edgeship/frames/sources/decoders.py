@@ -1,4 +1,4 @@
-"""From a location to the source that decodes it."""
+"""Chooses and opens the source that decodes a location."""
 
 import re
 import struct
@@ -30,7 +30,7 @@ _IMD_TIME = re.compile(rb"(?:firstLineTime|earliestAcqTime)\s*=\s*\"?([\dT:.Z-]+
 
 @contextmanager
 def open_source(location: Location, crs: str | None = None, threads: int = 1) -> Iterator[Source]:
-    """A frame with its cloud mask, if it was delivered with one."""
+    """Opens a frame's source, with its cloud mask if it was delivered with one."""
     if names.is_mask(location.file_name):
         raise mask_error(location.name)
     with ExitStack() as stack:
@@ -51,7 +51,7 @@ def open_source(location: Location, crs: str | None = None, threads: int = 1) ->
 
 
 def list_images(location: Location) -> tuple[list[Location], list[PassedOver]]:
-    """A frame for each page of a TIFF or segment of a NITF, or else the file as it is."""
+    """Returns a frame for each page of a TIFF or segment of a NITF, or else the file itself."""
     if product := location.product:
         frames = list(product.files) if _is_wrong_guess(product) else [location]
         return frames, []
@@ -91,7 +91,7 @@ def mask_error(name: str) -> InputError:
 
 
 def _is_wrong_guess(product: Product) -> bool:
-    """Whether files that are named like bands, as `site_B02.tif` is, are pictures of their own."""
+    """Returns whether files named like bands, as `site_B02.tif` is, are pictures of their own."""
     files = product.bands or product.files
     if product.is_guessed and files:
         with suppress(InputError), open_source(files[0]) as source:
@@ -100,7 +100,10 @@ def _is_wrong_guess(product: Product) -> bool:
 
 
 def _open_file(location: Location, crs: str | None, threads: int, stack: ExitStack) -> Source:
-    """A file in a zip is unpacked first, which checks its CRC and lets it be read in any order."""
+    """Opens one file, which the `stack` closes.
+
+    A file in a zip is unpacked first, which checks its CRC and lets it be read in any order.
+    """
     name = location.name
     if location.url:
         folder = stack.enter_context(scratch_folder())
@@ -116,7 +119,7 @@ def _open_file(location: Location, crs: str | None, threads: int, stack: ExitSta
 def _local(
     location: Location, name: str, crs: str | None, threads: int, stack: ExitStack | None = None
 ) -> Source:
-    """GDAL stays configured on this thread for as long as the `stack` is open."""
+    """Opens a local file. GDAL stays configured on this thread for as long as `stack` is open."""
     if location.tiles:
 
         def open_tile(tile: Location) -> Source:
@@ -151,6 +154,7 @@ def _local(
 
 
 def _remote(location: Location, folder: Path, crs: str | None, threads: int) -> Source:
+    """Opens a URL, after downloading it into `folder` if GDAL cannot safely read it in place."""
     name = location.name
     if name.endswith("/") or names.is_zip(Path(location.file_name)):
         raise InputError(
@@ -181,7 +185,7 @@ def _remote(location: Location, folder: Path, crs: str | None, threads: int) -> 
 
 
 def _unpacked(location: Location, folder: Path) -> Location:
-    """The same frame in the folder, with all that it needs from its zip."""
+    """Unpacks all that a frame needs from its zip into the folder, and returns its new location."""
 
     def moved(member: Location) -> Location:
         tiles = tuple(map(moved, member.tiles))
@@ -238,7 +242,10 @@ def _reading(name: str) -> Iterator[None]:
 
 
 def _may_hold_several(file: IO[bytes]) -> bool:
-    """From a few bytes, since asking GDAL would take longer than scanning a small frame."""
+    """Returns whether a TIFF or NITF may hold several images.
+
+    It reads only a few bytes, since asking GDAL would take longer than scanning a small frame.
+    """
     start = file.read(16)
     if start.startswith((b"NITF", b"NSIF")):
         return True
@@ -258,7 +265,7 @@ def _may_hold_several(file: IO[bytes]) -> bool:
 
 
 def _imd_tags(location: Location) -> dict[str, str]:
-    """The time in Maxar's metadata, which GDAL does not find from a tile's name."""
+    """Returns the time in Maxar's metadata as a tag. GDAL does not find it from a tile's name."""
     for imd in location.neighbours(names.imd_names(location.file_name)):
         with suppress(OSError), imd.open() as file:
             if found := _IMD_TIME.search(file.read(1 << 20)):

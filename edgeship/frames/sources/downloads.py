@@ -1,4 +1,4 @@
-"""Frames and STAC items at http(s) URLs that have to be fetched whole."""
+"""Downloads the frames and STAC items at http(s) URLs that have to be fetched whole."""
 
 import re
 import time
@@ -22,8 +22,11 @@ _AS_STORED = {"Accept-Encoding": "identity"}
 
 
 def must_download(location: Location) -> bool:
-    """True for a picture, which is decoded whole, and for a server that ignores ranges, whose
-    answers GDAL would take for the bytes that it asked for."""
+    """Returns whether a URL must be fetched whole, and not read in ranges by GDAL.
+
+    A picture must, since it is decoded whole. So must any file on a server that ignores ranges,
+    whose answers GDAL would take for the bytes that it asked for.
+    """
 
     def judge(answer: requests.Response) -> bool:
         return answer.status_code != 206 or is_8_bit_picture(answer.content)
@@ -32,7 +35,11 @@ def must_download(location: Location) -> bool:
 
 
 def fetch_json(location: Location, limit_bytes: int) -> bytes | None:
-    """None if the URL gives something else, and is not named as JSON, or if it gives nothing."""
+    """Returns the JSON at a URL.
+
+    Returns None if the server denies the request, or if neither the content nor the name is that of
+    JSON.
+    """
 
     def content(answer: requests.Response) -> bytes | None:
         blocks = answer.iter_content(_JSON_BLOCK_BYTES)
@@ -45,7 +52,7 @@ def fetch_json(location: Location, limit_bytes: int) -> bytes | None:
 
 
 def download(location: Location, folder: Path) -> Path:
-    """The frame's file, with its sidecars unless the URL is signed for that one file."""
+    """Downloads a frame's file, with its sidecars unless the URL is signed for that one file."""
     assert location.url is not None
     name = _plain_name(location)
     _save(location, location.url, folder / name)
@@ -62,8 +69,11 @@ def has_world_file(location: Location, folder: Path) -> bool:
 def _probe[Result](
     location: Location, use: Callable[[requests.Response], Result], **headers: str
 ) -> Result | None:
-    """What `use` makes of the answer. None if the server denies it, which is left to GDAL, since
-    that has settings of its own for certificates and for logging in."""
+    """Requests the URL, with retries, and returns what `use` makes of the response.
+
+    Returns None if the server denies it. That case is left to GDAL, which has settings of its own
+    for certificates and for logging in.
+    """
     assert location.url is not None
     for pause_s in (0, *_PAUSES_S):
         time.sleep(pause_s)
@@ -93,7 +103,10 @@ def _save_sidecar(location: Location, path: Path) -> bool:
 
 
 def _save(location: Location, url: str, path: Path, is_sidecar: bool = False) -> bool:
-    """False if the server has no such sidecar. Some say that with a page, and some deny access."""
+    """Saves a URL to a file, with retries. Returns False for a sidecar that the server lacks.
+
+    Some servers say that with an HTML page, and some by denying access.
+    """
     for pause_s in (0, *_PAUSES_S):
         time.sleep(pause_s)
         try:
@@ -119,7 +132,7 @@ def _get(url: str, **headers: str) -> requests.Response:
 
 
 def _cause(error: requests.RequestException) -> str:
-    """Its own text would quote the URL, which may hold a password or a signature."""
+    """Describes a failed request without its URL, which may hold a password or a signature."""
     if isinstance(error, requests.Timeout):
         return f"no answer in {_TIMEOUT_S} s"
     if isinstance(error, ValueError):

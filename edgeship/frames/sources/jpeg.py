@@ -1,4 +1,4 @@
-"""JPEG, through libjpeg-turbo in its strict mode. Pillow pads over damage without a word."""
+"""Decodes JPEG with libjpeg-turbo in its strict mode, since Pillow silently pads over damage."""
 
 import io
 import re
@@ -23,7 +23,7 @@ _DAMAGE = re.compile(r"Premature end|Corrupt JPEG data(?!.*marker 0x(d[bd]|e.|fe
 
 
 class JpegHeader(NamedTuple):
-    """`is_costly` if it is progressive or CMYK, and so takes more memory to decode."""
+    """A JPEG's size and EXIF. It `is_costly` in memory to decode if it is progressive or CMYK."""
 
     size_px: tuple[int, int]
     exif: bytes
@@ -31,7 +31,7 @@ class JpegHeader(NamedTuple):
 
 
 def read_header(file: IO[bytes]) -> JpegHeader:
-    """Pillow's own reader refuses a picture by a global limit, which is lower than ours."""
+    """Reads a JPEG's header. Pillow's reader has a global size limit that is lower than ours."""
     file.seek(2)
     exif = b""
     previous = 0
@@ -54,7 +54,7 @@ def read_header(file: IO[bytes]) -> JpegHeader:
 
 
 def decode(data: bytes) -> Pixels:
-    """RGB, as it is stored. Raises ValueError if pixels are lost."""
+    """Decodes a JPEG to RGB, with no EXIF rotation. Raises ValueError if pixels are lost."""
     if not data.endswith(_END):  # a missing end marker alone loses no pixels
         data += _END
     try:

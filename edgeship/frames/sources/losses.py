@@ -1,4 +1,4 @@
-"""The parts of a VRT, a DIMAP or a TIL whose files cannot be opened.
+"""Finds the parts of a VRT, a DIMAP or a TIL whose files cannot be opened.
 
 They have to be found beforehand. GDAL complains of such a file only once, and from then on gives
 black for it, even in other datasets of the same process.
@@ -20,6 +20,8 @@ _DEEPEST = 4
 
 
 class Loss(NamedTuple):
+    """A region of a frame that is known to be unreadable, and why."""
+
     window: Window
     cause: str
 
@@ -46,7 +48,7 @@ def _vrt_losses(dataset: Any, depth: int) -> list[Loss]:
 
 
 def _failure(path: str, depth: int) -> str | None:
-    """Why a file, or one that it refers to, cannot be opened."""
+    """Returns why a file, or one that it refers to, cannot be opened, or None if all can."""
     with gdal.calling():
         try:
             with rasterio.DatasetReader(path) as dataset:

@@ -1,4 +1,4 @@
-"""The tiles of one scene, which no index lists, read as one frame."""
+"""Reads the tiles of one scene as one frame, where no index file lists them."""
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -17,7 +17,7 @@ _OFF_GRID_PX = 0.51
 
 
 class MisfitError(InputError):
-    """Files that are named like the tiles of one scene, but are not."""
+    """Raised for files that are named like the tiles of one scene, but do not fit together."""
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,10 @@ class _Tile:
 
 
 class MosaicSource(Source):
-    """Tiles lie where their transforms say, or else side by side in the order of their numbers.
-    Only those that the last rows crossed are kept open."""
+    """Joins tiles by their transforms, or else side by side in the order of their numbers.
+
+    Only the tiles that the latest rows crossed are kept open.
+    """
 
     def __init__(
         self, tiles: Sequence[Location], name: str, open_tile: Callable[[Location], Source]
@@ -107,7 +109,7 @@ class MosaicSource(Source):
 
 
 def _paste(rows: Rows, target: Rows, covered: Mask, nodata: float | None) -> None:
-    """Where tiles overlap, an empty pixel does not replace one that is there already."""
+    """Copies a tile's rows into the mosaic. Where tiles overlap, empty pixels replace nothing."""
     chosen: Mask | bool = True
     if covered.any():
         rgb = rows.values[..., np.arange(3) % rows.values.shape[2]]
@@ -133,7 +135,7 @@ def _names(tiles: set[Location]) -> set[str]:
 
 
 def _absent_tiles(tiles: Sequence[Location]) -> list[str]:
-    """The gaps in the rectangle of the tiles' numbers."""
+    """Returns the names of the gaps in the rectangle of the tiles' numbers."""
     numbers = set(map(_number, tiles))
     rows, columns = (range(min(axis), max(axis) + 1) for axis in zip(*numbers, strict=True))
     return [
@@ -142,7 +144,7 @@ def _absent_tiles(tiles: Sequence[Location]) -> list[str]:
 
 
 def _places_by_transform(headers: dict[Location, Header]) -> list[tuple[int, int]] | None:
-    """Each tile's top left corner, in the pixels of the first. None unless all share its grid."""
+    """Returns each tile's top left corner in the first one's pixels, or None if grids differ."""
     first = next(iter(headers.values())).georeference
     places = []
     for header in headers.values():
@@ -157,7 +159,7 @@ def _places_by_transform(headers: dict[Location, Header]) -> list[tuple[int, int
 
 
 def _places_by_number(headers: dict[Location, Header]) -> list[tuple[int, int]] | None:
-    """For tiles without transforms, such as those of a product with RPCs."""
+    """Returns the top left corner of each tile that has no transform, as in a product with RPCs."""
     if any(h.georeference and h.georeference.is_transform for h in headers.values()):
         return None
     heights, widths = dict[int, int](), dict[int, int]()

@@ -1,4 +1,4 @@
-"""PNG and JPEG pictures of 8 bits, which are decoded whole and turned upright."""
+"""Reads 8-bit PNG and JPEG pictures, which are decoded whole and turned upright."""
 
 import struct
 import zlib
@@ -27,12 +27,15 @@ _DECODER_ERRORS = (OSError, SyntaxError, ValueError, EOFError, struct.error, zli
 
 
 def is_8_bit_picture(start: bytes) -> bool:
-    """From a file's first 32 bytes. Pillow would drop the low byte of a 16-bit PNG."""
+    """Returns whether a file's first 32 bytes are a JPEG's or an 8-bit PNG's.
+
+    A 16-bit PNG is left to GDAL, since Pillow would drop its low bytes.
+    """
     return start.startswith(jpeg.START) or (start.startswith(_PNG) and start[24:25] != b"\x10")
 
 
 class PictureSource(Source):
-    """It takes over the open `file`, and closes it."""
+    """Reads a PNG or JPEG picture. It takes over the open `file`, and closes it."""
 
     def __init__(self, file: IO[bytes], location: Location, name: str, crs: str | None) -> None:
         self._file = file
@@ -115,7 +118,7 @@ class PictureSource(Source):
 
 
 def upright(values: Values, orientation: int) -> Values:
-    """A view of stored pixels as they are displayed, by their EXIF orientation."""
+    """Returns a view of stored pixels as they are displayed, given their EXIF orientation."""
     if orientation not in range(2, 9):
         return values
     values = values.swapaxes(0, 1) if orientation > 4 else values
@@ -125,7 +128,7 @@ def upright(values: Values, orientation: int) -> Values:
 
 
 def upright_tiff(raster: Source, location: Location, name: str) -> Source:
-    """GDAL passes over a TIFF's orientation tag, which viewers obey."""
+    """Applies a TIFF's orientation tag, which viewers obey and GDAL ignores."""
     orientation = 1
     header = raster.header
     with location.open() as file, suppress(*_DECODER_ERRORS):
@@ -154,7 +157,7 @@ def upright_tiff(raster: Source, location: Location, name: str) -> Source:
 
 
 def _stored_header(file: IO[bytes]) -> tuple[Header, Image.Exif, bool]:
-    """The picture before it is turned, its EXIF, and whether it is costly to decode."""
+    """Returns a picture's header before rotation, its EXIF, and whether it is costly to decode."""
     dtype = np.dtype(np.uint8)
     colours = ("red", "green", "blue", "alpha")
     file.seek(0)
@@ -173,7 +176,7 @@ def _stored_header(file: IO[bytes]) -> tuple[Header, Image.Exif, bool]:
 
 
 def _opened_png(file: IO[bytes]) -> PngImagePlugin.PngImageFile:
-    """Not Image.open, whose size limit is a global setting and lower than ours."""
+    """Opens a PNG without `Image.open`, whose global size limit is lower than ours."""
     file.seek(0)
     return PngImagePlugin.PngImageFile(file)
 

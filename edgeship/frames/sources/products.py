@@ -1,4 +1,4 @@
-"""A product whose red, green and blue are files of their own, read as one frame."""
+"""Reads a product as one frame, where its red, green and blue may be files of their own."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ _COLOURS = ("red", "green", "blue")
 
 
 class BandFilesSource(Source):
-    """Red, green and blue from the first band of three sources, which it does not close."""
+    """Reads red, green and blue from the first bands of three sources. It does not close them."""
 
     def __init__(
         self, files: dict[Location, Source], name: str, is_numbered: bool, threads: int
@@ -75,7 +75,10 @@ class BandFilesSource(Source):
 
 
 def open_product(location: Location, open_file: Callable[..., Source], threads: int) -> Source:
-    """`open_file` takes a file and a number of threads, and closes the source in its turn."""
+    """Opens a product's files as one source.
+
+    `open_file` takes a file and a number of threads. Closing what it opens is up to its owner.
+    """
     product = location.product
     name = location.name
     assert product is not None

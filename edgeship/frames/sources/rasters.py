@@ -1,4 +1,4 @@
-"""GeoTIFF, JPEG 2000, NITF, VRT, DIMAP and the other formats that GDAL reads by windows."""
+"""Reads GeoTIFF, JPEG 2000, NITF, VRT, DIMAP and the other formats that GDAL reads in parts."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -33,6 +33,8 @@ _INDEX_GRAIN_PX = 64
 
 
 class RasterSource(Source):
+    """Reads a file or URL through GDAL."""
+
     def __init__(self, location: Location, name: str, crs: str | None, threads: int = 1) -> None:
         with gdal.calling():
             file, dataset = _opened(location, name)
@@ -84,7 +86,10 @@ class RasterSource(Source):
         ]
 
     def _follow_tiles(self, location: Location, crs: str | None, layout: Layout) -> Layout:
-        """An index has no blocks of its own, and a vendor's leaves much else to its tiles too."""
+        """Returns an index's layout, which is that of its first tile that opens.
+
+        A vendor's index leaves much else to its tiles too, so this also completes the header.
+        """
         layout = replace(layout, grain=(_INDEX_GRAIN_PX, _INDEX_GRAIN_PX), is_index=True)
         index = read_index(location)
         for number, image in enumerate(index.images):
@@ -103,8 +108,7 @@ class RasterSource(Source):
 
 
 def read_sidecars(location: Location, name: str, crs: str | None) -> tuple[Header, Mask | None]:
-    """What the files beside a picture say about its pixels as they are stored, and which of those
-    they mask."""
+    """Returns the header and the mask that a picture's sidecars give, for its pixels as stored."""
     file = GdalFile(location, name)
     with gdal.calling(), file.open() as dataset:
         header = _header(dataset, location, name, crs)
@@ -115,7 +119,7 @@ def read_sidecars(location: Location, name: str, crs: str | None) -> tuple[Heade
 
 
 def image_numbers(location: Location) -> tuple[list[int], list[int]]:
-    """Of the pages or segments of a file: those that are frames, and those that go with one."""
+    """Returns the numbers of a file's pages or segments that are frames, and of the others."""
     with gdal.calling(), GdalFile(location, location.name).open() as dataset:
         return _full_images(image_paths(dataset))
 
@@ -144,7 +148,7 @@ def _opened(location: Location, name: str) -> tuple[GdalFile, Any]:
 
 
 def _is_plain_tiff(dataset: Any, location: Location) -> bool:
-    """Whether it is a file of one image, whose whole samples lie in it as they are."""
+    """Returns whether this is a local TIFF of one image, uncompressed and in whole bytes."""
     is_file = not (location.member or location.image)
     is_packed = dataset.compression or "NBITS" in dataset.tags(1, "IMAGE_STRUCTURE")
     is_raw = dataset.driver == "GTiff" and not is_packed and "complex" not in dataset.dtypes[0]
@@ -152,6 +156,7 @@ def _is_plain_tiff(dataset: Any, location: Location) -> bool:
 
 
 def _full_images(paths: Sequence[str]) -> tuple[list[int], list[int]]:
+    """Returns the numbers of the images that are frames, and of thumbnails and cloud masks."""
     frames = list[int]()
     others = list[int]()
     sizes = list[tuple[int, int]]()
@@ -223,7 +228,7 @@ def _layout(dataset: Any, name: str) -> Layout:
 
 
 def _completed(header: Header, index: Index, number: int, tile: Header) -> Header:
-    """The header of a DIMAP or a TIL, with what only its tiles say. This is tile `number`."""
+    """Completes the header of a DIMAP or a TIL with what only its tile `number` says."""
     count = len(header.colours)
     colours = header.colours
     if "red" not in colours:
@@ -245,7 +250,7 @@ def _completed(header: Header, index: Index, number: int, tile: Header) -> Heade
 
 
 def _palette(dataset: Any) -> Any:
-    """An RGBA row for each index, or None if the bands hold colours already."""
+    """Returns an RGBA row for each palette index, or None if the bands hold colours already."""
     if dataset.colorinterp[:1] != (ColorInterp.palette,):
         return None
     table = np.zeros((np.iinfo(dataset.dtypes[0]).max + 1, 4), np.uint8)

@@ -1,4 +1,4 @@
-"""What a decoder tells about a frame before any of it is interpreted."""
+"""The interface that all decoders share: a header, and rows of values as they are stored."""
 
 import math
 import mmap
@@ -56,7 +56,7 @@ class Header:
     offset: Offset | None = None
 
     def pixel_size_m(self) -> tuple[float, float] | None:
-        """Along a row and down a column at the frame's centre, if it has a place on the Earth."""
+        """Returns the pixel size along a row and down a column at the centre, if georeferenced."""
         if not (self.georeference and self.georeference.crs):
             return None
         middle = np.array([[self.width_px / 2, self.height_px / 2]])
@@ -81,9 +81,10 @@ class Header:
 
 
 class Rows(NamedTuple):
-    """`values` is (rows, columns, bands), in any order in memory.
+    """Some rows of a frame's stored values.
 
-    The others are (rows, columns), or None for nowhere.
+    `values` is (rows, columns, bands), in any order in memory. `masked` and `unreadable` are (rows,
+    columns), or None if they mark nothing.
     """
 
     values: Values
@@ -98,7 +99,7 @@ class Rows(NamedTuple):
 
     @staticmethod
     def joined(parts: Sequence["Rows"]) -> "Rows":
-        """One below the other."""
+        """Stacks the parts one below the other."""
 
         def stacked(masks: list[Mask | None]) -> Mask | None:
             if all(mask is None for mask in masks):
@@ -115,8 +116,11 @@ class Rows(NamedTuple):
 
 
 class CloudMask(NamedTuple):
-    """A product's own mask. Its source covers the same ground as the frame, perhaps in larger
-    pixels, and is closed with the frame's. `band` is SCL's only one, or UDM2's for cloud."""
+    """A product's own cloud mask.
+
+    Its source covers the same ground as the frame, perhaps in larger pixels, and is closed with the
+    frame's. `band` is SCL's only band, or UDM2's band for cloud.
+    """
 
     kind: Literal["SCL", "UDM2"]
     source: "Source"
@@ -124,7 +128,7 @@ class CloudMask(NamedTuple):
 
 
 class Source(ABC):
-    """An open frame. `damage` says why the first pixels that were unreadable were so."""
+    """Decodes one frame. `damage` is the cause of the first unreadable pixels, if any."""
 
     header: Header
     damage: str | None = None
@@ -132,10 +136,10 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, bands: Sequence[int], top: int, count: int) -> Rows:
-        """Whole rows of the bands, which are counted from 1. The values may be read-only."""
+        """Reads whole rows of the bands, which are counted from 1. The values may be read-only."""
 
     def read_windows(self, bands: Sequence[int], windows: Sequence[Window]) -> list[Rows]:
-        """Parts of the bands. Neighbours that have the same rows are cut from one read."""
+        """Reads regions of the bands. Neighbours with the same rows are cut from one read."""
         parts = []
         for (top, bottom), row in groupby(windows, lambda window: window[:2]):
             rows = self.read(bands, top, bottom - top)
@@ -148,11 +152,11 @@ class Source(ABC):
             self.cloud_mask.source.cancel()
 
     def close(self) -> None:  # noqa: B027
-        """Lets go of the frame's files."""
+        """Closes the frame's files."""
 
 
 def mapped_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Values:
-    """As `np.zeros`, in memory that goes back to the system as soon as it is let go of.
+    """Does what `np.zeros` does, in memory that returns to the system as soon as it is freed.
 
     On the heap, the regions of a large frame leave holes that double the process's size.
     """
@@ -163,7 +167,7 @@ def mapped_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Values:
 
 
 def choose_bands(values: Values, bands: Sequence[int]) -> Values:
-    """A view wherever the bands are neighbours, in either order."""
+    """Selects bands, counted from 1. The result is a view if they are neighbours, in either order."""
     first = bands[0] - 1
     last = bands[-1] - 1
     step = 1 if last >= first else -1

@@ -1,4 +1,4 @@
-"""The part of an uncompressed TIFF that a stalled copy has not yet written.
+"""Finds the part of an uncompressed TIFF that a stalled copy has not yet written.
 
 Some tools give a copy its final size first, so what is missing reads as zeros. A true black border
 also ends the file in zeros. But its edge runs along a row or slants, whereas a copy breaks off in
@@ -26,6 +26,7 @@ _LARGEST_READ_BYTES = 1 << 22
 
 
 def find_unwritten(dataset: Any, path: Path) -> list[Loss]:
+    """Returns the regions that a stalled copy has left as zeros, or [] for a finished file."""
     rows, columns = dataset.block_shapes[0]
     planes = dataset.count if dataset.interleaving == Interleaving.band else 1
     pixel_bytes = np.dtype(dataset.dtypes[0]).itemsize * dataset.count // planes
@@ -51,7 +52,7 @@ def find_unwritten(dataset: Any, path: Path) -> list[Loss]:
         plane, down, across = map(int, np.unravel_index(block, grid))
 
         def length(start: int) -> int:
-            """Of the data in the row of a block that starts there."""
+            """Returns the bytes before the trailing zeros, in the block's row that starts here."""
             file.seek(start)
             return len(file.read(row_bytes).rstrip(b"\0"))
 
@@ -79,7 +80,7 @@ def find_unwritten(dataset: Any, path: Path) -> list[Loss]:
 
 
 def _end_of_data(file: BinaryIO, size: int) -> int:
-    """Where the zeros begin that the file ends with."""
+    """Returns the position at which the file's trailing zeros begin."""
     count = _FIRST_READ_BYTES
     while size:
         start = file.seek(max(0, size - count))
