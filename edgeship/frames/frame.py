@@ -8,17 +8,17 @@ import numpy as np
 from edgeship.errors import InputError
 from edgeship.frames.cells import Cell
 from edgeship.frames.clouds.cover import CloudCover
-from edgeship.frames.clouds.masks import MaskReader
+from edgeship.frames.clouds.mask_reader import MaskReader
 from edgeship.frames.deliveries.locations import Location
 from edgeship.frames.options import FrameOptions
 from edgeship.frames.plan import ModelChoice, plan_frame
-from edgeship.frames.radiometry.daylight import Light
+from edgeship.frames.radiometry.daylight import Lighting
 from edgeship.frames.reading import Reading
+from edgeship.frames.region_reader import reader_for
 from edgeship.frames.resampling import scaled
 from edgeship.frames.sources.source import Source
 from edgeship.frames.strips import Strip, StripMaker
 from edgeship.frames.times import as_utc, find_time
-from edgeship.frames.windows import reader_for
 from edgeship.geometry import Pixels
 
 _BLANK_STRIP_PX = 4_000_000
@@ -135,8 +135,8 @@ class Frame:
     def _strips(self, maker: StripMaker) -> Iterator[Strip]:
         plan = self.plan
         for top, count in self._reader.spans():
-            is_outside = plan.areas and not plan.areas.needs(top, count)
-            if is_outside or plan.hidden_by == Light.NIGHT.value:
+            is_outside = plan.areas and not plan.areas.needs_rows(top, count)
+            if is_outside or plan.hidden_by == Lighting.NIGHT.value:
                 step = max(1, _BLANK_STRIP_PX // self.width_px)
                 for first in range(0, count, step):
                     reason = Cell.OUTSIDE if is_outside else Cell.NO_DATA

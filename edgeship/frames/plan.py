@@ -15,9 +15,14 @@ from edgeship.frames.geo.ground_track import GroundTrack
 from edgeship.frames.options import FrameOptions
 from edgeship.frames.radiometry import daylight, tone
 from edgeship.frames.radiometry.bands import Bands, choose_rgb, is_blue_first
-from edgeship.frames.radiometry.daylight import Light
+from edgeship.frames.radiometry.daylight import Lighting
 from edgeship.frames.radiometry.reflectance import reflectance_tone
-from edgeship.frames.radiometry.sample import glance, patches, thinned, thinned_with_brightest
+from edgeship.frames.radiometry.sample import (
+    check_picture,
+    sample_patches,
+    subsample_rows,
+    subsample_with_brightest,
+)
 from edgeship.frames.radiometry.tone import Tone, Units
 from edgeship.frames.radiometry.validity import LONGEST_HULL_M, NoData, find_fills, find_outlier
 from edgeship.frames.radiometry.zones import Zone, find_floors, map_zones
@@ -38,7 +43,7 @@ ModelChoice = Preprocessing | Callable[[tuple[float, float] | None], Preprocessi
 
 
 @dataclass(frozen=True)
-class Plan:
+class FramePlan:
     """The decisions that turn a frame's rows of values into strips for a model.
 
     zoom: the number of scanned pixels for each of the frame's, in x and in y.
@@ -79,7 +84,7 @@ def plan_lines(
     options: FrameOptions,
     model: Preprocessing,
     track: GroundTrack | None = None,
-) -> Plan:
+) -> FramePlan:
     """Makes the plan for a sensor's RGB lines, of which no sample can be taken beforehand."""
     size_m, size_from = _stated_size(None, options.gsd_m)
     if track:
@@ -91,14 +96,14 @@ def plan_lines(
                 f"The track gives pixels of {across:.3g} × {along:.3g} m, and --gsd is "
                 f"{options.gsd_m:g}. Check the track and --width, or leave out --gsd."
             )
-    plan = _sized(name, width_px, size_m, size_from, model)
+    plan = _plan_for_size(name, width_px, size_m, size_from, model)
     plan = replace(plan, cloud_test=picture_test(*options.scale or ()))
     return replace(plan, tone=tone.given_tone(np.dtype(np.uint8), options.scale) or plan.tone)
 
 
 def plan_frame(
     reader: RowReader, name: str, file_name: str, options: FrameOptions, choice: ModelChoice | None
-) -> Plan:
+) -> FramePlan:
     """Makes the plan for a frame from its header and a sample of its pixels.
 
     With no model, the frame keeps its own pixel size.
@@ -117,7 +122,7 @@ def plan_frame(
             f"{name} has coordinates but does not say in what system. Name it, for "
             "example --crs EPSG:32610, or scan without positions by giving --gsd."
         )
-    plan = _sized(name, header.width_px, size_m, size_from, model)
+    plan = _plan_for_size(name, header.width_px, size_m, size_from, model)
     hull_px = round(LONGEST_HULL_M / (plan.pixel_size_m[0] if model or options.gsd_m else 3))
     if areas := _areas(name, header, options):
         reader.confine(areas)
@@ -130,18 +135,18 @@ def plan_frame(
         bands=choose_rgb(reader, name, file_name, options.bands),
         no_data=no_data,
     )
-    if plan.areas and not plan.areas.needs(0, header.height_px):
+    if plan.areas and not plan.areas.needs_rows(0, header.height_px):
         return replace(plan, tone=Tone("none, as the frame lies outside the areas"))
-    return _with_pixel_decisions(plan, reader, name, options.scale)
+    return _with_radiometry(plan, reader, name, options.scale)
 
 
-def _sized(
+def _plan_for_size(
     name: str,
     width_px: int,
     size_m: tuple[float, float] | None,
     size_from: str,
     model: Preprocessing | None,
-) -> Plan:
+) -> FramePlan:
     """Starts a plan, with the pixel size and the zoom."""
     assumed_m = model.pixel_size_m if model else 1.0
     size_m = size_m or (assumed_m, assumed_m)
@@ -151,7 +156,7 @@ def _sized(
             f"{name} would be {scaled(width_px, zoom[0])} pixels across at the model's pixel size, "
             f"over the limit of {MAX_WIDTH_PX}. Cut it into parts."
         )
-    return Plan(width_px, size_m, size_from, zoom, model)
+    return FramePlan(width_px, size_m, size_from, zoom, model)
 
 
 def _stated_size(
@@ -179,102 +184,104 @@ def _areas(name: str, header: Header, options: FrameOptions) -> "Areas | None":
     return Areas(options, header.georeference, (header.width_px, header.height_px))
 
 
-def _with_pixel_decisions(
-    plan: Plan, reader: RowReader, name: str, scale: tuple[float, float] | None
-) -> Plan:
+def _with_radiometry(
+    plan: FramePlan, reader: RowReader, name: str, scale: tuple[float, float] | None
+) -> FramePlan:
     """Adds all that only the pixels can tell: fills, the order of bands, the tone and its zones."""
     header = reader.header
     bands = plan.bands
-    sample = list(thinned(map(bands.colours, reader.sample(bands.to_read)), reader.sampled_rows))
+    sample = list(
+        subsample_rows(map(bands.colours, reader.sample(bands.to_read)), reader.sampled_rows)
+    )
     if reader.is_sentinel_2 and not scale:
-        offset = sentinel2.choose_offset(header, bands.rgb, patches(sample, plan.no_data))
+        offset = sentinel2.choose_offset(header, bands.rgb, sample_patches(sample, plan.no_data))
         bands = replace(bands, offset=offset, nodata=header.nodata)
         plan = replace(plan, bands=bands)
         sample = list(map(bands.corrected, sample))
     is_8_bit = header.dtype == np.uint8
     units = _units(header, bands)
     if is_8_bit and units.are_plain and not (scale or _wants_reflectance(plan)):
-        is_well_lit, has_flat_grey = glance(sample)
+        is_well_lit, has_flat_grey = check_picture(sample)
         if is_well_lit:
             if has_flat_grey:
                 return replace(plan, no_data=_with_fills(plan.no_data, sample))
             return plan
 
     no_data = _with_fills(plan.no_data, sample)
-    found = patches(sample, no_data)
-    if not scale and _is_too_little(found, is_8_bit):
-        sample = thinned_with_brightest(_all_rows(reader, bands), header.height_px, no_data)
+    patches = sample_patches(sample, no_data)
+    if not scale and _is_sample_too_poor(patches, is_8_bit):
+        sample = subsample_with_brightest(_all_rows(reader, bands), header.height_px, no_data)
         no_data = _with_fills(no_data, sample)
-        found = patches(sample, no_data)
-    if not is_8_bit and (outlier := find_outlier(found)):
+        patches = sample_patches(sample, no_data)
+    if not is_8_bit and (outlier := find_outlier(patches)):
         no_data = replace(no_data, outlier=outlier)
-        found = patches(sample, no_data)
+        patches = sample_patches(sample, no_data)
     plan = replace(plan, no_data=no_data)
-    if not len(found):
+    if not len(patches):
         return replace(plan, tone=tone.given_tone(header.dtype, scale) or tone.FOR_NO_DATA)
-    if bands.may_be_reversed and is_blue_first(units.of(found), name):
+    if bands.may_be_reversed and is_blue_first(units.of(patches), name):
         source = "their pixels, which belie the colour interpretation"
         no_data = replace(no_data, outlier=no_data.outlier and no_data.outlier[::-1])
         bands = replace(bands, rgb=(3, 2, 1), source=source, may_be_reversed=False)
         plan = replace(plan, bands=bands, no_data=no_data)
-        found = found[..., ::-1]
+        patches = patches[..., ::-1]
         sample = [r._replace(values=r.values[..., ::-1]) for r in sample]
         units = _units(header, plan.bands)
     if scale:
         plan = replace(plan, cloud_test=picture_test(*scale))
         return replace(plan, tone=tone.given_tone(header.dtype, scale) or plan.tone)
-    return _with_tone(plan, reader, sample, found, units)
+    return _with_tone(plan, reader, sample, patches, units)
 
 
 def _with_tone(
-    plan: Plan, reader: RowReader, sample: Sequence[Rows], found: Floats, units: Units
-) -> Plan:
+    plan: FramePlan, reader: RowReader, sample: Sequence[Rows], patches: Floats, units: Units
+) -> FramePlan:
     """Adds the tone curve, its zones and the cloud test, or records that nothing can be seen."""
     header = reader.header
     no_data = plan.no_data
     is_8_bit = header.dtype == np.uint8
     stretch = None
     if units.are_plain:
-        stretch = 1 if is_8_bit else tone.picture_stretch(found)
-    fits_8_bits = header.dtype.kind != "f" and 0 <= np.nanmin(found) <= np.nanmax(found) <= 255
+        stretch = 1 if is_8_bit else tone.picture_stretch(patches)
+    fits_8_bits = header.dtype.kind != "f" and 0 <= np.nanmin(patches) <= np.nanmax(patches) <= 255
     if fits_8_bits and reader.is_sentinel_2 and not is_8_bit:
         stretch = None  # clear sea reflects no more than this
     elif stretch or fits_8_bits:
         level = stretch or 1
-        light = daylight.judge_light(found / level, sample, level, no_data.hull_px)
-        if light == Light.GLARE:  # still scanned, since cloud is as white and may have gaps
+        light = daylight.classify_lighting(patches / level, sample, level, no_data.hull_px)
+        if light == Lighting.GLARE:  # still scanned, since cloud is as white and may have gaps
             plan = replace(plan, hidden_by=light.value)
             stretch = level
-        if light == Light.NIGHT:
+        if light == Lighting.NIGHT:
             return replace(
                 plan, tone=Tone(f"none, because of {light.value}"), hidden_by=light.value
             )
-        if light == Light.PATCH:
+        if light == Lighting.PATCH:
             no_data = replace(no_data, black=daylight.DARKEST_DAY * level, is_clipped=True)
             plan = replace(plan, no_data=no_data)
-            found = patches(sample, no_data)
-    test = picture_test(0, 255 * stretch) if stretch else fitted_test(found, units)
+            patches = sample_patches(sample, no_data)
+    test = picture_test(0, 255 * stretch) if stretch else fitted_test(patches, units)
     plan = replace(plan, cloud_test=test)
-    if _wants_reflectance(plan) and (calibrated := reflectance_tone(found, units, stretch)):
+    if _wants_reflectance(plan) and (calibrated := reflectance_tone(patches, units, stretch)):
         return replace(plan, tone=calibrated, no_data=replace(no_data, is_clipped=bool(stretch)))
     choose = partial(tone.choose_tone, units=units, stretch=stretch, is_8_bit=is_8_bit)
-    plan = replace(plan, tone=choose(found))
+    plan = replace(plan, tone=choose(patches))
     if not plan.tone.is_fitted:
         return plan
     plan = replace(plan, no_data=replace(no_data, is_clipped=bool(stretch)))
     if not reader.may_read_twice:
         return plan
-    if floors := find_floors(found, plan.tone, units, bool(stretch)):
+    if floors := find_floors(patches, plan.tone, units, bool(stretch)):
         all_rows = partial(_all_rows, reader, plan.bands)
         size_px = (header.width_px, header.height_px)
         darkest, zones = map_zones(all_rows, size_px, floors, plan.no_data, choose)
         plan = replace(plan, tone=darkest or plan.tone, zones=zones)
         if zones and not stretch:
-            plan = replace(plan, cloud_test=fitted_test(found, units, [z.floor for z in zones]))
+            plan = replace(plan, cloud_test=fitted_test(patches, units, [z.floor for z in zones]))
     return plan
 
 
-def _wants_reflectance(plan: Plan) -> bool:
+def _wants_reflectance(plan: FramePlan) -> bool:
     return plan.model is not None and plan.model.tone == "reflectance"
 
 
@@ -294,12 +301,12 @@ def _with_fills(no_data: NoData, sample: Sequence[Rows]) -> NoData:
     return replace(no_data, fills=tuple(fill for fill in fills if fill != no_data.declared))
 
 
-def _is_too_little(found: Floats, is_8_bit: bool) -> bool:
+def _is_sample_too_poor(patches: Floats, is_8_bit: bool) -> bool:
     """Returns whether the sample is too poor to decide on, so that all rows must be read.
 
     A few rows can miss a patch of data, the lit part of a frame, or the ships that show that dark
     sea is not an 8-bit picture.
     """
-    if len(found) < _FEWEST_PATCHES:
+    if len(patches) < _FEWEST_PATCHES:
         return True
-    return daylight.is_nearly_all_dark(found) if is_8_bit else bool(2 < np.nanmax(found) <= 255)
+    return daylight.is_nearly_all_dark(patches) if is_8_bit else bool(2 < np.nanmax(patches) <= 255)

@@ -65,10 +65,10 @@ class Resampler:
         self._rows = np.empty((0, self.width_px, 3), np.uint8)
         self._first = self._made = self._seen_px = 0
         if self._is_needed:
-            self._wide, self._tall = map(_group_for, zoom)
-            self._zoom = zoom[1] * self._tall
-            self._groups = -(-width_px // self._wide)
-            self._across = bicubic(range(self.width_px), zoom[0] * self._wide, self._groups)
+            self._group_width, self._group_height = map(_group_for, zoom)
+            self._zoom = zoom[1] * self._group_height
+            self._groups = -(-width_px // self._group_width)
+            self._across = bicubic(range(self.width_px), zoom[0] * self._group_width, self._groups)
 
     def push(self, rows: Pixels) -> Pixels:
         """Takes input rows, and returns the output rows that they complete."""
@@ -76,17 +76,17 @@ class Resampler:
             return rows
         self._seen_px += len(rows)
         # Only as many rows are copied as complete a group.
-        lacking = min(-len(self._unaveraged) % self._tall, len(rows))
+        lacking = min(-len(self._unaveraged) % self._group_height, len(rows))
         waiting = np.concatenate([self._unaveraged, rows[:lacking]])
         rows = rows[lacking:]
-        if len(waiting) % self._tall:
+        if len(waiting) % self._group_height:
             self._unaveraged = waiting
         else:
-            whole = len(rows) - len(rows) % self._tall
+            whole = len(rows) - len(rows) % self._group_height
             self._hold(waiting, rows[:whole])
             self._unaveraged = rows[whole:].copy()
         held = self._first + len(self._rows)
-        return self._make(int((held - _support(self._zoom) - 1) * self._zoom))
+        return self._resample_down(int((held - _support(self._zoom) - 1) * self._zoom))
 
     def flush(self) -> Pixels:
         """Returns the output rows that are left at the end of the frame."""
@@ -94,25 +94,25 @@ class Resampler:
             return self._rows
         self._hold(self._unaveraged)
         self._unaveraged = self._unaveraged[:0]
-        return self._make(scaled(self._seen_px, self._row_zoom) if self._seen_px else 0)
+        return self._resample_down(scaled(self._seen_px, self._row_zoom) if self._seen_px else 0)
 
     def _hold(self, *parts: Pixels) -> None:
         """Averages and filters whole groups of rows, or the short last one, and keeps them."""
-        self._rows = np.concatenate([self._rows, *map(self._narrowed, parts)])
+        self._rows = np.concatenate([self._rows, *map(self._resample_across, parts)])
 
-    def _narrowed(self, rows: Pixels) -> Pixels:
-        height = -(-len(rows) // self._tall)
+    def _resample_across(self, rows: Pixels) -> Pixels:
+        height = -(-len(rows) // self._group_height)
         means = rows
         narrow = np.empty((height, self.width_px, 3), np.uint8)
         if not height:
             return narrow
-        if self._tall * self._wide > 1:
+        if self._group_height * self._group_width > 1:
             means = np.empty((height, self._groups, 3), np.uint8)
-            _native.average(rows[None], self._tall, self._wide, means, self._threads)
+            _native.average(rows[None], self._group_height, self._group_width, means, self._threads)
         _native.filter_across(means[None], *self._across, narrow, self._threads)
         return narrow
 
-    def _make(self, end: int) -> Pixels:
+    def _resample_down(self, end: int) -> Pixels:
         """Returns the output rows that have not yet been made, up to row `end`."""
         made = np.empty((max(0, end - self._made), self.width_px, 3), np.uint8)
         if len(made):

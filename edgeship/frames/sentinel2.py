@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from edgeship.frames.deliveries import band_names
-from edgeship.frames.deliveries.locations import Offset
+from edgeship.frames.deliveries.locations import DnOffset
 from edgeship.frames.deliveries.safe import OFFSET_DN, offset_of_baseline
 from edgeship.frames.radiometry import tone
 from edgeship.frames.sources.source import Header, Rows
@@ -28,13 +28,13 @@ _LOWEST_WITH_OFFSET_DN = 400
 def is_sentinel_2(header: Header) -> bool:
     """Returns whether a frame has Sentinel-2's band names, or else its pixel size."""
     layers = band_names.described_layers(header.descriptions)
-    if {*layers} >= {*band_names.RGB} and not band_names.merely_count(layers):
+    if {*layers} >= {*band_names.RGB} and not band_names.are_generic_numbers(layers):
         return True
     size_m = header.pixel_size_m()
     return size_m is not None and _FINEST_M <= min(size_m) <= max(size_m) <= _COARSEST_M
 
 
-def choose_offset(header: Header, rgb: Sequence[int], patches: Floats) -> Offset | None:
+def choose_offset(header: Header, rgb: Sequence[int], patches: Floats) -> DnOffset | None:
     """Returns the offset that the product or file states, or else that the `patches` suggest.
 
     It is None if the values are not digital numbers, or their declared units are not ESA's.
@@ -49,11 +49,11 @@ def choose_offset(header: Header, rgb: Sequence[int], patches: Floats) -> Offset
         scale, added = units.pop()
         value = round(-added / scale)
         is_esas = not units and scale > 0 and (not added or value == OFFSET_DN)
-        return Offset(value, "the file's scale and offset") if is_esas else None
+        return DnOffset(value, "the file's scale and offset") if is_esas else None
     if not stated:
         for key, text in header.tags.items():
             if re.search("(?i)baseline|product|scene", key) and offset_of_baseline(text) == 0:
-                return Offset(0, f"the {key} tag")
+                return DnOffset(0, f"the {key} tag")
     if not len(patches) or tone.picture_stretch(patches):
         return None
     darkest, lowest = (tone.dark_level(patches, percent).min() for percent in (3, 0.2))
@@ -62,7 +62,7 @@ def choose_offset(header: Header, rgb: Sequence[int], patches: Floats) -> Offset
     if stated and darkest >= _DARKEST_IF_EXPECTED_DN:
         return stated
     is_held = darkest >= _DARKEST_WITH_OFFSET_DN
-    return Offset(OFFSET_DN if is_held else 0, "its darkest pixels")
+    return DnOffset(OFFSET_DN if is_held else 0, "its darkest pixels")
 
 
 def without_offset(rows: Rows, offset_dn: int, nodata: float | None) -> Rows:

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from edgeship import _native
 from edgeship.frames.cells import CELL_PX, Cell, cell_pixels, cell_shape, cells_with_any
 from edgeship.frames.clouds.cover import CloudCover
-from edgeship.frames.plan import Plan
+from edgeship.frames.plan import FramePlan
 from edgeship.frames.radiometry.repair import LineRepairer, fill_specks
 from edgeship.frames.resampling import Resampler
-from edgeship.frames.sources.source import Mask, Rows, either
+from edgeship.frames.sources.source import Booleans, Rows, mask_union
 from edgeship.geometry import Floats, Pixels
 
 
@@ -43,7 +43,7 @@ class StripMaker:
     before the tone curve.
     """
 
-    def __init__(self, plan: Plan, threads: int = 1, clouds: CloudCover | None = None) -> None:
+    def __init__(self, plan: FramePlan, threads: int = 1, clouds: CloudCover | None = None) -> None:
         self._clouds = clouds
         self._plan = plan
         self._top_px = 0
@@ -61,8 +61,8 @@ class StripMaker:
         if self._plan.keeps_values and rows.values.dtype == np.uint8:
             # They will be interleaved anyway, and are then quicker to probe.
             rows = rows._replace(values=_interleaved(rows.values, self._threads))
-        if mended := self._repairer.push(rows, last):
-            yield self._strip(mended)
+        if repaired := self._repairer.push(rows, last):
+            yield self._strip(repaired)
 
     def skip(self, count: int, reason: Cell) -> Iterator[Strip]:
         """Yields blank rows in place of `count` rows that were not read."""
@@ -81,8 +81,8 @@ class StripMaker:
             yield Strip(pixels, self._top_px, cells, np.zeros(len(Cell)))
 
     def _held_back(self) -> Iterator[Strip]:
-        if mended := self._repairer.push(None, last=True):
-            yield self._strip(mended)
+        if repaired := self._repairer.push(None, last=True):
+            yield self._strip(repaired)
 
     def _strip(self, rows: Rows) -> Strip:
         plan = self._plan
@@ -97,14 +97,14 @@ class StripMaker:
         if blank is not None and is_toned:
             pixels = pixels.copy() if pixels is rows.values else pixels
             self._specks_px += fill_specks(pixels, blank)
-        blank = either(blank, either(rows.masked, rows.unreadable))
+        blank = mask_union(blank, mask_union(rows.masked, rows.unreadable))
         if plan.areas:
             wanted, needed = plan.areas.masks(top_px, len(pixels))
-            blank = either(blank, None if needed is None else ~needed)
+            blank = mask_union(blank, None if needed is None else ~needed)
         if blank is not None and blank.any():
             pixels = np.array(pixels, order="C") if pixels is rows.values else pixels
             pixels[blank] = 0
-        cells, counts_px = _cells(pixels, wanted, rows.unreadable, self._threads)
+        cells, counts_px = _classify_cells(pixels, wanted, rows.unreadable, self._threads)
         if self._clouds:
             self._clouds.add(top_px, rows.values, cells)
         return self._finished(pixels, cells, counts_px)
@@ -126,8 +126,8 @@ def _interleaved(pixels: Pixels, threads: int) -> Pixels:
     return joined
 
 
-def _cells(
-    pixels: Pixels, wanted: Mask | None, unreadable: Mask | None, threads: int
+def _classify_cells(
+    pixels: Pixels, wanted: Booleans | None, unreadable: Booleans | None, threads: int
 ) -> tuple[NDArray[np.uint8], Floats]:
     """Returns the `Cell` of each square, and the number of pixels of each kind.
 

@@ -36,7 +36,7 @@ _PROCESSING = re.compile(r"(proc|export|creat|generat|download|order|render)[a-z
 _PLANET_TILE = re.compile(r"\d+_(20\d\d-\d\d-\d\d)_(?:RE\d|[0-9a-f]{4})_")
 
 
-class Acquired(NamedTuple):
+class AcquisitionTime(NamedTuple):
     """The time at which a product says that it was taken, and the `source` of that."""
 
     time: datetime
@@ -54,18 +54,18 @@ def format_time(time: datetime | None) -> str | None:
 
 def find_time(tags: Mapping[str, str], file_name: str) -> tuple[datetime, str] | tuple[None, None]:
     """Returns the time of acquisition in UTC and where it was found, or (None, None)."""
-    for text, source in _claims(tags, file_name):
-        time = parsed_time(text)
+    for text, source in _time_texts(tags, file_name):
+        time = parse_time(text)
         if time and time not in _PLACEHOLDERS:
             return time, source
     return None, None
 
 
 def time_in_sentinel_2_name(name: str) -> datetime | None:
-    return parsed_time(found[1]) if (found := _SENTINEL_2_NAME.search(name)) else None
+    return parse_time(found[1]) if (found := _SENTINEL_2_NAME.search(name)) else None
 
 
-def _claims(tags: Mapping[str, str], file_name: str) -> Iterator[tuple[str, str]]:
+def _time_texts(tags: Mapping[str, str], file_name: str) -> Iterator[tuple[str, str]]:
     """Yields the texts that may give the time, with their sources, the most trustworthy first."""
     by_letters = {re.sub("[^a-z]", "", key.lower()): key for key in tags}
     for key in filter(None, map(by_letters.get, _ACQUISITION_TAGS)):
@@ -94,7 +94,7 @@ def _claims(tags: Mapping[str, str], file_name: str) -> Iterator[tuple[str, str]
         yield saved, "the TIFFTAG_DATETIME tag of a Planet tile"
 
 
-def parsed_time(text: str) -> datetime | None:
+def parse_time(text: str) -> datetime | None:
     """Parses a time in any of the forms that products use. Returns it in UTC, or None."""
     text = text.strip().removesuffix("UTC").strip()
     text = re.sub(r"^(\d{4}):(\d\d):", r"\1-\2-", text)

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from edgeship.frames.cells import CELL_PX, Cell
 from edgeship.frames.clouds.estimate import CloudTest
-from edgeship.frames.clouds.masks import MaskReader
-from edgeship.frames.sources.source import Mask, Values
+from edgeship.frames.clouds.mask_reader import MaskReader
+from edgeship.frames.sources.source import Booleans, Values
 
 ESTIMATE = "an estimate from the pixels"
 
@@ -21,7 +21,7 @@ _NEIGHBOUR_M = 10
 # A sky with no gap is overcast if these shares of it are thick cloud, and thick or shaded cloud.
 _OVERCAST_THICK = 0.5
 _OVERCAST_SHADED = 0.9
-_MOST_MAPPED = 4_000_000
+_MOST_MAPPED_PROBES = 4_000_000
 
 
 class CloudCover:
@@ -54,11 +54,11 @@ class CloudCover:
         self._x_px = np.arange(self._first_px, width_px, self._step_px)
         self._visible = self._thick = self._shaded = self._cloud = 0  # counts of probes
         self._has_gap = False
-        self._map: Mask | None = None
+        self._map: Booleans | None = None
         self._next_row = 0
-        self._nothing = np.zeros((0, len(self._x_px)), bool)
+        self._no_probes = np.zeros((0, len(self._x_px)), bool)
         # The last rows of probes: which are thick, which of those are counted, and which are clear.
-        self._last_thick = self._last_cloud = self._last_clear = self._nothing
+        self._last_thick = self._last_cloud = self._last_clear = self._no_probes
 
     @property
     def source(self) -> str:
@@ -81,7 +81,7 @@ class CloudCover:
         return 1.0 if is_overcast else self._cloud / self._visible
 
     @property
-    def map(self) -> Mask | None:
+    def map(self) -> Booleans | None:
         """A coarse mask of the cloud that spans the frame, or None if there is no cloud."""
         return self._map
 
@@ -94,10 +94,10 @@ class CloudCover:
             return
         row = int(y_px[0]) // step_px
         if row != self._next_row:  # rows were skipped, or a new pass began
-            self._last_thick = self._last_cloud = self._last_clear = self._nothing
+            self._last_thick = self._last_cloud = self._last_clear = self._no_probes
         self._next_row = row + len(y_px)
         probes = np.s_[first_px::step_px, self._first_px :: step_px]
-        visible = self._at_probes(cells, first_px)[: len(y_px)] == Cell.SCANNED.value
+        visible = self._cells_at_probes(cells, first_px)[: len(y_px)] == Cell.SCANNED.value
 
         if self._mask and visible.any():
             thick, unknown = self._mask.cloud_at(y_px, self._x_px)
@@ -115,7 +115,7 @@ class CloudCover:
         if not self._has_gap:  # once there is one, nothing makes the frame overcast
             self._look_for_gap(visible & ~shaded, int(np.count_nonzero(visible & shaded)))
 
-    def _at_probes(self, cells: NDArray[np.uint8], first_px: int) -> NDArray[np.uint8]:
+    def _cells_at_probes(self, cells: NDArray[np.uint8], first_px: int) -> NDArray[np.uint8]:
         """Returns the cell under each probe, starting at pixel row `first_px` of these cells."""
         unit_px = min(self._step_px, CELL_PX)
         if unit_px < CELL_PX:
@@ -123,7 +123,7 @@ class CloudCover:
         step, top, left = (px // unit_px for px in (self._step_px, first_px, self._first_px))
         return cells[top::step, left::step][:, : len(self._x_px)]
 
-    def _count_cloud(self, thick: Mask) -> None:
+    def _count_cloud(self, thick: Booleans) -> None:
         """Counts the thick probes that belong to an all-thick square, which may start earlier."""
         count = int(np.count_nonzero(thick))
         self._thick += count
@@ -132,26 +132,26 @@ class CloudCover:
         thick = np.concatenate([self._last_thick, thick])
         cloud = np.zeros_like(thick)
         cloud[: len(before)] = before
-        if count and (corners := _square_corners(thick, self._side)).any():
-            cloud |= _squares(corners, self._side)
+        if count and (corners := _erode(thick, self._side)).any():
+            cloud |= _dilate(corners, self._side)
             self._cloud += int(np.count_nonzero(cloud) - np.count_nonzero(before))
             self._draw(cloud)
         self._last_thick = thick[kept]
         self._last_cloud = cloud[kept]
 
-    def _look_for_gap(self, clear: Mask, shaded: int) -> None:
+    def _look_for_gap(self, clear: Booleans, shaded: int) -> None:
         self._shaded += shaded
         clear = np.concatenate([self._last_clear, clear])
-        self._has_gap = bool(_square_corners(clear, self._side).any())
+        self._has_gap = bool(_erode(clear, self._side).any())
         self._last_clear = clear[1 - self._side :]
 
-    def _draw(self, cloud: Mask) -> None:
+    def _draw(self, cloud: Booleans) -> None:
         """Puts the latest rows of probes on the map, which is subsampled for a large frame."""
         if not self._height_px:
             return
         rows = len(range(self._first_px, self._height_px, self._step_px))
         columns = cloud.shape[1]
-        step = math.ceil(math.sqrt(rows * columns / _MOST_MAPPED))
+        step = math.ceil(math.sqrt(rows * columns / _MOST_MAPPED_PROBES))
         if self._map is None:
             self._map = np.zeros((-(-rows // step), -(-columns // step)), bool)
         top = self._next_row - len(cloud)
@@ -160,7 +160,7 @@ class CloudCover:
         self._map[first : first + len(part)] = part
 
 
-def _square_corners(marked: Mask, side: int) -> Mask:
+def _erode(marked: Booleans, side: int) -> Booleans:
     """Marks the top left corner of each square that is fully marked (an erosion)."""
     for _ in range(side - 1):
         marked = marked[:-1] & marked[1:]
@@ -168,6 +168,6 @@ def _square_corners(marked: Mask, side: int) -> Mask:
     return marked
 
 
-def _squares(corners: Mask, side: int) -> Mask:
+def _dilate(corners: Booleans, side: int) -> Booleans:
     """Marks the whole squares that have these top left corners (a dilation)."""
-    return ~_square_corners(np.pad(~corners, side - 1, constant_values=True), side)
+    return ~_erode(np.pad(~corners, side - 1, constant_values=True), side)

@@ -7,7 +7,7 @@ import numpy as np
 
 from edgeship.frames.radiometry.reflectance import stored_white
 from edgeship.frames.radiometry.tone import Units, brightness_of, dark_level, percentile
-from edgeship.frames.sources.source import Mask, Values
+from edgeship.frames.sources.source import Booleans, Values
 from edgeship.geometry import Floats
 
 # Levels of an 8-bit picture.
@@ -48,39 +48,41 @@ class CloudTest:
     reddest: float = _REDDEST
     water: tuple[float, ...] = (0, 0, 0)
 
-    def thick_at(self, values: Values, probes: tuple[slice, slice], apart_px: int) -> Mask:
+    def thick_at(self, values: Values, probes: tuple[slice, slice], apart_px: int) -> Booleans:
         """Returns which probes are thick cloud, comparing each with pixels `apart_px` away."""
-        found = self._reaches(values[probes], self.thick)
-        places = np.flatnonzero(found)
+        is_thick = self._reaches(values[probes], self.thick)
+        places = np.flatnonzero(is_thick)
         if not len(places):
-            return found
-        rows, columns = np.divmod(places, found.shape[1])
+            return is_thick
+        rows, columns = np.divmod(places, is_thick.shape[1])
         y, x = probes[0].start + probes[0].step * rows, probes[1].start + probes[1].step * columns
-        bands = self._meant(values[y, x])
+        bands = self._calibrated(values[y, x])
         is_cloud = _is_white(bands, self.thick, self.reddest)
         # Haze is blue, and makes sand and roofs look white. What cloud adds to it is white too.
         is_cloud &= bands[2] - self.water[2] >= _REDDEST_ADDED * (bands[0] - self.water[0])
         for down, across in ((apart_px, 0), (0, apart_px)):
             beside = values[np.maximum(y - down, 0), np.maximum(x - across, 0), 1]
             is_cloud &= _is_smooth(bands[1], self.gains[1] * beside + self.offsets[1])
-        found[rows, columns] = is_cloud
-        return found
+        is_thick[rows, columns] = is_cloud
+        return is_thick
 
-    def shaded_at(self, pixels: Values) -> Mask:
+    def shaded_at(self, pixels: Values) -> Booleans:
         """Returns which RGB pixels may be part of an overcast sky."""
-        found = self._reaches(pixels, self.shaded)
-        if found.any():
-            found[found] = _is_white(self._meant(pixels[found]), self.shaded, self.reddest)
-        return found
+        is_shaded = self._reaches(pixels, self.shaded)
+        if is_shaded.any():
+            is_shaded[is_shaded] = _is_white(
+                self._calibrated(pixels[is_shaded]), self.shaded, self.reddest
+            )
+        return is_shaded
 
-    def _reaches(self, pixels: Values, level: float) -> Mask:
+    def _reaches(self, pixels: Values, level: float) -> Booleans:
         """Tests the stored blue band alone, which is quick and rules out most clear pixels."""
         lowest = (level - self.offsets[2]) / self.gains[2]
         if float(lowest).is_integer():
             lowest = int(lowest)  # so that NumPy need not convert integer pixels
         return np.asarray(np.greater_equal(pixels[..., 2], lowest, order="C"))
 
-    def _meant(self, pixels: Values) -> Floats:
+    def _calibrated(self, pixels: Values) -> Floats:
         """Applies the gains and offsets, and turns (pixel, band) into (band, pixel)."""
         bands = pixels.T.astype(np.float64, order="C")
         return np.asarray(bands * np.array(self.gains)[:, None] + np.array(self.offsets)[:, None])
@@ -147,7 +149,7 @@ def _is_all_cloud(reflectances: Floats, darkest: Floats) -> bool:
     return bool(is_cloud.mean() > 0.9 and is_shaded and not is_flat)
 
 
-def _is_white(bands: Floats, lowest: float, reddest: float = _REDDEST) -> Mask:
+def _is_white(bands: Floats, lowest: float, reddest: float = _REDDEST) -> Booleans:
     red, green, blue = bands
     with np.errstate(invalid="ignore", over="ignore"):
         excess = green - (red + blue) / 2
@@ -156,6 +158,6 @@ def _is_white(bands: Floats, lowest: float, reddest: float = _REDDEST) -> Mask:
     return np.asarray(is_grey & (red >= lowest) & (blue >= lowest))
 
 
-def _is_smooth(green: Floats, beside: Floats) -> Mask:
+def _is_smooth(green: Floats, beside: Floats) -> Booleans:
     with np.errstate(invalid="ignore", over="ignore"):
         return np.asarray(np.abs(green - beside) <= _ROUGHEST * green)

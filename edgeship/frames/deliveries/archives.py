@@ -16,7 +16,7 @@ from edgeship.frames.deliveries.names import is_hidden, is_zip
 
 # RuntimeError is for a password, and for a compression that Python lacks.
 READ_ERRORS = (OSError, EOFError, RuntimeError, BadZipFile, zlib.error, lzma.LZMAError, ValueError)
-_DEEPEST = 3
+_DEEPEST_NESTING = 3
 
 
 class _Zip(NamedTuple):
@@ -35,7 +35,7 @@ class Member(NamedTuple):
 
     def open(self) -> IO[bytes]:
         """Opens the member. Reading it to its end checks its CRC."""
-        return _opened(self.archive).open(self.info)
+        return _open_zip(self.archive).open(self.info)
 
     def unpack(self, target: IO[bytes]) -> None:
         if self.info.file_size > shutil.disk_usage(gettempdir()).free:
@@ -52,16 +52,16 @@ def members(path: Path) -> dict[str, Member]:
     """
     status = path.stat()
     # A child process must not share its parent's file position, so the cache key has the pid.
-    return _members(_Zip(path.absolute(), (status.st_size, status.st_ctime_ns, os.getpid())))
+    return _cached_members(_Zip(path.absolute(), (status.st_size, status.st_ctime_ns, os.getpid())))
 
 
 @lru_cache(64)
-def _members(archive: _Zip) -> dict[str, Member]:
-    return _listed(archive)
+def _cached_members(archive: _Zip) -> dict[str, Member]:
+    return _list_members(archive)
 
 
 @lru_cache(4)
-def _opened(archive: _Zip) -> ZipFile:
+def _open_zip(archive: _Zip) -> ZipFile:
     """Opens a zip. An inner one is unpacked first, as seeking back in it would restart it."""
     if not archive.within:
         return ZipFile(archive.path)
@@ -70,20 +70,20 @@ def _opened(archive: _Zip) -> ZipFile:
     return ZipFile(file)
 
 
-def _listed(archive: _Zip) -> dict[str, Member]:
-    found: dict[str, Member] = {}
-    for info in _opened(archive).infolist():
+def _list_members(archive: _Zip) -> dict[str, Member]:
+    by_path: dict[str, Member] = {}
+    for info in _open_zip(archive).infolist():
         # Tools write ./a.tif, /a.tif and d\a.tif.
         parts = info.filename.replace("\\", "/").split("/")
         path = PurePosixPath(*(part for part in parts if part != ".."))
         if not (parts[-1] and path.parts):
             continue
-        while str(path) in found:  # a zip can hold one name twice
+        while str(path) in by_path:  # a zip can hold one name twice
             path = path.with_stem(f"{path.stem} (2)")
-        if is_zip(path) and not is_hidden(path) and len(archive.within) + 1 < _DEEPEST:
+        if is_zip(path) and not is_hidden(path) and len(archive.within) + 1 < _DEEPEST_NESTING:
             with suppress(*READ_ERRORS):
-                inner = _listed(archive._replace(within=(*archive.within, info)))
-                found |= {f"{path}/{name}": member for name, member in inner.items()}
+                inner = _list_members(archive._replace(within=(*archive.within, info)))
+                by_path |= {f"{path}/{name}": member for name, member in inner.items()}
                 continue
-        found[str(path)] = Member(archive, info)
-    return found
+        by_path[str(path)] = Member(archive, info)
+    return by_path

@@ -27,10 +27,10 @@ _FILE = re.compile(
 _IN_A_DESCRIPTION = re.compile(rf"(?<![a-z\d])({_NUMBER}|SCL)(?![a-z\d])", re.IGNORECASE)
 _ESA_PREFIX = re.compile(r"T\d\d[A-Z]{3}_|S2[A-D]_")
 _BROWSER_PREFIX = re.compile(r".*Sentinel-2_L(?:1C|2A)_")
-_MOST_COUNTED = 8
+_MOST_GENERIC_BANDS = 8
 
 
-class Layer(NamedTuple):
+class ProductLayer(NamedTuple):
     """One layer of a Sentinel-2 product.
 
     `name` is ESA's, such as `B02` or `SCL`. `size_m` is 10 unless a coarser size is stated.
@@ -45,7 +45,7 @@ class BandFile(NamedTuple):
 
     prefix: str
     word: str
-    layer: Layer
+    layer: ProductLayer
     tail: str
     ending: str
 
@@ -61,7 +61,7 @@ class BandFile(NamedTuple):
         return f"{self.prefix}Bnn{self.tail}{self.ending}"
 
 
-def asset_layer(key: str) -> Layer | None:
+def asset_layer(key: str) -> ProductLayer | None:
     """Returns the layer that a STAC asset's key names, such as `red`, `B04` or `B04_10m`."""
     return _layer(found) if (found := _KEY.fullmatch(key)) else None
 
@@ -79,14 +79,14 @@ def described_layers(descriptions: Sequence[str | None]) -> list[str | None]:
     return [_esa_name(word[1]) if word else None for word in found]
 
 
-def merely_count(layers: Sequence[str | None]) -> bool:
+def are_generic_numbers(layers: Sequence[str | None]) -> bool:
     """Returns whether the names are just B1, B2 and so on up to a few, as any sensor's may be."""
     named = list(filter(None, layers))
     in_sequence = [f"B{number:02}" for number in range(1, len(named) + 1)]
-    return len(named) <= _MOST_COUNTED and named == in_sequence
+    return len(named) <= _MOST_GENERIC_BANDS and named == in_sequence
 
 
-def spelled_out(layers: Sequence[str]) -> str:
+def describe_colours(layers: Sequence[str]) -> str:
     """Formats colour layers for a message, as in `B03 (green) and B02 (blue)`."""
     colours = {layer: colour for colour, layer in _ALIASES.items()}
     *others, last = (f"{layer} ({colours[layer]})" for layer in layers)
@@ -115,8 +115,8 @@ def scl_paths(name: str) -> list[str]:
     ]
 
 
-def _layer(found: re.Match[str]) -> Layer:
-    return Layer(_esa_name(found["layer"]), int(found["size"] or 10))
+def _layer(found: re.Match[str]) -> ProductLayer:
+    return ProductLayer(_esa_name(found["layer"]), int(found["size"] or 10))
 
 
 def _esa_name(word: str) -> str:

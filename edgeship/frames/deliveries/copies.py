@@ -34,7 +34,7 @@ _ALIKE_ACROSS_FORMATS = 0.6  # one of two formats is likely to be lossy
 _SAME_PLACE = 0.02  # of the frame's shorter side
 
 
-class _Traits(NamedTuple):
+class _Fingerprint(NamedTuple):
     """The facts by which two frames are compared. Of duplicates, the highest `merit` is scanned."""
 
     format: str
@@ -78,15 +78,21 @@ def without_same_scenes(frames: Sequence[Location]) -> tuple[list[Location], lis
     alike = defaultdict[tuple[bool, str], list[Location]](list)
     for frame in frames:
         if not (frame.image or frame.product):
-            alike[_family(frame)].append(frame)
+            alike[_duplicate_key(frame)].append(frame)
     originals = _copied_products(frames)
     for (is_one_acquisition, _), family in alike.items():
         if len(family) == 1:
             continue
-        traits = {frame: found for frame in family if (found := _traits(frame))}
+        fingerprints = {frame: found for frame in family if (found := _fingerprint(frame))}
         kept: list[Location] = []
-        for frame in sorted(traits, key=lambda f: (traits[f].merit, -len(f.name)), reverse=True):
-            same = (k for k in kept if _are_same(traits[k], traits[frame], is_one_acquisition))
+        for frame in sorted(
+            fingerprints, key=lambda f: (fingerprints[f].merit, -len(f.name)), reverse=True
+        ):
+            same = (
+                k
+                for k in kept
+                if _are_same(fingerprints[k], fingerprints[frame], is_one_acquisition)
+            )
             if original := next(same, None):
                 originals[frame] = original
             else:
@@ -142,7 +148,7 @@ def _is_unpacked(member: Location, file: Location) -> bool:
     return False
 
 
-def _family(frame: Location) -> tuple[bool, str]:
+def _duplicate_key(frame: Location) -> tuple[bool, str]:
     """Returns a key that possible duplicates share.
 
     It is (True, the acquisition) if the name tells that, and else (False, the path without its
@@ -153,7 +159,7 @@ def _family(frame: Location) -> tuple[bool, str]:
     return False, _COPY_MARK.sub("", frame.name.removesuffix(PurePath(frame.file_name).suffix))
 
 
-def _traits(frame: Location) -> _Traits | None:
+def _fingerprint(frame: Location) -> _Fingerprint | None:
     """Reads a frame's traits. An unreadable frame has none: it is kept, and fails when scanned."""
     with suppress(InputError), open_source(frame) as source:
         header = source.header
@@ -173,7 +179,7 @@ def _traits(frame: Location) -> _Traits | None:
             header.format not in _LOSSY,
             header.dtype == np.uint8,
         )
-        return _Traits(
+        return _Fingerprint(
             header.format,
             (width, height),
             corners,
@@ -183,7 +189,7 @@ def _traits(frame: Location) -> _Traits | None:
     return None
 
 
-def _are_same(first: _Traits, second: _Traits, is_one_acquisition: bool) -> bool:
+def _are_same(first: _Fingerprint, second: _Fingerprint, is_one_acquisition: bool) -> bool:
     if first.corners is not None and second.corners is not None:
         sides_m = np.hypot(*east_north_m(*first.corners[:, :2], *first.corners[:, 1:3]).T)
         apart_m = np.hypot(*east_north_m(*first.corners, *second.corners).T).max()
@@ -195,6 +201,8 @@ def _are_same(first: _Traits, second: _Traits, is_one_acquisition: bool) -> bool
         return False
     # Two days of one coast are alike too, but for their finest detail.
     with np.errstate(all="ignore"):
-        detail = [np.diff(np.nan_to_num(traits.middle_rows)) for traits in (first, second)]
+        detail = [
+            np.diff(np.nan_to_num(fingerprints.middle_rows)) for fingerprints in (first, second)
+        ]
         least = _ALIKE if first.format == second.format else _ALIKE_ACROSS_FORMATS
         return bool(np.corrcoef(detail[0], detail[1])[0, 1] > least)

@@ -101,7 +101,7 @@ def _frames_of(given: Location | bytes, listing: Listing) -> list[Location]:
     elif root := safe.named_by(given):
         inside = [frame for frame in _frames_in(root, listing) if frame.product]
     elif given.path and not given.neighbours([given.file_name]):
-        return _called(given) or [given]
+        return _frames_named(given) or [given]
     elif (content := _json_in(given)) is not None:
         return _items_in(content, given, listing)
     else:
@@ -117,7 +117,7 @@ def _is_product_name(location: Location) -> bool:
     return "Bnn" in location.file_name and bool(location.path)
 
 
-def _called(name: Location) -> list[Location]:
+def _frames_named(name: Location) -> list[Location]:
     """Finds the frame that reports call by a name that no file has: `Bnn.tif`, `items.json#ID`."""
     holder = name.beside(".")
     if not _is_product_name(name):
@@ -131,7 +131,7 @@ def _called(name: Location) -> list[Location]:
 
 
 def _json_in(file: Location) -> bytes | None:
-    """Returns a file's content if it is meant to be JSON, or None if it is to be read as a frame."""
+    """Returns a file's content if it is meant to be JSON, or None if it is a frame."""
     if names.is_index(file.file_name) or names.is_zip(PurePath(file.file_name)):
         return None
     if file.is_http:

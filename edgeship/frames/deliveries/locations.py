@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 from urllib.parse import unquote
 
 from edgeship.frames.deliveries import archives
-from edgeship.frames.times import Acquired
+from edgeship.frames.times import AcquisitionTime
 
 _URL = re.compile(r"(https?|s3|gs)://", re.IGNORECASE)
 _IMAGE_NUMBER = re.compile(r"(.+\.(?:tiff?|ni?tf|nsif))#([1-9]\d{0,3})", re.IGNORECASE)
@@ -22,7 +22,7 @@ def is_url(text: str) -> bool:
     return bool(_URL.match(text))
 
 
-class Offset(NamedTuple):
+class DnOffset(NamedTuple):
     """The digital number that was added to a product's values, and what says so.
 
     Unless it `is_sure`, the pixels may overrule it.
@@ -33,7 +33,7 @@ class Offset(NamedTuple):
     is_sure: bool = True
 
 
-class Grid(NamedTuple):
+class ItemGrid(NamedTuple):
     """The coordinate system, transform and size that a STAC item states for its pixels."""
 
     crs: str
@@ -58,9 +58,9 @@ class Product:
 
     bands: tuple["Location", ...] = ()
     scl: "Location | None" = None
-    time: Acquired | None = None
-    offset: Offset | None = None
-    grid: Grid | None = None
+    time: AcquisitionTime | None = None
+    offset: DnOffset | None = None
+    grid: ItemGrid | None = None
     files: tuple["Location", ...] = ()
     fault: str | None = None
     label: str | None = None

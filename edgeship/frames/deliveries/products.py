@@ -11,7 +11,7 @@ from edgeship.frames.deliveries import band_names, names, safe, stac
 from edgeship.frames.deliveries.band_names import RGB, TRUE_COLOUR, BandFile
 from edgeship.frames.deliveries.locations import Location, Product
 
-_Set = dict[Location, BandFile]  # the files whose names differ only in the layer
+_BandSet = dict[Location, BandFile]  # the files whose names differ only in the layer
 _Claims = list[tuple[Location, list[Location]]]  # each frame, with the files that it stands for
 
 _SIZE_FOLDER = re.compile(r"R([126]0)m")
@@ -27,13 +27,15 @@ def gather(files: Iterable[Location], were_named: bool = False) -> list[Location
     """
     files = list(files)
     plain = [file for file in files if file.path and not (file.product or file.image or file.tiles)]
-    sets = [found for found in _sets(plain) if not were_named or len(found) > 1]
+    sets = [band_set for band_set in _band_sets(plain) if not were_named or len(band_set) > 1]
     items = [file for file in files if file.path and file.product and file.product.is_item]
     if not were_named:
         for file in plain:
             if names.may_list_items(file.file_name):
-                items += stac.products_found(file)
-    claims = _with_safes([(_frame_of(found), list(found)) for found in sets], plain, were_named)
+                items += stac.products_in_file(file)
+    claims = _with_safes(
+        [(_frame_of(band_set), list(band_set)) for band_set in sets], plain, were_named
+    )
     claims = _with_items(claims, items, {*plain})
     if not claims:
         return files
@@ -48,20 +50,20 @@ def gather(files: Iterable[Location], were_named: bool = False) -> list[Location
     return list(dict.fromkeys(gathered))
 
 
-def _sets(files: Sequence[Location]) -> list[_Set]:
+def _band_sets(files: Sequence[Location]) -> list[_BandSet]:
     """Returns the sets of files that are named like the bands of one product."""
-    sets = defaultdict[tuple[PurePath, str, str], _Set](dict)
+    sets = defaultdict[tuple[PurePath, str, str], _BandSet](dict)
     for file in files:
         parts = band_names.band_file(file.file_name)
         if not parts or file.file_name.startswith("MSK_") or "/QI_DATA/" in file.name:
             continue
         if size := _SIZE_FOLDER.fullmatch(PurePath(file.name).parent.name):
             parts = parts._replace(layer=parts.layer._replace(size_m=int(size[1])))
-        sets[_home(file), parts.prefix, parts.tail][file] = parts
-    return [found for found in sets.values() if _is_product(found)]
+        sets[_product_folder(file), parts.prefix, parts.tail][file] = parts
+    return [band_set for band_set in sets.values() if _is_product(band_set)]
 
 
-def _home(file: Location) -> PurePath:
+def _product_folder(file: Location) -> PurePath:
     """Returns a file's folder, or the one above a product's subfolders such as `R10m`."""
     folder = PurePath(file.name).parent
     while _SIZE_FOLDER.fullmatch(folder.name) or folder.name in _INNER_FOLDERS:
@@ -69,54 +71,57 @@ def _home(file: Location) -> PurePath:
     return folder
 
 
-def _is_product(found: _Set) -> bool:
-    if _is_sure(found):
+def _is_product(band_set: _BandSet) -> bool:
+    if _is_surely_sentinel_2(band_set):
         return True
-    layers = sorted({parts.layer.name for parts in found.values()})
-    if band_names.merely_count(layers) and any(p.word.upper() == "B2" for p in found.values()):
+    layers = sorted({parts.layer.name for parts in band_set.values()})
+    if band_names.are_generic_numbers(layers) and any(
+        p.word.upper() == "B2" for p in band_set.values()
+    ):
         return False
     return len({*layers} & {*RGB}) > 1 or {*layers} >= {TRUE_COLOUR, band_names.SCL}
 
 
-def _is_sure(found: _Set) -> bool:
-    return any(parts.is_surely_sentinel_2 or safe.root_of(file) for file, parts in found.items())
+def _is_surely_sentinel_2(band_set: _BandSet) -> bool:
+    return any(parts.is_surely_sentinel_2 or safe.root_of(file) for file, parts in band_set.items())
 
 
-def _frame_of(found: _Set) -> Location:
+def _frame_of(band_set: _BandSet) -> Location:
     """Returns the frame that a set of band files makes.
 
     A SAFE is named after its folder. A true-colour file with no bands beside it keeps its own name.
     """
-    first, parts = next(iter(found.items()))
+    first, parts = next(iter(band_set.items()))
     root = safe.root_of(first)
-    size_m = min((p.layer.size_m for p in found.values() if p.layer.name in RGB), default=10)
-    size_m = 10 if root else min(size_m, *(p.layer.size_m for p in found.values()))
-    layers = {p.layer.name: file for file, p in found.items() if p.layer.size_m == size_m}
+    size_m = min((p.layer.size_m for p in band_set.values() if p.layer.name in RGB), default=10)
+    size_m = 10 if root else min(size_m, *(p.layer.size_m for p in band_set.values()))
+    layers = {p.layer.name: file for file, p in band_set.items() if p.layer.size_m == size_m}
     picture = layers.get(TRUE_COLOUR)
     if root:
         identity = safe.product_id(root.file_name)
     else:
-        identity = None if parts.prefix else safe.product_id(_home(first).name)
+        identity = None if parts.prefix else safe.product_id(_product_folder(first).name)
     if picture and not layers.keys() & {*RGB}:
         return replace(root, product=Product((picture,), identity=identity)) if root else picture
     fault = None
     if missing := [layer for layer in RGB if layer not in layers]:
-        fault = _lacking(missing, picture)
+        fault = _missing_bands_fault(missing, picture)
     product = Product(
         bands=tuple(layers[layer] for layer in RGB if layer in layers),
-        files=tuple(found),
+        files=tuple(band_set),
         fault=fault,
         identity=identity,
-        is_numbered=_is_sure(found) or parts.word[1:2].isdigit(),
-        is_guessed=not root and bool(fault or not (parts.prefix and _is_sure(found))),
+        is_numbered=_is_surely_sentinel_2(band_set) or parts.word[1:2].isdigit(),
+        is_guessed=not root
+        and bool(fault or not (parts.prefix and _is_surely_sentinel_2(band_set))),
     )
     return replace(root or layers.get(RGB[0], first).beside(parts.product_name), product=product)
 
 
-def _lacking(layers: Sequence[str], picture: Location | None) -> str:
+def _missing_bands_fault(layers: Sequence[str], picture: Location | None) -> str:
     other_way = f", or name {picture.file_name} to scan that alone" if picture else ""
     return (
-        f"lacks the 10 m file of {band_names.spelled_out(layers)}. "
+        f"lacks the 10 m file of {band_names.describe_colours(layers)}. "
         f"Copy or download it again{other_way}."
     )
 
@@ -149,7 +154,9 @@ def _with_safes(claims: _Claims, files: Sequence[Location], were_named: bool) ->
         is_safe = len(own) > 1 or safe.is_named_as_one(root)  # not just a copy of the metadata
         if is_safe and claimed.isdisjoint(own) and root.name not in loose:
             identity = safe.product_id(root.file_name)
-            lost = Product(files=tuple(own[:1]), fault=_lacking(RGB, None), identity=identity)
+            lost = Product(
+                files=tuple(own[:1]), fault=_missing_bands_fault(RGB, None), identity=identity
+            )
             result.append((replace(root, product=lost), own))
     return result
 
@@ -168,11 +175,11 @@ def _with_items(claims: _Claims, items: Sequence[Location], present: set[Locatio
     }
     for frame, own in claims:
         paths = (os.path.normpath(file.name) for file in own)
-        taker = next((bands[path] for path in paths if path in bands), None)
-        if taker is None:
+        item_files = next((bands[path] for path in paths if path in bands), None)
+        if item_files is None:
             result.append((frame, own))
         else:
-            taker += own
+            item_files += own
     return result
 
 
@@ -200,13 +207,15 @@ def _on_local_copies(item: Location, items: Sequence[Location], present: set[Loc
 def _extras(files: Sequence[Location], frames: Sequence[Location]) -> Iterator[Location]:
     """Yields the previews, masks and renderings that lie in the folder of a product's bands."""
     bands = [band for f in frames for band in (f.product.bands if f.product else [f]) if band.path]
-    folders = set(map(_home, bands))
-    downloads = {(_home(band), band_names.browser_prefix(band.file_name)) for band in bands}
+    folders = set(map(_product_folder, bands))
+    downloads = {
+        (_product_folder(band), band_names.browser_prefix(band.file_name)) for band in bands
+    }
     for file in files:
         prefix = band_names.browser_prefix(file.file_name)
-        if _EXTRA.fullmatch(file.file_name) and _home(file) in folders:
+        if _EXTRA.fullmatch(file.file_name) and _product_folder(file) in folders:
             yield file
-        if prefix and (_home(file), prefix) in downloads and file not in bands:
+        if prefix and (_product_folder(file), prefix) in downloads and file not in bands:
             yield file
 
 

@@ -9,8 +9,8 @@ from xml.etree import ElementTree
 
 from edgeship.frames.deliveries import band_names
 from edgeship.frames.deliveries.archives import READ_ERRORS
-from edgeship.frames.deliveries.locations import Location, Offset
-from edgeship.frames.times import Acquired, parsed_time, time_in_sentinel_2_name
+from edgeship.frames.deliveries.locations import DnOffset, Location
+from edgeship.frames.times import AcquisitionTime, parse_time, time_in_sentinel_2_name
 
 PRODUCT_METADATA = ("MTD_MSIL2A.xml", "MTD_MSIL1C.xml")
 _TILE_METADATA = "MTD_TL.xml"
@@ -35,21 +35,21 @@ def root_of(file: Location) -> Location | None:
     parts = _parts(file)
     for depth, part in enumerate(parts[:-1]):
         if part == "GRANULE" and "IMG_DATA" in parts[depth:]:
-            return _cut(file, depth)
+            return _ancestor(file, depth)
     for depth, part in enumerate(parts[:-1], 1):
         if _NAME.fullmatch(part):
-            return _cut(file, depth)
-    return _cut(file, len(parts) - 1) if parts[-1] in PRODUCT_METADATA else None
+            return _ancestor(file, depth)
+    return _ancestor(file, len(parts) - 1) if parts[-1] in PRODUCT_METADATA else None
 
 
 def owner_of(file: Location) -> Location | None:
     """Returns the folder that would be the SAFE, if the file is of a kind that SAFEs contain."""
     parts = _parts(file)
     if parts[-1] in (*PRODUCT_METADATA, _MANIFEST) or parts[-1].endswith("-ql.jpg"):
-        return _cut(file, len(parts) - 1)
+        return _ancestor(file, len(parts) - 1)
     depths = [depth for depth, part in enumerate(parts[:-1]) if part in _FOLDERS]
     granules = [depth for depth in depths if parts[depth] == "GRANULE"]
-    return _cut(file, (granules or depths)[-1]) if depths else None
+    return _ancestor(file, (granules or depths)[-1]) if depths else None
 
 
 def named_by(file: Location) -> Location | None:
@@ -64,7 +64,7 @@ def metadata_files(band: Location) -> list[Location]:
     return band.neighbours(_PRODUCT_PATHS + _TILE_PATHS)
 
 
-def is_named_as_one(folder: Location) -> bool:
+def has_safe_name(folder: Location) -> bool:
     return bool(_NAME.fullmatch(folder.file_name))
 
 
@@ -73,7 +73,7 @@ def product_id(name: str) -> str | None:
     return found[1] if (found := _ID.fullmatch(name)) else None
 
 
-def read_time(band: Location) -> Acquired | None:
+def read_time(band: Location) -> AcquisitionTime | None:
     """Returns when a band's tile was sensed, from the metadata or else from names.
 
     Names give only the start of the datatake, which is up to half an hour earlier.
@@ -81,41 +81,41 @@ def read_time(band: Location) -> Acquired | None:
     started = time_in_sentinel_2_name(band.file_name)
     for paths, tag in ((_TILE_PATHS, "SENSING_TIME"), (_PRODUCT_PATHS, "PRODUCT_START_TIME")):
         for file in band.neighbours(paths):
-            time = parsed_time(_read(file).findtext(f".//{tag}") or "")
+            time = parse_time(_read_xml(file).findtext(f".//{tag}") or "")
             # A folder of loose files may hold another product's metadata.
             is_inside = root_of(band) and file != band.beside(file.file_name)
             if time and (is_inside or not started or abs(time - started) < _LONGEST_DATATAKE):
-                return Acquired(time, f"{tag} in {file.file_name}")
+                return AcquisitionTime(time, f"{tag} in {file.file_name}")
     if started:
-        return Acquired(started, "Sentinel-2's file name")
+        return AcquisitionTime(started, "Sentinel-2's file name")
     for folder in reversed(band.name.split("/")[-6:-1]):
         if time := time_in_sentinel_2_name(folder):
-            return Acquired(time, "the name of Sentinel-2's folder")
+            return AcquisitionTime(time, "the name of Sentinel-2's folder")
     return None
 
 
-def read_offset(band: Location) -> Offset | None:
+def read_offset(band: Location) -> DnOffset | None:
     """Returns the offset in a band's values, if the metadata or a name tells it.
 
     Metadata counts only inside a SAFE, since other copies of a band may have lost the offset.
     """
     if band_names.browser_prefix(band.file_name):
-        return Offset(0, "Copernicus Browser's file name")
+        return DnOffset(0, "Copernicus Browser's file name")
     root = root_of(band)
     files = band.neighbours(_PRODUCT_PATHS) if root else []
     for file in files:
-        metadata = _read(file)
+        metadata = _read_xml(file)
         added = [node for node in metadata.iter() if node.tag.endswith("_ADD_OFFSET")]
         with suppress(ValueError):
             if added:
                 red = next((node for node in added if node.get("band_id") == "3"), added[0])
-                return Offset(-round(float(red.text or "")), file.file_name)
+                return DnOffset(-round(float(red.text or "")), file.file_name)
         offset = offset_of_baseline(metadata.findtext(".//PROCESSING_BASELINE"))
         if offset is not None:
-            return Offset(offset, file.file_name)
+            return DnOffset(offset, file.file_name)
     if (offset := offset_of_baseline(band.name)) is None:
         return None
-    return Offset(offset, "the baseline in the product's name", is_sure=bool(root or not offset))
+    return DnOffset(offset, "the baseline in the product's name", is_sure=bool(root or not offset))
 
 
 def offset_of_baseline(text: str | None) -> int | None:
@@ -126,7 +126,7 @@ def offset_of_baseline(text: str | None) -> int | None:
     return OFFSET_DN if int(found[1]) >= _FIRST_BASELINE_WITH_OFFSET else 0
 
 
-def _read(file: Location) -> ElementTree.Element:
+def _read_xml(file: Location) -> ElementTree.Element:
     """Parses a metadata file. An unreadable one counts as empty, so that names are used instead."""
     with suppress(*READ_ERRORS, ElementTree.ParseError):
         if file.member or (file.path and file.path.is_file()):
@@ -141,7 +141,7 @@ def _parts(file: Location) -> tuple[str, ...]:
     return file.path.parts if file.path and file.path.parts else ("",)
 
 
-def _cut(file: Location, depth: int) -> Location:
+def _ancestor(file: Location, depth: int) -> Location:
     """Returns the folder that the first `depth` parts of the file's path lead to."""
     parts = _parts(file)[:depth]
     if file.member:

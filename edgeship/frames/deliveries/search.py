@@ -28,7 +28,7 @@ from edgeship.frames.deliveries.locations import Location
 from edgeship.frames.deliveries.stac import Json
 from edgeship.frames.geo.areas import load_areas
 from edgeship.frames.sources.downloads import PASSING_FAULTS
-from edgeship.frames.times import parsed_time
+from edgeship.frames.times import parse_time
 
 _PAGE_ITEMS = 100
 _TIMEOUT_S = 60
@@ -47,7 +47,7 @@ _RETRY = Retry(
 
 
 @dataclass(frozen=True)
-class Found:
+class SearchResult:
     """The `items` of a search in order of time, and how many were left out as `too_cloudy`."""
 
     items: list[Json]
@@ -75,16 +75,17 @@ def search(
     aoi: Sequence[Path],
     period: tuple[datetime, datetime],
     max_cloud_percent: float,
-) -> Found:
+) -> SearchResult:
     """Returns the matching items from every page of the catalogue's answer.
 
     Any failed page raises InputError, since part of an answer would be taken for all of it.
     """
-    if not (address := Location.parse(catalog)).is_http:
+    address = Location.parse(catalog)
+    if not address.is_http:
         raise UsageError(f"--catalog is {address.name}. Give the http or https URL of a STAC API.")
     area = _area(aoi)
     items = dict[str, Json]()
-    with _asking(address.name):
+    with _translating_errors(address.name):
         client = Client.open(catalog, stac_io=_StrictIO(max_retries=_RETRY), timeout=_TIMEOUT_S)
         asked = client.search(
             collections=[collection],
@@ -101,12 +102,14 @@ def search(
                 )
         if not items:
             _require_collection(client, collection, address.name)
-        near = [_with_urls(item, address.name) for item in items.values() if _shows(item, area)]
+        near = [
+            _with_urls(item, address.name) for item in items.values() if _intersects(item, area)
+        ]
         near = _newest_versions(near)
         # Not every server can filter by cloud, and none tells how many items that cost.
         clear = [item for item in near if (cloud_percent(item) or 0) <= max_cloud_percent]
         clear.sort(key=lambda item: (str(item["properties"].get("datetime")), item["id"]))
-    return Found(clear, len(near) - len(clear))
+    return SearchResult(clear, len(near) - len(clear))
 
 
 def cloud_percent(item: Json) -> float | None:
@@ -132,7 +135,7 @@ def _outline(area: Any) -> Any:
     return shapely.orient_polygons(area.envelope)
 
 
-def _shows(item: Json, area: Any) -> bool:
+def _intersects(item: Json, area: Any) -> bool:
     geometry = item.get("geometry")
     return not geometry or shapely.make_valid(shapely.geometry.shape(geometry)).intersects(area)
 
@@ -150,11 +153,11 @@ def _newest_versions(items: Sequence[Json]) -> list[Json]:
     kept = []
     passes = defaultdict[tuple[str, date], list[tuple[datetime, Any]]](list)
     for item in sorted(items, key=version, reverse=True):
-        facts = item["properties"]
-        time = parsed_time(str(facts.get("datetime")))
-        if time and item.get("geometry") and "s2:processing_baseline" in facts:
+        properties = item["properties"]
+        time = parse_time(str(properties.get("datetime")))
+        if time and item.get("geometry") and "s2:processing_baseline" in properties:
             ground = shapely.make_valid(shapely.geometry.shape(item["geometry"]))
-            newer = passes[str(facts.get("platform")).lower(), time.date()]
+            newer = passes[str(properties.get("platform")).lower(), time.date()]
             if any(
                 abs(time - other_time) < _SAME_PASS
                 and (ground & other).area > _SAME_GROUND * (ground | other).area
@@ -190,7 +193,7 @@ def _require_collection(client: Client, collection: str, name: str) -> None:
 
 
 @contextmanager
-def _asking(name: str) -> Iterator[None]:
+def _translating_errors(name: str) -> Iterator[None]:
     """Turns the library's errors into ours. Its own quote the URL, which may hold a secret."""
     try:
         with warnings.catch_warnings():

@@ -14,8 +14,8 @@ from edgeship.errors import InputError
 from edgeship.frames.deliveries import band_names, names, safe
 from edgeship.frames.deliveries.archives import READ_ERRORS
 from edgeship.frames.deliveries.band_names import RGB, SCL, TRUE_COLOUR
-from edgeship.frames.deliveries.locations import Grid, Location, Offset, Product, is_url
-from edgeship.frames.times import Acquired, parsed_time
+from edgeship.frames.deliveries.locations import DnOffset, ItemGrid, Location, Product, is_url
+from edgeship.frames.times import AcquisitionTime, parse_time
 
 Json = Mapping[str, Any]
 
@@ -77,20 +77,23 @@ def products(items: list[Json], origin: Location | None) -> list[Location]:
     return frames
 
 
-def products_found(file: Location) -> list[Location]:
+def products_in_file(file: Location) -> list[Location]:
     """Returns the Sentinel-2 items in a file found in a folder. Most JSON there has none."""
     assert file.path is not None
     with suppress(OSError):
         if file.path.is_file():
             status = file.path.stat()
-            return _products_found(file, (status.st_ino, status.st_size, status.st_ctime_ns))
+            return _cached_products_in_file(
+                file, (status.st_ino, status.st_size, status.st_ctime_ns)
+            )
     return []
 
 
 @lru_cache(16384)  # a watched folder is looked through twice a second
-def _products_found(file: Location, _version: tuple[int, ...]) -> list[Location]:
+def _cached_products_in_file(file: Location, _version: tuple[int, ...]) -> list[Location]:
     with suppress(InputError):
-        if b'"assets"' in (content := read(file, _LARGEST_FOUND_BYTES)):
+        content = read(file, _LARGEST_FOUND_BYTES)
+        if b'"assets"' in content:
             items, _ = parse(content, file.name)
             pairs = zip(items, products(items, file), strict=True)
             return [frame for item, frame in pairs if _is_sentinel_2(item)]
@@ -100,7 +103,9 @@ def _products_found(file: Location, _version: tuple[int, ...]) -> list[Location]
 def link(document: Json, relation: str) -> str | None:
     """Returns the address of a document's first link with this relation, if it has one."""
     links = document.get("links")
-    for each in links if isinstance(links, list) else ():
+    if not isinstance(links, list):
+        return None
+    for each in links:
         if isinstance(each, Mapping) and each.get("rel") == relation:
             return str(each.get("href"))
     return None
@@ -129,50 +134,56 @@ def _documents(content: bytes, name: str) -> Iterator[Any]:
 
 
 def _is_sentinel_2(item: Json) -> bool:
-    facts = item.get("properties")
-    facts = facts if isinstance(facts, Mapping) else {}
-    said = [item.get("id"), item.get("collection"), *map(facts.get, ("constellation", "platform"))]
+    properties = item.get("properties")
+    properties = properties if isinstance(properties, Mapping) else {}
+    said = [
+        item.get("id"),
+        item.get("collection"),
+        *map(properties.get, ("constellation", "platform")),
+    ]
     keys = item["assets"] if isinstance(item["assets"], Mapping) else ()
     layers = {layer.name for key in keys if (layer := band_names.asset_layer(key))}
     return layers >= {*RGB} or bool(_SENTINEL_2.search(str(said)))
 
 
 def _product(item: Json, origin: Location | None) -> Product:
-    assets = _assets(item)
-    facts = item.get("properties") or {}
+    assets = _assets_by_layer(item)
+    properties = item.get("properties") or {}
     layers = [TRUE_COLOUR] if TRUE_COLOUR in assets and not assets.keys() & {*RGB} else RGB
     if missing := [layer for layer in layers if layer not in assets]:
         raise InputError(
-            f"has no asset for {band_names.spelled_out(missing)}. Give an item that has all three "
-            "colours, or name an image's own file."
+            f"has no asset for {band_names.describe_colours(missing)}. Give an item that has all "
+            "three colours, or name an image's own file."
         )
     located = {}
     for layer in (*layers, SCL):
         if layer not in assets:
             continue
         try:
-            located[layer] = _located(assets[layer]["href"], item, origin)
+            located[layer] = _asset_location(assets[layer]["href"], item, origin)
         except InputError:
             if layer != SCL:
                 raise
     first = assets[layers[0]]
-    key = next((key for key in ("datetime", "start_datetime") if facts.get(key)), "datetime")
-    time = parsed_time(str(facts.get(key) or ""))
+    key = next((key for key in ("datetime", "start_datetime") if properties.get(key)), "datetime")
+    time = parse_time(str(properties.get(key) or ""))
     hrefs = (str(asset.get("href")) for asset in item["assets"].values())
     is_local = origin is not None and origin.path is not None
     return Product(
         bands=tuple(located[layer] for layer in layers),
         scl=located.get(SCL),
-        files=tuple(_located(href, item, origin) for href in hrefs if is_local and _is_path(href)),
-        time=Acquired(time, f"the STAC item's {key}") if time else None,
-        offset=_offset(first, facts, str(item.get("id"))),
-        grid=_grid({**facts, **first}),
+        files=tuple(
+            _asset_location(href, item, origin) for href in hrefs if is_local and _is_path(href)
+        ),
+        time=AcquisitionTime(time, f"the STAC item's {key}") if time else None,
+        offset=_offset(first, properties, str(item.get("id"))),
+        grid=_grid({**properties, **first}),
         is_numbered=_is_sentinel_2(item),
         descriptions=_listed_bands(first) if len(layers) == 1 else (),
     )
 
 
-def _assets(item: Json) -> dict[str, Json]:
+def _assets_by_layer(item: Json) -> dict[str, Json]:
     """Returns the finest asset of each layer, known by its key or else by the bands it lists."""
     found: dict[str, tuple[int, Json]] = {}
     for key, asset in item["assets"].items():
@@ -205,7 +216,7 @@ def _is_path(href: str) -> bool:
     return not re.match(r"(?i)(?!file:)[a-z][a-z\d+.-]+:", href)
 
 
-def _located(href: str, item: Json, origin: Location | None) -> Location:
+def _asset_location(href: str, item: Json, origin: Location | None) -> Location:
     """Returns an asset's location. Only an item that is a local file may point at local files."""
     if origin and origin.path and _is_path(href):
         is_quoted = href.lower().startswith("file:")
@@ -226,32 +237,36 @@ def _located(href: str, item: Json, origin: Location | None) -> Location:
     return asset
 
 
-def _offset(asset: Json, facts: Json, item_id: str) -> Offset | None:
+def _offset(asset: Json, properties: Json, item_id: str) -> DnOffset | None:
     """Returns the offset in an asset's values, or None if the item does not say."""
-    applied = [value for key, value in facts.items() if key.endswith(":boa_offset_applied")]
+    applied = [value for key, value in properties.items() if key.endswith(":boa_offset_applied")]
     if True in applied:  # its bands still list the offset that they no longer have
-        return Offset(0, "the STAC item's boa_offset_applied")
-    band = {**facts, **asset, **(asset.get("raster:bands") or asset.get("bands") or [{}])[0]}
+        return DnOffset(0, "the STAC item's boa_offset_applied")
+    band = {**properties, **asset, **(asset.get("raster:bands") or asset.get("bands") or [{}])[0]}
     scale, offset = (band.get(f"raster:{key}", band.get(key)) for key in ("scale", "offset"))
     if scale and offset is not None:
         dn = -round(float(offset) / float(scale))
         if dn >= 0:
             # Earth Search says false of some items whose pixels it has corrected.
-            return Offset(dn, "the STAC item's bands", is_sure=not (dn and applied))
-    for text in (facts.get("s2:processing_baseline"), facts.get("s2:product_uri"), item_id):
+            return DnOffset(dn, "the STAC item's bands", is_sure=not (dn and applied))
+    for text in (
+        properties.get("s2:processing_baseline"),
+        properties.get("s2:product_uri"),
+        item_id,
+    ):
         if (added := safe.offset_of_baseline(str(text))) is not None:
-            return Offset(added, "the STAC item's processing baseline", is_sure=not added)
+            return DnOffset(added, "the STAC item's processing baseline", is_sure=not added)
     return None
 
 
-def _grid(facts: Json) -> Grid | None:
-    code = facts.get("proj:code")
-    if not code and facts.get("proj:epsg"):
-        code = f"EPSG:{facts['proj:epsg']}"
+def _grid(properties: Json) -> ItemGrid | None:
+    code = properties.get("proj:code")
+    if not code and properties.get("proj:epsg"):
+        code = f"EPSG:{properties['proj:epsg']}"
     with suppress(LookupError, TypeError, ValueError):
-        transform = tuple(map(float, facts["proj:transform"][:6]))
-        height_px, width_px = map(int, facts["proj:shape"])
+        transform = tuple(map(float, properties["proj:transform"][:6]))
+        height_px, width_px = map(int, properties["proj:shape"])
         is_sound = len(transform) == 6 and all(map(math.isfinite, transform))
         if is_sound and re.fullmatch(r"\w+:\d+", str(code)):  # GDAL would open a path or a URL
-            return Grid(str(code), transform, (width_px, height_px))
+            return ItemGrid(str(code), transform, (width_px, height_px))
     return None

@@ -14,9 +14,9 @@ from edgeship.frames.cells import CELL_PX, cell_pixels, cell_shape
 from edgeship.frames.geo.georeference import Georeference
 from edgeship.frames.geo.shapes import Shapes, load_shapes
 from edgeship.frames.options import FrameOptions, as_paths
-from edgeship.frames.radiometry.runs import spread
-from edgeship.frames.regions import Window
-from edgeship.frames.sources.source import Mask
+from edgeship.frames.radiometry.runs import dilate
+from edgeship.frames.regions import Region
+from edgeship.frames.sources.source import Booleans
 from edgeship.geometry import Floats, wrap_deg
 
 POINT_RADIUS_M = 150
@@ -42,8 +42,8 @@ class Areas:
         self._size_px = size_px
         middle = (size_px[0] / 2, size_px[1] / 2)
         pixel_m = np.hypot(*georeference.ground_steps(np.array([middle]))[0]).min()
-        self._reach = math.ceil(_CONTEXT_M / (CELL_PX * pixel_m))
-        bounds = _bounds(georeference, size_px, (self._reach + 1) * CELL_PX)
+        self._context_cells = math.ceil(_CONTEXT_M / (CELL_PX * pixel_m))
+        bounds = _bounds(georeference, size_px, (self._context_cells + 1) * CELL_PX)
 
         def in_pixels(paths: Sequence[Path]) -> STRtree:
             near = np.concatenate(
@@ -59,45 +59,45 @@ class Areas:
         self._inside = in_pixels(as_paths(options.aoi)) if options.aoi else None
         self._outside = in_pixels(as_paths(options.exclude))
 
-    def needs(self, top: int, count: int) -> bool:
+    def needs_rows(self, top: int, count: int) -> bool:
         """Returns whether these rows may hold a wanted place or its context."""
-        return bool(self.need([Window(top, top + count, 0, self._size_px[0])])[0])
+        return bool(self.needs_regions([Region(top, top + count, 0, self._size_px[0])])[0])
 
-    def need(self, windows: Sequence[Window]) -> Mask:
+    def needs_regions(self, regions: Sequence[Region]) -> Booleans:
         """Returns whether each region may hold a wanted place or its context."""
-        margin = self._reach * CELL_PX
-        grown = np.array(windows) + margin * np.array([-1, 1, -1, 1])
+        margin = self._context_cells * CELL_PX
+        grown = np.array(regions) + margin * np.array([-1, 1, -1, 1])
         top, bottom, left, right = grown.clip(0, np.repeat(self._size_px[::-1], 2)).T
         boxes = shapely.box(left, top, right, bottom)
-        numbers = np.arange(len(windows))
+        numbers = np.arange(len(regions))
         needed = ~np.isin(numbers, self._outside.query(boxes, "covered_by")[0])
         if self._inside is not None:
             needed &= np.isin(numbers, self._inside.query(boxes, "intersects")[0])
         return needed
 
-    def masks(self, top: int, count: int) -> tuple[Mask, Mask | None]:
+    def masks(self, top: int, count: int) -> tuple[Booleans, Booleans | None]:
         """Returns the wanted cells of some rows, and their needed pixels (None if all are)."""
-        reach = self._reach
+        reach = self._context_cells
         (rows, columns) = cell_shape(count, self._size_px[0])
         x_px = CELL_PX * (np.arange(columns) + 0.5)
         y_px = CELL_PX * (np.arange(-reach, rows + reach) + 0.5) + top
-        wanted = self._grid(x_px, y_px)
+        wanted = self._wanted_on_grid(x_px, y_px)
         own = wanted[reach:-reach]
         if own.all():
             return own, None
-        near = spread(wanted, reach)[reach:-reach]
+        near = dilate(wanted, reach)[reach:-reach]
         return own, None if near.all() else cell_pixels(near, (count, self._size_px[0]))
 
     def share(self) -> float:
         """Returns the approximate share of the frame that is wanted."""
         x_px, y_px = (np.linspace(0.5, extent - 0.5, 256) for extent in self._size_px)
-        return round(float(self._grid(x_px, y_px).mean()), 3)
+        return round(float(self._wanted_on_grid(x_px, y_px).mean()), 3)
 
-    def hold(self, points_px: Floats) -> Mask:
+    def hold(self, points_px: Floats) -> Booleans:
         """Returns whether each (x, y) is wanted."""
         points = shapely.points(points_px)
 
-        def covered(shapes: STRtree) -> Mask:
+        def covered(shapes: STRtree) -> Booleans:
             point, shape = shapes.query(points)
             is_in = shapely.intersects(shapes.geometries[shape], points[point])
             return np.isin(np.arange(len(points)), point[is_in])
@@ -112,7 +112,7 @@ class Areas:
         corners = np.reshape(shapely.total_bounds([None, *self._inside.geometries]), (2, 2))
         return None if np.isnan(corners).any() else corners
 
-    def _grid(self, x_px: Floats, y_px: Floats) -> Mask:
+    def _wanted_on_grid(self, x_px: Floats, y_px: Floats) -> Booleans:
         """Returns whether each point on the grid of these columns and rows is wanted."""
         wanted = ~_covered(self._outside, x_px, y_px)
         return wanted if self._inside is None else wanted & _covered(self._inside, x_px, y_px)
@@ -130,7 +130,8 @@ def load_areas(path: Path) -> STRtree:
 
 @lru_cache(16)
 def _load_areas(path: Path, _version: int) -> STRtree:
-    if not len(shapes := load_shapes(path)):
+    shapes = load_shapes(path)
+    if not len(shapes):
         raise InputError(f"{path} has no shapes. Give polygons, or leave the option out.")
     is_point = shapely.get_dimensions(shapes) == 0
     centres = shapely.get_coordinates(shapes[is_point])[:, None]
@@ -160,7 +161,7 @@ def _clipped(areas: STRtree, bounds: Floats) -> Shapes:
     return np.asarray(found[shapely.area(found) > 0])
 
 
-def _covered(shapes: STRtree, x_px: Floats, y_px: Floats) -> Mask:
+def _covered(shapes: STRtree, x_px: Floats, y_px: Floats) -> Booleans:
     """Returns whether a shape covers each point on the grid of these columns and rows."""
     covered = np.zeros((len(y_px), len(x_px)), bool)
     near = shapes.geometries[shapes.query(shapely.box(x_px[0], y_px[0], x_px[-1], y_px[-1]))]

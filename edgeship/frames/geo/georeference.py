@@ -16,7 +16,7 @@ from rasterio.warp import transform as reproject
 from edgeship.errors import InputError, UsageError
 from edgeship.frames import gdal
 from edgeship.frames.deliveries import names
-from edgeship.frames.deliveries.locations import Grid, Location
+from edgeship.frames.deliveries.locations import ItemGrid, Location
 from edgeship.geometry import Floats, east_north_m, wrap_deg
 
 WGS84 = CRS.from_epsg(4326)
@@ -28,7 +28,7 @@ _MOST_STEPS = 12
 _CLOSE_ENOUGH_PX = 0.05
 
 # For each EXIF orientation, from displayed to stored pixels, on a picture of unit size.
-_TURNS = {
+_ORIENTATIONS = {
     2: (-1, 0, 1, 0, 1, 0), 3: (-1, 0, 1, 0, -1, 1), 4: (1, 0, 0, 0, -1, 1), 5: (0, 1, 0, 1, 0, 0),
     6: (0, 1, 0, -1, 0, 1), 7: (0, -1, 1, -1, 0, 1), 8: (0, -1, 1, 1, 0, 0),
 }  # fmt: skip
@@ -76,7 +76,7 @@ class Georeference:
         return None
 
     @classmethod
-    def of_grid(cls, grid: Grid, size_px: tuple[int, int], name: str) -> "Georeference":
+    def of_grid(cls, grid: ItemGrid, size_px: tuple[int, int], name: str) -> "Georeference":
         """Makes the georeference of a file that covers a STAC item's grid, at any pixel size."""
         shrunk = Affine.scale(*np.divide(grid.size_px, size_px))
         try:
@@ -108,9 +108,9 @@ class Georeference:
 
     def turned(self, orientation: int, stored_size: tuple[int, int]) -> "Georeference":
         """Applies an EXIF orientation, since a world file describes the picture as stored."""
-        if orientation not in _TURNS:
+        if orientation not in _ORIENTATIONS:
             return self
-        a, b, c, d, e, f = _TURNS[orientation]
+        a, b, c, d, e, f = _ORIENTATIONS[orientation]
         return replace(self, to_stored=Affine(a, b, c * stored_size[0], d, e, f * stored_size[1]))
 
     def to_lonlat(self, x_px: ArrayLike, y_px: ArrayLike) -> tuple[Floats, Floats]:

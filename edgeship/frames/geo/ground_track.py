@@ -19,6 +19,7 @@ from edgeship.geometry import EARTH_RADIUS_M, Floats, east_north_m, lonlat_of_no
 COLUMNS = ("line", "first_lon", "first_lat", "last_lon", "last_lat")
 MAX_FILE_MB = 200
 
+_LIMITS = {"line": 1e12, "first_lon": 360, "first_lat": 90, "last_lon": 360, "last_lat": 90}
 # A step on the ground is measured over twice this, so that a row's rounding does not show in it.
 _REACH_PX = 32
 _SAMPLES = 101
@@ -80,8 +81,8 @@ class GroundTrack:
         column = np.subtract(x_px, 0.5)
         after = np.searchsorted(self.lines, line).clip(1, len(self.lines) - 1)
         share = (line - self.lines[after - 1]) / (self.lines[after] - self.lines[after - 1])
-        ends = _between(self.ends[after - 1], self.ends[after], share[..., None])
-        return _between(ends[..., 0, :], ends[..., 1, :], column / (self.width_px - 1))
+        ends = _slerp(self.ends[after - 1], self.ends[after], share[..., None])
+        return _slerp(ends[..., 0, :], ends[..., 1, :], column / (self.width_px - 1))
 
 
 def read_track(path: str | Path, width_px: int) -> GroundTrack:
@@ -169,11 +170,8 @@ def _has_cells(text: str) -> bool:
 
 
 def _number(text: str, column: str, row: int) -> float:
-    """Parses a cell. A decimal comma is allowed, but not in a line number: it may mark thousands."""
-    if column == "line":
-        limit = 1e12
-    else:
-        limit = 90 if column.endswith("lat") else 360
+    """Parses a cell. Only a position may have a decimal comma: in a line, it may mark thousands."""
+    limit = _LIMITS[column]
     try:
         value = float(text if column == "line" else text.replace(",", "."))
     except ValueError:
@@ -184,7 +182,7 @@ def _number(text: str, column: str, row: int) -> float:
     return value
 
 
-def _between(start: Floats, end: Floats, share: Floats) -> Floats:
+def _slerp(start: Floats, end: Floats, share: Floats) -> Floats:
     """Interpolates unit vectors along great circles, at a `share` of the way."""
     half_turns = 2 * np.arcsin(np.linalg.norm(end - start, axis=-1).clip(0, 2) / 2) / np.pi
     first, second = (

@@ -45,7 +45,7 @@ def load_shapes(path: Path) -> Shapes:
         if path.is_file() and path.stat().st_size > MAX_FILE_MB * 1e6:
             raise ValueError(f"it is over the limit of {MAX_FILE_MB} MB")
         with gdal.calling():
-            layers = [_in_degrees(_simple(shapes), crs) for shapes, crs in _layers(path)]
+            layers = [_in_degrees(_single_parts(shapes), crs) for shapes, crs in _layers(path)]
         return np.concatenate([np.empty(0, object), *layers])
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
@@ -62,7 +62,7 @@ def load_shapes(path: Path) -> Shapes:
 
 def _layers(path: Path) -> Iterator[tuple[Shapes, str | None]]:
     pyogrio.set_gdal_config_options({"OGR_GEOJSON_MAX_OBJ_SIZE": MAX_FILE_MB * 20})
-    with _plainly_named(path) as file, warnings.catch_warnings(record=True) as remarks:
+    with _plainly_named(path) as file, warnings.catch_warnings(record=True) as caught_warnings:
         warnings.simplefilter("always")
         layers = [
             pyogrio.raw.read(file, layer=number, columns=[], force_2d=True)
@@ -70,14 +70,14 @@ def _layers(path: Path) -> Iterator[tuple[Shapes, str | None]]:
             if kind
         ]
     # GDAL leaves out a shape that it cannot parse, which would change the area without a word.
-    for remark in remarks:
-        if remark.category is RuntimeWarning and _LEFT_OUT.search(str(remark.message)):
-            raise ValueError(str(remark.message).rstrip("."))
-    for facts, _, geometries, _ in layers:
+    for warning in caught_warnings:
+        if warning.category is RuntimeWarning and _LEFT_OUT.search(str(warning.message)):
+            raise ValueError(str(warning.message).rstrip("."))
+    for metadata, _, geometries, _ in layers:
         lost = [number for number, shape in enumerate(geometries, 1) if shape is None]
         if lost and path.suffix.lower() not in _WITH_NOTES:
             raise ValueError(f"its feature {lost[0]} has no shape that can be read")
-        yield shapely.from_wkb(geometries, on_invalid="fix"), facts["crs"]
+        yield shapely.from_wkb(geometries, on_invalid="fix"), metadata["crs"]
 
 
 @contextmanager
@@ -87,7 +87,7 @@ def _plainly_named(path: Path) -> Iterator[Path]:
     with scratch_folder() as folder:
         plain = folder / f"area{ending}"
         if ending in (".geojson", ".json", "") and not path.is_dir():
-            plain.write_text(json.dumps(json.loads(path.read_bytes(), object_hook=_tidied)))
+            plain.write_text(json.dumps(json.loads(path.read_bytes(), object_hook=_tidy_geojson)))
         elif ending == ".zip":  # its Shapefiles, in whatever folder of it they lie
             plain = folder
             for name, member in archives.members(path).items():
@@ -103,7 +103,7 @@ def _plainly_named(path: Path) -> Iterator[Path]:
         yield plain
 
 
-def _tidied(member: dict[str, Any]) -> dict[str, Any]:
+def _tidy_geojson(member: dict[str, Any]) -> dict[str, Any]:
     """Drops a GeoJSON object's features that have no shape, and unquotes its coordinates."""
 
     def numbers(value: Any) -> Any:
@@ -118,7 +118,7 @@ def _tidied(member: dict[str, Any]) -> dict[str, Any]:
     return member
 
 
-def _simple(shapes: Shapes) -> Shapes:
+def _single_parts(shapes: Shapes) -> Shapes:
     """Splits shapes into single polygons and points, and drops the empty ones."""
     shapes = shapely.get_parts(shapes)
     while (shapely.get_type_id(shapes) >= GeometryType.MULTIPOINT).any():
@@ -152,7 +152,7 @@ def _in_degrees(shapes: Shapes, crs: str | None) -> Shapes:
         shapes[number] = _unwrapped(shapes[number])
     invalid = ~shapely.is_valid(shapes)
     shapes[invalid] = shapely.make_valid(shapes[invalid], method="structure", keep_collapsed=False)
-    return _simple(shapes)
+    return _single_parts(shapes)
 
 
 def _unwrapped(polygon: Any) -> Any:

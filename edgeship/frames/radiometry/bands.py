@@ -8,11 +8,11 @@ import numpy as np
 
 from edgeship.errors import InputError
 from edgeship.frames.deliveries import band_names
-from edgeship.frames.deliveries.locations import Offset
+from edgeship.frames.deliveries.locations import DnOffset
 from edgeship.frames.rows import RowReader
 from edgeship.frames.sentinel2 import without_offset
 from edgeship.frames.sources.decoders import mask_error
-from edgeship.frames.sources.source import Rows, either
+from edgeship.frames.sources.source import Rows, mask_union
 from edgeship.geometry import Floats
 
 _Rgb = tuple[int, int, int]
@@ -42,7 +42,7 @@ class Bands:
     source: str
     alpha: int | None = None
     may_be_reversed: bool = False
-    offset: Offset | None = None
+    offset: DnOffset | None = None
     nodata: float | None = None
 
     @property
@@ -52,7 +52,7 @@ class Bands:
     def colours(self, rows: Rows) -> Rows:
         """Turns rows of the bands `to_read` into RGB rows, with the alpha band as their mask."""
         if self.alpha:
-            masked = either(rows.masked, rows.values[..., 3] == 0)
+            masked = mask_union(rows.masked, rows.values[..., 3] == 0)
             rows = Rows(rows.values[..., :3], masked, rows.unreadable)
         return self.corrected(rows)
 
@@ -75,23 +75,26 @@ def choose_rgb(reader: RowReader, name: str, file_name: str, given: _Rgb | None)
 
     alpha = next((n for n, colour in enumerate(header.colours, 1) if "alpha" in colour), None)
     # GDAL tags the fourth band of an 8-bit TIFF as alpha unless told not to, infrared included.
-    doubtful = alpha and header.format not in ("PNG", "WEBP", "GIF") and not _is_mask(reader, alpha)
+    doubtful = (
+        alpha and header.format not in ("PNG", "WEBP", "GIF") and not _is_true_alpha(reader, alpha)
+    )
     if doubtful or (given and alpha in given):
         alpha = None
 
     count_without_alpha = count - 1 if alpha else count
     if given:
         return Bands(given, "--bands", alpha)
-    if named := _find([_colour_named(text) for text in words]):
+    if named := _band_numbers([_colour_named(text) for text in words]):
         return Bands(named, "band names", alpha)
     layers = band_names.described_layers(header.descriptions)
-    if reader.is_sentinel_2 and (named := _find(layers, band_names.RGB)):
+    if reader.is_sentinel_2 and (named := _band_numbers(layers, band_names.RGB)):
         return Bands(named, "band names", alpha)
     if _PLANET_PRODUCT.search(file_name) and count_without_alpha in _PLANET_BANDS:
         return Bands(_PLANET_BANDS[count_without_alpha], "Planet's product name", alpha)
     if _MAXAR_PRODUCT.match(file_name) and count_without_alpha in _MAXAR_BANDS:
         return Bands(_MAXAR_BANDS[count_without_alpha], "Maxar's product name", alpha)
-    if (tagged := _find(header.colours)) and not (doubtful and header.format == "array"):
+    tagged = _band_numbers(header.colours)
+    if tagged and not (doubtful and header.format == "array"):
         is_analytic = count_without_alpha == 4 and header.dtype != np.uint8
         is_airbus = header.format == "DIMAP" or _AIRBUS_PRODUCT.search(file_name)
         in_doubt = tagged == (1, 2, 3) and is_analytic and not is_airbus
@@ -99,10 +102,15 @@ def choose_rgb(reader: RowReader, name: str, file_name: str, given: _Rgb | None)
     if count_without_alpha == 1:
         return Bands((1, 1, 1), "the only band", alpha)
     missing = [layer for layer in band_names.RGB if layer not in layers]
-    if reader.is_sentinel_2 and missing and all(layers) and not band_names.merely_count(layers):
+    if (
+        reader.is_sentinel_2
+        and missing
+        and all(layers)
+        and not band_names.are_generic_numbers(layers)
+    ):
         raise InputError(
-            f"{name} has no band {band_names.spelled_out(missing)}. Stack it again with all three "
-            "colours, or say which bands stand for them with --bands."
+            f"{name} has no band {band_names.describe_colours(missing)}. Stack it again with all "
+            "three colours, or say which bands stand for them with --bands."
         )
     if count_without_alpha == 3 and not any(map(_colour_named, words)):
         return Bands((1, 2, 3), "their order, as three unnamed bands", alpha)
@@ -125,13 +133,13 @@ def is_blue_first(patches: Floats, name: str) -> bool:
     water = np.maximum(water, 0.02 * gain.mean())  # corrected reflectance can fall below zero
     with np.errstate(all="ignore"):
         by_gain = np.nan_to_num(np.log(gain[2] / gain[0])).clip(-0.5, 0.5)
-        leaning = np.log(water[0] / water[2]) + by_gain
-    if not (leaning < _SURELY_RED_FIRST or leaning > _SURELY_BLUE_FIRST):
+        blue_evidence = np.log(water[0] / water[2]) + by_gain
+    if not (blue_evidence < _SURELY_RED_FIRST or blue_evidence > _SURELY_BLUE_FIRST):
         raise InputError(
             f"{name} has four bands tagged red, green, blue, which are often blue, green, red, and "
             "its pixels do not tell. Give --bands 3,2,1 or --bands 1,2,3."
         )
-    return bool(leaning > 0)
+    return bool(blue_evidence > 0)
 
 
 def _colour_named(words: list[str]) -> str | None:
@@ -144,7 +152,7 @@ def _colour_named(words: list[str]) -> str | None:
     return next((colour for colour in _RGB if colour in words or words == [colour[0]]), None)
 
 
-def _find(colours: Sequence[str | None], wanted: Sequence[str] = _RGB) -> _Rgb | None:
+def _band_numbers(colours: Sequence[str | None], wanted: Sequence[str] = _RGB) -> _Rgb | None:
     """Returns the numbers of the three wanted bands, if each occurs exactly once."""
     if any(colours.count(colour) != 1 for colour in wanted):
         return None
@@ -152,7 +160,7 @@ def _find(colours: Sequence[str | None], wanted: Sequence[str] = _RGB) -> _Rgb |
     return red, green, blue
 
 
-def _is_mask(reader: RowReader, band: int) -> bool:
+def _is_true_alpha(reader: RowReader, band: int) -> bool:
     """Returns whether a band is truly alpha: nearly all its non-zero values are the highest."""
     # The colours are read too, so that the reader's cached sample serves the plan as well.
     bands = range(1, band + 1) if band <= 4 else [band]

@@ -16,7 +16,7 @@ BRIGHTEST_DAY = 249
 _WIDEST_LAMP_PX = 12
 
 
-class Light(Enum):
+class Lighting(Enum):
     """How a picture is lit. Reports quote the values."""
 
     DAY = "day"
@@ -29,7 +29,9 @@ def is_nearly_all_dark(levels: Floats) -> bool:
     return percentile(np.fmax(levels[..., 1], levels[..., 2]), 95) <= DARKEST_DAY
 
 
-def judge_light(levels: Floats, sample: Sequence[Rows], stretch: float, hull_px: int) -> Light:
+def classify_lighting(
+    levels: Floats, sample: Sequence[Rows], stretch: float, hull_px: int
+) -> Lighting:
     """Classifies a picture's lighting.
 
     `levels` are the sample's patches from 0 to 255. The sample's own values are `stretch` times
@@ -38,12 +40,12 @@ def judge_light(levels: Floats, sample: Sequence[Rows], stretch: float, hull_px:
     What is lit in a dark frame may be lamps, ships on water that a stretch made black, or a scene.
     """
     if percentile(levels, 1) >= BRIGHTEST_DAY:
-        return Light.GLARE
+        return Lighting.GLARE
     if not is_nearly_all_dark(levels):
-        return Light.DAY
+        return Lighting.DAY
     lit = (Runs.of(rows.values[..., 1] >= DARKEST_WATER * stretch) for rows in sample)
     lengths = np.concatenate([runs.lengths for runs in lit])
     if (lengths > hull_px).any():
-        return Light.PATCH
+        return Lighting.PATCH
     in_hulls_px = lengths[lengths > _WIDEST_LAMP_PX].sum()
-    return Light.DAY if in_hulls_px > lengths.sum() / 4 else Light.NIGHT
+    return Lighting.DAY if in_hulls_px > lengths.sum() / 4 else Lighting.NIGHT

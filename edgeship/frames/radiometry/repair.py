@@ -5,7 +5,7 @@ import numpy as np
 from edgeship import _native
 from edgeship.frames.radiometry.runs import Runs
 from edgeship.frames.radiometry.validity import NoData, in_all_bands
-from edgeship.frames.sources.source import Mask, Rows, Values, either
+from edgeship.frames.sources.source import Booleans, Rows, Values, mask_union
 from edgeship.geometry import Integers, Pixels
 
 THICKEST_REPAIR_PX = 8  # a gap of up to this many lines hides no ship
@@ -32,8 +32,8 @@ class LineRepairer:
         self._above: Rows | None = None  # the last row that was given back
         self._rows_seen = 0
         # For each column and band, in all rows so far. None once there is no such column.
-        self._always_dead: Mask | None = np.ones(1, bool)
-        self._always_saturated: Mask | None = np.ones(1, bool)
+        self._always_dead: Booleans | None = np.ones(1, bool)
+        self._always_saturated: Booleans | None = np.ones(1, bool)
         self.repaired_px = 0
 
     def push(self, rows: Rows | None, last: bool = False) -> Rows | None:
@@ -49,10 +49,10 @@ class LineRepairer:
         ready = count if last else count - count % _COLUMN_SEGMENT_PX
         if ready:
             self._note_saturated(rows.values[:ready:_COLUMN_SEGMENT_PX])
-        if ready and self._is_plainly_sound(rows.values[:ready]):
+        if ready and self._has_no_dead_lines(rows.values[:ready]):
             self._always_dead = None
         elif ready:
-            rows, waiting_from = self._mend_rows(self._mend_columns(rows, ready), ready)
+            rows, waiting_from = self._repair_rows(self._repair_columns(rows, ready), ready)
             ready = ready if last else waiting_from - waiting_from % _COLUMN_SEGMENT_PX
         self._held = rows.part(slice(ready, None)).copy() if ready < count else None
         if ready:
@@ -69,7 +69,7 @@ class LineRepairer:
             if saturated.any():
                 self._always_saturated = saturated
 
-    def _is_plainly_sound(self, values: Values) -> bool:
+    def _has_no_dead_lines(self, values: Values) -> bool:
         """Quickly rules out dead lines in ordinary 8-bit rows, which saves the full test."""
         is_ordinary = values.dtype == np.uint8 and values.strides[1:] == (3, 1)
         if not is_ordinary or self._no_data.undeclared or self._always_saturated is not None:
@@ -77,7 +77,7 @@ class LineRepairer:
         segments_px = (_COLUMN_SEGMENT_PX, _ROW_SEGMENT_PX)
         return not _native.may_have_dead_lines(values[None], *segments_px, self._threads)
 
-    def _mend_columns(self, rows: Rows, count: int) -> Rows:
+    def _repair_columns(self, rows: Rows, count: int) -> Rows:
         values = rows.values[:count]
         probes = values[::_COLUMN_SEGMENT_PX]
         if self._always_saturated is None and not self._no_data.any_dead(probes):
@@ -100,7 +100,7 @@ class LineRepairer:
         lost = _thick_gaps(is_blank, in_all_bands(dead).sum(axis=0) == 0)
         return self._with_lost(rows, np.broadcast_to(lost, rows.values.shape[:2]))
 
-    def _mend_rows(self, rows: Rows, count: int) -> tuple[Rows, int]:
+    def _repair_rows(self, rows: Rows, count: int) -> tuple[Rows, int]:
         """Returns the repaired rows, and the first row of a gap still open, or else `count`."""
         if (dead := self._dead_in_rows(rows.values[:count])) is None:
             return rows, count
@@ -117,14 +117,16 @@ class LineRepairer:
             rows = self._fill(rows, dead[own], 0, width_px)
         blank_share = in_all_bands(dead).mean(axis=1)
         is_blank = blank_share == 1
-        if is_blank.any() and (lost := _thick_gaps(is_blank, blank_share < 0.5)[own]).any():
-            lost[lost] = self._no_data.is_dead(rows.values[:count][lost]).all(axis=(1, 2))
-            lost = np.pad(lost, (0, len(rows.values) - count))
-            rows = self._with_lost(rows, np.broadcast_to(lost[:, None], rows.values.shape[:2]))
+        if is_blank.any():
+            lost = _thick_gaps(is_blank, blank_share < 0.5)[own]
+            if lost.any():
+                lost[lost] = self._no_data.is_dead(rows.values[:count][lost]).all(axis=(1, 2))
+                lost = np.pad(lost, (0, len(rows.values) - count))
+                rows = self._with_lost(rows, np.broadcast_to(lost[:, None], rows.values.shape[:2]))
         waiting = max(_open_gap(dead, THICKEST_REPAIR_PX), _open_gap(is_blank, THICKEST_LOSS_PX))
         return rows, count - waiting
 
-    def _dead_in_rows(self, values: Values) -> Mask | None:
+    def _dead_in_rows(self, values: Values) -> Booleans | None:
         """Returns whether each (row, segment, band) seems dead, or None if none does."""
         # NumPy is slow along a short last axis, so in memory the bands go first.
         probes = values[:, ::_ROW_SEGMENT_PX].transpose(2, 0, 1).copy().transpose(1, 2, 0)
@@ -138,20 +140,20 @@ class LineRepairer:
             dead |= _is_saturated(probes).all(axis=1, keepdims=True)
         return dead if dead.any() else None
 
-    def _confirm(self, dead: Mask, values: Values, axis: int) -> None:
+    def _confirm(self, dead: Booleans, values: Values, axis: int) -> None:
         """Unmarks each segment in `dead` unless two more of its samples are dead too.
 
         Its first sample may lie on a dead line that crosses it.
         """
         segment_px = _COLUMN_SEGMENT_PX if axis == 0 else _ROW_SEGMENT_PX
-        places = _places(dead)
+        places = _nonzero(dead)
         others = [place[:, None] for place in places]
         offsets = np.array([1, 2]) * segment_px // 3
         others[axis] = np.minimum(others[axis] * segment_px + offsets, values.shape[axis] - 1)
         first, second = self._no_data.is_dead(values[tuple(others)]).T
         dead[places] = first & second
 
-    def _with_lost(self, rows: Rows, lost: Mask) -> Rows:
+    def _with_lost(self, rows: Rows, lost: Booleans) -> Rows:
         """Marks lost pixels unreadable, but not those that the file itself marks as empty.
 
         Those are a gap between two scenes.
@@ -160,9 +162,9 @@ class LineRepairer:
             return rows
         lost = lost & in_all_bands(rows.values == 0)
         lost = lost if rows.masked is None else lost & ~rows.masked
-        return rows._replace(unreadable=either(rows.unreadable, lost)) if lost.any() else rows
+        return rows._replace(unreadable=mask_union(rows.unreadable, lost)) if lost.any() else rows
 
-    def _fill(self, rows: Rows, dead: Mask, axis: int, length_px: int) -> Rows:
+    def _fill(self, rows: Rows, dead: Booleans, axis: int, length_px: int) -> Rows:
         """Fills the thin gaps between rows (axis 0) or columns (1) that the probes suggest."""
         segment_px = _ROW_SEGMENT_PX if axis == 0 else _COLUMN_SEGMENT_PX
         first, thickness, segment, band = (part[:, None] for part in _thin_gaps(dead, axis))
@@ -199,7 +201,7 @@ class LineRepairer:
         return rows._replace(values=values)
 
 
-def fill_specks(pixels: Pixels, blank: Mask) -> int:
+def fill_specks(pixels: Pixels, blank: Booleans) -> int:
     """Interpolates across each short run of blank pixels in a row, and unmarks it in `blank`.
 
     Returns the number of pixels filled.
@@ -222,11 +224,11 @@ def _saturation(samples: Values) -> float:
     return np.nan if samples.dtype.kind == "f" else np.iinfo(samples.dtype).max
 
 
-def _is_saturated(samples: Values) -> Mask:
+def _is_saturated(samples: Values) -> Booleans:
     return np.asarray(samples == _saturation(samples))
 
 
-def _places(marked: Mask) -> tuple[Integers, ...]:
+def _nonzero(marked: Booleans) -> tuple[Integers, ...]:
     """Does what `np.nonzero` does, in memory order, as that is slow in three dimensions."""
     axes = np.argsort(marked.strides)[::-1]
     ordered = marked.transpose(axes)
@@ -234,12 +236,12 @@ def _places(marked: Mask) -> tuple[Integers, ...]:
     return tuple(places[number] for number in np.argsort(axes))
 
 
-def _thin_gaps(dead: Mask, axis: int) -> tuple[Values, Values, Values, Values]:
+def _thin_gaps(dead: Booleans, axis: int) -> tuple[Values, Values, Values, Values]:
     """Returns the first line, thickness, segment and band of each thin gap between live lines."""
     opens = np.zeros_like(dead)
     lines = np.moveaxis(dead, axis, 0)
     np.greater(lines[1:], lines[:-1], out=np.moveaxis(opens, axis, 0)[1:])
-    places = _places(opens)
+    places = _nonzero(opens)
     first = places[axis]
     segment = places[1 - axis]
     band = places[2]
@@ -249,7 +251,7 @@ def _thin_gaps(dead: Mask, axis: int) -> tuple[Values, Values, Values, Values]:
     return first[thin], goes_on.argmin(axis=1)[thin] + 1, segment[thin], band[thin]
 
 
-def _thick_gaps(is_blank: Mask, is_lit: Mask) -> Mask:
+def _thick_gaps(is_blank: Booleans, is_lit: Booleans) -> Booleans:
     """Marks the lines of each gap that is too thick to fill, and has a lit line on each side."""
     runs = Runs.of(is_blank[None])
     is_lit = np.append(is_lit, False)  # at index -1, it is also the line before the first
@@ -258,7 +260,7 @@ def _thick_gaps(is_blank: Mask, is_lit: Mask) -> Mask:
     return np.asarray(lost.mask((1, len(is_blank)))[0])
 
 
-def _open_gap(dead: Mask, thickest_px: int) -> int:
+def _open_gap(dead: Booleans, thickest_px: int) -> int:
     """Returns how many rows at the bottom have been dead since a live one, up to the limit."""
     if not dead[-1].any():
         return 0

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgeship.frames.sources.source import Mask
+from edgeship.frames.sources.source import Booleans
 from edgeship.geometry import Integers
 
 
@@ -16,7 +16,7 @@ class Runs(NamedTuple):
     ends: Integers
 
     @classmethod
-    def of(cls, marked: Mask) -> "Runs":
+    def of(cls, marked: Booleans) -> "Runs":
         """Finds the runs in a mask."""
         edges = np.diff(marked, axis=1, prepend=False, append=False)
         rows, columns = np.divmod(np.flatnonzero(edges), edges.shape[1])
@@ -26,10 +26,10 @@ class Runs(NamedTuple):
     def lengths(self) -> Integers:
         return self.ends - self.starts
 
-    def where(self, chosen: Mask) -> "Runs":
+    def where(self, chosen: Booleans) -> "Runs":
         return Runs(self.rows[chosen], self.starts[chosen], self.ends[chosen])
 
-    def mask(self, shape: tuple[int, ...]) -> Mask:
+    def mask(self, shape: tuple[int, ...]) -> Booleans:
         """Returns a mask of this shape in which the runs are marked."""
         height, width = shape
         edges = self.rows[:, None] * width + np.stack([self.starts, self.ends], axis=1)
@@ -37,7 +37,7 @@ class Runs(NamedTuple):
         return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(shape)
 
 
-def spread(marked: Mask, reach: int) -> Mask:
+def dilate(marked: Booleans, reach: int) -> Booleans:
     """Marks every pixel that is within `reach` rows and columns of a marked one."""
     for _ in range(2):  # a running sum down the columns, and then along the rows
         sums = np.cumsum(np.pad(marked, ((reach + 1, reach), (0, 0))), axis=0, dtype=np.int32)

@@ -19,11 +19,11 @@ _MOST_PATCHES = 4000
 _SMALLEST_SAMPLE_PX = 4000
 _BRIGHTEST_ROWS = 8
 # NumPy keeps Python's lock for arrays of up to 500 values, which matters for many small frames.
-_SHORT_GLANCE = 22
-_LONG_GLANCE = 64
+_SMALL_PROBE_SIDE = 22
+_LARGE_PROBE_SIDE = 64
 
 
-def thinned(strips: Iterable[Rows], count: int) -> Iterator[Rows]:
+def subsample_rows(strips: Iterable[Rows], count: int) -> Iterator[Rows]:
     """Yields whole rows at even steps, from strips that have `count` rows in all."""
     top = 0
     for rows in strips:
@@ -36,7 +36,7 @@ def thinned(strips: Iterable[Rows], count: int) -> Iterator[Rows]:
         top += height
 
 
-def thinned_with_brightest(strips: Iterable[Rows], count: int, no_data: NoData) -> list[Rows]:
+def subsample_with_brightest(strips: Iterable[Rows], count: int, no_data: NoData) -> list[Rows]:
     """Returns rows at even steps, and those with the brightest valid pixels, which steps miss."""
     brightest: list[tuple[float, Rows]] = []
 
@@ -47,21 +47,21 @@ def thinned_with_brightest(strips: Iterable[Rows], count: int, no_data: NoData) 
             if blank is not None:
                 green = np.where(blank, -np.inf, green)
             peaks = np.nan_to_num(np.fmax.reduce(green, axis=1), nan=-np.inf)
-            found = [(peaks[n], rows.part(slice(n, n + 1)).copy()) for n in np.argsort(peaks)[-2:]]
-            brightest[:] = heapq.nlargest(_BRIGHTEST_ROWS, brightest + found, lambda pair: pair[0])
+            best = [(peaks[n], rows.part(slice(n, n + 1)).copy()) for n in np.argsort(peaks)[-2:]]
+            brightest[:] = heapq.nlargest(_BRIGHTEST_ROWS, brightest + best, lambda pair: pair[0])
             yield rows
 
-    return [*thinned(noted(), count), *(rows for _, rows in brightest)]
+    return [*subsample_rows(noted(), count), *(rows for _, rows in brightest)]
 
 
-def glance(sample: Sequence[Rows]) -> tuple[bool, bool]:
+def check_picture(sample: Sequence[Rows]) -> tuple[bool, bool]:
     """Returns whether an 8-bit picture is well lit, and whether it has flat grey (maybe a fill).
 
     It probes a few hundred pixels, which spares most pictures the full analysis.
     """
     height = sum(len(rows.values) for rows in sample)
     width = sample[0].values.shape[1]
-    side = _SHORT_GLANCE if height * width < _SAMPLE_PX / 4 else _LONG_GLANCE
+    side = _SMALL_PROBE_SIDE if height * width < _SAMPLE_PX / 4 else _LARGE_PROBE_SIDE
     probes = np.s_[:: height // side + 1, :: width // side + 1]
     red, green, blue = (
         np.concatenate([rows.values[..., band][probes] for rows in sample], None, dtype=np.int16)
@@ -75,7 +75,7 @@ def glance(sample: Sequence[Rows]) -> tuple[bool, bool]:
     return bool(is_well_lit), bool(((grey[1:] == grey[:-1]) & (grey[1:] > 0)).any())
 
 
-def patches(sample: Iterable[Rows], no_data: NoData) -> Floats:
+def sample_patches(sample: Iterable[Rows], no_data: NoData) -> Floats:
     """Returns short stretches of neighbouring valid pixels, as (patch, pixel, band).
 
     The brightest pixel is among them. A band that a pixel lacks is NaN.
@@ -93,6 +93,6 @@ def patches(sample: Iterable[Rows], no_data: NoData) -> Floats:
     pixels = np.concatenate(parts)
     if not len(pixels):
         return pixels.reshape(0, _PATCH_PX, 3)
-    found = np.resize(pixels, (-(-len(pixels) // _PATCH_PX), _PATCH_PX, 3))
-    chosen = np.arange(0, len(found), len(found) // _MOST_PATCHES + 1)
-    return found[np.append(chosen, np.nanargmax(found) // found[0].size)]
+    stretches = np.resize(pixels, (-(-len(pixels) // _PATCH_PX), _PATCH_PX, 3))
+    chosen = np.arange(0, len(stretches), len(stretches) // _MOST_PATCHES + 1)
+    return stretches[np.append(chosen, np.nanargmax(stretches) // stretches[0].size)]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from edgeship.frames.sources.source import Mask, Values
+from edgeship.frames.sources.source import Booleans, Values
 from edgeship.geometry import Floats, Pixels
 
 # How water and the brightest land look in Planet's visual product.
@@ -39,7 +39,7 @@ class Tone:
     is_fitted: bool = False
     _tables: dict[np.dtype[Any], Pixels] = field(default_factory=dict, compare=False, repr=False)
 
-    def apply(self, values: Values, missing: Mask | None = None) -> Pixels:
+    def apply(self, values: Values, missing: Booleans | None = None) -> Pixels:
         """Maps values to 8-bit pixels. A `missing` band is made as bright as the pixel's others."""
         if self.curve is None:
             return values
@@ -94,7 +94,7 @@ class Units:
 def given_tone(dtype: np.dtype[Any], scale: tuple[float, float] | None) -> Tone | None:
     """Returns the curve that is known without reading any pixels, if there is one."""
     if scale:
-        return _linear(*scale, "from --scale")
+        return _linear_tone(*scale, "from --scale")
     return UNCHANGED if dtype == np.uint8 else None
 
 
@@ -131,7 +131,8 @@ def dark_level(patches: Floats, percent: float = 3) -> Floats:
     """Returns the red, green and blue of the darkest part of a frame, taken to be water."""
     levels = []
     for band in np.moveaxis(patches, -1, 0):
-        if (lacking := np.isnan(band)).any():  # it goes missing where it falls below zero
+        lacking = np.isnan(band)
+        if lacking.any():  # it goes missing where it falls below zero
             band = np.where(lacking, np.nanmin(patches if lacking.all() else band), band)
         levels.append(percentile(band, percent))
     return np.array(levels)
@@ -145,23 +146,24 @@ def choose_tone(patches: Floats, units: Units, stretch: float | None, is_8_bit: 
     """
     if stretch and dark_level(patches).mean() / stretch >= DARKEST_WATER:
         reason = "as the values are those of an 8-bit picture"
-        return UNCHANGED if is_8_bit else _linear(0, 255 * stretch, reason)
-    return _fitted(units.of(patches), units, is_picture=bool(stretch))
+        return UNCHANGED if is_8_bit else _linear_tone(0, 255 * stretch, reason)
+    return _fitted_tone(units.of(patches), units, is_picture=bool(stretch))
 
 
-def _linear(black: float, white: float, reason: str) -> Tone:
+def _linear_tone(black: float, white: float, reason: str) -> Tone:
     gain = 255 / (white - black)
     return Tone(f"linear from {black:g} to {white:g}, {reason}", lambda v: (v - black) * gain)
 
 
-def _fitted(patches: Floats, units: Units, is_picture: bool) -> Tone:
+def _fitted_tone(patches: Floats, units: Units, is_picture: bool) -> Tone:
     """Fits a curve whose gain follows the brightness of the water, while land only bends its top.
 
     A percentile stretch would turn open sea into full-scale noise.
     """
     dark = dark_level(patches)
     above = brightness_of(patches) - np.float32(dark.mean())
-    if (lacking := np.isnan(above)).any():
+    lacking = np.isnan(above)
+    if lacking.any():
         above[lacking] = np.nanmean(patches[lacking] - dark, axis=-1)
     steps = np.abs(np.diff(above))[above[:, 1:] <= percentile(above, 15)]
     noise = percentile(steps, 50) if len(steps) else 0.0
@@ -195,7 +197,7 @@ def _fitted(patches: Floats, units: Units, is_picture: bool) -> Tone:
     return Tone(description, curve, is_fitted=True)
 
 
-def _estimate_missing(pixels: Pixels, missing: Mask) -> None:
+def _estimate_missing(pixels: Pixels, missing: Booleans) -> None:
     some = missing[..., 0] | missing[..., 1] | missing[..., 2]
     levels = pixels[some]
     present = ~missing[some]

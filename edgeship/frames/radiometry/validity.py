@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgeship.frames.radiometry.runs import Runs
-from edgeship.frames.sources.source import Mask, Rows, Values, either
+from edgeship.frames.sources.source import Booleans, Rows, Values, mask_union
 from edgeship.geometry import Floats
 
 LONGEST_HULL_M = 420
@@ -61,7 +61,7 @@ class NoData:
             marks.append("the undeclared fill " + "/".join(f"{value:g}" for value in self.outlier))
         return marks + [f"the undeclared fill {fill:g}" for fill in self.fills]
 
-    def is_dead(self, samples: Values) -> Mask:
+    def is_dead(self, samples: Values) -> Booleans:
         """Returns whether each value is one that a sensor element without a signal gives."""
         dead = samples == 0
         missing = self._missing(samples)
@@ -72,7 +72,7 @@ class NoData:
     def any_dead(self, samples: Values) -> bool:
         return bool(self.undeclared) or not samples.all() or self._missing(samples) is not None
 
-    def find(self, rows: Rows, black_too: bool = True) -> tuple[Mask | None, Mask | None]:
+    def find(self, rows: Rows, black_too: bool = True) -> tuple[Booleans | None, Booleans | None]:
         """Returns the blank pixels of RGB rows, and the bands that other pixels lack.
 
         Black needs no mask where the tone curve leaves it black.
@@ -86,33 +86,39 @@ class NoData:
             black = in_all_bands(values <= self.black if self.black else values == 0)
             if self.is_clipped:
                 black = self._beyond_hulls(black, _SHORTEST_FILL_PX)
-            masked = either(masked, black)
+            masked = mask_union(masked, black)
         if self.outlier:
-            masked = either(masked, in_all_bands(values == np.array(self.outlier, values.dtype)))
+            masked = mask_union(
+                masked, in_all_bands(values == np.array(self.outlier, values.dtype))
+            )
         fills = self.fills
         if self.declared and values.dtype == np.uint8:
             fills = (*fills, self.declared)
         for fill in fills:
-            masked = either(masked, self._beyond_hulls(in_all_bands(values == fill)))
-        return either(masked, either(rows.masked, rows.unreadable)), missing
+            masked = mask_union(masked, self._beyond_hulls(in_all_bands(values == fill)))
+        return mask_union(masked, mask_union(rows.masked, rows.unreadable)), missing
 
-    def _missing(self, values: Values) -> Mask | None:
+    def _missing(self, values: Values) -> Booleans | None:
         """Marks the bands that have no value. An 8-bit picture has no spare value to say so."""
         if values.dtype == np.uint8 or not values.size:
             return None
         missing = None
         if values.dtype.kind == "f" and not _LOWEST < values.min() <= values.max() < _HIGHEST:
             missing = ~((values > _LOWEST) & (values < _HIGHEST))  # NaN as well
-        if values.dtype.kind == "i" and (lowest := int(values.min())) < _LOWEST:
-            for fill in (fill for fill in _HABITUAL_FILLS if fill >= lowest):
-                missing = either(missing, values == fill)
-        if self.declared and (is_declared := values == self.declared).any():
-            missing = either(missing, is_declared)
+        if values.dtype.kind == "i":
+            lowest = int(values.min())
+            for fill in _HABITUAL_FILLS:
+                if lowest <= fill:
+                    missing = mask_union(missing, values == fill)
+        if self.declared:
+            is_declared = values == self.declared
+            if is_declared.any():
+                missing = mask_union(missing, is_declared)
         if self.zero_is_missing and not values.all():
-            missing = either(missing, values == 0)
+            missing = mask_union(missing, values == 0)
         return missing
 
-    def _beyond_hulls(self, marked: Mask, shortest_px: int = 1) -> Mask:
+    def _beyond_hulls(self, marked: Booleans, shortest_px: int = 1) -> Booleans:
         """Keeps the marked runs that are longer than any hull, or that reach the frame's edge."""
         runs = Runs.of(marked)
         at_edge = (runs.starts == 0) | (runs.ends == marked.shape[1])
@@ -228,5 +234,5 @@ def _steps(values: Values, runs: Runs, fill: float) -> Values:
     return np.asarray(np.abs(np.nan_to_num(beyond, nan=np.inf) - fill).max(axis=1))
 
 
-def in_all_bands(marked: Mask) -> Mask:
+def in_all_bands(marked: Booleans) -> Booleans:
     return marked[..., 0] & marked[..., 1] & marked[..., 2]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgeship.frames.radiometry.runs import spread
-from edgeship.frames.radiometry.sample import patches
+from edgeship.frames.radiometry.runs import dilate
+from edgeship.frames.radiometry.sample import sample_patches
 from edgeship.frames.radiometry.tone import (
     WATER,
     Tone,
@@ -17,7 +17,7 @@ from edgeship.frames.radiometry.tone import (
     percentile,
 )
 from edgeship.frames.radiometry.validity import NoData, in_all_bands
-from edgeship.frames.sources.source import Mask, Rows, Values, either
+from edgeship.frames.sources.source import Booleans, Rows, Values, mask_union
 from edgeship.geometry import Floats, Integers, Pixels
 
 # These are in levels of the curve that was fitted to the whole frame.
@@ -41,10 +41,10 @@ class Zone:
 
     tone: Tone
     floor: float
-    cells: Mask
+    cells: Booleans
     cell_px: int
 
-    def repainted(self, pixels: Pixels, values: Values, missing: Mask | None, top: int) -> Pixels:
+    def apply(self, pixels: Pixels, values: Values, missing: Booleans | None, top: int) -> Pixels:
         """Returns the pixels of some rows, with the zone's own tone applied inside the zone."""
         inside = _inside(values, top + np.arange(len(values)), self.cells, self.cell_px, self.floor)
         if not inside.any():
@@ -107,7 +107,9 @@ def map_zones(
     parts = []
     top = 0
     for rows in all_rows():
-        grid.append(_probed(rows.part(slice(-top % cell_px, None, cell_px)), cell_px, no_data))
+        grid.append(
+            _cell_brightness(rows.part(slice(-top % cell_px, None, cell_px)), cell_px, no_data)
+        )
         parts.append(rows.part(slice(-top % step, None, step)).copy())
         top += len(rows.values)
     brightness = np.concatenate(grid)
@@ -118,19 +120,21 @@ def map_zones(
         numbers += _inside(sample.values, np.arange(0, top, step), cells, cell_px, floor)
 
     def tone_of(number: int) -> Tone | None:
-        found = patches([sample._replace(masked=either(sample.masked, numbers != number))], no_data)
-        return choose_tone(found) if len(found) else None
+        patches = sample_patches(
+            [sample._replace(masked=mask_union(sample.masked, numbers != number))], no_data
+        )
+        return choose_tone(patches) if len(patches) else None
 
     darkest, *tones = map(tone_of, range(len(floors) + 1))
     triples = zip(tones, floors, outlines, strict=True)
     return darkest, [Zone(tone, floor, cells, cell_px) for tone, floor, cells in triples if tone]
 
 
-def _probed(rows: Rows, cell_px: int, no_data: NoData) -> Floats:
+def _cell_brightness(rows: Rows, cell_px: int, no_data: NoData) -> Floats:
     """Returns the brightness of one pixel in each cell. Blank ones are bright, to break no zone."""
     blank, missing = no_data.find(rows)
     brightness = brightness_of(rows.values[:, ::cell_px])
-    unknown = either(blank, None if missing is None else ~in_all_bands(~missing))
+    unknown = mask_union(blank, None if missing is None else ~in_all_bands(~missing))
     if unknown is not None:
         brightness[unknown[:, ::cell_px]] = np.inf
     return brightness
@@ -143,12 +147,14 @@ def _level_of_water(tone: Tone, dark: Floats, span: float) -> float:
     return step / max(float(np.mean(tone.curve(dark + step) - tone.curve(dark))), 1e-30)
 
 
-def _inside(values: Values, rows: Integers, cells: Mask, cell_px: int, floor: float) -> Mask:
+def _inside(
+    values: Values, rows: Integers, cells: Booleans, cell_px: int, floor: float
+) -> Booleans:
     near = cells[rows // cell_px].repeat(cell_px, axis=1)
     return np.asarray(near[:, : values.shape[1]] & ~(brightness_of(values) < floor))
 
 
-def _outline(is_bright: Mask) -> Mask:
+def _outline(is_bright: Booleans) -> Booleans:
     """Marks the bright cells that lie in a bright square larger than any ship, with a margin."""
     reach = _CELLS_A_HULL // 2 + 1
-    return spread(~spread(~is_bright, reach), reach + 1)
+    return dilate(~dilate(~is_bright, reach), reach + 1)

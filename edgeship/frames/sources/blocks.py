@@ -18,10 +18,10 @@ import rasterio.windows
 
 from edgeship.ahead import awaited, in_background
 from edgeship.frames import gdal
-from edgeship.frames.regions import Window
-from edgeship.frames.sources.datasets import GdalFile
-from edgeship.frames.sources.losses import Loss
-from edgeship.frames.sources.source import Mask, Rows, Values, mapped_zeros
+from edgeship.frames.regions import Region
+from edgeship.frames.sources.gdal_files import GdalFile
+from edgeship.frames.sources.missing_files import UnreadableRegion
+from edgeship.frames.sources.source import Booleans, Rows, Values, mapped_zeros
 
 _LARGEST_PIECE_BYTES = 8_000_000  # GDAL's cache must hold a piece for each thread
 _PIECE_WORTH_A_THREAD_PX = 125_000
@@ -33,7 +33,7 @@ _URL_PATIENCE_S = 90
 
 
 @dataclass(frozen=True)
-class Layout:
+class BlockLayout:
     """How a raster is stored.
 
     block: the rows and columns that are decoded together.
@@ -46,26 +46,26 @@ class Layout:
     """
 
     block: tuple[int, int]
-    grain: tuple[int, int]
+    damage_unit: tuple[int, int]
     is_stream: bool = False
     is_planar: bool = False
     is_index: bool = False
     is_shared: bool = False
-    losses: Sequence[Loss] = ()
+    known_unreadable: Sequence[UnreadableRegion] = ()
 
 
 @dataclass(frozen=True)
-class _Target:
+class _Buffers:
     """The arrays that a region of the raster is read into."""
 
-    window: Window
+    region: Region
     bands: Sequence[int]
     values: Values
-    masked: Mask | None
-    unreadable: Mask
+    masked: Booleans | None
+    unreadable: Booleans
 
-    def place(self, piece: Window) -> tuple[slice, slice]:
-        return piece.slices_in(self.window)
+    def place(self, piece: Region) -> tuple[slice, slice]:
+        return piece.slices_in(self.region)
 
 
 class BlockReader:
@@ -74,7 +74,7 @@ class BlockReader:
     `damage` is the cause of the topmost, then leftmost, failure that a retry did not mend.
     """
 
-    def __init__(self, file: GdalFile, dataset: Any, layout: Layout, threads: int) -> None:
+    def __init__(self, file: GdalFile, dataset: Any, layout: BlockLayout, threads: int) -> None:
         self._file = file
         self._layout = layout
         self._threads = 1 if layout.is_shared else threads
@@ -86,7 +86,7 @@ class BlockReader:
         self._failures: list[tuple[int, int, str]] = []  # from all workers, until `damage` is set
 
     def read(
-        self, bands: Sequence[int], parts: Sequence[Window], dtype: np.dtype[Any], has_mask: bool
+        self, bands: Sequence[int], parts: Sequence[Region], dtype: np.dtype[Any], has_mask: bool
     ) -> list[Rows]:
         """Reads several regions in parallel. For a stream, there must be only one."""
         targets = []
@@ -96,21 +96,21 @@ class BlockReader:
             # Band by band in memory, which GDAL fills at up to three times the speed.
             values = empty((len(bands), *part.shape), dtype).transpose(1, 2, 0)
             masked = zeros(part.shape, bool) if has_mask else None
-            targets.append(_Target(part, bands, values, masked, zeros(part.shape, bool)))
-        lanes = self._lanes(targets)
+            targets.append(_Buffers(part, bands, values, masked, zeros(part.shape, bool)))
+        tasks = self._tasks(targets)
         # A read from a URL can stall in C, where Ctrl-C does not reach it.
-        own = lanes.pop() if not self._file.location.url else None
-        others = [in_background(lane) for lane in lanes]
+        own = tasks.pop() if not self._file.location.url else None
+        others = [in_background(task) for task in tasks]
         try:
             if own:
                 own()
-            for lane in others:
-                awaited(lane, self._cancelled)
+            for task in others:
+                awaited(task, self._cancelled)
         except BaseException:
             self.cancel()
             raise
         if self._failures and not self.damage:
-            self.damage = self._file.tidy(min(self._failures)[-1])
+            self.damage = self._file.clean_message(min(self._failures)[-1])
         return [
             Rows(t.values, t.masked, t.unreadable if self.damage and t.unreadable.any() else None)
             for t in targets
@@ -126,34 +126,34 @@ class BlockReader:
             while self._datasets:
                 self._datasets.popitem()[1].close()
 
-    def _lanes(self, targets: Sequence[_Target]) -> list[Callable[[], None]]:
+    def _tasks(self, targets: Sequence[_Buffers]) -> list[Callable[[], None]]:
         """Divides the reading into one task for each worker thread."""
         layout = self._layout
         target = targets[0]
-        whole = targets[0].window
+        whole = targets[0].region
         if layout.is_stream and layout.is_planar:
             # One dataset would go back to the top of its stream for each change of band.
             bands: list[Callable[[], None]] = [
                 partial(self._run, band - 1, _only_band(target, band), whole)
                 for band in dict.fromkeys(target.bands)
             ]
-            return bands if self._threads > 1 else [partial(_in_turn, bands)]
+            return bands if self._threads > 1 else [partial(_run_in_turn, bands)]
         if layout.is_stream:
             return [partial(self._run, 0, target, whole)]
-        area_px = sum(target.window.area_px for target in targets)
+        area_px = sum(target.region.area_px for target in targets)
         count = max(1, min(self._threads, area_px // _PIECE_WORTH_A_THREAD_PX))
         share = math.ceil(count / len(targets))
         jobs = []
         for target in targets:
             each = math.ceil(target.values.nbytes / _LARGEST_PIECE_BYTES / share)
-            jobs += [(target, piece) for piece in self._pieces(target.window, share * each)]
+            jobs += [(target, piece) for piece in self._pieces(target.region, share * each)]
         count = min(count, len(jobs))
         return [
-            partial(_in_turn, [partial(self._run, lane, *job) for job in jobs[lane::count]])
-            for lane in range(count)
+            partial(_run_in_turn, [partial(self._run, worker, *job) for job in jobs[worker::count]])
+            for worker in range(count)
         ]
 
-    def _pieces(self, whole: Window, count: int) -> list[Window]:
+    def _pieces(self, whole: Region, count: int) -> list[Region]:
         """Cuts a region into about `count` pieces of whole blocks."""
         rows, columns = self._layout.block
         height_px, width_px = whole.shape
@@ -163,58 +163,58 @@ class BlockReader:
             return whole.split_rows(rows * math.ceil(down / count))
         return whole.split_columns(columns * math.ceil(across / count))
 
-    def _run(self, lane: int, target: _Target, whole: Window) -> None:
+    def _run(self, worker: int, target: _Buffers, whole: Region) -> None:
         """Reads a piece. One that fails is halved until the blocks at fault can be given up."""
         pending = [whole]
         while pending and not self._cancelled.is_set():
             piece = pending.pop()
-            if (rest := self._without_a_loss(target, piece)) is not None:
+            if (rest := self._without_unreadable(target, piece)) is not None:
                 pending += rest[::-1]
                 continue
-            if (cause := self._attempt(lane, target, piece)) is None:
+            if (cause := self._attempt(worker, target, piece)) is None:
                 continue
             if self._layout.is_stream:  # the rows before the failure may be wrong as well
-                raise self._file.refusal(cause)
-            if halves := piece.halves(self._layout.grain):
+                raise self._file.read_error(cause)
+            if halves := piece.halves(self._layout.damage_unit):
                 pending += halves[::-1]
-            elif cause := self._retry(lane, target, piece):
+            elif cause := self._retry(worker, target, piece):
                 self._give_up(target, piece, cause)
                 self._failures_in_a_row += 1
                 if self._file.location.url and self._failures_in_a_row > _URL_FAILURES_IN_A_ROW:
-                    raise self._file.refusal(cause)
+                    raise self._file.read_error(cause)
         if pending:
             raise InterruptedError
 
-    def _without_a_loss(self, target: _Target, piece: Window) -> list[Window] | None:
+    def _without_unreadable(self, target: _Buffers, piece: Region) -> list[Region] | None:
         """Gives up the first known unreadable part of a piece, and returns the rest.
 
         Returns None if the piece has no such part.
         """
-        for window, cause in self._layout.losses:
-            if hole := piece.intersection(window):
+        for region, cause in self._layout.known_unreadable:
+            if hole := piece.intersection(region):
                 self._give_up(target, hole, cause)
                 return piece.without(hole)
         return None
 
-    def _retry(self, lane: int, target: _Target, piece: Window) -> str | None:
+    def _retry(self, worker: int, target: _Buffers, piece: Region) -> str | None:
         """Reads a piece again. Returns why that failed too, or None if it succeeded."""
         pauses_s = _URL_PAUSES_S if self._file.location.url else (0,)
         for pause_s in pauses_s:
             time.sleep(pause_s)
-            if (cause := self._attempt(lane, target, piece)) is None:
+            if (cause := self._attempt(worker, target, piece)) is None:
                 return None
         return cause
 
-    def _give_up(self, target: _Target, piece: Window, cause: str) -> None:
+    def _give_up(self, target: _Buffers, piece: Region, cause: str) -> None:
         place = target.place(piece)
         target.values[place] = 0
         target.unreadable[place] = True
         if not self.damage:
             self._failures.append((piece.top, piece.left, cause))
 
-    def _attempt(self, lane: int, target: _Target, piece: Window) -> str | None:
+    def _attempt(self, worker: int, target: _Buffers, piece: Region) -> str | None:
         """Reads a piece, or returns why it could not."""
-        dataset = self._datasets.pop(lane, None) or self._file.open()
+        dataset = self._datasets.pop(worker, None) or self._file.open()
         started = time.monotonic()
         with gdal.calling() as messages:
             try:
@@ -231,19 +231,21 @@ class BlockReader:
             if is_stale:
                 dataset.close()
             else:
-                self._datasets[lane] = dataset
+                self._datasets[worker] = dataset
         if cause is None:
             self._failures_in_a_row = 0
         elif self._layout.is_index and not any(map(_IN_A_BLOCK.search, messages)):
-            raise self._file.refusal(cause)  # a file did not open, and GDAL will not say so again
+            raise self._file.read_error(
+                cause
+            )  # a file did not open, and GDAL will not say so again
         elif self._file.location.url:
             self._wasted_s += time.monotonic() - started
             if self._wasted_s > _URL_PATIENCE_S:
-                raise self._file.refusal(cause)
+                raise self._file.read_error(cause)
         return cause
 
 
-def _read(dataset: Any, target: _Target, piece: Window) -> None:
+def _read(dataset: Any, target: _Buffers, piece: Region) -> None:
     window = rasterio.windows.Window.from_slices(
         (piece.top, piece.bottom), (piece.left, piece.right)
     )
@@ -262,7 +264,7 @@ def _has_kept_damage(messages: list[str]) -> bool:
     return any("JPEG" in message or "PackBits" in message for message in messages)
 
 
-def _only_band(target: _Target, band: int) -> _Target:
+def _only_band(target: _Buffers, band: int) -> _Buffers:
     """Returns a view of the buffers for one band.
 
     A band that is asked for twice is in neighbouring or outer places, so one slice covers them.
@@ -271,9 +273,9 @@ def _only_band(target: _Target, band: int) -> _Target:
     step = places[1] - places[0] if len(places) > 1 else 1
     values = target.values[..., places[0] : places[-1] + 1 : step]
     masked = target.masked if places[0] == 0 else None
-    return _Target(target.window, [band] * len(places), values, masked, target.unreadable)
+    return _Buffers(target.region, [band] * len(places), values, masked, target.unreadable)
 
 
-def _in_turn(works: Sequence[Callable[[], None]]) -> None:
-    for work in works:
-        work()
+def _run_in_turn(tasks: Sequence[Callable[[], None]]) -> None:
+    for task in tasks:
+        task()

@@ -17,10 +17,10 @@ from edgeship.frames.deliveries.archives import READ_ERRORS
 from edgeship.frames.deliveries.grouping import PassedOver
 from edgeship.frames.deliveries.indexes import parts_of
 from edgeship.frames.deliveries.locations import Location, Product
+from edgeship.frames.sources.band_files import open_product
 from edgeship.frames.sources.cloud_masks import find_cloud_mask
 from edgeship.frames.sources.mosaics import MisfitError, MosaicSource
 from edgeship.frames.sources.pictures import PictureSource, is_8_bit_picture, upright_tiff
-from edgeship.frames.sources.products import open_product
 from edgeship.frames.sources.source import Source
 from edgeship.storage import scratch_folder
 
@@ -67,14 +67,14 @@ def list_images(location: Location) -> tuple[list[Location], list[PassedOver]]:
     if location.path and is_paged and not (location.image or location.tiles):
         # A file that cannot be read fails with its cause when it is scanned.
         with suppress(InputError, struct.error, *READ_ERRORS), ExitStack() as stack:
-            _refuse_special(location, location.name)
+            _refuse_special_file(location, location.name)
             if not _may_hold_several(stack.enter_context(location.open())):
                 return [location], []
             with no_fork():
                 from edgeship.frames.sources.rasters import image_numbers
             local = location
             if location.member:
-                local = _unpacked(location, stack.enter_context(scratch_folder()))
+                local = _unpack(location, stack.enter_context(scratch_folder()))
             frame_numbers, other_numbers = image_numbers(local)
             passed_over = [
                 PassedOver(replace(location, image=n).name, "it is a thumbnail or a cloud mask")
@@ -107,23 +107,23 @@ def _open_file(location: Location, crs: str | None, threads: int, stack: ExitSta
     name = location.name
     if location.url:
         folder = stack.enter_context(scratch_folder())
-        source = awaited(in_background(partial(_remote, location, folder, crs, threads)))
+        source = awaited(in_background(partial(_open_remote, location, folder, crs, threads)))
     else:
         if location.member:
-            location = _unpacked(location, stack.enter_context(scratch_folder()))
-        source = _local(location, name, crs, threads, stack)
+            location = _unpack(location, stack.enter_context(scratch_folder()))
+        source = _open_local(location, name, crs, threads, stack)
     stack.callback(source.close)
     return source
 
 
-def _local(
+def _open_local(
     location: Location, name: str, crs: str | None, threads: int, stack: ExitStack | None = None
 ) -> Source:
     """Opens a local file. GDAL stays configured on this thread for as long as `stack` is open."""
     if location.tiles:
 
         def open_tile(tile: Location) -> Source:
-            return _local(
+            return _open_local(
                 tile, name.removesuffix(location.file_name) + tile.file_name, crs, threads
             )
 
@@ -131,7 +131,7 @@ def _local(
     # Chosen by content, since endings are often wrong.
     with ExitStack() as files:
         with _reading(name):
-            _refuse_special(location, name)
+            _refuse_special_file(location, name)
             file = files.enter_context(location.open())
             start = file.read(32)
         _refuse_by_content(start, name)
@@ -153,7 +153,7 @@ def _local(
     return source
 
 
-def _remote(location: Location, folder: Path, crs: str | None, threads: int) -> Source:
+def _open_remote(location: Location, folder: Path, crs: str | None, threads: int) -> Source:
     """Opens a URL, after downloading it into `folder` if GDAL cannot safely read it in place."""
     name = location.name
     if name.endswith("/") or names.is_zip(Path(location.file_name)):
@@ -181,10 +181,10 @@ def _remote(location: Location, folder: Path, crs: str | None, threads: int) -> 
             rasters.copy_files(location, path)
         else:
             return raster
-    return _local(Location(path, image=location.image), name, crs, threads)
+    return _open_local(Location(path, image=location.image), name, crs, threads)
 
 
-def _unpacked(location: Location, folder: Path) -> Location:
+def _unpack(location: Location, folder: Path) -> Location:
     """Unpacks all that a frame needs from its zip into the folder, and returns its new location."""
 
     def moved(member: Location) -> Location:
@@ -216,7 +216,7 @@ def _refuse_by_content(start: bytes, name: str) -> None:
         raise InputError(f"{name} is a zip that is truncated, nested too deep, or not named .zip.")
 
 
-def _refuse_special(location: Location, name: str) -> None:
+def _refuse_special_file(location: Location, name: str) -> None:
     if location.path and not location.path.is_file():
         if location.path.is_dir():
             raise InputError(f"{name} cannot be listed. Check the folder's permissions.")

@@ -28,10 +28,10 @@ def must_download(location: Location) -> bool:
     whose answers GDAL would take for the bytes that it asked for.
     """
 
-    def judge(answer: requests.Response) -> bool:
-        return answer.status_code != 206 or is_8_bit_picture(answer.content)
+    def is_unfit_for_ranges(response: requests.Response) -> bool:
+        return response.status_code != 206 or is_8_bit_picture(response.content)
 
-    return bool(_probe(location, judge, Range="bytes=0-31"))
+    return bool(_probe(location, is_unfit_for_ranges, Range="bytes=0-31"))
 
 
 def fetch_json(location: Location, limit_bytes: int) -> bytes | None:
@@ -41,8 +41,8 @@ def fetch_json(location: Location, limit_bytes: int) -> bytes | None:
     JSON.
     """
 
-    def content(answer: requests.Response) -> bytes | None:
-        blocks = answer.iter_content(_JSON_BLOCK_BYTES)
+    def content(response: requests.Response) -> bytes | None:
+        blocks = response.iter_content(_JSON_BLOCK_BYTES)
         start = next(blocks, b"")
         if stac.starts_as_json(start) or names.may_list_items(location.file_name):
             return b"".join([start, *islice(blocks, limit_bytes // _JSON_BLOCK_BYTES)])
@@ -78,17 +78,17 @@ def _probe[Result](
     for pause_s in (0, *_PAUSES_S):
         time.sleep(pause_s)
         try:
-            with _get(location.url, **headers) as answer:
-                if answer.status_code not in PASSING_FAULTS:
-                    return use(answer) if answer.ok else None
-                cause = f"HTTP {answer.status_code}"
+            with _get(location.url, **headers) as response:
+                if response.status_code not in PASSING_FAULTS:
+                    return use(response) if response.ok else None
+                cause = f"HTTP {response.status_code}"
         except requests.exceptions.SSLError:
             return None
         except requests.Timeout as error:
-            raise _refusal(location, _cause(error)) from None
+            raise _fetch_error(location, _cause(error)) from None
         except requests.RequestException as error:
             cause = _cause(error)
-    raise _refusal(location, cause)
+    raise _fetch_error(location, cause)
 
 
 def _plain_name(location: Location) -> str:
@@ -110,21 +110,21 @@ def _save(location: Location, url: str, path: Path, is_sidecar: bool = False) ->
     for pause_s in (0, *_PAUSES_S):
         time.sleep(pause_s)
         try:
-            with _get(url) as answer:
-                is_page = "html" in answer.headers.get("Content-Type", "")
-                if answer.status_code in PASSING_FAULTS:
-                    cause = f"HTTP {answer.status_code}"
+            with _get(url) as response:
+                is_page = "html" in response.headers.get("Content-Type", "")
+                if response.status_code in PASSING_FAULTS:
+                    cause = f"HTTP {response.status_code}"
                     continue
-                if is_sidecar and (is_page or not answer.ok):
+                if is_sidecar and (is_page or not response.ok):
                     return False
-                if not answer.ok:
-                    raise _refusal(location, f"HTTP {answer.status_code}")
+                if not response.ok:
+                    raise _fetch_error(location, f"HTTP {response.status_code}")
                 with path.open("wb") as file:
-                    file.writelines(answer.iter_content(1 << 20))
+                    file.writelines(response.iter_content(1 << 20))
                 return True
         except requests.RequestException as error:
             cause = _cause(error)
-    raise _refusal(location, f"{path.name}: {cause}" if is_sidecar else cause)
+    raise _fetch_error(location, f"{path.name}: {cause}" if is_sidecar else cause)
 
 
 def _get(url: str, **headers: str) -> requests.Response:
@@ -140,7 +140,7 @@ def _cause(error: requests.RequestException) -> str:
     return "the connection failed"
 
 
-def _refusal(location: Location, cause: str) -> InputError:
+def _fetch_error(location: Location, cause: str) -> InputError:
     return InputError(
         f"{location.name} cannot be fetched ({cause}). Check the address and the access."
     )

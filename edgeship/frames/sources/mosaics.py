@@ -11,7 +11,7 @@ from edgeship.errors import InputError
 from edgeship.frames.deliveries.locations import Location
 from edgeship.frames.deliveries.names import tile_number
 from edgeship.frames.radiometry.validity import NoData
-from edgeship.frames.sources.source import Header, Mask, Rows, Source
+from edgeship.frames.sources.source import Booleans, Header, Rows, Source
 
 _OFF_GRID_PX = 0.51
 
@@ -21,7 +21,7 @@ class MisfitError(InputError):
 
 
 @dataclass(frozen=True)
-class _Tile:
+class _PlacedTile:
     location: Location
     header: Header
     left_px: int
@@ -60,7 +60,7 @@ class MosaicSource(Source):
             )
         corners = np.array(places) - np.min(places, axis=0)
         self._tiles = [
-            _Tile(tile, headers[tile], *corner)
+            _PlacedTile(tile, headers[tile], *corner)
             for tile, corner in zip(tiles, corners.tolist(), strict=True)
         ]
         self.header = replace(
@@ -108,9 +108,9 @@ class MosaicSource(Source):
             self._sources.popitem()[1].close()
 
 
-def _paste(rows: Rows, target: Rows, covered: Mask, nodata: float | None) -> None:
+def _paste(rows: Rows, target: Rows, covered: Booleans, nodata: float | None) -> None:
     """Copies a tile's rows into the mosaic. Where tiles overlap, empty pixels replace nothing."""
-    chosen: Mask | bool = True
+    chosen: Booleans | bool = True
     if covered.any():
         rgb = rows.values[..., np.arange(3) % rows.values.shape[2]]
         empty, _ = NoData(nodata).find(rows._replace(values=rgb))

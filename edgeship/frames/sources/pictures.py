@@ -16,7 +16,7 @@ from edgeship.frames.deliveries import names
 from edgeship.frames.deliveries.locations import Location
 from edgeship.frames.sources import jpeg
 from edgeship.frames.sources.arrays import ArraySource
-from edgeship.frames.sources.source import Header, Mask, Rows, Source, Values, choose_bands
+from edgeship.frames.sources.source import Booleans, Header, Rows, Source, Values, choose_bands
 
 # Pillow holds a picture at four bytes a pixel. Some kinds take twice that or more on their way.
 MAX_PICTURE_MPX = 500
@@ -42,7 +42,7 @@ class PictureSource(Source):
         self._location = location
         self._name = name
         self._decoded: Values | Image.Image | None = None
-        self._masked: Mask | None = None
+        self._masked: Booleans | None = None
         with self._decoding():
             stored, exif, is_costly = _stored_header(file)
             self._orientation = exif.get(ExifTags.Base.Orientation, 1)
@@ -64,7 +64,9 @@ class PictureSource(Source):
     def read(self, bands: Sequence[int], top: int, count: int) -> Rows:
         if self._decoded is None:
             with self._decoding():
-                self._decoded = self._jpeg() if self.header.format == "JPEG" else self._png()
+                self._decoded = (
+                    self._decode_jpeg() if self.header.format == "JPEG" else self._decode_png()
+                )
         if isinstance(self._decoded, np.ndarray):
             values = self._decoded[top : top + count]
         else:
@@ -91,13 +93,13 @@ class PictureSource(Source):
             tags=tags,
         )
 
-    def _jpeg(self) -> Values:
+    def _decode_jpeg(self) -> Values:
         self._file.seek(0)
         return upright(jpeg.decode(self._file.read()), self._orientation)
 
-    def _png(self) -> Values | Image.Image:
-        _opened_png(self._file).verify()  # decoding alone does not check the CRCs
-        picture = _opened_png(self._file)
+    def _decode_png(self) -> Values | Image.Image:
+        _open_png(self._file).verify()  # decoding alone does not check the CRCs
+        picture = _open_png(self._file)
         picture.load()
         if self._orientation == 1:
             return picture
@@ -167,7 +169,7 @@ def _stored_header(file: IO[bytes]) -> tuple[Header, Image.Exif, bool]:
         with suppress(*_DECODER_ERRORS):  # cameras write faulty EXIF
             exif.load(header.exif)
         return Header("JPEG", *header.size_px, dtype, colours[:3]), exif, header.is_costly
-    png = _opened_png(file)
+    png = _open_png(file)
     tags = {str(key): value for key, value in png.info.items() if isinstance(value, str)}
     bands = 4 if png.has_transparency_data else 3
     stored = Header("PNG", *png.size, dtype, colours[:bands], tags=tags)
@@ -175,7 +177,7 @@ def _stored_header(file: IO[bytes]) -> tuple[Header, Image.Exif, bool]:
     return stored, Image.Image.getexif(png), False
 
 
-def _opened_png(file: IO[bytes]) -> PngImagePlugin.PngImageFile:
+def _open_png(file: IO[bytes]) -> PngImagePlugin.PngImageFile:
     """Opens a PNG without `Image.open`, whose global size limit is lower than ours."""
     file.seek(0)
     return PngImagePlugin.PngImageFile(file)

@@ -14,14 +14,14 @@ from rasterio.enums import ColorInterp, Interleaving, MaskFlags
 from edgeship.errors import InputError
 from edgeship.frames import gdal
 from edgeship.frames.deliveries import names
-from edgeship.frames.deliveries.indexes import Index, read_index
+from edgeship.frames.deliveries.indexes import IndexContents, read_index
 from edgeship.frames.deliveries.locations import Location
 from edgeship.frames.geo.georeference import Georeference
-from edgeship.frames.regions import Window
-from edgeship.frames.sources.blocks import BlockReader, Layout
-from edgeship.frames.sources.datasets import GdalFile, image_paths
-from edgeship.frames.sources.losses import find_losses
-from edgeship.frames.sources.source import Header, Mask, Rows, Source, choose_bands
+from edgeship.frames.regions import Region
+from edgeship.frames.sources.blocks import BlockLayout, BlockReader
+from edgeship.frames.sources.gdal_files import GdalFile, image_paths
+from edgeship.frames.sources.missing_files import find_missing_files
+from edgeship.frames.sources.source import Booleans, Header, Rows, Source, choose_bands
 from edgeship.frames.sources.unwritten import find_unwritten
 
 # GDAL holds a block packed, unpacked and cached, beside our own copy.
@@ -29,7 +29,7 @@ MAX_BLOCK_MB = 800
 
 _STREAMS = ("PNG", "JPEG", "GIF", "WEBP")
 _INDEXES = ("VRT", "DIMAP", "TIL")
-_INDEX_GRAIN_PX = 64
+_INDEX_DAMAGE_UNIT_PX = 64
 
 
 class RasterSource(Source):
@@ -37,7 +37,7 @@ class RasterSource(Source):
 
     def __init__(self, location: Location, name: str, crs: str | None, threads: int = 1) -> None:
         with gdal.calling():
-            file, dataset = _opened(location, name)
+            file, dataset = _open_dataset(location, name)
             try:
                 if not location.image and (images := image_paths(dataset)):
                     _refuse_several(name, len(_full_images(images)[0]))
@@ -48,11 +48,15 @@ class RasterSource(Source):
                     self._stored_dtype = np.dtype(dataset.dtypes[0])
                 layout = _layout(dataset, name)
                 if dataset.driver in _INDEXES:
-                    layout = self._follow_tiles(location, crs, layout)
-                    losses = find_losses(dataset, location)
-                    layout = replace(layout, losses=losses, is_shared=dataset.driver != "VRT")
+                    layout = self._index_layout(location, crs, layout)
+                    known_unreadable = find_missing_files(dataset, location)
+                    layout = replace(
+                        layout, known_unreadable=known_unreadable, is_shared=dataset.driver != "VRT"
+                    )
                 elif location.path and _is_plain_tiff(dataset, location):
-                    layout = replace(layout, losses=find_unwritten(dataset, location.path))
+                    layout = replace(
+                        layout, known_unreadable=find_unwritten(dataset, location.path)
+                    )
             except BaseException:
                 dataset.close()
                 raise
@@ -61,12 +65,12 @@ class RasterSource(Source):
         self._is_in_tiles = not layout.is_stream and layout.block[1] < self.header.width_px
 
     def read(self, bands: Sequence[int], top: int, count: int) -> Rows:
-        return self._read(bands, [Window(top, top + count, 0, self.header.width_px)])[0]
+        return self._read(bands, [Region(top, top + count, 0, self.header.width_px)])[0]
 
-    def read_windows(self, bands: Sequence[int], windows: Sequence[Window]) -> list[Rows]:
-        if self._is_in_tiles and windows:
-            return self._read(bands, windows)
-        return super().read_windows(bands, windows)
+    def read_regions(self, bands: Sequence[int], regions: Sequence[Region]) -> list[Rows]:
+        if self._is_in_tiles and regions:
+            return self._read(bands, regions)
+        return super().read_regions(bands, regions)
 
     def cancel(self) -> None:
         super().cancel()
@@ -75,9 +79,9 @@ class RasterSource(Source):
     def close(self) -> None:
         self._reader.close()
 
-    def _read(self, bands: Sequence[int], windows: Sequence[Window]) -> list[Rows]:
+    def _read(self, bands: Sequence[int], regions: Sequence[Region]) -> list[Rows]:
         stored = bands if self._palette is None else [1]
-        parts = self._reader.read(stored, windows, self._stored_dtype, self.header.has_mask)
+        parts = self._reader.read(stored, regions, self._stored_dtype, self.header.has_mask)
         self.damage = self._reader.damage
         if self._palette is None:
             return parts
@@ -85,12 +89,16 @@ class RasterSource(Source):
             p._replace(values=choose_bands(self._palette[p.values[..., 0]], bands)) for p in parts
         ]
 
-    def _follow_tiles(self, location: Location, crs: str | None, layout: Layout) -> Layout:
+    def _index_layout(
+        self, location: Location, crs: str | None, layout: BlockLayout
+    ) -> BlockLayout:
         """Returns an index's layout, which is that of its first tile that opens.
 
         A vendor's index leaves much else to its tiles too, so this also completes the header.
         """
-        layout = replace(layout, grain=(_INDEX_GRAIN_PX, _INDEX_GRAIN_PX), is_index=True)
+        layout = replace(
+            layout, damage_unit=(_INDEX_DAMAGE_UNIT_PX, _INDEX_DAMAGE_UNIT_PX), is_index=True
+        )
         index = read_index(location)
         for number, image in enumerate(index.images):
             if not (image.path and image.path.is_file()):
@@ -98,16 +106,16 @@ class RasterSource(Source):
             with suppress(InputError), GdalFile(image, image.name).open() as tile:
                 own = _layout(tile, image.name)
                 if self.header.format != "VRT":
-                    self.header = _completed(
+                    self.header = _complete_header(
                         self.header, index, number, _header(tile, image, image.name, crs)
                     )
                 is_striped = own.block[1] >= tile.width
                 block = (own.block[0], self.header.width_px) if is_striped else own.block
-                return replace(own, block=block, grain=layout.grain, is_index=True)
+                return replace(own, block=block, damage_unit=layout.damage_unit, is_index=True)
         return layout
 
 
-def read_sidecars(location: Location, name: str, crs: str | None) -> tuple[Header, Mask | None]:
+def read_sidecars(location: Location, name: str, crs: str | None) -> tuple[Header, Booleans | None]:
     """Returns the header and the mask that a picture's sidecars give, for its pixels as stored."""
     file = GdalFile(location, name)
     with gdal.calling(), file.open() as dataset:
@@ -115,7 +123,7 @@ def read_sidecars(location: Location, name: str, crs: str | None) -> tuple[Heade
         try:
             return header, dataset.read_masks(1) == 0 if header.has_mask else None
         except gdal.GDAL_ERRORS as error:
-            raise file.refusal("its mask cannot be read") from error
+            raise file.read_error("its mask cannot be read") from error
 
 
 def image_numbers(location: Location) -> tuple[list[int], list[int]]:
@@ -131,10 +139,10 @@ def copy_files(location: Location, target: Path) -> None:
         try:
             rasterio.shutil.copyfiles(file.path, str(target))
         except gdal.GDAL_ERRORS as error:
-            raise file.refusal(str(error)) from error
+            raise file.read_error(str(error)) from error
 
 
-def _opened(location: Location, name: str) -> tuple[GdalFile, Any]:
+def _open_dataset(location: Location, name: str) -> tuple[GdalFile, Any]:
     file = GdalFile(location, name)
     if location.stands_alone:
         file = replace(file, stands_alone=True)
@@ -210,7 +218,7 @@ def _header(dataset: Any, location: Location, name: str, crs: str | None) -> Hea
     )
 
 
-def _layout(dataset: Any, name: str) -> Layout:
+def _layout(dataset: Any, name: str) -> BlockLayout:
     rows, columns = block = dataset.block_shapes[0]
     is_planar = dataset.count > 1 and dataset.interleaving == Interleaving.band
     sample_bytes = 8 if "complex" in dataset.dtypes[0] else np.dtype(dataset.dtypes[0]).itemsize
@@ -224,10 +232,10 @@ def _layout(dataset: Any, name: str) -> Layout:
         # GDAL shows one large strip as rows, of which only the first has a place in the file.
         offsets = (dataset.get_tag_item(f"BLOCK_OFFSET_0_{row}", "TIFF", 1) for row in (0, 1))
         is_stream = [offset is not None for offset in offsets] == [True, False]
-    return Layout(block, block, is_stream, is_planar and dataset.driver == "GTiff")
+    return BlockLayout(block, block, is_stream, is_planar and dataset.driver == "GTiff")
 
 
-def _completed(header: Header, index: Index, number: int, tile: Header) -> Header:
+def _complete_header(header: Header, index: IndexContents, number: int, tile: Header) -> Header:
     """Completes the header of a DIMAP or a TIL with what only its tile `number` says."""
     count = len(header.colours)
     colours = header.colours
@@ -239,8 +247,8 @@ def _completed(header: Header, index: Index, number: int, tile: Header) -> Heade
     place = header.georeference
     # GDAL puts a TIL at the origin of its grid, unless the IMD happens to say otherwise.
     if header.format == "TIL" and tile.georeference and tile.georeference.is_transform:
-        window = index.windows[number] if index.windows else Window(0, 0, 0, 0)
-        place = tile.georeference.shifted(window.left, window.top)
+        region = index.regions[number] if index.regions else Region(0, 0, 0, 0)
+        place = tile.georeference.shifted(region.left, region.top)
     return replace(
         header,
         colours=(*colours, *["undefined"] * count)[:count],

@@ -12,15 +12,15 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from edgeship.errors import InputError
-from edgeship.frames.deliveries.locations import Offset
-from edgeship.frames.regions import Window
-from edgeship.frames.times import Acquired
+from edgeship.frames.deliveries.locations import DnOffset
+from edgeship.frames.regions import Region
+from edgeship.frames.times import AcquisitionTime
 
 if TYPE_CHECKING:
     from edgeship.frames.geo.georeference import Georeference
 
 Values = NDArray[Any]
-Mask = NDArray[np.bool_]
+Booleans = NDArray[np.bool_]
 
 MAX_WIDTH_PX = 250_000
 MAX_GPX = 20
@@ -52,8 +52,8 @@ class Header:
     block_rows: int = 1
     tags: Mapping[str, str] = field(default_factory=dict)
     georeference: "Georeference | None" = None
-    acquired: Acquired | None = None
-    offset: Offset | None = None
+    acquired: AcquisitionTime | None = None
+    offset: DnOffset | None = None
 
     def pixel_size_m(self) -> tuple[float, float] | None:
         """Returns the pixel size along a row and down a column at the centre, if georeferenced."""
@@ -88,8 +88,8 @@ class Rows(NamedTuple):
     """
 
     values: Values
-    masked: Mask | None = None
-    unreadable: Mask | None = None
+    masked: Booleans | None = None
+    unreadable: Booleans | None = None
 
     def part(self, rows: slice | tuple[slice, slice]) -> "Rows":
         return Rows(self.values[rows], *(m if m is None else m[rows] for m in self[1:]))
@@ -101,7 +101,7 @@ class Rows(NamedTuple):
     def joined(parts: Sequence["Rows"]) -> "Rows":
         """Stacks the parts one below the other."""
 
-        def stacked(masks: list[Mask | None]) -> Mask | None:
+        def stacked(masks: list[Booleans | None]) -> Booleans | None:
             if all(mask is None for mask in masks):
                 return None
             shapes = (rows.values.shape[:2] for rows in parts)
@@ -138,10 +138,10 @@ class Source(ABC):
     def read(self, bands: Sequence[int], top: int, count: int) -> Rows:
         """Reads whole rows of the bands, which are counted from 1. The values may be read-only."""
 
-    def read_windows(self, bands: Sequence[int], windows: Sequence[Window]) -> list[Rows]:
+    def read_regions(self, bands: Sequence[int], regions: Sequence[Region]) -> list[Rows]:
         """Reads regions of the bands. Neighbours with the same rows are cut from one read."""
         parts = []
-        for (top, bottom), row in groupby(windows, lambda window: window[:2]):
+        for (top, bottom), row in groupby(regions, lambda region: region[:2]):
             rows = self.read(bands, top, bottom - top)
             parts += [rows.part(np.s_[:, left:right]).copy() for _, _, left, right in row]
         return parts
@@ -167,7 +167,7 @@ def mapped_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Values:
 
 
 def choose_bands(values: Values, bands: Sequence[int]) -> Values:
-    """Selects bands, counted from 1. The result is a view if they are neighbours, in either order."""
+    """Selects bands, counted from 1, as a view if they are neighbours in either order."""
     first = bands[0] - 1
     last = bands[-1] - 1
     step = 1 if last >= first else -1
@@ -176,7 +176,7 @@ def choose_bands(values: Values, bands: Sequence[int]) -> Values:
     return values[..., [band - 1 for band in bands]]
 
 
-def either(first: Mask | None, second: Mask | None) -> Mask | None:
+def mask_union(first: Booleans | None, second: Booleans | None) -> Booleans | None:
     """Returns the union of two masks, where None stands for a mask that marks nothing."""
     if first is None:
         return second

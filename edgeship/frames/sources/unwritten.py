@@ -14,8 +14,8 @@ from typing import Any, BinaryIO
 import numpy as np
 from rasterio.enums import Interleaving
 
-from edgeship.frames.regions import Window
-from edgeship.frames.sources.losses import Loss
+from edgeship.frames.regions import Region
+from edgeship.frames.sources.missing_files import UnreadableRegion
 
 _CAUSE = "it breaks off in zeros, as a copy does that is not finished"
 _FEWEST_ROWS = 16
@@ -25,7 +25,7 @@ _FIRST_READ_BYTES = 1 << 10
 _LARGEST_READ_BYTES = 1 << 22
 
 
-def find_unwritten(dataset: Any, path: Path) -> list[Loss]:
+def find_unwritten(dataset: Any, path: Path) -> list[UnreadableRegion]:
     """Returns the regions that a stalled copy has left as zeros, or [] for a finished file."""
     rows, columns = dataset.block_shapes[0]
     planes = dataset.count if dataset.interleaving == Interleaving.band else 1
@@ -73,10 +73,10 @@ def find_unwritten(dataset: Any, path: Path) -> list[Loss]:
     bottom = dataset.height
     right = dataset.width
     if plane < planes - 1:
-        return [Loss(Window(0, bottom, 0, right), _CAUSE)]
-    beside = Window(top, bottom, min((across + 1) * columns, right), right)
-    below = Window(top + row, bottom, across * columns, right), Window(top + rows, bottom, 0, right)
-    return [Loss(window, _CAUSE) for window in (beside, *below) if not window.is_empty]
+        return [UnreadableRegion(Region(0, bottom, 0, right), _CAUSE)]
+    beside = Region(top, bottom, min((across + 1) * columns, right), right)
+    below = Region(top + row, bottom, across * columns, right), Region(top + rows, bottom, 0, right)
+    return [UnreadableRegion(region, _CAUSE) for region in (beside, *below) if not region.is_empty]
 
 
 def _end_of_data(file: BinaryIO, size: int) -> int:

@@ -14,47 +14,51 @@ import rasterio
 from edgeship.frames import gdal
 from edgeship.frames.deliveries.indexes import read_index, vrt_sources
 from edgeship.frames.deliveries.locations import Location
-from edgeship.frames.regions import Window
+from edgeship.frames.regions import Region
 
-_DEEPEST = 4
+_DEEPEST_NESTING = 4
 
 
-class Loss(NamedTuple):
+class UnreadableRegion(NamedTuple):
     """A region of a frame that is known to be unreadable, and why."""
 
-    window: Window
+    region: Region
     cause: str
 
 
-def find_losses(dataset: Any, location: Location) -> list[Loss]:
+def find_missing_files(dataset: Any, location: Location) -> list[UnreadableRegion]:
     if dataset.driver == "VRT":
-        return _vrt_losses(dataset, depth=0)
+        return _unreadable_in_vrt(dataset, depth=0)
     index = read_index(location)
-    whole = Window(0, dataset.height, 0, dataset.width)
-    causes = (_failure(str(image.path and image.path.absolute()), 0) for image in index.images)
-    windows = index.windows or [whole] * len(index.images)
-    return [Loss(window, cause) for window, cause in zip(windows, causes, strict=True) if cause]
+    whole = Region(0, dataset.height, 0, dataset.width)
+    causes = (_open_failure(str(image.path and image.path.absolute()), 0) for image in index.images)
+    regions = index.regions or [whole] * len(index.images)
+    return [
+        UnreadableRegion(region, cause)
+        for region, cause in zip(regions, causes, strict=True)
+        if cause
+    ]
 
 
-def _vrt_losses(dataset: Any, depth: int) -> list[Loss]:
+def _unreadable_in_vrt(dataset: Any, depth: int) -> list[UnreadableRegion]:
     root = ElementTree.fromstring(dataset.tags(ns="xml:VRT")["xml:VRT"])
-    failure = cache(_failure)
-    losses = []
+    failure = cache(_open_failure)
+    unreadable = []
     for source in vrt_sources(root):
         folder = posixpath.dirname(dataset.name) if source.is_relative else ""
         if cause := failure(posixpath.join(folder, source.path), depth):
-            losses.append(Loss(source.window, cause))
-    return list(dict.fromkeys(losses))
+            unreadable.append(UnreadableRegion(source.region, cause))
+    return list(dict.fromkeys(unreadable))
 
 
-def _failure(path: str, depth: int) -> str | None:
+def _open_failure(path: str, depth: int) -> str | None:
     """Returns why a file, or one that it refers to, cannot be opened, or None if all can."""
     with gdal.calling():
         try:
             with rasterio.DatasetReader(path) as dataset:
-                is_nested = dataset.driver == "VRT" and depth < _DEEPEST
-                losses = _vrt_losses(dataset, depth + 1) if is_nested else []
+                is_nested = dataset.driver == "VRT" and depth < _DEEPEST_NESTING
+                unreadable = _unreadable_in_vrt(dataset, depth + 1) if is_nested else []
         except gdal.GDAL_ERRORS as error:
             name = posixpath.basename(path.partition("?")[0])
             return f"{name} {'is missing' if 'No such file' in str(error) else 'cannot be opened'}"
-    return losses[0].cause if losses else None
+    return unreadable[0].cause if unreadable else None

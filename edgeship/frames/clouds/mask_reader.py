@@ -3,7 +3,7 @@
 import numpy as np
 
 from edgeship.errors import InputError
-from edgeship.frames.sources.source import CloudMask, Mask, Rows
+from edgeship.frames.sources.source import Booleans, CloudMask, Rows
 from edgeship.geometry import Integers
 
 # SCL's classes are cloud of medium and high probability. Ships show through cirrus and in shadow.
@@ -25,7 +25,7 @@ class MaskReader:
         self._held: Rows | None = None
         self._top = self._end = 0
 
-    def cloud_at(self, y_px: Integers, x_px: Integers) -> tuple[Mask, Mask]:
+    def cloud_at(self, y_px: Integers, x_px: Integers) -> tuple[Booleans, Booleans]:
         """Returns where the mask has cloud, and where it is unreadable.
 
         Both results are on the grid of the frame's rows `y_px` and columns `x_px`.

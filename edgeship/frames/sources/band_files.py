@@ -11,8 +11,8 @@ from edgeship.errors import InputError
 from edgeship.forks import no_fork
 from edgeship.frames.deliveries import band_names, safe
 from edgeship.frames.deliveries.locations import Location
-from edgeship.frames.regions import Window
-from edgeship.frames.sources.source import Header, Rows, Source, either, mapped_zeros
+from edgeship.frames.regions import Region
+from edgeship.frames.sources.source import Header, Rows, Source, mapped_zeros, mask_union
 
 _COLOURS = ("red", "green", "blue")
 
@@ -44,11 +44,11 @@ class BandFilesSource(Source):
         )
 
     def read(self, bands: Sequence[int], top: int, count: int) -> Rows:
-        return self.read_windows(bands, [Window(top, top + count, 0, self.header.width_px)])[0]
+        return self.read_regions(bands, [Region(top, top + count, 0, self.header.width_px)])[0]
 
-    def read_windows(self, bands: Sequence[int], windows: Sequence[Window]) -> list[Rows]:
+    def read_regions(self, bands: Sequence[int], regions: Sequence[Region]) -> list[Rows]:
         reads = {
-            band: partial(self._sources[band - 1].read_windows, [1], windows) for band in bands
+            band: partial(self._sources[band - 1].read_regions, [1], regions) for band in bands
         }
         if self._threads > 1 or self._files[0].url:  # reading a URL is mostly waiting
             started = {band: in_background(read) for band, read in reads.items()}
@@ -63,7 +63,7 @@ class BandFilesSource(Source):
                 self.damage = f"{file.file_name}: {source.damage}"
         # Each region's planes are freed as soon as they are stacked.
         stacked = []
-        for _ in windows:
+        for _ in regions:
             taken = {band: rows.pop(0) for band, rows in planes.items()}
             stacked.append(_stacked([taken[band] for band in bands]))
         return stacked
@@ -129,6 +129,6 @@ def _stacked(planes: Sequence[Rows]) -> Rows:
     values = mapped_zeros((len(bands), *bands[0].shape), bands[0].dtype)
     return Rows(
         np.stack(bands, out=values).transpose(1, 2, 0),
-        reduce(either, (rows.masked for rows in planes)),
-        reduce(either, (rows.unreadable for rows in planes)),
+        reduce(mask_union, (rows.masked for rows in planes)),
+        reduce(mask_union, (rows.unreadable for rows in planes)),
     )

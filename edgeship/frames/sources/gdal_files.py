@@ -77,7 +77,7 @@ class GdalFile:
             return True
         return False
 
-    def tidy(self, message: str) -> str:
+    def clean_message(self, message: str) -> str:
         """Returns one of GDAL's messages on one line, without a URL's password or query."""
         message = message.replace(self.path, self.location.file_name)
         if query := str(self.location.url).partition("?")[2]:
@@ -87,13 +87,14 @@ class GdalFile:
         message = re.sub(r"row \d+, col \d+, (?=tile)", "", message)
         return " ".join(message.split()).rstrip(".")
 
-    def refusal(self, message: str) -> InputError:
+    def read_error(self, message: str) -> InputError:
         """Returns the error to raise for a read that failed with this message from GDAL."""
+        cause = self.clean_message(message)
         if self.location.url:
-            cause = f"cannot be fetched ({self.tidy(message)}). Check the address and the access."
+            problem = f"cannot be fetched ({cause}). Check the address and the access."
         else:
-            cause = f"is truncated or damaged ({self.tidy(message)}). Copy or download it again."
-        return InputError(f"{self.name} {cause}")
+            problem = f"is truncated or damaged ({cause}). Copy or download it again."
+        return InputError(f"{self.name} {problem}")
 
     def _open(self) -> Any:
         ending = self.location.file_name.rpartition(".")[2].lower()
@@ -129,7 +130,7 @@ class GdalFile:
                         f"{self.name} is not an image of a known format. Give a PNG, JPEG, TIFF, "
                         "JPEG 2000, NITF or VRT file, or the DIM_*.XML or .TIL of a delivery."
                     ) from error
-                raise self.refusal(cause) from error
+                raise self.read_error(cause) from error
 
 
 def image_paths(dataset: Any) -> list[str]:
