@@ -25,7 +25,7 @@ CALIBRATED = Preprocessing(10, tone="reflectance")
 
 
 def shrunk(gsd_m):
-    """The sea in reflectance × 10,000, and its ships."""
+    """Returns the sea at this pixel size in reflectance × 10,000, and its ships."""
     side = round(1800 / gsd_m)
     levels = np.asarray(Image.fromarray(SEA).resize((side, side), Image.Resampling.BOX))
     above = reflectance.from_levels(levels.astype(np.float32))
@@ -40,7 +40,7 @@ def toned(values):
 
 
 @pytest.fixture(scope="module")
-def either():
+def any_size_detector():
     return Detector()
 
 
@@ -48,9 +48,9 @@ def either():
     ("gsd_m", "model"),
     [(3, "ships"), (7.5, "ships"), (7.8, "ships-10m"), (10, "ships-10m"), (15, "ships-10m")],
 )
-def test_each_frame_gets_the_model_for_its_pixel_size(either, gsd_m, model):
+def test_each_frame_gets_the_model_for_its_pixel_size(any_size_detector, gsd_m, model):
     values, ships = shrunk(gsd_m)
-    report = either.detect(values, FrameOptions(gsd_m))
+    report = any_size_detector.detect(values, FrameOptions(gsd_m))
     assert report.provenance.model == model
     assert_same_ships(report.detections, ships, within_px=25 / gsd_m)
 
@@ -64,9 +64,9 @@ PRODUCTS = {
 
 
 @pytest.mark.parametrize("product", PRODUCTS)
-def test_ships_are_found_and_measured_in_every_product(either, product):
+def test_ships_are_found_and_measured_in_every_product(any_size_detector, product):
     values, ships = shrunk(10)
-    found = either.detect(PRODUCTS[product](values), FrameOptions(10)).detections
+    found = any_size_detector.detect(PRODUCTS[product](values), FrameOptions(10)).detections
     assert_same_ships(found, ships, within_px=2.5)
     assert sorted(ship.length_m for ship in found) == pytest.approx([150, 270, 360], rel=0.12)
 
@@ -103,9 +103,9 @@ def test_one_command_takes_frames_of_both_kinds(cli, tmp_path, spread):
     assert [frame["model"] for frame in read] == ["ships", "ships-10m"]
 
 
-def test_stream_gets_the_model_for_its_pixel_size(either):
+def test_stream_gets_the_model_for_its_pixel_size(any_size_detector):
     values, ships = shrunk(10)
-    scan = either.stream(180, FrameOptions(10, scale=(0, 2000)))
+    scan = any_size_detector.stream(180, FrameOptions(10, scale=(0, 2000)))
     assert_same_ships(scan.push(values) + scan.flush(), ships, within_px=2.5)
 
 
@@ -125,17 +125,21 @@ def test_values_that_are_no_reflectances_get_a_fitted_tone():
 
 @pytest.mark.parametrize("ground", [(3800, 2900, 2000), (5000, 5100, 5200)], ids=["sand", "cloud"])
 @pytest.mark.parametrize("offset", [0, 1000])
-def test_ships_are_found_where_water_is_a_fiftieth_of_the_frame(either, tmp_path, ground, offset):
+def test_ships_are_found_where_water_is_a_fiftieth_of_the_frame(
+    any_size_detector, tmp_path, ground, offset
+):
     sea, ships = shrunk(10)
     values = (ground * np.random.default_rng(0).normal(1, 0.03, (1280, 1280, 1))).astype(np.uint16)
     values[:180, :180] = sea
     path = write_raster(tmp_path / "a.tif", values + offset, transform=utm_transform(10))
-    assert_same_ships(either.detect(path).detections, ships, within_px=2.5)
+    assert_same_ships(any_size_detector.detect(path).detections, ships, within_px=2.5)
 
 
-def test_clear_dark_sea_is_not_taken_for_an_8_bit_picture(either, tmp_path):
+def test_clear_dark_sea_is_not_taken_for_an_8_bit_picture(any_size_detector, tmp_path):
     sea = np.random.default_rng(0).normal((180, 200, 225), 5, (200, 200, 3)).astype(np.uint16)
-    report = either.detect(write_raster(tmp_path / "a.tif", sea, transform=utm_transform(10)))
+    report = any_size_detector.detect(
+        write_raster(tmp_path / "a.tif", sea, transform=utm_transform(10))
+    )
     assert (report.status, report.coverage.cloud_km2) == ("no_ships", 0)
     assert "0.0001 a unit" in report.reading.tone
 
@@ -146,18 +150,18 @@ def test_values_that_fill_16_bits_get_the_tone_of_their_reflectances():
     assert np.abs(toned((values * 6.5535).astype(np.uint16)) - toned(values)).max() <= 1
 
 
-def test_frame_that_verify_simulates_has_ships_of_a_real_size(either):
-    coarse = either.for_pixel_size(10)
+def test_frame_that_verify_simulates_has_ships_of_a_real_size(any_size_detector):
+    coarse = any_size_detector.for_pixel_size(10)
     lengths = [ship.length_m for ship in coarse.detect(_simulated_frame(coarse.bundle)).detections]
     assert len(lengths) > 5
     assert max(lengths) < 450
 
 
-def test_overview_shows_a_small_area_alone_and_in_place(either, tmp_path):
+def test_overview_shows_a_small_area_alone_and_in_place(any_size_detector, tmp_path):
     sea, ships = shrunk(10)
     path = write_raster(tmp_path / "a.tif", np.tile(sea, (4, 4, 1)), transform=utm_transform(10))
     aoi = write_json(tmp_path / "aoi.geojson", box(360, 180, 540, 360))
-    report = either.detect(path, FrameOptions(aoi=aoi), pictures=True)
+    report = any_size_detector.detect(path, FrameOptions(aoi=aoi), pictures=True)
     left, top, *_ = report.overview_bounds_px
     assert report.overview_bounds_px == pytest.approx((320, 140, 580, 400), abs=2)
     assert len(report.detections) == len(ships)

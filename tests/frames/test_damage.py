@@ -19,6 +19,7 @@ from edgeship.frames.cells import Cell
 from edgeship.frames.options import FrameOptions
 from edgeship.frames.plan import plan_lines
 from edgeship.frames.radiometry.validity import NoData
+from edgeship.frames.sources import blocks, downloads, gdal_files
 from edgeship.frames.sources.source import Rows
 from edgeship.frames.strips import StripMaker
 from edgeship.preprocessing import Preprocessing
@@ -69,7 +70,7 @@ def damaged(data, kind, share, length):
 
 
 def decoder_can_tell(path, caplog):
-    """By the format's own library, used plainly and on one thread."""
+    """Returns whether the format's own library, on one thread, notices the damage."""
     try:
         if path.suffix == ".jpg":
             simplejpeg.decode_jpeg(path.read_bytes(), strict=True)
@@ -86,7 +87,7 @@ def decoder_can_tell(path, caplog):
 
 
 def assert_not_whole(detector, frame, whole):
-    """It fails by name, or is partial and has no ship that the whole frame lacks."""
+    """Asserts that the frame fails by name, or is partial with no ship that the whole lacks."""
     try:
         report = detector.detect(frame)
     except InputError as error:
@@ -121,6 +122,19 @@ def test_damage_that_a_decoder_can_tell_is_never_scanned(
     assert "ERROR" not in capfd.readouterr().err
 
 
+@pytest.fixture
+def quick_retries(monkeypatch):
+    """Leaves as many retries as there are, with next to no pause between them."""
+    for module, name in [
+        (blocks, "_URL_PAUSES_S"),
+        (downloads, "_PAUSES_S"),
+        (gdal_files, "_PAUSES_S"),
+    ]:
+        monkeypatch.setattr(module, name, (0,) * len(getattr(module, name)))
+    monkeypatch.setenv("GDAL_HTTP_RETRY_DELAY", "0.001")  # with 0, GDAL would not retry
+
+
+@pytest.mark.usefixtures("quick_retries")
 def test_failed_requests_are_made_again_or_counted(threaded, originals, site):
     (site.folder / "a.tif").write_bytes(originals["deflate.tif"].read_bytes())
     whole = threaded.detect(originals["deflate.tif"])
@@ -136,6 +150,7 @@ def test_failed_requests_are_made_again_or_counted(threaded, originals, site):
     check()
 
 
+@pytest.mark.usefixtures("quick_retries")
 @pytest.mark.parametrize("fault", [503, "drop", "cut"])
 def test_server_that_keeps_failing_gives_no_report_of_whole_sea(
     threaded, originals, site, monkeypatch, fault
@@ -193,8 +208,6 @@ def test_truncated_tiff_is_never_taken_for_a_whole_one(detector, tmp_path, profi
 
 
 def test_read_that_fails_once_is_made_again(detector, tmp_path, monkeypatch):
-    from edgeship.frames.sources import blocks
-
     sound, failures = blocks._read, [rasterio.errors.RasterioIOError("Input/output error")] * 2
 
     def flaky(*arguments):
@@ -245,8 +258,8 @@ def test_bug_is_reported_as_one_and_the_other_frames_are_done(cli, tmp_path, mon
 
 @settings(max_examples=150)
 @given(st.integers(0, 2**32))
-def test_quick_look_for_dead_lines_changes_no_strip(monkeypatch, seed):
-    """With lines and scraps of lines that are black or saturated, in one band or in all."""
+def test_quick_check_for_dead_lines_changes_no_strip(monkeypatch, seed):
+    """The rows have lines, and parts of lines, that are black or saturated in some bands."""
     rng = np.random.default_rng(seed)
     pixels = rng.integers(20, 200, (300, 280, 3), np.uint8)
     pixels[rng.random(pixels.shape) < rng.choice([0, 0.02])] = 0

@@ -36,7 +36,7 @@ from support import (
 
 
 def with_bands(pixels, *bands):
-    """Red, green and blue by their numbers; `n` is an infrared band, dark over water."""
+    """Stacks the bands with these numbers. `n` is an infrared band, dark over water."""
     infrared = np.maximum(pixels[..., 0], pixels[..., 0].max() // 4) - pixels[..., 0].max() // 4
     infrared = infrared + np.random.default_rng(0).integers(0, 3, infrared.shape).astype(
         pixels.dtype
@@ -85,6 +85,16 @@ def zipped(write, member):
         return path
 
     return pack
+
+
+def cmyk_tiff(path, pixels):
+    Image.fromarray(pixels).convert("CMYK").save(path)
+    return path
+
+
+def palette_png(path, pixels):
+    Image.fromarray(pixels).quantize(256, Image.Quantize.MAXCOVERAGE).save(path)
+    return path
 
 
 def palette_tiff(path, pixels):
@@ -151,8 +161,8 @@ CLOSE = {
     "progressive.jpg": functools.partial(write_picture, quality=97, progressive=True),
     "exif-6.jpg": rotated(6, Image.Transpose.ROTATE_90),
     "cmyk.jpg": converted("CMYK"),
-    "cmyk.tif": lambda path, p: (Image.fromarray(p).convert("CMYK").save(path), path)[1],
-    "palette.png": lambda path, p: (Image.fromarray(p).quantize(256, 1).save(path), path)[1],
+    "cmyk.tif": cmyk_tiff,
+    "palette.png": palette_png,
     "palette.tif": palette_tiff,
     "grey.png": converted("L"),
     "grey-alpha.png": converted("LA"),
@@ -184,14 +194,20 @@ def test_form_gives_the_ships_of_its_clean_twin(detector, tmp_path, name):
     )
 
 
+@pytest.fixture(scope="module")
+def real_anchorage(data):
+    """Real pixels, a detector, and the ships that it finds in them."""
+    pixels = read(data / "scenes" / "sfbay_1.jpg")[0][380:1400, 1640:2600]
+    detector = Detector(engine="native", min_length_m=60)  # a lossy form may change a faint boat
+    return pixels, detector, detector.detect(pixels).detections
+
+
 @pytest.mark.data
 @pytest.mark.parametrize("name", FORMS)
-def test_form_of_real_pixels_gives_the_ships_of_its_clean_twin(data, tmp_path, name):
-    anchorage = read(data / "scenes" / "sfbay_1.jpg")[0][380:1400, 1640:2600]
-    detector = Detector(engine="native", min_length_m=60)  # a lossy form may change a faint boat
-    expected = detector.detect(anchorage).detections
+def test_form_of_real_pixels_gives_the_ships_of_its_clean_twin(real_anchorage, tmp_path, name):
+    pixels, detector, expected = real_anchorage
     assert len(expected) == 8
-    assert_same_ships(detector.detect(FORMS[name](tmp_path / name, anchorage)).detections, expected)
+    assert_same_ships(detector.detect(FORMS[name](tmp_path / name, pixels)).detections, expected)
 
 
 @pytest.mark.parametrize(
@@ -321,9 +337,11 @@ def test_jpeg_that_is_over_pillows_own_limit_has_its_header_read(tmp_path):
 
 
 def cut(write, keep=0.5):
-    return lambda path: path.write_bytes(
-        (data := write(path).read_bytes())[: int(len(data) * keep)]
-    )
+    def write_cut(path):
+        data = write(path).read_bytes()
+        path.write_bytes(data[: int(len(data) * keep)])
+
+    return write_cut
 
 
 VRT = '<VRTDataset rasterXSize="{0}" rasterYSize="{0}"><VRTRasterBand band="1"/></VRTDataset>'

@@ -1,4 +1,4 @@
-"""One set of simulated pixels in each form in which Sentinel-2 is delivered."""
+"""Writes one set of simulated pixels in each form in which Sentinel-2 is delivered."""
 
 import json
 
@@ -12,14 +12,23 @@ from support import EAST, HARBOUR, NORTH, UTM, utm_transform, write_raster, writ
 STARTED, SENSED = "2024-04-07T10:05:51Z", "2024-04-07T10:19:03Z"
 PREFIX = "T10SEG_20240407T100551_"
 COLOURS = {"B04": "red", "B03": "green", "B02": "blue"}
-JP2 = {"driver": "JP2OpenJPEG", "quality": 100, "reversible": True, "blockxsize": 256}
-TILED = {"tiled": True, "blockxsize": 256, "blockysize": 256, "compress": "deflate"}
+JP2 = {
+    "driver": "JP2OpenJPEG",
+    "quality": 100,
+    "reversible": True,
+    "blockxsize": 256,
+    "blockysize": 256,
+}
+TILED = {"tiled": True, "blockxsize": 256, "blockysize": 256, "compress": "deflate", "zlevel": 1}
+
+# Many tests write the same JPEG 2000 layers, which take long to encode.
+_encoded_jp2 = {}
 
 
 def digital_numbers(pixels=HARBOUR.pixels):
-    """Reflectance × 10,000, with water near 300 and a corner of no data."""
-    noise = np.random.default_rng(0).integers(0, 12, pixels.shape)
-    values = (12 * pixels.astype(int) + noise - 450).clip(1).astype(np.uint16)
+    """Returns pixels as reflectance × 10,000, with water near 300 and a corner of no data."""
+    noise = np.random.default_rng(0).integers(0, 12, pixels.shape).astype(np.int16)
+    values = (12 * pixels.astype(np.int16) + noise - 450).clip(1).astype(np.uint16)
     values[-40:, :70] = 0
     return values
 
@@ -32,12 +41,23 @@ def with_offset(values, offset):
 
 
 def write_layer(path, values, size_m=10, **profile):
-    profile = (JP2 | {"blockysize": 256} if path.suffix == ".jp2" else TILED) | profile
-    return write_raster(path, np.atleast_3d(values), transform=utm_transform(size_m), **profile)
+    """Writes a tiled GeoTIFF or, if the path ends in `.jp2`, a lossless JPEG 2000 file."""
+    values = np.atleast_3d(values)
+    transform = utm_transform(size_m)
+    if path.suffix != ".jp2":
+        return write_raster(path, values, transform=transform, **TILED | profile)
+    key = (values.tobytes(), values.shape, values.dtype, size_m, repr(profile))
+    if key in _encoded_jp2:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(_encoded_jp2[key])
+    else:
+        write_raster(path, values, transform=transform, **JP2 | profile)
+        _encoded_jp2[key] = path.read_bytes()
+    return path
 
 
 def write_scl(path, shape=VALUES.shape):
-    """Water, with cloud in its first 20 columns."""
+    """Writes an SCL of water, with cloud in its first 20 columns."""
     classes = np.full((shape[0] // 2, shape[1] // 2), 6, np.uint8)
     classes[:, :20] = 9
     return write_layer(path, classes, 20)
@@ -53,9 +73,8 @@ def write_safe(folder, offset=0, values=VALUES, level="2A"):
     baseline = "0510" if offset else "0301"
     safe = folder / f"S2A_MSIL{level}_20240407T100551_N{baseline}_R022_T10SEG_20240407T174137.SAFE"
     granule = safe / "GRANULE" / f"L{level}_T10SEG_A045920_20240407T101500"
-    images, size = (
-        (granule / "IMG_DATA/R10m", "_10m") if level == "2A" else (granule / "IMG_DATA", "")
-    )
+    images = granule / ("IMG_DATA/R10m" if level == "2A" else "IMG_DATA")
+    size = "_10m" if level == "2A" else ""
     write_bands(images, f"{PREFIX}{{}}{size}.jp2", offset, values)
     write_layer(images / f"{PREFIX}TCI{size}.jp2", HARBOUR.pixels)
     small = values[:40, :40, 0]
@@ -66,12 +85,13 @@ def write_safe(folder, offset=0, values=VALUES, level="2A"):
     for name in ("MSK_DETFOO_B02.jp2", "MSK_DETFOO_B03.jp2", f"{PREFIX}PVI.jp2"):
         write_layer(granule / "QI_DATA" / name, small)
     tag = "BOA_ADD_OFFSET" if level == "2A" else "RADIO_ADD_OFFSET"
+    added = f'<{tag} band_id="3">-{offset}</{tag}>' if offset else ""
+    product = (
+        f"<Product><PRODUCT_START_TIME>{STARTED}</PRODUCT_START_TIME>"
+        f"<PROCESSING_BASELINE>{baseline[:2]}.{baseline[2:]}</PROCESSING_BASELINE>{added}</Product>"
+    )
     texts = {
-        safe
-        / f"MTD_MSIL{level}.xml": f"<Product><PRODUCT_START_TIME>{STARTED}</PRODUCT_START_TIME>"
-        f"<PROCESSING_BASELINE>{baseline[:2]}.{baseline[2:]}</PROCESSING_BASELINE>"
-        + (f'<{tag} band_id="3">-{offset}</{tag}>' if offset else "")
-        + "</Product>",
+        safe / f"MTD_MSIL{level}.xml": product,
         granule / "MTD_TL.xml": f"<Tile><SENSING_TIME>{SENSED}</SENSING_TIME></Tile>",
         granule / "AUX_DATA/AUX_ECMWFT": "weather",
         safe / "HTML/banner_1.png": "a banner",
@@ -90,7 +110,7 @@ def zipped(folder):
 
 
 def write_stack(path, offset=0, values=VALUES, names=("B2", "B3", "B4"), units=None, **profile):
-    """Blue first. Any further names are for bands that hold 6, which is water to SCL."""
+    """Writes the bands to one file, blue first. Any further band holds 6, SCL's class for water."""
 
     def describe(dataset):
         dataset.descriptions = names
@@ -103,7 +123,7 @@ def write_stack(path, offset=0, values=VALUES, names=("B2", "B3", "B4"), units=N
 
 
 def box(left_px, top_px, right_px, bottom_px):
-    """A GeoJSON polygon round some of the pixels."""
+    """Returns a GeoJSON polygon round some of the pixels."""
     metres = EAST + 10 * left_px, NORTH - 10 * bottom_px, EAST + 10 * right_px, NORTH - 10 * top_px
     west, south, east, north = transform_bounds(UTM, "EPSG:4326", *metres)
     ring = [[west, south], [east, south], [east, north], [west, north], [west, south]]
@@ -117,7 +137,7 @@ def item(
     name="S2A_10SEG_20240407_0_L2A",
     **facts,
 ):
-    """Its assets are `write_bands`' files and `SCL.tif`, at hrefs that start with `base`."""
+    """Returns a STAC item for `write_bands`' files and `SCL.tif`. Each href starts with `base`."""
     units = {} if offset is None else {"raster:bands": [{"scale": 1e-4, "offset": -offset / 1e4}]}
     files = zip(keys, [*COLOURS, "SCL"], strict=False)
     return {
@@ -146,6 +166,6 @@ def write_item(folder, offset=0, values=VALUES, content=None):
 
 
 def read(frame, threads=1, **options):
-    """The pixels at their own size, and the record of how they were read."""
+    """Returns a frame's pixels at their own size, and the record of how they were read."""
     with open_frame(frame, FrameOptions(**options), threads=threads) as opened:
         return opened.whole(), opened.reading

@@ -28,12 +28,15 @@ def settings():
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        path, rules = Path(unquote(self.path[1:].partition("?")[0])), settings()
-        asked = re.match(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
-        asked = asked if rules.get("ranges", True) else None
+        path = Path(unquote(self.path[1:].partition("?")[0]))
+        rules = settings()
+        byte_range = re.match(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        byte_range = byte_range if rules.get("ranges", True) else None
         number = next(counters.setdefault(json.dumps(rules), count()))
         fault = rules.get("once", {}).get(str(number))
-        if path.name == rules.get("name") and (not asked or int(asked[2]) >= rules["from_byte"]):
+        if path.name == rules.get("name") and (
+            not byte_range or int(byte_range[2]) >= rules["from_byte"]
+        ):
             fault = rules["every"] if self.command == "GET" or not rules["from_byte"] else None
         if fault == "stall":
             Path("stalled").touch()
@@ -44,9 +47,9 @@ class Handler(BaseHTTPRequestHandler):
             self.send_error(fault if isinstance(fault, int) else 404)
             return
         data = path.read_bytes()
-        self.send_response(206 if asked else 200)
-        if asked:
-            first, last = int(asked[1]), min(int(asked[2]), len(data) - 1)
+        self.send_response(206 if byte_range else 200)
+        if byte_range:
+            first, last = int(byte_range[1]), min(int(byte_range[2]), len(data) - 1)
             self.send_header("Content-Range", f"bytes {first}-{last}/{len(data)}")
             data = data[first : last + 1]
         self.send_header("Content-Length", str(len(data)))
@@ -63,7 +66,12 @@ class Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET  # noqa: N815
 
 
+class Server(ThreadingHTTPServer):
+    # GDAL opens many connections at once. One that finds the queue full waits a whole second.
+    request_queue_size = 128
+
+
 if __name__ == "__main__":
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server = Server(("127.0.0.1", 0), Handler)
     print(server.server_port, flush=True)
     server.serve_forever()

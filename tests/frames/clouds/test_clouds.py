@@ -35,7 +35,7 @@ CLOUD_KM2 = 208 * 160 * PIXEL_KM2
 
 
 def sky(darkest, brightest, shape=(400, 520)):
-    """White, with shading and a fine texture."""
+    """Returns a white overcast sky, with shading and a fine texture."""
     rng = np.random.default_rng(0)
     coarse = Image.fromarray(rng.random((12, 15), np.float32))
     shading = np.asarray(coarse.resize(shape[::-1], Image.Resampling.BICUBIC))
@@ -77,7 +77,8 @@ OVERCAST = {
 @pytest.mark.parametrize("has_wedge", [False, True])
 @pytest.mark.parametrize("form", OVERCAST)
 def test_overcast_frame_is_not_empty_sea(detector, form, has_wedge):
-    values, wedge = OVERCAST[form].copy(), np.tri(400, 520, -150, bool) & has_wedge
+    values = OVERCAST[form].copy()
+    wedge = np.tri(400, 520, -150, bool) if has_wedge else np.zeros((400, 520), bool)
     values[wedge] = 0
     report = detector.detect(values)
     assert (report.status, report.coverage.scanned_km2) == ("nothing_visible", 0)
@@ -122,8 +123,10 @@ def test_clear_frame_has_no_cloud(detector, values):
 
 
 def test_cloud_moves_area_out_of_the_scanned_and_leaves_the_pixels(detector, clean):
-    report = detector.detect(pixels := cloudy_harbour(), pictures=True)
-    coverage, (rows, columns) = report.coverage, np.nonzero(report.cloud_map)
+    pixels = cloudy_harbour()
+    report = detector.detect(pixels, pictures=True)
+    coverage = report.coverage
+    rows, columns = np.nonzero(report.cloud_map)
     assert coverage.cloud_km2 == pytest.approx(CLOUD_KM2, rel=0.05)
     assert coverage.scanned_km2 + coverage.cloud_km2 == pytest.approx(clean.coverage.scanned_km2)
     assert (rows.min(), columns.min(), report.cloud_map.shape) == (12, 22, (25, 32))

@@ -87,6 +87,7 @@ def test_urls_that_differ_only_in_their_query_get_a_report_each(cli, site):
 @pytest.mark.parametrize("fault", [404, 403, 503, "drop"])
 def test_url_that_fails_is_refused_without_its_password(detector, site, monkeypatch, fault):
     monkeypatch.setattr("edgeship.frames.sources.downloads._PAUSES_S", (0,))
+    monkeypatch.setattr("edgeship.frames.sources.gdal_files._PAUSES_S", (0, 0))
     site.misbehave(name="gone.tif", from_byte=0, every=fault)
     with pytest.raises(InputError, match=r"gone\.tif cannot be fetched") as refusal:
         detector.detect(f"{site.url}/gone.tif?token=secret".replace("//", "//me:secret@"))
@@ -133,7 +134,7 @@ def free_ports(count):
 
 @pytest.fixture(scope="module")
 def buckets(tmp_path_factory):
-    """The address of an S3 server. Anyone may write to it, but read only the bucket `open`."""
+    """Starts an S3 server, and yields its address. Anyone may write, but read only `open`."""
     if not shutil.which("weed"):
         pytest.skip("needs SeaweedFS")
     folder = tmp_path_factory.mktemp("buckets")

@@ -19,7 +19,7 @@ JUNE = "2024-06-01/2024-06-30"
 CLEAR_IN_JUNE = 230  # which takes three pages
 
 
-class Gate(BaseHTTPRequestHandler):
+class FaultyProxy(BaseHTTPRequestHandler):
     """Passes requests on to rustac. From search number `fails_from` on, it gives the `fault`."""
 
     def do_GET(self):
@@ -49,15 +49,15 @@ class Gate(BaseHTTPRequestHandler):
 def serving(items, folder):
     with ExitStack() as stack:
         stack.enter_context(pytest.MonkeyPatch.context()).setenv("no_proxy", "127.0.0.1")
-        gate = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Gate))
+        proxy = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), FaultyProxy))
         with socket.create_server(("127.0.0.1", 0)) as free:
             address = f"127.0.0.1:{free.getsockname()[1]}"
-        gate.url, gate.behind = f"http://127.0.0.1:{gate.server_port}", f"http://{address}"
-        gate.searches, gate.fault = 0, None
+        proxy.url, proxy.behind = f"http://127.0.0.1:{proxy.server_port}", f"http://{address}"
+        proxy.searches, proxy.fault = 0, None
         file = write_json(folder / "served.json", {"type": "FeatureCollection", "features": items})
         command = [Path(sys.executable).with_name("rustac"), "serve", file, "--create-collections"]
         rustac = subprocess.Popen(
-            [*command, "--addr", gate.url, "--bind", address],
+            [*command, "--addr", proxy.url, "--bind", address],
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
@@ -66,12 +66,12 @@ def serving(items, folder):
 
         def is_up():
             with suppress(requests.ConnectionError):
-                return requests.get(gate.behind).ok
+                return requests.get(proxy.behind).ok
 
         wait_until(is_up)
-        Thread(target=gate.serve_forever, daemon=True).start()
-        stack.callback(gate.shutdown)
-        yield gate
+        Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
+        stack.callback(proxy.shutdown)
+        yield proxy
 
 
 def taken(name, time, cloud=10, base="", **changes):
@@ -93,8 +93,8 @@ def shared_api(tmp_path_factory):
             for name, ring in (("west", across), ("east", [[-x, y] for x, y in across]))
         ),
     ]
-    with serving(items, tmp_path_factory.mktemp("api")) as gate:
-        yield gate
+    with serving(items, tmp_path_factory.mktemp("api")) as proxy:
+        yield proxy
 
 
 @pytest.fixture
@@ -118,7 +118,7 @@ def ids_of(ran):
 
 
 def piped(folder, catalog, dates):
-    """The exit codes of `search | detect -`, and what `detect` printed."""
+    """Runs `search | detect -`. Returns both exit codes, and what `detect` printed."""
     aoi = ["--aoi", write_json(folder / "aoi.geojson", box(20, 20, 500, 350))]
     asking = [*EDGESHIP, "search", *aoi, "--dates", dates, "--catalog", catalog]
     with subprocess.Popen(asking, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as first:
@@ -156,8 +156,8 @@ def test_printed_items_point_at_no_local_file(search, api):
 def test_items_that_are_found_are_scanned_through_a_pipe(detector, site):
     product = write_item(site.folder / "a", 1000)
     items = [item(f"{site.url}/a/", offset=1000, name=name) for name in ("one", "two")]
-    with serving(items, site.folder) as gate:
-        *codes, out, _ = piped(site.folder, gate.url, "2024-04-07/2024-04-07")
+    with serving(items, site.folder) as proxy:
+        *codes, out, _ = piped(site.folder, proxy.url, "2024-04-07/2024-04-07")
     frames = json.loads(out)["edgeship"]["frames"]
     ships = len(detector.detect(product).detections)
     assert (codes, ships > 0) == ([0, 0], True)
@@ -187,7 +187,10 @@ def test_failed_search_fails_the_scan_too(api, tmp_path):
         (2, (503, b""), "HTTP 503"),
     ],
 )
-def test_failing_request_prints_no_items_and_one_line(search, api, fails_from, fault, words):
+def test_failing_request_prints_no_items_and_one_line(
+    search, api, monkeypatch, fails_from, fault, words
+):
+    monkeypatch.setattr("edgeship.frames.deliveries.search._RETRY.backoff_factor", 0)
     api.fault, api.fails_from = fault, fails_from
     ran = search(JUNE, catalog=f"{api.url}?token=secret")
     assert (ran.code, ran.out, ran.err.count("\n"), "secret" in ran.err) == (1, "", 1, False)
@@ -217,6 +220,6 @@ def test_only_the_newest_processing_of_a_pass_is_listed(search, tmp_path):
         version("new", "05.00", "10:00:03"),
         version("other-datastrip", "02.14", geometry=box(0, 0, 200, 100)),
     ]
-    with serving(items, tmp_path) as gate:
-        listed = json.loads(search(JUNE, catalog=gate.url).out)["features"]
+    with serving(items, tmp_path) as proxy:
+        listed = json.loads(search(JUNE, catalog=proxy.url).out)["features"]
     assert [each["id"] for each in listed] == ["other-datastrip", "new"]

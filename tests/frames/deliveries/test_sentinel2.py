@@ -399,7 +399,8 @@ def test_remote_bands_are_fetched_only_where_the_area_needs_them(site):
     assert pixels[60:2240, 2120:2230].all()
     assert np.array_equal(classes[30:1120, 1060:1115], noise[30:1120, 1060:1115])
     assert np.array_equal(pixels, read(product, aoi=aoi)[0])
-    assert np.array_equal(pixels, read(write_stack(site.folder / "a.tif", 0, values), aoi=aoi)[0])
+    stack = write_stack(site.folder / "a.tif", 0, values, compress=None)
+    assert np.array_equal(pixels, read(stack, aoi=aoi)[0])
 
 
 def test_product_outside_the_area_has_nothing_visible(detector, tmp_path):
