@@ -117,7 +117,7 @@ def _copied_products(frames: Sequence[Location]) -> dict[Location, Location]:
     for frame in frames:
         if frame.product and frame.product.identity:
             copies[frame.product.identity].append(frame)
-    originals = {}
+    originals: dict[Location, Location] = {}
     for same in copies.values():
         best, *others = sorted(same, key=demerit)
         originals |= {copy: best for copy in others if demerit(copy) > demerit(best)}

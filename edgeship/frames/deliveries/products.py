@@ -151,7 +151,7 @@ def _with_safes(claims: _Claims, files: Sequence[Location], were_named: bool) ->
     claimed = {file for _, own in result for file in own}
     loose = {str(PurePath(file.name).parent) for file in claimed}
     for root, own in rest.items():
-        is_safe = len(own) > 1 or safe.is_named_as_one(root)  # not just a copy of the metadata
+        is_safe = len(own) > 1 or safe.has_safe_name(root)  # not just a copy of the metadata
         if is_safe and claimed.isdisjoint(own) and root.name not in loose:
             identity = safe.product_id(root.file_name)
             lost = Product(
