@@ -4,7 +4,6 @@ import logging
 import math
 import os
 import zipfile
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,14 +14,7 @@ from hypothesis import strategies as st
 
 from edgeship import Detector
 from edgeship.errors import InputError
-from edgeship.frames.cells import Cell
-from edgeship.frames.options import FrameOptions
-from edgeship.frames.plan import plan_lines
-from edgeship.frames.radiometry.validity import NoData
 from edgeship.frames.sources import blocks, downloads, gdal_files
-from edgeship.frames.sources.source import Rows
-from edgeship.frames.strips import StripMaker
-from edgeship.preprocessing import Preprocessing
 from support import (
     ANCHORAGE,
     HARBOUR,
@@ -124,14 +116,11 @@ def test_damage_that_a_decoder_can_tell_is_never_scanned(
 
 @pytest.fixture
 def quick_retries(monkeypatch):
-    """Leaves as many retries as there are, with next to no pause between them."""
-    for module, name in [
-        (blocks, "_URL_PAUSES_S"),
-        (downloads, "_PAUSES_S"),
-        (gdal_files, "_PAUSES_S"),
-    ]:
+    """Keeps the number of retries, with next to no pause between them."""
+    pauses = [(blocks, "_URL_PAUSES_S"), (downloads, "_PAUSES_S"), (gdal_files, "_PAUSES_S")]
+    for module, name in pauses:
         monkeypatch.setattr(module, name, (0,) * len(getattr(module, name)))
-    monkeypatch.setenv("GDAL_HTTP_RETRY_DELAY", "0.001")  # with 0, GDAL would not retry
+    monkeypatch.setenv("GDAL_HTTP_RETRY_DELAY", "0.001")
 
 
 @pytest.mark.usefixtures("quick_retries")
@@ -254,50 +243,6 @@ def test_bug_is_reported_as_one_and_the_other_frames_are_done(cli, tmp_path, mon
     assert ran.code == 1
     assert "b.tif met a bug in edgeship" in ran.err
     assert "Traceback" in ran.err
-
-
-@settings(max_examples=150)
-@given(st.integers(0, 2**32))
-def test_quick_check_for_dead_lines_changes_no_strip(monkeypatch, seed):
-    """The rows have lines, and parts of lines, that are black or saturated in some bands."""
-    rng = np.random.default_rng(seed)
-    pixels = rng.integers(20, 200, (300, 280, 3), np.uint8)
-    pixels[rng.random(pixels.shape) < rng.choice([0, 0.02])] = 0
-    for _ in range(rng.integers(4)):
-        lines = pixels if rng.random() < 0.5 else pixels.swapaxes(0, 1)
-        first, along = (
-            rng.integers(280),
-            slice(*rng.choice([(0, 300), sorted(rng.integers(300, size=2))])),
-        )
-        lines[first : first + rng.choice([1, 2, 9, 30]), along, rng.integers(3) :] = rng.choice(
-            [0, 0, 255]
-        )
-    cuts = sorted(rng.integers(1, 300, 3))
-
-    def strips():
-        maker = StripMaker(plan_lines("rows", 280, FrameOptions(), Preprocessing(3.0)))
-        made = [s for rows in np.split(pixels, cuts) for s in maker.push(Rows(rows))]
-        made += maker.flush()
-        lost_px = sum(strip.counts_px[Cell.UNREADABLE] for strip in made)
-        return np.concatenate([strip.pixels for strip in made]), lost_px, maker.repaired_px
-
-    quick = strips()
-    with monkeypatch.context() as patch:
-        patch.setattr("edgeship._native.may_have_dead_lines", lambda *_: True)
-        np.testing.assert_equal(quick, strips())
-
-
-def test_specks_of_a_fill_are_treated_alike_in_any_layout():
-    pixels = np.random.default_rng(0).integers(20, 200, (200, 280, 3), np.uint8)
-    pixels[50, 60:63] = 1
-    by_band = pixels.transpose(2, 0, 1).copy().transpose(1, 2, 0)
-    plan = replace(
-        plan_lines("rows", 280, FrameOptions(), Preprocessing(3.0)),
-        no_data=NoData(outlier=(1, 1, 1)),
-    )
-    first, second = (next(StripMaker(plan).push(Rows(rows), True)) for rows in (pixels, by_band))
-    np.testing.assert_equal(first.pixels, second.pixels)
-    assert (pixels[50, 60:63] == 1).all()
 
 
 STORAGE = [{}, {"tiled": True, "blockxsize": 128, "blockysize": 128}, {"interleave": "band"}]

@@ -219,6 +219,15 @@ def test_granule_without_its_safe_is_one_frame(tmp_path):
     assert mask_of(granule) == ("SCL", 9)
 
 
+def test_metadata_alone_is_a_failing_frame_only_in_a_folder_named_as_a_safe(tmp_path):
+    for folder in ("S2A_product.SAFE", "notes"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "MTD_MSIL2A.xml").write_text("<Product/>")
+    assert names_in(tmp_path) == ["S2A_product.SAFE"]
+    with pytest.raises(InputError, match="lacks the 10 m file"):
+        read(tmp_path)
+
+
 def test_bands_that_a_shell_lists_are_one_frame_and_one_band_is_grey(tmp_path):
     write_item(tmp_path)
     assert names_in(*sorted(tmp_path.iterdir())) == ["item.json"]
