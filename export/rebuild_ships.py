@@ -16,7 +16,7 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from rebuilding import first_phases, trained
+from rebuilding import train_first_phases, train_if_missing
 
 from edgeship.bundle import SHIPPED
 from edgeship.console import say
@@ -32,19 +32,27 @@ _PHASES_WITH_SCENES = 2
 def main(data: Path, work: Path, folds: bool) -> None:
     recipe = load_recipe("ships")
     assert isinstance(recipe, CascadeRecipe)
-    sources, count = find_sources(data, recipe.label), len(recipe.phases) - _PHASES_WITH_SCENES
-    shared = first_phases("ships", count, replace(sources, scenes=()), work)
+    sources = find_sources(data, recipe.label)
+    count = len(recipe.phases) - _PHASES_WITH_SCENES
+    shared = train_first_phases("ships", count, replace(sources, scenes=()), work)
 
     def finish(variant: str, sources: Sources, folder: Path, prefix: str = "") -> None:
-        full = trained("ships", slice(count, None), sources, work / f"{variant}-ships", shared)
+        full = train_if_missing(
+            "ships", slice(count, None), sources, work / f"{variant}-ships", shared
+        )
         # With no phase to run, this drops the judge and chooses another threshold.
-        fast = trained("ships-fast", slice(0), sources, work / f"{variant}-ships-fast", full)
+        fast = train_if_missing(
+            "ships-fast", slice(0), sources, work / f"{variant}-ships-fast", full
+        )
         for name, run in (("ships", full), ("ships-fast", fast)):
             export_run(load_run(run), folder / f"{prefix}{name}", say)
 
     finish("all", replace(sources, dev_scenes=load_scenes(data / "ports" / "dev")), SHIPPED)
-    for half in range(2 if folds else 0):
-        variant, others = f"without-{half + 1}", sources.scenes[1 - half :: 2]
+    if not folds:
+        return
+    for half in range(2):
+        variant = f"without-{half + 1}"
+        others = sources.scenes[1 - half :: 2]
         finish(variant, replace(sources, scenes=others), work, f"{variant}.")
 
 

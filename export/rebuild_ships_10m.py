@@ -15,7 +15,7 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from rebuilding import first_phases, trained
+from rebuilding import train_first_phases, train_if_missing
 
 from edgeship.bundle import SHIPPED
 from edgeship.console import say
@@ -24,16 +24,18 @@ from edgeship.export.exporter import export_run
 from edgeship.run import load_run
 from edgeship.training.sources import Sources, find_sources
 
-NAME, FOLDS = "ships-10m", 3
+NAME = "ships-10m"
+FOLDS = 3
 _SHARED_PHASES = 2
 
 
 def tile_of(patch: Scene) -> str:
-    """A patch's name ends in its tile and a number."""
+    """Returns a sea patch's Sentinel-2 tile. The patch's name ends in that tile and a number."""
     return patch.path.stem.split("_")[-2]
 
 
 def without(sources: Sources, fold: int) -> Sources:
+    """Returns the sources without one fold's ports and tiles of sea."""
     ports = set(sources.coarse_ports[fold::FOLDS])
     tiles = sorted(set(map(tile_of, sources.coarse_seas)))[fold::FOLDS]
     return replace(
@@ -44,19 +46,21 @@ def without(sources: Sources, fold: int) -> Sources:
 
 
 def finished_run(sources: Sources, work: Path, fold: int | None) -> Path:
-    """On all the data, or on all but a fold's."""
+    """Returns the run on all the data, or on all but one fold's, and trains it if need be."""
     no_sentinel_2 = replace(sources, coarse_ports=(), coarse_seas=())
-    shared = first_phases(NAME, _SHARED_PHASES, no_sentinel_2, work)
+    shared = train_first_phases(NAME, _SHARED_PHASES, no_sentinel_2, work)
     phases = slice(_SHARED_PHASES, None)
     if fold is None:
-        return trained(NAME, phases, sources, work / "all", shared)
-    return trained(NAME, phases, without(sources, fold), work / f"run-{fold + 1}", shared)
+        return train_if_missing(NAME, phases, sources, work / "all", shared)
+    return train_if_missing(NAME, phases, without(sources, fold), work / f"run-{fold + 1}", shared)
 
 
 def main(data: Path, work: Path, folds: bool) -> None:
     sources = find_sources(data, "ship")
     export_run(load_run(finished_run(sources, work, None)), SHIPPED / NAME, say)
-    for fold in range(FOLDS if folds else 0):
+    if not folds:
+        return
+    for fold in range(FOLDS):
         run = load_run(finished_run(sources, work, fold))
         export_run(run, work / f"without-{fold + 1}.{NAME}", say)
 

@@ -1,4 +1,4 @@
-"""What the scripts that rebuild the shipped models share."""
+"""Training steps that can be resumed, for the scripts that rebuild the shipped models."""
 
 from pathlib import Path
 
@@ -8,16 +8,20 @@ from edgeship.training.sources import Sources
 from edgeship.training.train import train
 
 
-def trained(name: str, phases: slice, sources: Sources, out: Path, init: Path | None) -> Path:
-    """The run of some of a recipe's phases, which is trained unless it is there already."""
+def train_if_missing(
+    name: str, phases: slice, sources: Sources, out: Path, init: Path | None
+) -> Path:
+    """Trains some of a recipe's phases into `out`, unless that run exists. Returns `out`."""
     if not run_entries(out):
         train(load_recipe(name), sources, out, init=init, phases=phases)
     return out
 
 
-def first_phases(name: str, count: int, sources: Sources, work: Path) -> Path | None:
-    """The run of a recipe's first phases. Each is kept in `work` as a run of its own."""
+def train_first_phases(name: str, count: int, sources: Sources, work: Path) -> Path | None:
+    """Trains a recipe's first phases, each as a run of its own in `work`. Returns the last."""
     run = None
     for number in range(count):
-        run = trained(name, slice(number, number + 1), sources, work / f"phase-{number + 1}", run)
+        run = train_if_missing(
+            name, slice(number, number + 1), sources, work / f"phase-{number + 1}", run
+        )
     return run

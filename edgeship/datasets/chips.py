@@ -22,13 +22,16 @@ from edgeship.frames.deliveries.names import is_image
 from edgeship.geometry import Pixels
 
 _SMALLEST_TILE_PX = 96  # smaller models look for one centred thing, at a scale of their own
-# Kaggle's own. Tiles that were saved at a higher one get it too, lest it give their class away.
+# Kaggle's JPEG quality. Every tile is saved at it again, so that quality cannot reveal its class.
 _TILE_QUALITY = 75
 
 
 @dataclass(frozen=True)
 class OnDisk:
-    """Tiles as chips. Indexing chooses among them, and `np.asarray` reads and shrinks them."""
+    """Tiles that serve as chips, and stay on disk until they are needed.
+
+    Indexing chooses among them, and `np.asarray` reads and shrinks them.
+    """
 
     tiles: Tiles
     size_px: int
@@ -84,7 +87,7 @@ class _Chip:
 
 
 def load_chips(path: Path, size_px: int, label: str = "ship") -> Chips:
-    """Read every chip under `path`.
+    """Reads every chip under `path`.
 
     A chip's class is its folder (`ship` or `no-ship`), or else the start of its name, which has the
     form `1__sceneid__lon_lat.png`. Airbus tiles are chips too, which say whether they hold a ship.
@@ -118,12 +121,13 @@ def load_chips(path: Path, size_px: int, label: str = "ship") -> Chips:
     return Chips(
         np.stack([chip.image for chip in chips]),
         np.array([chip.label for chip in chips]),
-        np.array(list(_distinct(chip.name for chip in chips))),
+        np.array(list(_unique_names(chip.name for chip in chips))),
         np.array([_scene_id(chip.name) for chip in chips]),
     )
 
 
 def require_both_classes(chips: Chips, source: object, label: str = "ship") -> None:
+    """Raises InputError unless there are both positive and negative chips."""
     if chips.labels.all() or not chips.labels.any():
         missing = f"no-{label}" if chips.labels.any() else label
         raise InputError(f"{source} has no {missing} chips. Add some: both classes are needed.")
@@ -169,8 +173,8 @@ def _from_json(path: Path) -> Iterator[_Chip]:
 
 
 def _require_labels(path: Path, pictures: list[PurePosixPath], label: str) -> None:
-    """Pictures of which none has a class are as likely to be frames as chips."""
-    if pictures and not any(_claims(picture, label) for picture in pictures):
+    """Refuses a set in which no picture has a class, since it may be frames and not chips."""
+    if pictures and not any(_stated_classes(picture, label) for picture in pictures):
         raise InputError(
             f"{path} has {len(pictures)} pictures, but no labels that can be read. Frames need "
             f"labels in {FORMATS}, in a folder that is not zipped. Chips go in {label}/ and "
@@ -178,8 +182,8 @@ def _require_labels(path: Path, pictures: list[PurePosixPath], label: str) -> No
         )
 
 
-def _claims(source: PurePosixPath, label: str) -> set[bool | None]:
-    """The classes that a chip's folder and its name give it."""
+def _stated_classes(source: PurePosixPath, label: str) -> set[bool | None]:
+    """Returns the classes that a chip's folder and its name give it."""
     folder = "".join(filter(str.isalnum, source.parent.name.lower())).removesuffix("s")
     return {
         {label: True, f"no{label}": False}.get(folder),
@@ -188,9 +192,9 @@ def _claims(source: PurePosixPath, label: str) -> set[bool | None]:
 
 
 def _read(file: Path | IO[bytes], source: PurePosixPath, label: str) -> _Chip:
-    claims = _claims(source, label)
-    if len(claims) != 1:
-        cause = "has a name and a folder that disagree on its class" if claims else "has no class"
+    classes = _stated_classes(source, label)
+    if len(classes) != 1:
+        cause = "has a name and a folder that disagree on its class" if classes else "has no class"
         raise InputError(
             f"{source} {cause}. Put it in {label}/ or no-{label}/, or start its name with "
             "1__ or 0__ to match."
@@ -202,7 +206,7 @@ def _read(file: Path | IO[bytes], source: PurePosixPath, label: str) -> _Chip:
             image = np.asarray(picture.convert("RGB"))
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"{source} cannot be read ({error}). Replace or remove it.") from error
-    return _Chip(True in claims, source.stem, str(source), image)
+    return _Chip(True in classes, source.stem, str(source), image)
 
 
 def _scene_id(name: str) -> str:
@@ -210,8 +214,11 @@ def _scene_id(name: str) -> str:
     return parts[1] if len(parts) == 3 else ""
 
 
-def _distinct(names: Iterable[str]) -> Iterator[str]:
-    """Runs record their splits by name, and `ship/1.png` may have a twin in `no-ship/`."""
+def _unique_names(names: Iterable[str]) -> Iterator[str]:
+    """Yields the names, with a number after each one that is repeated.
+
+    Runs record their splits by name, and `ship/1.png` may have a namesake in `no-ship/`.
+    """
     seen: Counter[str] = Counter()
     for name in names:
         seen[name] += 1

@@ -1,4 +1,4 @@
-"""Which classes of a labelled set are ships, or whatever else a model finds."""
+"""The choice of which classes in a labelled set are ships, or whatever else a model finds."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -36,6 +36,7 @@ class ClassChoice:
     background: Sequence[str] = ()
 
     def describe(self, label: str) -> str:
+        """Returns the sentences that tell the user how each class is treated."""
         groups = {
             f"Classes taken as {label}s": self.chosen,
             "Counting neither way": self.ignored,
@@ -50,35 +51,37 @@ def choose_classes(
     wanted: Sequence[str] | None,
     label: str = "ship",
 ) -> ClassChoice:
-    """The `wanted` classes or, by default, those whose names leave no doubt.
+    """Chooses the `wanted` classes or, by default, those whose names leave no doubt.
 
     `used` are the classes that some annotation has. A set may have `declared` more.
     """
-    known, used = sorted({*used, *declared}), sorted(used)
-    plain = [name for name in known if _meaning(name, label) == label]
+    known = sorted({*used, *declared})
+    used = sorted(used)
+    matching = [name for name in known if _meaning(name, label) == label]
     unclear = [name for name in used if _meaning(name, label) is None]
     is_unnamed = not declared and all(name.isdigit() for name in used)
-    is_only_one = len(used) == 1 and unclear and not plain
+    is_only_one = len(used) == 1 and unclear and not matching
     if wanted:
         chosen = _named(wanted, known)
     elif is_unnamed or is_only_one:
         chosen = used
-    elif plain and not unclear:
-        chosen = [name for name in plain if name in used] or plain
+    elif matching and not unclear:
+        chosen = [name for name in matching if name in used] or matching
     else:
         raise UsageError(
             f"It is not clear which classes are {label}s. The labels have: {', '.join(used)}. "
-            f'Choose with --classes, such as --classes "{",".join((plain or used)[:3])}".'
+            f'Choose with --classes, such as --classes "{",".join((matching or used)[:3])}".'
         )
     others = [name for name in used if name not in chosen]
     return ClassChoice(
         chosen,
-        [name for name in others if name in plain],
-        [name for name in others if name not in plain],
+        [name for name in others if name in matching],
+        [name for name in others if name not in matching],
     )
 
 
 def _named(wanted: Sequence[str], known: Sequence[str]) -> list[str]:
+    """Returns the known classes that are wanted, in any case of letters, and refuses others."""
     folded = {name.casefold() for name in known}
     if missing := [name for name in wanted if name.casefold() not in folded]:
         raise UsageError(
@@ -88,7 +91,7 @@ def _named(wanted: Sequence[str], known: Sequence[str]) -> list[str]:
 
 
 def _meaning(name: str, label: str) -> str | None:
-    """What a class is, by its last word: an `oil tanker` is a ship, and a `ship wake` is not."""
+    """Returns what a class is, by its last word: an `oil tanker` is a ship, a `ship wake` not."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z]{2})", " ", name)
     words = [word for word in re.findall(r"[^\W\d_]+", spaced.lower()) if word not in _SIZES]
     if _NEGATIONS & set(words):

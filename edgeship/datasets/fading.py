@@ -1,4 +1,4 @@
-"""Pictures faded step by step, until their ships are lost."""
+"""Ever thicker haze over pictures, to find the contrast at which their ships are lost."""
 
 from collections.abc import Iterator
 
@@ -11,6 +11,6 @@ _CLARITIES = np.geomspace(1, 0.02, 14).astype(np.float32)
 
 
 def faded(pictures: Pixels, air: tuple[float, ...]) -> Iterator[Pixels]:
-    """Under ever thicker haze of that colour. The first step is the pictures as they are."""
+    """Yields the pictures under ever thicker haze of the colour `air`, starting with none."""
     colour = np.array(air, np.float32)
     return (to_pixels(colour + clarity * (pictures - colour)) for clarity in _CLARITIES)

@@ -11,7 +11,7 @@ from edgeship.geometry import Box
 
 @dataclass(frozen=True)
 class Ship:
-    """`bounds_px` is (left, top, right, bottom)."""
+    """A labelled ship. `bounds_px` is (left, top, right, bottom); what is not known is NaN."""
 
     bounds_px: tuple[float, float, float, float]
     kind: str = "ship"
@@ -29,17 +29,20 @@ class Ship:
 
     @property
     def extent_px(self) -> float:
-        """Its length or, where none is labelled, the box's diagonal."""
+        """The ship's length or, where none is labelled, the diagonal of its box."""
         return self.length_px if self.length_px > 0 else self.diagonal_px
 
 
 @dataclass(frozen=True)
 class Scene:
-    """`ignore` holds circles (x, y, radius) round what is neither a ship nor background.
+    """A frame with its labels.
 
-    It is None where the labels cannot mark such places. Boats, and ships cut by the frame's edge,
-    are then taken to be unlabelled. `labelled_px` is the shape of the part of the frame that the
-    labels speak for, unless that is all of it. `split` is train, val, test or None.
+    `ignore` holds circles (x, y, radius) round what is neither a ship nor background. It is None
+    where the labels cannot mark such places. Boats, and ships cut by the frame's edge, are then
+    taken to be unlabelled.
+
+    `labelled_px` is the shape of the labelled part of the frame, or None if that is all of it.
+    `split` is train, val, test or None.
     """
 
     path: Path

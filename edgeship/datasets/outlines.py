@@ -14,27 +14,29 @@ _SLIMMEST_WITHOUT_AXIS, _SLIM = 1.2, 2.5  # length over width
 
 
 def is_upright(polygon: Any) -> bool:
-    """Whether a polygon is a rectangle with level sides."""
+    """Tells whether a polygon is a rectangle whose sides are parallel to the axes."""
     left, top, right, bottom = polygon.bounds
     return bool(polygon.area >= _UPRIGHT_FILL * (right - left) * (bottom - top))
 
 
 def are_oriented(outlines: Sequence[Sequence[Point]]) -> bool:
-    """Whether most of the outlines follow their hulls, so that an upright one may too."""
-    return 2 * sum(not is_upright(_hull(outline)) for outline in outlines) > len(outlines)
+    """Tells whether most outlines follow their hulls, in which case an upright one may too."""
+    return 2 * sum(not is_upright(_convex_hull(outline)) for outline in outlines) > len(outlines)
 
 
 def bounds(outline: Sequence[Point]) -> tuple[float, float, float, float]:
+    """Returns an outline's left, top, right and bottom."""
     xs, ys = zip(*outline, strict=True)
     return min(xs), min(ys), max(xs), max(ys)
 
 
 def ship_of(outline: Sequence[Point], kind: str = "ship", among_oriented: bool = False) -> Ship:
-    """A ship with the length and axis of the smallest rectangle round its outline.
+    """Returns a ship with the length and axis of the smallest rectangle round its outline.
 
-    An upright box has neither, unless it is slim and `among_oriented` labels. Nor has a square.
+    An upright box gives neither, unless it is slim and `among_oriented` labels. A square never
+    gives them.
     """
-    hull = _hull(outline)
+    hull = _convex_hull(outline)
     is_box = is_upright(hull)
     if is_box and not among_oriented:
         return Ship(bounds(outline), kind)
@@ -47,7 +49,7 @@ def ship_of(outline: Sequence[Point], kind: str = "ship", among_oriented: bool =
     return Ship(bounds(outline), kind, length_px, axis_deg)
 
 
-def _hull(outline: Sequence[Point]) -> Any:
-    """Corners may come in any order. Those that lie on a line get an upright box."""
+def _convex_hull(outline: Sequence[Point]) -> Any:
+    """Returns the convex hull of corners in any order, or their box if they lie on a line."""
     hull = shapely.convex_hull(shapely.linestrings(outline))
     return hull if hull.area else shapely.box(*bounds(outline))

@@ -33,7 +33,7 @@ WHITE = ((244, 238, 224),)
 
 @dataclass
 class Canvas:
-    """A picture in the making. `taken` is non-zero wherever there is anything but open water."""
+    """A picture that is being painted. `taken` is non-zero wherever there is no open water."""
 
     image: Image.Image
     taken: Image.Image
@@ -55,7 +55,11 @@ class Canvas:
         height: float = 1.0,
         solid: bool = True,
     ) -> None:
-        """Stretch the sprite over the box. Its shadow is from 0 to 1 deep; a hull's height is 1."""
+        """Paints a sprite, stretched over the box.
+
+        `shadow` is the darkness of its shadow, from 0 to 1, and `height` scales the shadow's
+        length, with 1 for a hull. A `solid` sprite marks its place as taken.
+        """
         xs, ys = zip(*box.resized(box.length_px + 6, box.width_px + 6).corners(), strict=True)
         left, top = max(0, int(min(xs))), max(0, int(min(ys)))
         right = min(self.image.width, math.ceil(max(xs)))
@@ -89,15 +93,13 @@ class Canvas:
 
 
 def _swept(mask: Pixels, dx: int, dy: int) -> tuple[Pixels, tuple[int, int]]:
-    """The shadow of a solid thing, which reaches back to its foot, and where its corner lies."""
+    """Returns a solid thing's shadow, which reaches back to its foot, and the shadow's offset."""
     steps = max(abs(dx), abs(dy)) // _SHADOW_STEP_PX + 1
     if steps == 1:
         return mask, (dx, dy)
     height, width = mask.shape
-    swept, corner = (
-        np.zeros((height + abs(dy), width + abs(dx)), np.uint8),
-        (min(dx, 0), min(dy, 0)),
-    )
+    swept = np.zeros((height + abs(dy), width + abs(dx)), np.uint8)
+    corner = (min(dx, 0), min(dy, 0))
     for step in range(1, steps + 1):
         x, y = dx * step // steps - corner[0], dy * step // steps - corner[1]
         part = swept[y : y + height, x : x + width]
@@ -106,39 +108,42 @@ def _swept(mask: Pixels, dx: int, dy: int) -> tuple[Pixels, tuple[int, int]]:
 
 
 def one_of[Choice](rng: Generator, choices: Sequence[Choice]) -> Choice:
+    """Returns one of the choices at random."""
     return choices[int(rng.integers(len(choices)))]
 
 
 def pick(rng: Generator, palette: tuple[Colour, ...], spread: float = 0.12) -> Colour:
-    """A colour near one of the palette's."""
+    """Returns a random colour near one of the palette's."""
     gain = rng.normal(1, spread) + rng.normal(0, spread / 5, 3)
     red, green, blue = np.clip(gain * one_of(rng, palette), 0, 255)
     return int(red), int(green), int(blue)
 
 
 def to_pixels(values: Floats) -> Pixels:
+    """Rounds and clips values to 8 bits."""
     return np.asarray(np.clip(values + 0.5, 0, 255), np.uint8)
 
 
 def mottle(rng: Generator, height: int, width: int, grain_px: float) -> Floats:
-    """Smooth noise of about unit strength."""
+    """Returns smooth noise with a standard deviation of about 1."""
     shape = (int(height / grain_px) + 2, int(width / grain_px) + 2)
     coarse = Image.fromarray(rng.standard_normal(shape, np.float32))
     return np.asarray(coarse.resize((width, height), Image.Resampling.BICUBIC))
 
 
 def water(rng: Generator, height: int, width: int, colour: Colour) -> Pixels:
+    """Paints open water of one colour, with slow changes of light and fine ripples."""
     light = 2.5 * mottle(rng, height, width, 150) + 1.5 * mottle(rng, height, width, 1.7)
     return np.dstack([to_pixels(light + level) for level in colour])
 
 
 def beam_px(rng: Generator, length_px: float) -> float:
-    """A likely width for a ship as a sensor sees it: small ones look stubbier."""
+    """Returns a likely width for a ship as a sensor sees it. Small ships look stubbier."""
     return length_px / rng.uniform(4.9, 8.0) + rng.uniform(0.8, 2.5)
 
 
 def hull_outline(rng: Generator, length: int, width: int) -> Image.Image:
-    """A mask with a pointed or bluff bow and a rounded transom."""
+    """Returns the mask of a hull with a pointed or bluff bow and a rounded transom."""
     x = (np.arange(length) + 0.5) / length
     bow, stern = rng.uniform(0.08, 0.28), rng.uniform(0.04, 0.16)
     half = 1 - np.clip((x - 1 + bow) / bow, 0, 1) ** rng.uniform(1.7, 3)
@@ -148,7 +153,7 @@ def hull_outline(rng: Generator, length: int, width: int) -> Image.Image:
 
 
 def hull(rng: Generator) -> Image.Image:
-    """A tanker, bulk carrier, container ship or ferry."""
+    """Paints a tanker, a bulk carrier, a container ship or a ferry."""
     length, width = 120, 20
     kind = rng.choice(["tanker", "bulk", "container", "ferry"], p=[0.24, 0.2, 0.46, 0.1])
     deck = pick(rng, WHITE if kind == "ferry" else DECKS)
@@ -159,7 +164,8 @@ def hull(rng: Generator) -> Image.Image:
         draw.line((18, 10, 108, 10), pick(rng, (deck,), 0.25), 3)
         draw.line((62, 2, 62, 17), pick(rng, (deck, *WHITE), 0.2), 3)
     elif kind == "bulk":
-        pitch, cover = int(rng.integers(10, 20)), pick(rng, (deck, deck, *DECKS), 0.25)
+        pitch = int(rng.integers(10, 20))
+        cover = pick(rng, (deck, deck, *DECKS), 0.25)
         for x in range(25, 112 - pitch, pitch):
             draw.rectangle((x, 4, x + pitch * 0.65, 15), cover)
     elif kind == "container":
@@ -177,7 +183,7 @@ def hull(rng: Generator) -> Image.Image:
 
 
 def airliner(rng: Generator) -> Image.Image:
-    """White, with swept wings as wide as it is long."""
+    """Paints a white airliner, whose swept wings are as wide as it is long."""
     colour = pick(rng, WHITE, 0.03)
     sprite = Image.new("RGBA", (64, 64), (*colour, 0))
     draw = ImageDraw.Draw(sprite)
@@ -190,7 +196,7 @@ def airliner(rng: Generator) -> Image.Image:
 
 
 def containers(rng: Generator, length: int, width: int, bay_px: int) -> Image.Image:
-    """Bays of mixed boxes with a dark gap after each."""
+    """Paints bays of mixed containers, with a dark gap after each bay."""
     shape = (width // 4 + 1, length // bay_px + 1)
     boxes = np.array(CONTAINERS)[rng.integers(len(CONTAINERS), size=shape)]
     boxes = boxes * rng.normal(rng.uniform(0.65, 1.25), rng.uniform(0.1, 0.3), (*shape, 1))
@@ -200,17 +206,20 @@ def containers(rng: Generator, length: int, width: int, bay_px: int) -> Image.Im
 
 
 def weathered(rng: Generator, picture: Image.Image, strength: float) -> Image.Image:
+    """Returns the picture with random stains of about `strength` levels."""
     stains = strength * mottle(rng, picture.height, picture.width, rng.uniform(2, 5))
     return Image.fromarray(to_pixels(np.asarray(picture) + stains[..., None]))
 
 
-def faded(sprite: Image.Image, opacity: float) -> Image.Image:
+def translucent(sprite: Image.Image, opacity: float) -> Image.Image:
+    """Returns the sprite with its alpha multiplied by `opacity`."""
     return Image.fromarray(to_pixels(np.asarray(sprite) * np.array([1, 1, 1, opacity])))
 
 
 def wake(rng: Generator) -> Image.Image:
-    """Foam that spreads and fades away from the ship, whose stern is at the right."""
-    age, side = np.linspace(1, 0, 96), np.abs(np.linspace(-1, 1, 24))[:, None]
+    """Paints foam that spreads and fades away from a ship, whose stern is at the right."""
+    age = np.linspace(1, 0, 96)
+    side = np.abs(np.linspace(-1, 1, 24))[:, None]
     spread = 0.22 + rng.uniform(0, 0.5) * age
     foam = np.exp(-((side / spread) ** 2))
     foam += rng.uniform(0, 0.6) * np.exp(-(((side - 0.25 - 0.7 * age) / 0.1) ** 2))
@@ -221,7 +230,7 @@ def wake(rng: Generator) -> Image.Image:
 
 
 def spray(rng: Generator) -> Image.Image:
-    """The solid white streak behind a fast boat, which may be turning."""
+    """Paints the solid white streak behind a fast boat, which may be turning."""
     age = np.linspace(1, 0, 96)
     bend = rng.choice([0, 0, 1]) * rng.uniform(-0.6, 0.6) * age**2
     side = np.abs(np.linspace(-1, 1, 16)[:, None] - bend)
@@ -234,7 +243,7 @@ def spray(rng: Generator) -> Image.Image:
 
 
 def crane(rng: Generator, colour: Colour) -> Image.Image:
-    """A quay crane from above: a boom towards the bow, and legs and a machine house behind it."""
+    """Paints a quay crane from above: a boom to the right, with legs and a machine house behind."""
     sprite = Image.new("RGBA", (48, 10), (*colour, 0))
     draw = ImageDraw.Draw(sprite)
     boom = int(rng.integers(1, 3))
@@ -245,11 +254,13 @@ def crane(rng: Generator, colour: Colour) -> Image.Image:
 
 
 def yard(rng: Generator, length: int, width: int) -> Image.Image:
-    """Port land: paving under sheds, tank farms and rows of containers."""
+    """Paints port land: paving with sheds, tank farms and rows of containers."""
     land = Image.new("RGB", (length, width), pick(rng, PAVING))
     draw = ImageDraw.Draw(land)
     for _ in range(length * width // 1500 + 1):
-        x, y, use = int(rng.integers(-20, length)), int(rng.integers(width)), rng.random()
+        x = int(rng.integers(-20, length))
+        y = int(rng.integers(width))
+        use = rng.random()
         if use < 0.4:
             rows = containers(rng, int(rng.integers(25, 130)), int(rng.integers(3, 14)), 4)
             for row in range(rng.integers(1, 4)):
@@ -259,7 +270,8 @@ def yard(rng: Generator, length: int, width: int) -> Image.Image:
             draw.rectangle((x - 1, y - 1, right, bottom), (62, 60, 58))
             draw.rectangle((x, y, right, bottom), pick(rng, ROOFS))
         else:
-            radius, colour = int(rng.integers(3, 10)), pick(rng, WHITE)
+            radius = int(rng.integers(3, 10))
+            colour = pick(rng, WHITE)
             for tank in range(rng.integers(1, 6)):
                 draw.circle((x + tank * (2 * radius + 3) - 1, y - 1), radius, (62, 60, 58))
                 draw.circle((x + tank * (2 * radius + 3), y), radius, colour)

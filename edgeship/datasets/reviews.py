@@ -11,6 +11,7 @@ import shapely
 
 from edgeship.console import say
 from edgeship.datasets.labels import Scene, Ship
+from edgeship.datasets.outlines import bounds
 from edgeship.errors import InputError
 from edgeship.frames.geo.placement import whole_frame
 from edgeship.frames.opening import open_frame
@@ -30,7 +31,7 @@ _SAME_PLACE_PX = 20
 
 
 def read_review(file: Path) -> list[Report]:
-    """The frames of a report that has a verdict in it. Any other file has none."""
+    """Reads the frames of a report that has a verdict in it. Any other file gives none."""
     if file.suffix.lower() not in REVIEW_ENDINGS:
         return []
     try:
@@ -41,6 +42,7 @@ def read_review(file: Path) -> list[Report]:
 
 
 def find_reviews(folder: Path) -> dict[Path, list[Report]]:
+    """Reads every reviewed report under a folder, the oldest first."""
     files = oldest_first(report_files(folder))
     return {file: reports for file in files if (reports := read_review(file))}
 
@@ -48,8 +50,11 @@ def find_reviews(folder: Path) -> dict[Path, list[Report]]:
 def reviewed_scenes(
     reviews: Mapping[Path, Sequence[Report]], options: FrameOptions | None
 ) -> list[Scene]:
-    """Accepted and added vessels are ships, and rejected ones are background. A detection without
-    a verdict counts neither way, and a frame without any is left out."""
+    """Turns reviewed reports into labelled frames.
+
+    Accepted and added vessels are ships, and rejected ones are background. A detection without a
+    verdict counts neither way, and a frame without any verdict is left out.
+    """
     folders = list(dict.fromkeys(file.parent for file in reviews))
     frames = distinct_frames(report for reports in reviews.values() for report in reports)
     scenes = [_scene(report, folders, options) for report in frames if _is_reviewed(report)]
@@ -64,14 +69,18 @@ def reviewed_scenes(
 
 
 def _is_reviewed(report: Report) -> bool:
-    return any(found.review for found in report.detections)
+    return any(detection.review for detection in report.detections)
 
 
 def _scene(report: Report, folders: Sequence[Path], given: FrameOptions | None) -> Scene:
     options = _as_scanned(report, given or FrameOptions())
     path = _frame_file(report, folders, options)
-    placed = [found for found in report.detections if not math.isnan(found.x_px + found.y_px)]
-    labels = [(found.review, _ship(found)) for found in placed]
+    placed = [
+        detection
+        for detection in report.detections
+        if not math.isnan(detection.x_px + detection.y_px)
+    ]
+    labels = [(detection.review, _ship(detection)) for detection in placed]
     ships = tuple(ship for review, ship in labels if review in ("accepted", "added"))
     unsure = tuple(
         (ship.box.x_px, ship.box.y_px, ship.diagonal_px / 2 + _MARGIN_PX)
@@ -81,21 +90,16 @@ def _scene(report: Report, folders: Sequence[Path], given: FrameOptions | None) 
     return Scene(path, ships, unsure, options, _shown_px(report, [ship for _, ship in labels]))
 
 
-def _ship(found: Detection) -> Ship:
-    box = found.box
+def _ship(detection: Detection) -> Ship:
+    box = detection.box
     if not (box.length_px > 0 and math.isfinite(box.axis_deg)):
         side = box.length_px if box.length_px > 0 else _UNMEASURED_SIDE_PX
-        return Ship(_bounds(Box(box.x_px, box.y_px, side, side, 0)))
-    return Ship(_bounds(box), "ship", box.length_px, box.axis_deg)
-
-
-def _bounds(box: Box) -> tuple[float, float, float, float]:
-    x_px, y_px = zip(*box.corners(), strict=True)
-    return min(x_px), min(y_px), max(x_px), max(y_px)
+        return Ship(bounds(Box(box.x_px, box.y_px, side, side, 0).corners()))
+    return Ship(bounds(box.corners()), "ship", box.length_px, box.axis_deg)
 
 
 def _shown_px(report: Report, ships: Sequence[Ship]) -> Any:
-    """Where the analyst could see ships, or None if that is the whole frame."""
+    """Returns the area where the analyst could see ships, or None if that is the whole frame."""
     placement = report.placement
     if not placement or placement.scanned_px in (None, whole_frame(placement.size_px)):
         return None
@@ -104,7 +108,7 @@ def _shown_px(report: Report, ships: Sequence[Ship]) -> Any:
 
 
 def _as_scanned(report: Report, options: FrameOptions) -> FrameOptions:
-    """With the --gsd and --bands of the scan, unless others are given."""
+    """Returns the options with the scan's --gsd and --bands, unless they have their own."""
     if report.reading.pixel_size_from == "--gsd" and not options.gsd_m:
         options = replace(options, gsd_m=report.reading.pixel_size_m[0])
     if report.reading.bands_from == "--bands" and not options.bands:
@@ -113,7 +117,11 @@ def _as_scanned(report: Report, options: FrameOptions) -> FrameOptions:
 
 
 def _frame_file(report: Report, folders: Sequence[Path], options: FrameOptions) -> Path:
-    """Beside the report, under as much of its name as is there, or else where it was scanned."""
+    """Finds the reviewed frame's file.
+
+    It is sought beside the report, under as much of its path as exists there, and then where it was
+    scanned.
+    """
     name = scanned_name(report)
     parts = PurePosixPath(name).parts
     beside = [folder.joinpath(*parts[first:]) for first in range(len(parts)) for folder in folders]
@@ -127,16 +135,19 @@ def _frame_file(report: Report, folders: Sequence[Path], options: FrameOptions) 
 
 
 def _is_frame_of(report: Report, file: Path, options: FrameOptions) -> bool:
-    """Frames of other days and places often have the same name."""
+    """Tells whether the file has the size, the time and the place that the report gives.
+
+    Frames of other days and places often have the same name.
+    """
     if not report.reading.width_px:
         return True
     with open_frame(file, options) as frame:
         reading = frame.reading
     size_px = report.reading.width_px, report.reading.height_px
     is_timed = reading.time and report.reading.time_from == reading.time_from
-    if size_px != (reading.width_px, reading.height_px) or (
-        is_timed and reading.time != report.time
-    ):
+    if size_px != (reading.width_px, reading.height_px):
+        return False
+    if is_timed and reading.time != report.time:
         return False
     if not (report.placement and reading.footprint):
         return True

@@ -1,4 +1,4 @@
-"""Which frames of a set with train, val and test splits serve which purpose."""
+"""The choice of a set's frames for training, for choosing a threshold and for evaluation."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +9,7 @@ from edgeship.errors import InputError, UsageError
 
 
 def for_training(scenes: Sequence[Scene], data: Path) -> list[Scene]:
-    """The train split, or all frames of a set that holds none out."""
+    """Returns the train split, or all frames of a set that holds none out."""
     if train := in_split(scenes, "train"):
         if len(train) < len(scenes):
             say(f"Training on the train split of {data}: {len(train)} of {len(scenes)} frames.")
@@ -24,7 +24,7 @@ def for_training(scenes: Sequence[Scene], data: Path) -> list[Scene]:
 
 
 def for_threshold(scenes: Sequence[Scene], data: Path) -> list[Scene]:
-    """The val split, or all frames of a set that has none."""
+    """Returns the val split, or all frames of a set that has none."""
     if not (val := in_split(scenes, "val")):
         return list(scenes)
     say(f"Choosing the threshold on the val split of {data}: {len(val)} frames.")
@@ -34,9 +34,9 @@ def for_threshold(scenes: Sequence[Scene], data: Path) -> list[Scene]:
 def for_evaluation(
     scenes: Sequence[Scene], data: Path, split: str | None = None
 ) -> tuple[list[Scene], str | None]:
-    """The frames to score, and the name of their split unless the set has no splits.
+    """Returns the frames to score, and the name of their split if the set has splits.
 
-    By default that is test, or else val, if there is a train split to leave out.
+    If there is a train split to leave out, the default is the test split, or else val.
     """
     present = [name for name in ("test", "val", "train") if in_split(scenes, name)]
     if split not in (None, "all", *present):

@@ -14,7 +14,7 @@ from edgeship.datasets.classes import ClassChoice, choose_classes
 from edgeship.datasets.formats.annotations import AnnotatedFrame, AnnotatedSet, Annotation
 from edgeship.datasets.formats.coco import is_coco
 from edgeship.datasets.formats.index import read_index
-from edgeship.datasets.formats.layout import Layout, is_label_file, is_report
+from edgeship.datasets.formats.layout import DatasetLayout, is_label_file, looks_like_report
 from edgeship.datasets.formats.pictures import absolute, split_of_folder
 from edgeship.datasets.labels import Scene, Ship
 from edgeship.datasets.reviews import find_reviews, read_review, reviewed_scenes
@@ -26,11 +26,12 @@ _IGNORED_MARGIN_PX = 8
 
 
 def has_scenes(data: Path) -> bool:
+    """Tells whether a folder or a file holds labels for whole frames."""
     if not data.is_dir():
         return data.name == _INDEX or is_label_file(data)
     if (data / _INDEX).is_file():
         return True
-    layout = Layout(data)
+    layout = DatasetLayout(data)
     return layout.has_labels() or (layout.has_reports() and bool(find_reviews(data)))
 
 
@@ -40,22 +41,23 @@ def load_scenes(
     classes: Sequence[str] | None = None,
     label: str = "ship",
 ) -> list[Scene]:
-    """Every frame of a folder or a label file with its labels, by name, whatever its split.
+    """Loads the frames of all splits of a folder or a label file, sorted by path.
 
-    `classes` are those that are ships. By default, their names must show that they are `label`s.
+    `classes` names the classes that are ships. By default, a class's name must show that it is a
+    `label`.
     """
     if not data.exists():
         raise InputError(f"{data} does not exist. Give a folder of frames, or a label file.")
     index = data / _INDEX if data.is_dir() else data
     if index.name == _INDEX and index.is_file() and not is_coco(index):
-        _note_unused(classes, index)
-        return [_in_split(replace(s, options=options), index.parent) for s in read_index(index)]
-    if is_report(data):
-        _note_unused(classes, data)
+        _say_classes_are_unused(classes, index)
+        return [_with_split(replace(s, options=options), index.parent) for s in read_index(index)]
+    if looks_like_report(data):
+        _say_classes_are_unused(classes, data)
         return reviewed_scenes({data: read_review(data)}, options)
-    layout = Layout(data)
+    layout = DatasetLayout(data)
     reviews = find_reviews(data) if layout.has_reports() else {}
-    scenes = [_in_split(s, data) for s in reviewed_scenes(reviews, options)] if reviews else []
+    scenes = [_with_split(s, data) for s in reviewed_scenes(reviews, options)] if reviews else []
     reviewed = {scene.path.resolve() for scene in scenes}
     reported = {Path(entry.frame).name for entries in reviews.values() for entry in entries}
     not_labels = (None, *map(absolute, reviews))
@@ -72,50 +74,62 @@ def load_scenes(
     return sorted(scenes, key=lambda scene: absolute(scene.path))
 
 
-def _note_unused(classes: Sequence[str] | None, data: Path) -> None:
+def _say_classes_are_unused(classes: Sequence[str] | None, data: Path) -> None:
     if classes:
         say(f"The labels in {data} have no classes, so all of them count, whatever --classes says.")
 
 
-def _in_split(scene: Scene, root: Path) -> Scene:
+def _with_split(scene: Scene, root: Path) -> Scene:
     return replace(scene, split=split_of_folder(absolute(scene.path), absolute(root)))
 
 
 def _scenes(
     labels: AnnotatedSet, options: FrameOptions | None, classes: Sequence[str] | None, label: str
 ) -> list[Scene]:
-    """`Scene.ignore` stays None in every format, so that all are scored by one rule."""
-    annotations = [one for frame in labels.frames for one in frame.annotations]
-    used = Counter(one.class_name for one in annotations if one.class_name is not None)
+    """Turns annotated frames into scenes, with the chosen classes as their ships.
+
+    `Scene.ignore` stays None in every format, so that all are scored by one rule.
+    """
+    annotations = [annotation for frame in labels.frames for annotation in frame.annotations]
+    used = Counter(
+        annotation.class_name for annotation in annotations if annotation.class_name is not None
+    )
     choice = ClassChoice([])
     if used:
         choice = choose_classes(used, labels.class_names, classes, label)
         if list(used) != ["0"]:
             say(choice.describe(label))
     elif annotations:
-        _note_unused(classes, labels.frames[0].path.parent)
-    chosen = [one for one in annotations if one.class_name in (None, *choice.chosen)]
-    if ignored := sum(one.is_ignored for one in chosen):
+        _say_classes_are_unused(classes, labels.frames[0].path.parent)
+    chosen = [
+        annotation for annotation in annotations if annotation.class_name in (None, *choice.chosen)
+    ]
+    if ignored := sum(annotation.is_ignored for annotation in chosen):
         say(f"{ignored} of {len(chosen)} labels count neither way: difficult, crowds or cut.")
     if not (options and options.gsd_m) and any(frame.gsd_m for frame in labels.frames):
         say("Pixel sizes are taken from the `gsd` lines of the labels.")
-    oriented = outlines.are_oriented([one.outline for one in chosen])
+    oriented = outlines.are_oriented([annotation.outline for annotation in chosen])
     return [_scene(frame, options, choice, oriented) for frame in labels.frames]
 
 
 def _scene(
     frame: AnnotatedFrame, options: FrameOptions | None, choice: ClassChoice, oriented: bool
 ) -> Scene:
-    ships, ignored = [], []
-    for one in frame.annotations:
-        if one.class_name in choice.background:
+    ships = []
+    ignored = []
+    for annotation in frame.annotations:
+        if annotation.class_name in choice.background:
             continue
-        if one.is_ignored or one.class_name in choice.ignored:
-            ignored.append(one)
+        if annotation.is_ignored or annotation.class_name in choice.ignored:
+            ignored.append(annotation)
         else:
-            is_a_kind = len(choice.chosen) > 1 and one.class_name and not one.class_name.isdigit()
-            kind = str(one.class_name) if is_a_kind else "ship"
-            ships.append(outlines.ship_of(one.outline, kind, oriented))
+            is_a_kind = (
+                len(choice.chosen) > 1
+                and annotation.class_name
+                and not annotation.class_name.isdigit()
+            )
+            kind = str(annotation.class_name) if is_a_kind else "ship"
+            ships.append(outlines.ship_of(annotation.outline, kind, oriented))
     if frame.gsd_m and not (options and options.gsd_m):
         options = replace(options or FrameOptions(), gsd_m=frame.gsd_m)
     labelled_px = _labelled_px(frame, ships, ignored) if ignored else None
@@ -123,8 +137,8 @@ def _scene(
 
 
 def _labelled_px(frame: AnnotatedFrame, ships: list[Ship], ignored: list[Annotation]) -> Any:
-    """The frame without the surroundings of the ignored labels, but with all of its ships."""
-    boxes = [shapely.box(*outlines.bounds(one.outline)) for one in ignored]
+    """Returns the frame's area, less the surroundings of ignored labels, but with all ships."""
+    boxes = [shapely.box(*outlines.bounds(annotation.outline)) for annotation in ignored]
     holes = shapely.union_all(shapely.buffer(boxes, _IGNORED_MARGIN_PX, join_style="mitre"))
     rest = shapely.box(0, 0, *frame.size_px).difference(holes)
     return shapely.union_all([rest, *(shapely.box(*ship.bounds_px) for ship in ships)])

@@ -15,17 +15,20 @@ from edgeship.datasets.painting import Canvas
 from edgeship.geometry import Box, Pixels
 
 _ANCHORAGE_PX = 170  # each ship swings in a square of its own
-_QUAY_PX, _LONGEST_PX = 260, 140
+_QUAY_PX = 260
+_LONGEST_PX = 140
 
 
 @dataclass(frozen=True)
 class Simulation:
+    """A simulated frame, and the true box of each ship in it."""
+
     pixels: Pixels
     ships: tuple[Box, ...]
 
 
 def simulate_sea(width_px: int, height_px: int, ships: Sequence[Box], seed: int = 0) -> Simulation:
-    """Open water with exactly these ships. One whose width is not given gets a likely one."""
+    """Paints open water with exactly these ships. A ship without a width gets a likely one."""
     rng = np.random.default_rng(seed)
     canvas = _sea(rng, width_px, height_px)
     for ship in ships:
@@ -36,7 +39,10 @@ def simulate_sea(width_px: int, height_px: int, ships: Sequence[Box], seed: int 
 def simulate_harbour(
     width_px: int = 1600, height_px: int = 1000, ships: int = 12, seed: int = 0
 ) -> Simulation:
-    """A port along the left edge, and as many ships at anchor or under way as there is room for."""
+    """Paints a port along the left edge, and as many of the `ships` as there is room for.
+
+    The ships are at anchor or under way.
+    """
     rng = np.random.default_rng(seed)
     canvas = _sea(rng, width_px, height_px)
     shore_px = width_px // 4
@@ -59,9 +65,10 @@ def simulate_harbour(
 def simulate_airfield(
     width_px: int = 300, height_px: int = 200, planes: int = 12, seed: int = 0
 ) -> Simulation:
-    """An apron with parked airliners, which stand where a harbour has its `ships`."""
+    """Paints an apron with parked airliners, whose boxes are the result's `ships`."""
     rng = np.random.default_rng(seed)
-    canvas, (columns, rows) = _apron(rng, width_px, height_px), (width_px // 40, height_px // 40)
+    canvas = _apron(rng, width_px, height_px)
+    columns, rows = width_px // 40, height_px // 40
     for place in rng.permutation(columns * rows)[:planes]:
         y, x = (np.array(divmod(int(place), columns)) + rng.uniform(0.4, 0.6, 2)) * 40
         _lay_plane(rng, canvas, Box(x, y, rng.uniform(13, 19), axis_deg=rng.uniform(0, 360)))
@@ -71,14 +78,17 @@ def simulate_airfield(
 def simulate_chips(
     count: int, size_px: int = 80, seed: int = 0, label: str = "ship"
 ) -> tuple[Pixels, NDArray[np.bool_]]:
-    """Chips and their labels. One in three has a centred ship; the rest, part of one, or land.
+    """Returns simulated chips and their labels.
 
-    With the label `plane`, they show planes instead.
+    One chip in three has a centred ship, and the others show part of a ship, or land. With the
+    label `plane`, they show planes instead.
     """
-    rng, chips = np.random.default_rng(seed), []
-    ground, lay, shortest = (
-        (_apron, _lay_plane, 0.65) if label == "plane" else (_sea, _lay_ship, 0.45)
-    )
+    rng = np.random.default_rng(seed)
+    chips = []
+    if label == "plane":
+        ground, lay, shortest = _apron, _lay_plane, 0.65
+    else:
+        ground, lay, shortest = _sea, _lay_ship, 0.45
     for number in range(count):
         canvas = ground(rng, size_px, size_px)
         length = rng.uniform(shortest, 0.95) * min(size_px, _LONGEST_PX)
@@ -93,6 +103,7 @@ def simulate_chips(
 
 
 def simulate_frame(label: str) -> Pixels:
+    """Paints an airfield for the label `plane`, and a harbour for any other."""
     return (simulate_airfield() if label == "plane" else simulate_harbour()).pixels
 
 

@@ -21,7 +21,7 @@ class Split[Set: (Chips, Tiles)]:
 def split_at_random[Set: (Chips, Tiles)](
     chips: Set, dev: float, test: float, seed: int
 ) -> Split[Set]:
-    """Two calls of scikit-learn's splitter, which is how the published ShipsNet split was made."""
+    """Splits with two calls of scikit-learn's splitter, as the published ShipsNet split did."""
     from sklearn.model_selection import train_test_split
 
     held = round(dev + test, 9)
@@ -33,7 +33,7 @@ def split_at_random[Set: (Chips, Tiles)](
 
 
 def split_by_scene(chips: Chips, dev: float, test: float, seed: int) -> Split[Chips]:
-    """Keep each acquisition whole, so that no part shares light, water or ships with another."""
+    """Keeps each acquisition in one part, so that no two parts share light, water or ships."""
     scenes, scene_of_chip, counts = np.unique(
         chips.scene_ids, return_inverse=True, return_counts=True
     )

@@ -32,7 +32,7 @@ _JPEG_END = b"\xff\xd9"
 
 @dataclass(frozen=True)
 class Tile:
-    """It has a mask for each ship, or else only a box round each."""
+    """A tile's pixels, with a mask for each ship or else only a box round each."""
 
     pixels: Pixels
     masks: list[Mask]
@@ -40,7 +40,7 @@ class Tile:
 
 
 class Square(NamedTuple):
-    """Pixels, and 1 for each that lies in a ship's mask or box."""
+    """A square of pixels, and a mask that is 1 wherever a ship's mask or box lies."""
 
     pixels: Pixels
     ships: Pixels
@@ -56,16 +56,18 @@ class Square(NamedTuple):
         return cls(tile.pixels, ships)
 
     def quarters(self, size_px: int) -> Iterator["Square"]:
-        """As `segment` cuts them."""
+        """Cuts this square into smaller ones, as `edgeship segment` does."""
         ships = squares_of(self.ships[..., None], size_px)[..., 0]
         return map(Square, squares_of(self.pixels, size_px), ships)
 
 
 @dataclass(frozen=True)
 class Tiles:
-    """`names` are paths from the folder. `labels` say which have ships; `masked`, which have rows.
+    """A set of tiles, each of which is read from disk when it is needed.
 
-    The rows wait in a temporary database, so that memory holds a few bytes for each tile.
+    `names` are paths from the table's folder. `labels` says which tiles have ships, and `masked`
+    which have rows in the table. The rows stay in a temporary database, so that memory holds only a
+    few bytes for each tile.
     """
 
     table: Path
@@ -109,22 +111,25 @@ def read_pixels(path: Path) -> Pixels:
 
 
 def find_table(path: Path) -> Path | None:
-    """The CSV file itself, or the one in a folder. Kaggle's sample submission holds no labels."""
+    """Returns the CSV file of masks that `path` is or holds, or None.
+
+    Kaggle's sample submission is passed over, since it holds no labels.
+    """
     tables = [
         file
         for file in (sorted(path.iterdir()) if path.is_dir() else [path])
         if file.suffix.lower() == ".csv" and not file.name.startswith(".")
-        if file == path or ("submission" not in file.name.lower() and _mentions_runs(file))
+        if file == path or ("submission" not in file.name.lower() and _has_rle_column(file))
     ]
     if len(tables) > 1:
         raise InputError(f"{path} has both {tables[0].name} and {tables[1].name}. Give --data one.")
-    return next(iter(tables), None)
+    return tables[0] if tables else None
 
 
 def load_tiles(path: Path) -> Tiles:
-    """The pictures that the table names, and those with YOLO boxes, anywhere under its folder.
+    """Lists the pictures under the table's folder that it names, or that have YOLO boxes.
 
-    A truncated JPEG is named and left out.
+    A truncated JPEG is left out, with a message that names it.
     """
     if (table := find_table(path)) is None:
         raise InputError(
@@ -138,10 +143,12 @@ def load_tiles(path: Path) -> Tiles:
     )
     rows.executemany("INSERT INTO ships VALUES (?, ?, ?, ?)", _rows(table))
     rows.executemany("INSERT INTO pictures VALUES (?, ?, ?)", _pictures(table.parent))
-    for line, name, count in rows.execute(
+    unmatched = rows.execute(
         "SELECT line, name, (SELECT count(*) FROM pictures WHERE name = ships.name) AS count "
         "FROM ships WHERE count != 1 ORDER BY line LIMIT 1"
-    ):
+    ).fetchone()
+    if unmatched:
+        line, name, count = unmatched
         cause, fix = ("two pictures", "one") if count else ("no picture", "the row, or add it")
         raise InputError(
             f"{table}, line {line}: {table.parent} has {cause} called {name}. Remove {fix}."
@@ -156,28 +163,31 @@ def load_tiles(path: Path) -> Tiles:
     if not len(columns):
         raise InputError(f"{table} names no picture that can be read. Add some.")
     tiles = Tiles(table, columns["f0"], columns["f1"], columns["f2"], rows)
-    # Tiles are all of a size, so a code that is too long shows now, and not hours into training.
-    for (name,) in rows.execute(
+    # Tiles all have one size, so reading the one whose code reaches furthest finds a code that is
+    # too long now, and not hours into training.
+    furthest = rows.execute(
         "SELECT path FROM ships JOIN pictures USING (name) ORDER BY reach DESC LIMIT 1"
-    ).fetchall():
-        list(tiles[tiles.names == name])
+    ).fetchone()
+    if furthest:
+        list(tiles[tiles.names == furthest[0]])
     return tiles
 
 
-def _mentions_runs(table: Path) -> bool:
+def _has_rle_column(table: Path) -> bool:
     with table.open("rb") as file:
         return COLUMNS[1].lower().encode() in file.read(400).replace(b"\0", b"").lower()
 
 
 def _rows(table: Path) -> Iterator[tuple[int, str, str, int]]:
-    """Each one's line, picture and code, and the last pixel that the code reaches."""
+    """Yields each row's line number, picture and run-length code, and the code's last pixel."""
     csv.field_size_limit(2**24)
     try:
         with table.open(encoding="utf-8-sig", newline="") as file:
             separator = max(",;\t", key=file.read(400).lstrip().partition("\n")[0].count)
             file.seek(0)
             reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True)
-            lines = (cells for row in reader if any(cells := [cell.strip() for cell in row]))
+            stripped = ([cell.strip() for cell in row] for row in reader)
+            lines = (cells for cells in stripped if any(cells))
             header = [cell.lower() for cell in next(lines, [])]
             if not {column.lower() for column in COLUMNS} <= {*header}:
                 raise InputError(
@@ -204,12 +214,12 @@ def _bad_row(table: Path, line: int, error: Exception) -> InputError:
 
 
 def _pictures(top: Path) -> Iterator[tuple[str, str, bool | None]]:
-    """Each one's path and name and, if it has a YOLO file, whether that has a box."""
+    """Yields each picture's path and name and, if it has a YOLO file, whether that has a box."""
     for folder, names in walk(top, lambda unlisted: say(f"{unlisted} cannot be listed.")):
-        notes = {name for name in names if name.endswith(".txt")}
+        text_files = {name for name in names if name.endswith(".txt")}
         for name in filter(is_image, map(PurePath, names)):
             boxed = None
-            if name.with_suffix(".txt").name in notes:
+            if name.with_suffix(".txt").name in text_files:
                 boxed = bool(_boxes(folder / name))
             yield (folder / name).relative_to(top).as_posix(), name.name, boxed
 
@@ -220,7 +230,10 @@ def _boxes(picture: Path) -> list[Ship]:
 
 
 def _is_whole(path: Path) -> bool:
-    """Decoding every tile would take an hour, so one with a sound header and end is trusted."""
+    """Tells whether a tile can be read, and says so if it cannot.
+
+    Decoding every tile would take an hour, so a JPEG with a sound header and end is trusted.
+    """
     try:
         with open_frame(path) as frame, path.open("rb") as file:
             file.seek(-len(_JPEG_END), os.SEEK_END)

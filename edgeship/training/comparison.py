@@ -1,4 +1,4 @@
-"""Two backbones by three ways to treat the imbalance, on one split."""
+"""A comparison of two backbones and three ways to treat class imbalance, on one split."""
 
 from pathlib import Path
 from typing import Any, get_args
@@ -17,17 +17,17 @@ BACKBONES = ("vgg16", "inception")
 def compare(
     sources: Sources, out: Path, weights: str | None = None, split_by: SplitBy | None = None
 ) -> tuple[list[dict[str, Any]], str]:
-    """Leaves six runs in `out`. Returns their test figures, and the best one on dev data."""
-    outcomes = {}
+    """Trains six runs into `out`. Returns their test figures, and the best run on dev data."""
+    results = {}
     for backbone in BACKBONES:
         for imbalance in get_args(Imbalance):
             name = f"{backbone}-{'baseline' if imbalance == 'none' else imbalance}"
             recipe = with_split(load_recipe(backbone), split_by)
             recipe = recipe.model_copy(update={"name": name, "imbalance": imbalance})
-            outcomes[name] = train(recipe, sources, out / name, weights=weights)
-    dev = {name: outcome.results["dev"] for name, outcome in outcomes.items()}
+            results[name] = train(recipe, sources, out / name, weights=weights)
+    dev = {name: result.results["dev"] for name, result in results.items()}
     winner = max(dev, key=lambda name: (dev[name]["f1"], dev[name]["auc"]))
-    rows = comparison_rows(outcomes, "test")
+    rows = comparison_rows(results, "test")
     write_file(out / "comparison.csv", csv_of(list(rows[0]), rows))
-    write_file(out / PAGE, comparison_page(outcomes, winner, out / PLOTS).encode())
+    write_file(out / PAGE, comparison_page(results, winner, out / PLOTS).encode())
     return rows, winner

@@ -30,11 +30,13 @@ SplitBy = Literal["random", "scene"]
 Imbalance = Literal["none", "class-weights", "augment"]
 
 
-class _Table(BaseModel):
+class _Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class SplitRule(_Table):
+class SplitRule(_Settings):
+    """How the data is split. `dev` and `test` are shares of the whole."""
+
     by: SplitBy
     dev: Share
     test: Share
@@ -48,7 +50,7 @@ class SplitRule(_Table):
         return self
 
 
-class _Recipe(_Table):
+class _Recipe(_Settings):
     name: str
     label: str
     chip_px: Annotated[int, Field(gt=0, le=1024)]
@@ -62,7 +64,7 @@ class _Recipe(_Table):
         return Preprocessing(self.pixel_size_m)
 
 
-class Mix(_Table):
+class Mix(_Settings):
     """How many pictures of each kind a batch of the ship cascade holds."""
 
     chip_sheets: NonNegativeInt = 0
@@ -82,14 +84,17 @@ class Mix(_Table):
         return self
 
 
-class ChipMix(_Table):
+class ChipMix(_Settings):
+    """How many labelled chips, and how many mined false alarms, a batch holds."""
+
     chips: PositiveInt
     mined: NonNegativeInt = 0
 
 
-class TileMix(_Table):
-    """Squares with real ships, without any, and with ships laid on them.
+class TileMix(_Settings):
+    """How many squares of each kind a segmenter's batch holds.
 
+    `ships` have real ships, `empty` ones have none, and `composites` have ships laid on them.
     `masked_ships` come only from tiles that have masks, and `ships` from those with boxes too.
     `false_alarms` are places where a U-Net went wrong, which are mined before each of its rounds.
     """
@@ -107,8 +112,11 @@ class TileMix(_Table):
         return self
 
 
-class Phase[Batch](_Table):
-    """One sweep of the learning rate. A cascade mines hard examples again before each round."""
+class Phase[Batch](_Settings):
+    """A part of training with one learning-rate schedule and one mix of batches.
+
+    A cascade mines hard examples again before each round.
+    """
 
     rounds: PositiveInt
     steps_a_round: PositiveInt
@@ -117,6 +125,8 @@ class Phase[Batch](_Table):
 
 
 class StacksRecipe(_Recipe):
+    """The settings of a screener and a verifier, which both kinds of cascade have."""
+
     screener: Annotated[tuple[Layer, ...], Field(min_length=1)]
     verifier: Annotated[tuple[Layer, ...], Field(min_length=1)]
     screener_threshold: Share
@@ -133,13 +143,16 @@ def _as_list(tables: object) -> object:
 
 
 class CascadePhase(Phase[Mix]):
-    """`stacks` are the screener and the verifier, which learn together."""
+    """A phase that trains either the judge or the `stacks`: the screener with the verifier."""
 
     trains: Literal["stacks", "judge"] = "stacks"
 
 
-class Judge(_Table):
-    """It sees what the verifier scores from `verifier_threshold` up to `sure` in its looks."""
+class JudgeSettings(_Settings):
+    """The judge's settings.
+
+    The judge sees what the verifier scores from `verifier_threshold` up to its looks' `sure`.
+    """
 
     backbone: Literal["resnet18"]
     verifier_threshold: Share
@@ -147,11 +160,13 @@ class Judge(_Table):
 
 
 class CascadeRecipe(StacksRecipe):
+    """A recipe for a detector that learns from composites and frames, such as `ships`."""
+
     method: Literal["cascade"]
     enlargement: Annotated[float, Field(gt=0, le=MOST_ENLARGEMENT)] = 1
     tone: ToneName = "fitted"
     looks: Looks = Looks()
-    judge: Annotated[Judge | None, BeforeValidator(_none_if_false)] = None
+    judge: Annotated[JudgeSettings | None, BeforeValidator(_none_if_false)] = None
     phases: Annotated[tuple[CascadePhase, ...], Field(min_length=1)]
     fine_tuning: Annotated[tuple[CascadePhase, ...], BeforeValidator(_as_list), Field(min_length=1)]
 
@@ -161,24 +176,26 @@ class CascadeRecipe(StacksRecipe):
 
 
 class ChipCascadeRecipe(StacksRecipe):
+    """A recipe for a detector that learns from chips, such as `planes`."""
+
     method: Literal["chip-cascade"]
     apart_px: PositiveInt
     phases: Annotated[tuple[Phase[ChipMix], ...], Field(min_length=1)]
 
 
-class _Networks(_Table):
-    """`count` of them are trained from different seeds, and averaged."""
+class _EnsembleSettings(_Settings):
+    """The settings of `count` networks, which are trained from different seeds and averaged."""
 
     count: Annotated[int, Field(gt=0, le=16)] = 1
     crop_px: Annotated[int, Field(gt=0, le=1024, multiple_of=16)]
     phases: Annotated[tuple[Phase[TileMix], ...], Field(min_length=1)]
 
 
-class Gate(_Networks):
+class GateSettings(_EnsembleSettings):
     architecture: Literal["xception", "resnet18", "small"]
 
 
-class UNet(_Networks):
+class UNetSettings(_EnsembleSettings):
     encoder: Literal["resnet18"] | None = None
     width: Annotated[int, Field(gt=0, le=256)]
     batch_norm: bool = False
@@ -193,8 +210,8 @@ class SegmenterRecipe(_Recipe):
     chip_px: Annotated[int, Field(ge=80, le=1024, multiple_of=16)]
     smallest_px: PositiveInt
     jitter: bool = False
-    gate: Gate
-    unet: UNet
+    gate: GateSettings
+    unet: UNetSettings
 
 
 class ClassifierRecipe(_Recipe):
@@ -225,7 +242,7 @@ _PARSER: TypeAdapter[Recipe] = TypeAdapter(Annotated[Recipe, Field(discriminator
 
 
 def load_recipe(recipe: str | Path) -> Recipe:
-    """A shipped recipe by its name, or any other by its file."""
+    """Loads a shipped recipe by its name, or any other from its file."""
     names = sorted(file.stem for file in SHIPPED.glob("*.toml"))
     path = SHIPPED / f"{recipe}.toml" if recipe in names else Path(recipe)
     try:
@@ -249,5 +266,6 @@ def load_recipe(recipe: str | Path) -> Recipe:
 
 
 def with_split(recipe: Recipe, by: SplitBy | None) -> Recipe:
+    """Returns the recipe with another way to split the data, if one is given."""
     split = recipe.split.model_copy(update={"by": by or recipe.split.by})
     return recipe.model_copy(update={"split": split})

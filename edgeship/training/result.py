@@ -1,4 +1,4 @@
-"""What a finished training leaves in memory, and the figures drawn from it."""
+"""The result of a training, and the figures that are drawn from it."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -17,14 +17,16 @@ from edgeship.geometry import Floats
 from edgeship.run import DevData
 from edgeship.training.fitting.fitter import History
 from edgeship.training.recipe import Recipe
-from edgeship.training.trainers.fine_tuning import Change
+from edgeship.training.trainers.fine_tuning import FineTuningChange
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """`names`, `results` and `scores` are by part of the split; the scores are the last stage's.
+class TrainingResult:
+    """The trained models, with their history and their figures.
 
-    `notes` go into run.json, and `pictures`, which are PNG files, onto the run's page.
+    `names`, `results` and `scores` have an entry for each part of the split, and the scores are the
+    last stage's. `notes` go into run.json, and `pictures`, which are PNG files, onto the run's
+    page.
     """
 
     recipe: Recipe
@@ -49,8 +51,10 @@ class Outcome:
         dev: DevData,
         split: Split[Chips],
         scores: Mapping[str, Floats],
-    ) -> "Outcome":
-        parts, threshold = split.parts(), list(models)[-1].threshold
+    ) -> "TrainingResult":
+        """Builds a result whose figures come from the scores of a split's chips."""
+        parts = split.parts()
+        threshold = list(models)[-1].threshold
         names = {name: part.names for name, part in parts.items()}
         results = {
             name: asdict(metrics.chip_metrics(part.labels, scores[name], threshold))
@@ -63,19 +67,20 @@ class Outcome:
         return list(self.models)[-1].threshold
 
     @property
-    def change(self) -> Change | None:
-        """What fine-tuning did, if it was that and there were frames to tell by."""
+    def change(self) -> FineTuningChange | None:
+        """The effect of fine-tuning, or None unless that was measured on held-back frames."""
         before = self.notes.get("dev_scenes_before")
-        return Change(before, self.notes["dev_scenes"]) if before else None
+        return FineTuningChange(before, self.notes["dev_scenes"]) if before else None
 
     def rows(self) -> list[dict[str, Any]]:
         return [{"part": name, **figures} for name, figures in self.results.items()]
 
     def thresholds(self) -> dict[str, float]:
-        """The one in use, and two others that the dev chips suggest."""
+        """Returns the threshold in use, and two others that the dev chips suggest."""
         if not self.split:
             return {"default": self.threshold}
-        dev, recall = (self.split.dev.labels, self.scores["dev"]), self.recipe.required_recall
+        dev = (self.split.dev.labels, self.scores["dev"])
+        recall = self.recipe.required_recall
         return {
             "default": self.threshold,
             "best_dev_f1": metrics.threshold_for_best_f1(*dev),
@@ -83,7 +88,7 @@ class Outcome:
         }
 
     def figures(self) -> dict[str, Any]:
-        """The content of metrics.json."""
+        """Returns the content of metrics.json."""
         return {
             **self.results,
             "thresholds": self.thresholds(),

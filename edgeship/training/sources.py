@@ -1,5 +1,6 @@
-"""What `--data` holds, and the split of its chips."""
+"""The training data that `--data` holds, and the split of its chips or tiles."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -29,8 +30,9 @@ _LAND_PX = 12 * _SHIPSNET_PX
 
 @dataclass(frozen=True)
 class Sources:
-    """`chips` may also be tiles. `lands` and `land_chips` hold nothing that is to be found.
+    """The data that a training may use.
 
+    `chips` may also be tiles. `lands` and `land_chips` hold nothing that is to be found.
     `dev_scenes` serve only to choose a threshold. The coarse frames are Sentinel-2's.
     """
 
@@ -44,10 +46,9 @@ class Sources:
 
     def __post_init__(self) -> None:
         trained_on = {scene.path.resolve() for scene in self.scenes}
-        if shared := [
-            scene.path for scene in self.dev_scenes if scene.path.resolve() in trained_on
-        ]:
-            raise InputError(f"{shared[0]} is in both --data and --dev. Keep the two apart.")
+        for scene in self.dev_scenes:
+            if scene.path.resolve() in trained_on:
+                raise InputError(f"{scene.path} is in both --data and --dev. Keep the two apart.")
 
 
 def find_sources(
@@ -57,9 +58,9 @@ def find_sources(
     classes: Sequence[str] | None = None,
     dev: Path | None = None,
 ) -> Sources:
-    """Chips, tiles, labelled frames, or a folder with chips and frames in it.
+    """Finds what `data` holds: chips, tiles, labelled frames, or both chips and frames.
 
-    Of frames with splits, train is trained on, and val stands in for `dev` if that is not given.
+    If the frames have splits, train is trained on, and val stands in for a missing `dev`.
     """
     has_tiles = bool(find_table(data))
     if not has_tiles and (chips := _chip_set(data, label)):
@@ -82,10 +83,10 @@ def find_sources(
 def _data_folder(
     data: Path, chips: Path, label: str, options: FrameOptions | None, classes: Sequence[str] | None
 ) -> Sources:
-    """Chips, and the frames in `scenes/`, `airports/`, `sentinel2/ports/` and `sentinel2/sea/`.
+    """Gathers a data folder's chips, and the frames in `scenes/`, `airports/` and `sentinel2/`.
 
     Nothing else in such a folder is touched, so data for evaluation can safely lie there too.
-    Airports are land to ships, as ShipsNet and scenes with labelled ships are to planes.
+    Airports are negatives for ships, as ShipsNet and scenes with labelled ships are for planes.
     """
     scenes = data / "scenes"
     if label != "ship":
@@ -104,17 +105,15 @@ def _data_folder(
 
 
 def land_pictures(sources: Sources, recipe: Recipe) -> list[Pixels]:
-    """All the land in squares of one size, with the chips side by side."""
+    """Returns all the land as squares of one size, with land chips laid side by side."""
     pictures = []
     for land in sources.lands:
         with open_frame(land.path, land.options, recipe.preprocessing) as frame:
             pictures += list(squares_of(frame.whole(), _LAND_PX))
     if sources.land_chips:
-        chips, across = (
-            load_chips(sources.land_chips, _SHIPSNET_PX).images,
-            _LAND_PX // _SHIPSNET_PX,
-        )
-        shape = (-(-len(chips) // across**2), across, across, *chips.shape[1:])
+        chips = load_chips(sources.land_chips, _SHIPSNET_PX).images
+        across = _LAND_PX // _SHIPSNET_PX
+        shape = (math.ceil(len(chips) / across**2), across, across, *chips.shape[1:])
         pictures += list(np.resize(chips, shape).swapaxes(2, 3).reshape(-1, _LAND_PX, _LAND_PX, 3))
     return pictures
 
@@ -143,6 +142,7 @@ def _refuse_held_out(top: Path, picture: Path) -> None:
 
 
 def split_chips(path: Path, recipe: Recipe) -> Split[Chips]:
+    """Loads and splits chips by the recipe's rule. Each part must have both classes."""
     rule = recipe.split
     chips = load_chips(path, recipe.chip_px, recipe.label)
     chips = chips[~np.isin(chips.scene_ids, rule.exclude_scenes)]
@@ -162,8 +162,9 @@ def split_chips(path: Path, recipe: Recipe) -> Split[Chips]:
 
 
 def split_tiles(path: Path, recipe: Recipe) -> Split[Tiles]:
-    """By whole tiles, so that no tile has quarters in two parts."""
-    rule, tiles = recipe.split, load_tiles(path)
+    """Loads and splits whole tiles, so that no tile has quarters in two parts."""
+    rule = recipe.split
+    tiles = load_tiles(path)
     for name in tiles.names[~tiles.masked].tolist():
         _refuse_held_out(tiles.table.parent, tiles.table.parent / name)
     if rule.by != "random":

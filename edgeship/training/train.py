@@ -1,4 +1,4 @@
-"""One trainer for every recipe: data in, a run folder out."""
+"""The entry point of training: a recipe and data go in, and a run folder comes out."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -12,28 +12,29 @@ from edgeship.errors import InputError, UsageError
 from edgeship.evaluation.seen_tiles import SEEN_TILES, fingerprints
 from edgeship.run import LOGS, PAGE, PLOTS, RANGE_TEST, Run, run_entries
 from edgeship.storage import replacing_folder, write_file
-from edgeship.training.fitting.fitter import Fitter, Lesson
+from edgeship.training.fitting.fitter import Fitter, Learner
 from edgeship.training.fitting.range_test import Sweep, sweep
 from edgeship.training.pages import plots
 from edgeship.training.pages.html import run_page
 from edgeship.training.recipe import CascadeRecipe, ChipCascadeRecipe, Recipe, SegmenterRecipe
-from edgeship.training.result import Outcome
+from edgeship.training.result import TrainingResult
 from edgeship.training.sources import Sources, land_pictures, split_chips, split_tiles
-from edgeship.training.trainers.cascade import CascadeCourse
-from edgeship.training.trainers.chip_cascade import ChipCascadeCourse
-from edgeship.training.trainers.classifier import ClassifierCourse
+from edgeship.training.trainers.cascade import CascadeTrainer
+from edgeship.training.trainers.chip_cascade import ChipCascadeTrainer
+from edgeship.training.trainers.classifier import ClassifierTrainer
 from edgeship.training.trainers.segmenter import SegmenterCourse
 
 
-class Course(Protocol):
-    """A recipe's method, with its models built and its data at hand."""
+class Trainer(Protocol):
+    """The interface of the trainer for each method, once it has its networks and its data."""
 
     epochs: int
 
-    def lessons(self) -> list[Lesson]:
-        """The first lesson of each kind of network that it fits."""
+    def learners(self) -> list[Learner]:
+        """Returns the first learner of each kind of network, for the range test."""
 
-    def run(self, fitter: Fitter) -> Outcome: ...
+    def run(self, fitter: Fitter) -> TrainingResult:
+        """Fits the networks and chooses their thresholds."""
 
 
 def train(
@@ -44,22 +45,22 @@ def train(
     init: str | Path | None = None,
     phases: slice | None = None,
     weights: str | None = None,
-) -> Outcome:
-    """Write a run to `out`, replacing an earlier one only once this one is whole.
+) -> TrainingResult:
+    """Trains a recipe into `out`. An earlier run there is replaced only once this one is whole.
 
     `init` is a cascade to fine-tune or, with a choice of the recipe's `phases`, to go on from.
-    `weights` is where a backbone's come from.
+    `weights` says where a backbone's weights come from.
     """
     with replacing_folder(out, run_entries) as folder:
-        course = _course(recipe, sources, init, phases, weights)
-        with closing(Fitter(recipe.name, folder / LOGS, course.epochs)) as fitter:
-            outcome = course.run(fitter)
+        trainer = _trainer_for(recipe, sources, init, phases, weights)
+        with closing(Fitter(recipe.name, folder / LOGS, trainer.epochs)) as fitter:
+            result = trainer.run(fitter)
         if sources.chips and (table := find_table(sources.chips)):
-            names = (*outcome.names["train"], *outcome.names["dev"])
+            names = (*result.names["train"], *result.names["dev"])
             seen = fingerprints(table.parent / name for name in names)
-            outcome = replace(outcome, notes={**outcome.notes, SEEN_TILES: seen})
-        _save(outcome, folder)
-    return outcome
+            result = replace(result, notes={**result.notes, SEEN_TILES: seen})
+        _save(result, folder)
+    return result
 
 
 def find_learning_rates(
@@ -70,23 +71,23 @@ def find_learning_rates(
     init: str | Path | None = None,
     weights: str | None = None,
 ) -> list[Sweep]:
-    """Plot the range test of each network into `out`, and keep nothing that was learnt."""
-    lessons = _course(recipe, sources, init, None, weights).lessons()
-    sweeps = [sweep(lesson, lesson.name or recipe.name) for lesson in lessons]
+    """Plots the range test of each network into `out`, and keeps no model."""
+    learners = _trainer_for(recipe, sources, init, None, weights).learners()
+    sweeps = [sweep(learner, learner.name or recipe.name) for learner in learners]
     write_file(out / RANGE_TEST, plots.range_test(sweeps))
     return sweeps
 
 
-def _course(
+def _trainer_for(
     recipe: Recipe,
     sources: Sources,
     init: str | Path | None,
     phases: slice | None,
     weights: str | None,
-) -> Course:
+) -> Trainer:
     if isinstance(recipe, CascadeRecipe) and (sources.chips or init):
         split = split_chips(sources.chips, recipe) if sources.chips else None
-        return CascadeCourse(recipe, sources, split, init, phases, weights)
+        return CascadeTrainer(recipe, sources, split, init, phases, weights)
     if sources.chips is None:
         raise InputError(
             f"The data holds labelled frames and no chips, and {recipe.name} starts from chips. "
@@ -98,23 +99,23 @@ def _course(
         return SegmenterCourse(recipe, split_tiles(sources.chips, recipe), weights)
     split = split_chips(sources.chips, recipe)
     if isinstance(recipe, ChipCascadeRecipe):
-        return ChipCascadeCourse(recipe, split, land_pictures(sources, recipe))
+        return ChipCascadeTrainer(recipe, split, land_pictures(sources, recipe))
     assert not isinstance(recipe, CascadeRecipe)
-    return ClassifierCourse(recipe, split, weights)
+    return ClassifierTrainer(recipe, split, weights)
 
 
-def _save(outcome: Outcome, folder: Path) -> None:
-    recipe = outcome.recipe
+def _save(result: TrainingResult, folder: Path) -> None:
+    recipe = result.recipe
     training = {
         "recipe": recipe.model_dump(mode="json"),
-        "chips": {part: len(names) for part, names in outcome.names.items()},
+        "chips": {part: len(names) for part, names in result.names.items()},
         "keras": keras.__version__,
-        **outcome.notes,
+        **result.notes,
     }
-    split = {part: names.tolist() for part, names in outcome.names.items()}
-    stages = list(outcome.models)
-    run = Run(folder, outcome.task, recipe.label, recipe.preprocessing, stages, training, split)
-    for stage, model in outcome.models.items():
+    split = {part: names.tolist() for part, names in result.names.items()}
+    stages = list(result.models)
+    run = Run(folder, result.task, recipe.label, recipe.preprocessing, stages, training, split)
+    for stage, model in result.models.items():
         model.save(run.model_file(stage))
-    run.save(outcome.dev, outcome.figures())
-    (folder / PAGE).write_text(run_page(outcome, folder / PLOTS), "utf-8")
+    run.save(result.dev, result.figures())
+    (folder / PAGE).write_text(run_page(result, folder / PLOTS), "utf-8")

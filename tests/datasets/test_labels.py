@@ -76,11 +76,11 @@ def test_folder_gives_each_ship_its_place_length_and_axis(tmp_path, writer):
 
 
 def test_oriented_labels_reach_the_training_targets(tmp_path):
-    from edgeship.training.batches.targets import POSITIVE, Grid
+    from edgeship.training.batches.targets import POSITIVE, WindowGrid
     from edgeship.training.synthesis.backdrops import Backdrop
 
     (scene,) = find_sources(dota(tmp_path, {"a": [Label(SHIPS[0])]}), "ship").scenes
-    targets = Grid(80, 8, 6, 20).targets(Backdrop.of_scene(scene, None))
+    targets = WindowGrid(80, 8, 6, 20).targets(Backdrop.of_scene(scene, None))
     _, _, length_px, _, axis_deg = decode(targets[targets[..., POSITIVE] > 0][:, 3:]).mean(axis=0)
     assert (length_px, axis_deg) == pytest.approx((70, 30), abs=0.01)
 
@@ -167,7 +167,7 @@ def test_inner_folder_of_a_cvat_export_has_its_names_and_an_assumed_size_is_said
 
 
 def yolo_splits(top, config, layout="{kind}/{split}", splits=("train", "val", "test")):
-    """A set with a picture named after each split, which has a ship and a plane."""
+    """Writes a set with one picture for each split, named after it, with a ship and a plane."""
     for split in splits:
         write_picture(top / layout.format(kind="images", split=split) / f"{split}.png")
         file = top / layout.format(kind="labels", split=split) / f"{split}.txt"

@@ -1,4 +1,8 @@
-"""Labels written as each tool saves them. A set is a list of annotations for each picture."""
+"""Writers of labelled sets, each as one tool saves them.
+
+A set is given as a dictionary from each picture's stem to its list of `Label`s. A writer returns
+the file or folder that holds the labels.
+"""
 
 import json
 import math
@@ -23,7 +27,7 @@ class Label(NamedTuple):
 
 
 def upright(box):
-    """The upright box round a turned one."""
+    """Returns the upright box round a turned one."""
     width, height = np.ptp(box.corners(), axis=0).tolist()
     return Box(box.x_px, box.y_px, height, width, 0)
 
@@ -49,7 +53,7 @@ def numbers(values):
 
 
 def unturned(box):
-    """Left, top, width and height, before the box is turned about its centre."""
+    """Returns the left, top, width and height of the box before it is turned about its centre."""
     return [box.x_px - box.width_px / 2, box.y_px - box.length_px / 2, box.width_px, box.length_px]
 
 

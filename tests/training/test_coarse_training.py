@@ -21,7 +21,7 @@ MODEL = Preprocessing(10, 2, "reflectance")
 
 
 def with_hull(picture):
-    """A white hull of a fifth of the picture's side, off its middle."""
+    """Adds a white hull, a fifth of the picture's side long, off its middle."""
     pixels, size = picture.pixels.copy(), len(picture.pixels)
     left, top, length = size // 5, size // 2, size // 5
     pixels[top : top + 10, left : left + length] = 230

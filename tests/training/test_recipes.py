@@ -28,8 +28,8 @@ from edgeship.reports.geojson import to_geojson
 from edgeship.reports.reading import read_report
 from edgeship.run import load_run, run_entries
 from edgeship.training import recipe
-from edgeship.training.batches.rectangles import covered, with_masks
-from edgeship.training.batches.tiles import Quarry
+from edgeship.training.batches.rectangles import pixels_in_box, with_masks
+from edgeship.training.batches.tiles import TileSampler
 from edgeship.training.networks import architectures
 from edgeship.training.sources import Sources, find_sources
 from edgeship.training.train import train
@@ -65,7 +65,7 @@ def tiles(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def made(tmp_path_factory, tiles):
-    """The folder with a recipe's run and bundle, made when first asked for."""
+    """A function that trains and exports a recipe once, and returns the folder with both."""
     top = tmp_path_factory.mktemp("made")
 
     def make(name):
@@ -171,7 +171,7 @@ def test_range_test_does_not_make_a_users_folder_a_run(tmp_path):
 
 def test_composites_masks_lie_on_their_ships(tiles):
     mix, rng = recipe.TileMix(composites=16), np.random.default_rng(0)
-    pixels, ships = next(Quarry(load_tiles(tiles), False).batches(rng, mix, 96))
+    pixels, ships = next(TileSampler(load_tiles(tiles), False).batches(rng, mix, 96))
     contrast = np.abs(pixels - np.median(pixels, axis=(1, 2), keepdims=True)).max(axis=-1)
     assert np.median(contrast[ships > 0]) > 8 * np.median(contrast[ships == 0])
 
@@ -181,7 +181,7 @@ def test_mask_guessed_from_a_box_is_the_turned_ship(axis_deg):
     ship = Box(60, 50, 70, 14, axis_deg)
     bounds = (*np.min(ship.corners(), axis=0), *np.max(ship.corners(), axis=0))
     tile = with_masks(Tile(simulate_sea(120, 100, [ship]).pixels, [], [Ship(bounds)]))
-    assert tile_f2([Mask.of_pixels(*covered(ship, (100, 120))[::-1])], tile.masks) >= 0.6
+    assert tile_f2([Mask.of_pixels(*pixels_in_box(ship, (100, 120))[::-1])], tile.masks) >= 0.6
 
 
 def test_ensemble_has_a_stage_for_each_member(tiles, tmp_path):

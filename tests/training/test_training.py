@@ -21,16 +21,16 @@ from edgeship.run import load_run
 from edgeship.storage import replacing_folder
 from edgeship.training import recipe
 from edgeship.training.batches import judge
-from edgeship.training.batches.targets import NEGATIVE, POSITIVE, Grid
+from edgeship.training.batches.targets import NEGATIVE, POSITIVE, WindowGrid
 from edgeship.training.sources import Sources, find_sources, split_chips
 from edgeship.training.synthesis import composites
-from edgeship.training.synthesis.backdrops import Backdrop, cut
+from edgeship.training.synthesis.augmentation import augment, flip
+from edgeship.training.synthesis.backdrops import Backdrop, random_square
 from edgeship.training.synthesis.hulls import outline
 from edgeship.training.synthesis.materials import Materials
-from edgeship.training.synthesis.photographs import flip, photograph
 from edgeship.training.train import train
 from edgeship.training.trainers.cascade import _hold_back
-from edgeship.training.trainers.fine_tuning import Change
+from edgeship.training.trainers.fine_tuning import FineTuningChange
 from support import (
     HARBOUR,
     SHIPS,
@@ -53,20 +53,20 @@ def transferred(request, chips, tmp_path_factory):
     chosen = recipe.load_recipe(
         shortened(request.param, folder, epochs=8, test=0.2, imbalance='"class-weights"')
     )
-    outcome = train(chosen, Sources(chips), folder / "run", weights="random")
+    result = train(chosen, Sources(chips), folder / "run", weights="random")
     drifts = exporter.export_run(load_run(folder / "run"), folder / "bundle")
-    return outcome, drifts, folder
+    return result, drifts, folder
 
 
 def test_backbone_round_trip(transferred):
-    outcome, drifts, folder = transferred
+    result, drifts, folder = transferred
     assert {d.precision for d in drifts if not d.skipped} == {"fp32", "fp16", "int8", "int8-trt"}
-    test = outcome.split.test
+    test = result.split.test
     exact = Detector(folder / "bundle", "onnxruntime", "fp32")
     np.testing.assert_allclose(
-        exact.engine.run(test.images)["score"][:, 0], outcome.scores["test"], atol=1e-4
+        exact.engine.run(test.images)["score"][:, 0], result.scores["test"], atol=1e-4
     )
-    assert np.ptp(outcome.scores["test"]) > 0.005
+    assert np.ptp(result.scores["test"]) > 0.005
 
     report = Detector(folder / "bundle", "onnxruntime", threshold=0.02).detect(HARBOUR.pixels)
     assert report.provenance.screener.startswith("ships on")
@@ -88,16 +88,16 @@ def test_tensorrt_builds_the_backbones_graphs(rtx, transferred, precision):
 
 
 def test_run_has_its_page_figures_logs_and_split(transferred):
-    outcome, _, folder = transferred
+    result, _, folder = transferred
     run, page = load_run(folder / "run"), (folder / "run" / "report.html").read_text("utf-8")
     figures = json.loads((run.path / "metrics.json").read_text())
-    assert figures["test"]["accuracy"] == outcome.results["test"]["accuracy"]
+    assert figures["test"]["accuracy"] == result.results["test"]["accuracy"]
     assert all(
         f'alt="{name}"' in page for name in ("roc", "curves", "confusion", "sample positives")
     )
     assert list((run.path / "logs").glob("events.*"))
-    assert run.split["dev"] == outcome.split.dev.names.tolist()
-    np.testing.assert_array_equal(run.dev_data().images, outcome.split.dev.images)
+    assert run.split["dev"] == result.split.dev.names.tolist()
+    np.testing.assert_array_equal(run.dev_data().images, result.split.dev.images)
 
 
 @pytest.fixture(scope="module")
@@ -184,11 +184,15 @@ def test_fine_tuning_that_did_harm_says_so():
         return {"frames": 5, "f1": f1, "recall_by_length": lengths}
 
     lost = "It got worse for ships of 200–300 m: it finds 6 of 8, against 8 before."
-    better = Change(figures(0.7, 2, 8), figures(0.8, 7, 6)).verdict()
+    better = FineTuningChange(figures(0.7, 2, 8), figures(0.8, 7, 6)).verdict()
     assert better == f"F1 rose from 0.700 to 0.800 on the 5 held-back frames. {lost}"
-    retuned = Change(figures(0.7, 2, 8) | {"f1_retuned": 0.79}, figures(0.8, 2, 8)).verdict()
+    retuned = FineTuningChange(
+        figures(0.7, 2, 8) | {"f1_retuned": 0.79}, figures(0.8, 2, 8)
+    ).verdict()
     assert retuned.endswith("with no training, gives 0.790.")
-    assert "made the model worse" in Change(figures(0.7, 2, 8), figures(0.6, 2, 8)).verdict()
+    assert (
+        "made the model worse" in FineTuningChange(figures(0.7, 2, 8), figures(0.6, 2, 8)).verdict()
+    )
 
 
 def test_fine_tuning_with_the_fast_recipe_drops_the_judge(tuned_run, tmp_path):
@@ -303,8 +307,10 @@ def test_labels_follow_a_ship_through_turns_flips_and_zoom(seed, monkeypatch):
     ship = Box(210, 190, 60, 10, 30)
     along, across = ship.local(*np.meshgrid(np.arange(400) + 0.5, np.arange(400) + 0.5))
     pixels[(np.abs(along) < 30) & (np.abs(across) < 5)] = 250
-    picture = flip(rng, cut(rng, Backdrop(pixels, pixels[..., 0], (ship,)), 240, (210, 190)))
-    targets = Grid(80, 8).targets(picture)
+    picture = flip(
+        rng, random_square(rng, Backdrop(pixels, pixels[..., 0], (ship,)), 240, (210, 190))
+    )
+    targets = WindowGrid(80, 8).targets(picture)
     row, column = np.argwhere(targets[..., POSITIVE] > 0)[0]
     dx, dy, length, _, axis = decode(targets[row, column, 3:])
     bright = np.argwhere(picture.pixels[..., 0] > 128)[:, ::-1] + 0.5
@@ -315,14 +321,14 @@ def test_labels_follow_a_ship_through_turns_flips_and_zoom(seed, monkeypatch):
 
 def test_no_negative_is_taken_inside_a_circle_or_near_a_ship():
     picture = Backdrop(HARBOUR.pixels, HARBOUR.pixels[..., 0], (SHIPS[0],), ((400, 200, 40),))
-    negative = Grid(80, 8).targets(picture)[..., NEGATIVE]
+    negative = WindowGrid(80, 8).targets(picture)[..., NEGATIVE]
     assert [
         negative[(y - 40) // 8, (x - 40) // 8] for x, y in [(112, 96), (432, 200), (448, 200)]
     ] == [0, 0, 1]
 
 
 @pytest.mark.parametrize(
-    ("invent", "longest_m"), [(composites.invent, 350), (composites.invent_boats, 60)]
+    ("invent", "longest_m"), [(composites.paint_ships, 350), (composites.paint_boats, 60)]
 )
 def test_composites_are_seeded_and_label_boats_as_well_as_ships(invent, longest_m):
     first, again = (
@@ -338,9 +344,9 @@ def test_boat_that_cannot_be_seen_is_neither_positive_nor_negative():
     seen, unseen = Box(100, 100, 12, 3, 40), Box(140, 140, 12, 3, 40)
     pixels = simulate_sea(240, 240, [seen]).pixels
     clean = Backdrop(pixels, pixels[..., 0], (seen, unseen))
-    picture = photograph(np.random.default_rng(3), clean, lambda _, pixels: pixels.copy())
+    picture = augment(np.random.default_rng(3), clean, lambda _, pixels: pixels.copy())
     (ship,), ((x, y, _),) = picture.ships, picture.unsure
-    targets = Grid(80, 8).targets(picture)
+    targets = WindowGrid(80, 8).targets(picture)
     assert targets[round(ship.y_px / 8) - 5, round(ship.x_px / 8) - 5, POSITIVE] > 0
     assert not targets[round(y / 8) - 5, round(x / 8) - 5, [POSITIVE, NEGATIVE]].any()
 
@@ -348,7 +354,9 @@ def test_boat_that_cannot_be_seen_is_neither_positive_nor_negative():
 def test_unlabelled_boat_in_a_real_frame_is_no_negative(tmp_path):
     frame = simulate_sea(240, 240, [Box(120, 120, 10, 3, 20)], seed=2)
     scene = Scene(write_picture(tmp_path / "a.png", frame.pixels), ())
-    negative = Grid(80, 8).targets(Backdrop.of_scene(scene, Preprocessing(3.0)))[..., NEGATIVE]
+    negative = WindowGrid(80, 8).targets(Backdrop.of_scene(scene, Preprocessing(3.0)))[
+        ..., NEGATIVE
+    ]
     assert (negative[10, 10], negative[10, 15]) == (0, 1)
 
 
@@ -361,7 +369,9 @@ def test_judges_chips_have_their_ships_where_the_targets_say():
     logits = np.full((21, 21, 7), (-9, 0, 0, 0, 0, 1, 0), np.float32)
     logits[18, 2, 0] = 5  # a false alarm
     rng, picture = np.random.default_rng(0), Backdrop(pixels, pixels[..., 0], ships)
-    examples = [e for _ in range(20) for e in judge.examples(rng, picture, logits, Grid(80, 8))]
+    examples = [
+        e for _ in range(20) for e in judge.examples(rng, picture, logits, WindowGrid(80, 8))
+    ]
     lengths = set()
     for chip, ((target,),) in examples:
         if target[POSITIVE]:
@@ -382,10 +392,10 @@ def test_fast_recipe_trains_the_same_stacks_and_no_judge(chips, tmp_path):
     brief = [
         phase.model_copy(update={"rounds": 1, "steps_a_round": 1}) for phase in fast.phases[:2]
     ]
-    outcome = train(
+    result = train(
         fast.model_copy(update={"phases": tuple(brief)}), Sources(chips), tmp_path / "run"
     )
-    assert [(s.name, s.passes_on) for s in outcome.models] == [
+    assert [(s.name, s.passes_on) for s in result.models] == [
         ("screener", True),
         ("verifier", False),
     ]

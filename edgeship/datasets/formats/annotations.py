@@ -1,4 +1,4 @@
-"""What every reader gives: the annotations on a picture, before any class is chosen."""
+"""The annotations that every label reader returns, and the helpers that the readers share."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,8 @@ _START_BYTES = 1_000_000
 class Annotation:
     """An outline in pixels, and its class if the labels have classes.
 
-    One that `is_ignored`, as it is difficult or a crowd, is neither a ship nor background.
+    A label that is marked as difficult or as a crowd `is_ignored`: it is neither a ship nor
+    background.
     """
 
     outline: Sequence[Point]
@@ -56,13 +57,13 @@ def reading(where: object, expected: str) -> Iterator[None]:
 
 
 def start_of(file: Path) -> bytes:
-    """The first bytes of a file, by which its format is told."""
+    """Returns the first bytes of a file, from which its format is recognised."""
     with reading(file, "labels"), file.open("rb") as content:
         return content.read(_START_BYTES).replace(b"\0", b"")
 
 
 def text_lines(file: Path) -> list[tuple[int, str]]:
-    """The numbered lines of a text file, without blank lines and comments."""
+    """Returns the lines of a text file with their numbers, without blank lines and comments."""
     with reading(file, "text in UTF-8"):
         lines = file.read_text("utf-8-sig").splitlines()
     stripped = (line.partition("#")[0].strip() for line in lines)
@@ -72,7 +73,7 @@ def text_lines(file: Path) -> list[tuple[int, str]]:
 def rectangle(
     left: float, top: float, right: float, bottom: float, turn_deg: float = 0
 ) -> list[Point]:
-    """The corners of a box that is turned clockwise about its centre."""
+    """Returns the corners of a box that is turned clockwise about its centre."""
     if not (left < right and top < bottom):
         raise ValueError("the box has no area")
     if not turn_deg:
@@ -83,14 +84,14 @@ def rectangle(
 
 
 def polygon(numbers: Sequence[float | str]) -> list[Point]:
-    """Points from x1, y1, x2, y2 and so on."""
+    """Returns the points of a flat list x1, y1, x2, y2 and so on."""
     if len(numbers) % 2 or len(numbers) < 6:
         raise ValueError(f"{len(numbers)} numbers make no polygon")
     return [(float(x), float(y)) for x, y in zip(numbers[::2], numbers[1::2], strict=True)]
 
 
-def on_picture(outline: list[Point], size_px: Size) -> list[Point]:
-    """The outline, once it is known to have an area and to lie at least partly on the picture."""
+def checked_outline(outline: list[Point], size_px: Size) -> list[Point]:
+    """Returns the outline, after checking that it has an area and touches the picture."""
     xs, ys = zip(*outline, strict=True)
     if not all(map(math.isfinite, xs + ys)):
         raise ValueError("a coordinate is not a number")
@@ -104,7 +105,10 @@ def on_picture(outline: list[Point], size_px: Size) -> list[Point]:
 
 
 def require_size(labels: Path, stated_px: Size, picture: Path, size_px: Size) -> None:
-    """Some tools write 0 where they do not know the size."""
+    """Refuses labels that state another size than their picture has.
+
+    A stated size of 0 is accepted, since some tools write that when they do not know it.
+    """
     if all(stated_px) and stated_px != size_px:
         raise InputError(
             f"{labels} is for a picture of {stated_px[0]}×{stated_px[1]} pixels, but {picture} "

@@ -1,4 +1,4 @@
-"""COCO's JSON files: boxes, polygons and crowds, and the rotated boxes of CVAT."""
+"""A reader of COCO's JSON files: boxes, polygons and crowds, and the rotated boxes of CVAT."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from edgeship.datasets.formats.annotations import (
     AnnotatedFrame,
     AnnotatedSet,
     Annotation,
-    on_picture,
+    checked_outline,
     polygon,
     reading,
     rectangle,
@@ -36,7 +36,7 @@ def is_coco(file: Path) -> bool:
 
 
 def read_coco(file: Path, root: Path, candidates: Sequence[Path]) -> AnnotatedSet:
-    """The frames that the file lists, which are sought among the pictures under `root`."""
+    """Reads the frames that the file lists, and finds them among the `candidates` under `root`."""
     with reading(file, _FILE):
         document = json.loads(file.read_bytes())
         images = list(document["images"])
@@ -58,9 +58,10 @@ def read_coco(file: Path, root: Path, candidates: Sequence[Path]) -> AnnotatedSe
             require_size(file, (width, height), path, size_px)
         annotations[key] = []
         in_folder = pictures.split_of_folder(path, root)
-        own_split = (
-            pictures.most_held_out([split, in_folder]) if split == "train" else split or in_folder
-        )
+        if split == "train":
+            own_split = pictures.most_held_out([split, in_folder])
+        else:
+            own_split = split or in_folder
         frames[key] = AnnotatedFrame(path, size_px, annotations[key], own_split)
     for number, entry in enumerate(entries, 1):
         with reading(f"{file}, annotation {number},", _ANNOTATION):
@@ -68,7 +69,7 @@ def read_coco(file: Path, root: Path, candidates: Sequence[Path]) -> AnnotatedSe
                 raise ValueError(f"no image has the id {key}")
             if (category := str(entry["category_id"])) not in names:
                 raise ValueError(f"no category has the id {category}")
-            outline = on_picture(_outline(entry), frames[key].size_px)
+            outline = checked_outline(_outline(entry), frames[key].size_px)
             is_ignored = any(int(entry.get(flag) or 0) for flag in ("iscrowd", "ignore"))
         annotations[key].append(Annotation(outline, names[category], is_ignored))
     return AnnotatedSet(list(frames.values()), list(names.values()))
@@ -89,15 +90,19 @@ def _outline(entry: Mapping[str, Any]) -> list[Point]:
 def _find_picture(
     name: str, file: Path, root: Path, named: Mapping[str, list[Path]], split: str | None
 ) -> Path:
-    """Tools write a name from any folder. Of the pictures so named, this is the one that shares
-    most folders with the name, then the one in the file's split, then the nearest to the file."""
+    """Returns the picture that a COCO `file_name` means.
+
+    Tools write that path from any folder. Among the pictures of that name, the first choice is the
+    one that shares most folders with the path, then the one in the file's split, and then the one
+    nearest to the file.
+    """
     parts = pictures.path_parts(name)
 
     def likeness(picture: Path) -> tuple[int, bool, int]:
         return (
-            _shared_start(picture.parts[::-1], parts[::-1]),
+            _common_prefix_length(picture.parts[::-1], parts[::-1]),
             pictures.split_of_folder(picture, root) == split,
-            _shared_start(picture.parts, file.parts),
+            _common_prefix_length(picture.parts, file.parts),
         )
 
     found = named.get(parts[-1], [])
@@ -118,5 +123,5 @@ def _find_picture(
     )
 
 
-def _shared_start(parts: Sequence[str], others: Sequence[str]) -> int:
+def _common_prefix_length(parts: Sequence[str], others: Sequence[str]) -> int:
     return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(parts, others, strict=False))))

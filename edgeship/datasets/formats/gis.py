@@ -1,4 +1,4 @@
-"""GeoJSON and GeoPackage files of polygons, for one frame or for many."""
+"""A reader of polygons in GeoJSON and GeoPackage files, which label one frame or many."""
 
 import json
 import math
@@ -35,7 +35,7 @@ _Row = tuple[str | None, str | None]
 
 
 @dataclass(frozen=True)
-class _Feature:
+class _LabelPolygon:
     """A polygon in longitude and latitude, with its class and its frame if the file has them."""
 
     number: int
@@ -45,8 +45,9 @@ class _Feature:
 
 
 def read_for_frame(file: Path, picture: Path) -> AnnotatedFrame:
-    """A frame with the file beside it, all of whose shapes must lie on it."""
-    header, annotations = _located_header(picture, file), []
+    """Reads the label file of one frame. Every shape in it must lie on that frame."""
+    header = _located_header(picture, file)
+    annotations = []
     for feature in _features(file):
         if (annotation := _annotation(feature, header)) is None:
             raise InputError(
@@ -57,17 +58,19 @@ def read_for_frame(file: Path, picture: Path) -> AnnotatedFrame:
 
 
 def read_for_frames(file: Path, candidates: Sequence[Path]) -> list[AnnotatedFrame]:
-    """Each frame with the shapes that lie on it, unless they name another frame."""
+    """Gives each frame the file's shapes that lie on it, unless they name another frame."""
     features = _features(file)
     tree = shapely.STRtree([feature.polygon for feature in features])
     frames: list[AnnotatedFrame] = []
     placed: dict[int, tuple[Path, datetime | None]] = {}
     for picture in candidates:
-        header, annotations = _located_header(picture, file), []
+        header = _located_header(picture, file)
+        annotations = []
         time, _ = header.acquired or find_time(header.tags, picture.name)
         for feature in (features[n] for n in np.unique(tree.query(_surroundings(header))[1])):
-            is_for_it = feature.frame in (None, picture.name, picture.stem)
-            if not (is_for_it and (annotation := _annotation(feature, header))):
+            if feature.frame not in (None, picture.name, picture.stem):
+                continue
+            if (annotation := _annotation(feature, header)) is None:
                 continue
             other, other_time = placed.setdefault(feature.number, (picture, time))
             if not feature.frame and time and other_time and abs(time - other_time) > _ONE_PASS:
@@ -91,6 +94,7 @@ def read_for_frames(file: Path, candidates: Sequence[Path]) -> list[AnnotatedFra
 
 
 def _located_header(picture: Path, file: Path) -> Header:
+    """Reads a picture's header, and refuses a picture that has no georeference."""
     header = pictures.read_header(picture)
     if not (header.georeference and header.georeference.crs):
         raise InputError(
@@ -101,7 +105,7 @@ def _located_header(picture: Path, file: Path) -> Header:
 
 
 def _surroundings(header: Header) -> list[Any]:
-    """A box in degrees well round a frame, and the same box beyond the antimeridian."""
+    """Returns a box in degrees well round a frame, and its copies beyond the antimeridian."""
     assert header.georeference
     right, bottom = header.width_px, header.height_px
     lon, lat = header.georeference.to_lonlat([0, right, right, 0], [0, 0, bottom, bottom])
@@ -110,9 +114,11 @@ def _surroundings(header: Header) -> list[Any]:
     return list(shapely.buffer(boxes, np.ptp(lat) / 10))
 
 
-def _annotation(feature: _Feature, header: Header) -> Annotation | None:
-    """The shape in a frame's pixels, if it touches the frame. One with its centre outside is cut
-    too short to count."""
+def _annotation(feature: _LabelPolygon, header: Header) -> Annotation | None:
+    """Returns the shape in a frame's pixels, or None if it does not touch the frame.
+
+    A shape whose centre lies outside is cut too short to count, and is marked as ignored.
+    """
     assert header.georeference
     size = np.array([header.width_px, header.height_px])
     ring = shapely.get_coordinates(feature.polygon.exterior)
@@ -127,19 +133,20 @@ def _annotation(feature: _Feature, header: Header) -> Annotation | None:
     return Annotation(outline, feature.class_name, is_cut)
 
 
-def _features(file: Path) -> list[_Feature]:
+def _features(file: Path) -> list[_LabelPolygon]:
     polygons = shapely.simplify(load_shapes(file), _STRAIGHT_DEG)
     rows = _geopackage_rows(file) if file.suffix.lower() == ".gpkg" else _geojson_rows(file)
     if any(class_name for class_name, _ in rows):
         rows = [(class_name or _NO_CLASS, frame) for class_name, frame in rows]
     if len(set(rows)) <= 1 and len(rows) < len(polygons):  # mending a polygon may split it
-        rows = (rows[:1] or [(None, None)]) * len(polygons)
+        shared_row = rows[0] if rows else (None, None)
+        rows = [shared_row] * len(polygons)
     if len(rows) != len(polygons):
         raise InputError(
             f"{file} has {len(rows)} shapes, which are read as {len(polygons)}. Mend those that "
             "are empty, cross themselves or are not features."
         )
-    features = [_Feature(n + 1, polygon, *rows[n]) for n, polygon in enumerate(polygons)]
+    features = [_LabelPolygon(n + 1, polygon, *rows[n]) for n, polygon in enumerate(polygons)]
     for feature in features:
         if not feature.polygon.area:
             raise InputError(
@@ -155,7 +162,7 @@ def _features(file: Path) -> list[_Feature]:
 
 
 def _geojson_rows(file: Path) -> list[_Row]:
-    """The class and the frame of each polygon."""
+    """Returns the class and the frame of each polygon."""
     rows = []
     with reading(file, "GeoJSON's features"):
         document = json.loads(file.read_bytes())
@@ -168,7 +175,10 @@ def _geojson_rows(file: Path) -> list[_Row]:
 
 
 def _geopackage_rows(file: Path) -> list[_Row]:
-    """The class and the frame of each polygon. Several layers without classes are the classes."""
+    """Returns the class and the frame of each polygon.
+
+    In a file with several layers, a polygon without a class takes its layer's name as one.
+    """
     rows = []
     try:
         layers = [name for name, kind in pyogrio.list_layers(file) if kind]
@@ -179,7 +189,9 @@ def _geopackage_rows(file: Path) -> list[_Row]:
         counts = shapely.get_num_geometries(shapely.from_wkb(geometries, on_invalid="fix"))
         for count, *values in zip(counts, *columns, strict=True):
             class_name, frame = _row(dict(zip(facts["fields"], values, strict=True)))
-            rows += [(class_name or (layer if len(layers) > 1 else None), frame)] * count
+            if not class_name and len(layers) > 1:
+                class_name = layer
+            rows += [(class_name, frame)] * count
     return rows
 
 
@@ -191,4 +203,4 @@ def _row(properties: Mapping[str, Any]) -> _Row:
         next(filter(None, map(cells.get, names)), None)
         for names in (_CLASS_COLUMNS, _FRAME_COLUMNS)
     )
-    return class_name, frame and PureWindowsPath(frame).name
+    return class_name, PureWindowsPath(frame).name if frame else None

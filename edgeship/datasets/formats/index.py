@@ -1,4 +1,4 @@
-"""edgeship's own `labels.json`."""
+"""A reader of edgeship's own `labels.json`."""
 
 import json
 import math

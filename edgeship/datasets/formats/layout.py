@@ -1,4 +1,4 @@
-"""Which labels a folder or a file holds, and the pictures that go with them."""
+"""The layout of a labelled set: which label files it has, and which pictures go with them."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -19,10 +19,11 @@ _CHIP = re.compile(r"/(no-[^/]+/|[01]__)[^/]*$")  # by its folder or its name
 _REPORT_KEYS = re.compile(rb'"edgeship"\s*:|"x_px"')  # in GeoJSON, or in a GeoPackage's schema
 
 
-class Layout:
-    """The label files at `data`, found but not yet read.
+class DatasetLayout:
+    """The frames and label files at `data`, which are found but not yet read.
 
-    A file for each picture comes before COCO, and that before a GIS file for all of them.
+    If there are several kinds of labels, a file for each picture is preferred, then COCO, and then
+    one GIS file for all pictures.
     """
 
     def __init__(self, data: Path) -> None:
@@ -35,7 +36,7 @@ class Layout:
             for frame, file in sidecars.find_label_files(all_pictures).items()
             if not _is_report_of_points(file) and not pictures.is_mask(frame)
         }
-        # One that is named like a preview is a frame if somebody has labelled it.
+        # A picture that is named like a preview is a frame if somebody has labelled it.
         frames = {*pictures.pictures_among(self._files), *self.label_files}
         self.frames = [file for file in self._files if file in frames]
         self._given = [file for file in self._files if file.is_relative_to(data)]
@@ -45,6 +46,7 @@ class Layout:
         self.coco_files = [] if self.label_files else list(filter(coco.is_coco, self._given))
 
     def has_labels(self) -> bool:
+        """Tells whether these are labelled frames, as opposed to chips or unlabelled pictures."""
         if self.label_files or self.coco_files:
             return True
         if any(map(_CHIP.search, map(Path.as_posix, self.frames))):
@@ -52,10 +54,11 @@ class Layout:
         return any(map(yolo.is_config, self._given)) or bool(self.frames and self._gis_files())
 
     def has_reports(self) -> bool:
-        return not self.coco_files and any(map(is_report, self._given))
+        """Tells whether there are edgeship reports, which may hold reviewed labels."""
+        return not self.coco_files and any(map(looks_like_report, self._given))
 
     def read(self, left_out: Sequence[Path] = ()) -> AnnotatedSet:
-        """Every frame with its annotations, but for those that are `left_out`."""
+        """Reads every frame with its annotations, except those that are `left_out`."""
         if self.data.suffix.lower() in yolo.CONFIG_ENDINGS and self.data.is_file():
             return self._read_yolo(yolo.read_config(self.data))
         if self.coco_files:
@@ -82,11 +85,13 @@ class Layout:
 
     def _read_coco(self) -> AnnotatedSet:
         sets = {file: coco.read_coco(file, self.root, self.frames) for file in self.coco_files}
-        frames = _each_once({file: one.frames for file, one in sets.items()})
+        frames = _joined_frames({file: labels.frames for file, labels in sets.items()})
         unlisted = set(self.frames) - {frame.path for frame in frames}
         if unlisted and self.data == self.root:
             say(f"{len(unlisted)} pictures are not in the COCO labels, and are left out.")
-        return AnnotatedSet(frames, [name for one in sets.values() for name in one.class_names])
+        return AnnotatedSet(
+            frames, [name for labels in sets.values() for name in labels.class_names]
+        )
 
     def _read_gis(self) -> AnnotatedSet:
         from edgeship.datasets.formats import gis  # GDAL takes a tenth of a second to load
@@ -109,21 +114,25 @@ class Layout:
         return AnnotatedSet(
             [
                 replace(frame, split=pictures.split_of_folder(frame.path, self.root))
-                for frame in _each_once(sets)
+                for frame in _joined_frames(sets)
             ]
         )
 
     def _gis_files(self) -> list[Path]:
         files = (file for file in self._given if file.suffix.lower() in REVIEW_ENDINGS)
-        return [file for file in files if not is_report(file)]
+        return [file for file in files if not looks_like_report(file)]
 
 
 def is_label_file(file: Path) -> bool:
     return file.suffix.lower() in _FILE_ENDINGS or coco.is_coco(file)
 
 
-def is_report(file: Path) -> bool:
-    """Whether a file holds edgeship's own detections, which are labels only once reviewed."""
+def looks_like_report(file: Path) -> bool:
+    """Tells whether a file holds edgeship's own detections, which are labels only once reviewed.
+
+    It searches the bytes and parses nothing, so it also recognises a GeoPackage or a damaged
+    report.
+    """
     if file.suffix.lower() not in REVIEW_ENDINGS or file.is_dir():
         return False
     with reading(file, "labels"):
@@ -131,12 +140,12 @@ def is_report(file: Path) -> bool:
 
 
 def _is_report_of_points(file: Path) -> bool:
-    """A segmenter's report has polygons, which may serve as labels."""
-    return is_report(file) and b"Polygon" not in file.read_bytes()
+    """Tells a detector's report from a segmenter's, whose polygons may serve as labels."""
+    return looks_like_report(file) and b"Polygon" not in file.read_bytes()
 
 
 def _root(data: Path) -> Path:
-    """The folder with both the labels and their pictures, which is above one such as labels/."""
+    """Returns the folder that holds both labels and pictures, such as the parent of labels/."""
     folder = data if data.is_dir() else data.parent
     for labels in (folder, folder.parent):
         is_for_labels = sidecars.LABEL_FOLDER.fullmatch(labels.name)
@@ -145,8 +154,8 @@ def _root(data: Path) -> Path:
     return folder
 
 
-def _each_once(sets: Mapping[Path, Sequence[AnnotatedFrame]]) -> list[AnnotatedFrame]:
-    """The frames of several files, of which no two may label the same picture."""
+def _joined_frames(sets: Mapping[Path, Sequence[AnnotatedFrame]]) -> list[AnnotatedFrame]:
+    """Joins the frames of several label files, and refuses a picture that is listed twice."""
     sources: dict[Path, Path] = {}
     for file, frames in sets.items():
         for frame in frames:

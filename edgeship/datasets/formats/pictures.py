@@ -24,12 +24,12 @@ _MASK_FOLDERS = ("SegmentationClass", "SegmentationObject")  # Pascal VOC's
 
 
 def absolute(path: Path) -> Path:
-    """The path from the root, without `..`. Links stay, since labels lie beside the link."""
+    """Returns the absolute path without `..`. Links are kept, since labels lie beside the link."""
     return Path(os.path.normpath(path.absolute()))
 
 
 def files_under(folder: Path) -> list[Path]:
-    """Every file under a folder, but for hidden ones."""
+    """Returns every file under a folder, sorted, except hidden ones."""
     files = []
     for parent, subfolders, file_names in folder.walk():
         subfolders[:] = [name for name in subfolders if not names.is_hidden(PurePath(name))]
@@ -38,7 +38,7 @@ def files_under(folder: Path) -> list[Path]:
 
 
 def pictures_among(files: Iterable[Path]) -> list[Path]:
-    """The pictures that are neither previews nor masks."""
+    """Returns the files that are pictures, and neither previews nor masks."""
     return [
         file
         for file in files
@@ -52,7 +52,7 @@ def is_mask(file: Path) -> bool:
 
 
 def read_header(picture: Path) -> Header:
-    """A picture's size and georeference, for which no pixel is decoded."""
+    """Reads a picture's size and georeference, without decoding any pixels."""
     with open_source(Location(picture)) as source:
         return source.header
 
@@ -63,7 +63,7 @@ def read_size(picture: Path) -> Size:
 
 
 def path_parts(text: str) -> tuple[str, ...]:
-    """The folders and the name in a path that was written on any system."""
+    """Splits a path that was written on any system into its folders and its name."""
     path = PureWindowsPath(text)
     return path.parts[1:] if path.anchor else path.parts
 
@@ -76,17 +76,18 @@ def by_name(pictures: Iterable[Path]) -> Mapping[str, list[Path]]:
 
 
 def split_of_folder(file: Path, root: Path) -> str | None:
-    """The split that the folders between `root` and a file name. Held-out ones come first."""
+    """Returns the most held-out split that a folder between `root` and the file is named after."""
     folders = file.parts[len(root.parts) : -1] if file.is_relative_to(root) else ()
     matches = (_SPLIT_FOLDER.fullmatch(folder.lower()) for folder in folders)
     return most_held_out(match[1] for match in matches if match)
 
 
 def split_of_name(file: Path) -> str | None:
-    """The split in a name such as `instances_val2017.json`."""
+    """Returns the split in a name such as `instances_val2017.json`."""
     return most_held_out(re.findall("[a-z]+", file.stem.lower()))
 
 
 def most_held_out(words: Iterable[str | None]) -> str | None:
+    """Returns the first of test, val and train that any of the words means, or None."""
     splits = {_SPLITS.get(word or "") for word in words}
     return next((split for split in ("test", "val", "train") if split in splits), None)

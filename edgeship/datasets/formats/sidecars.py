@@ -1,4 +1,4 @@
-"""Sets with a label file for each picture, beside it or in a folder that mirrors the pictures."""
+"""A reader of sets that have a label file for each picture, beside it or in a parallel folder."""
 
 import re
 from collections import Counter
@@ -20,20 +20,20 @@ _LEVELS_UP = 2  # from images/val to the top of a set
 
 
 def find_label_files(frames: Sequence[Path]) -> dict[Path, Path]:
-    """The label file of each picture that has one."""
+    """Maps each picture that has a label file to that file."""
     folders_for = cache(_label_folders)
     found = {frame: next(_label_files(frame, folders_for(frame.parent)), None) for frame in frames}
     return {frame: file for frame, file in found.items() if file}
 
 
 def _label_folders(folder: Path) -> list[Path]:
-    """Where the labels of the pictures in a folder may be, the nearest first."""
-    mirrors = [folder, *_named_for_labels(folder)]
+    """Returns the folders that may hold the labels of a folder's pictures, the nearest first."""
+    folders = [folder, *_named_for_labels(folder)]
     for parent in (folder, *folder.parents):
         if _PICTURE_FOLDER.fullmatch(parent.name):
             below = folder.relative_to(parent)
-            mirrors += [labels / below for labels in _named_for_labels(parent.parent)]
-    return mirrors
+            folders += [labels / below for labels in _named_for_labels(parent.parent)]
+    return folders
 
 
 def _named_for_labels(folder: Path) -> list[Path]:
@@ -50,7 +50,7 @@ def _label_files(frame: Path, folders: Sequence[Path]) -> Iterator[Path]:
 
 
 def find_config(root: Path, files: Sequence[Path]) -> yolo.Config | None:
-    """The `data.yaml` in a folder or, if the folder is a part of a set, the one above it."""
+    """Reads the `data.yaml` in a folder or, if the folder is a part of a set, the one above it."""
     configs = [file for file in files if yolo.is_config(file)]
     configs = [file for file in configs if file.parent == root] or configs
     configs = [file for file in configs if file.stem == "data"] or configs
@@ -70,10 +70,11 @@ def find_config(root: Path, files: Sequence[Path]) -> yolo.Config | None:
 def read_sidecars(
     root: Path, frames: Sequence[Path], files: Mapping[Path, Path], config: yolo.Config | None
 ) -> AnnotatedSet:
-    """The frames with their label `files`. With a `config`, one that has none is background."""
+    """Reads the frames' label `files`. With a `config`, a frame without one is background."""
     listed = voc.read_splits(root)
+    configured = config.splits if config else {}
     splits = {
-        frame: (config and config.splits.get(frame))
+        frame: configured.get(frame)
         or listed.get(frame.stem)
         or pictures.split_of_folder(frame, root)
         for frame in frames
@@ -85,7 +86,9 @@ def read_sidecars(
         say(f"The {count} frames of the {split} split have no labels, and are left out.")
     names_in = cache(lambda folder: config.names if config else _class_names(folder, root))
     read = []
-    for frame in (frame for frame in frames if splits[frame] not in unlabelled):
+    for frame in frames:
+        if splits[frame] in unlabelled:
+            continue
         if file := files.get(frame):
             annotated = _read(file, frame, names_in(file.parent))
         elif config:
@@ -104,7 +107,7 @@ def read_sidecars(
 
 
 def _class_names(folder: Path, root: Path) -> dict[int, str]:
-    """The list that labelImg, Label Studio or CVAT has left with the label files, or above them."""
+    """Reads the class list that labelImg, Label Studio or CVAT left in the folder or above it."""
     above = [p for p in folder.parents if p.is_relative_to(root) or p == folder.parent]
     is_part_of_a_set = LABEL_FOLDER.fullmatch(folder.name) or _CVAT_FOLDER.fullmatch(folder.name)
     if not (folder.parent.is_relative_to(root) or is_part_of_a_set):

@@ -1,4 +1,4 @@
-"""Pascal VOC's XML files, with the rotated boxes of roLabelImg and CVAT, and its split lists."""
+"""A reader of Pascal VOC's XML and split lists, with the rotated boxes of roLabelImg and CVAT."""
 
 import math
 import re
@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element
 from edgeship.datasets.formats.annotations import (
     Annotation,
     Size,
-    on_picture,
+    checked_outline,
     polygon,
     reading,
     rectangle,
@@ -26,14 +26,17 @@ _SPLIT_LISTS = ("trainval", "train", "val", "valid", "validation", "test")
 
 
 class _TreeWithoutEntities(ElementTree.TreeBuilder):
-    """Entities can name other files or fill the memory, and only a DOCTYPE can declare them."""
+    """A tree builder that refuses a DOCTYPE, the only place where entities can be declared.
+
+    Entities can name other files or fill the memory.
+    """
 
     def doctype(self, name: str, pubid: str | None, system: str | None) -> None:
         raise ValueError("it has a DOCTYPE")
 
 
 def is_voc(file: Path) -> bool:
-    """A delivered frame may have XML of its own beside it."""
+    """Tells Pascal VOC from other XML, such as the metadata beside a delivered frame."""
     return bool(_ROOT.search(start_of(file)))
 
 
@@ -47,13 +50,13 @@ def read_voc(file: Path, picture: Path, size_px: Size) -> list[Annotation]:
     for number, element in enumerate(root.findall("{*}object"), 1):
         with reading(f"{file}, object {number},", _OBJECT):
             difficult = element.findtext("{*}difficult", "").strip().lower() in ("1", "true")
-            outline = on_picture(_outline(element), size_px)
+            outline = checked_outline(_outline(element), size_px)
             annotations.append(Annotation(outline, _text(element, "name"), difficult))
     return annotations
 
 
 def read_splits(root: Path) -> dict[str, str | None]:
-    """The split of each picture's stem, from `ImageSets/Main`. A later list overrides."""
+    """Maps each picture's stem to its split in `ImageSets/Main`. A later list overrides."""
     lists = {file.stem.lower(): file for file in (root / "ImageSets" / "Main").glob("*.txt")}
     return {
         Path(line).name: split_of_name(lists[name])

@@ -1,4 +1,4 @@
-"""YOLO's text files of boxes, oriented boxes or polygons, and the `data.yaml` of a set."""
+"""A reader of YOLO's boxes, oriented boxes and polygons, and of a set's `data.yaml`."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,7 @@ from edgeship.datasets.formats import pictures
 from edgeship.datasets.formats.annotations import (
     Annotation,
     Size,
-    on_picture,
+    checked_outline,
     polygon,
     reading,
     rectangle,
@@ -41,7 +41,7 @@ class Config:
 
 
 def read_yolo(file: Path, size_px: Size, names: Mapping[int, str]) -> list[Annotation]:
-    """Without `names`, a class is called by its number."""
+    """Reads one picture's annotations. Without `names`, a class is called by its number."""
     annotations = []
     for number, line in text_lines(file):
         with reading(f"{file}, line {number},", _LINE):
@@ -49,7 +49,7 @@ def read_yolo(file: Path, size_px: Size, names: Mapping[int, str]) -> list[Annot
             if not index.is_integer():
                 raise ValueError(f"the class {index} is not a whole number")
             outline = [(x * size_px[0], y * size_px[1]) for x, y in _outline(fractions)]
-            on_picture(outline, size_px)
+            checked_outline(outline, size_px)
         if names and index not in names:
             raise InputError(
                 f"{file}, line {number}, has the class {index:.0f}, but the set names only "
@@ -74,12 +74,16 @@ def _outline(fractions: list[float]) -> list[Point]:
 
 
 def read_names(file: Path) -> dict[int, str]:
-    """The classes in a file that has one on each line."""
+    """Reads a file that has one class name on each line."""
     return dict(enumerate(name for _, name in text_lines(file)))
 
 
 def is_config(file: Path) -> bool:
-    """A broken `data.yaml` is one too, lest its set pass for one in which every class is a ship."""
+    """Tells whether a file is a YOLO set's YAML.
+
+    A broken `data.yaml` counts too. Otherwise its set would be read as one in which every class is
+    a ship.
+    """
     if file.suffix.lower() not in CONFIG_ENDINGS:
         return False
     return file.stem == "data" or bool(_NAMES_KEY.search(start_of(file)))
@@ -117,7 +121,7 @@ def _as_list(entry: str | list[str] | None) -> list[str]:
 
 
 def _listed(config: Path, top: Path, split: str, entries: list[str]) -> Iterator[Path]:
-    """The pictures of a split, whose entries are folders, or text files that list pictures."""
+    """Yields the pictures of a split, whose entries are folders or lists of pictures."""
     for entry in entries:
         path = _locate(entry, config.parent, top)
         if path is None:  # Roboflow lists all three, whichever it has exported
@@ -135,8 +139,11 @@ def _listed(config: Path, top: Path, split: str, entries: list[str]) -> Iterator
 
 
 def _locate(entry: str, folder: Path, top: Path) -> Path | None:
-    """Sets get moved, so a path is also sought in the set's own folder, by as much of its end as
-    is there. That comes first for Roboflow's `../train/images`, which means `train/images`."""
+    """Returns the file or folder that a path in a YOLO set means, or None if it is missing.
+
+    Sets get moved, so the path is also sought in the set's own folder, by as much of its end as
+    exists there. That is tried first for Roboflow's `../train/images`, which means `train/images`.
+    """
     parts = [part for part in pictures.path_parts(entry) if part != ".."]
     shortest = 2 if len(parts) > 1 and parts[-1] == "images" else 1
     ends = [folder.joinpath(*parts[first:]) for first in range(len(parts) - shortest + 1)]

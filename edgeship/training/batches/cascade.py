@@ -10,12 +10,18 @@ from numpy.random import Generator
 
 from edgeship.datasets.painting import one_of
 from edgeship.geometry import Floats, Pixels, Point
-from edgeship.training.batches.targets import MEASURED, NEGATIVE, POSITIVE, TARGET_CHANNELS, Grid
+from edgeship.training.batches.targets import (
+    MEASURED,
+    NEGATIVE,
+    POSITIVE,
+    TARGET_CHANNELS,
+    WindowGrid,
+)
 from edgeship.training.recipe import Mix
 from edgeship.training.synthesis import weather
-from edgeship.training.synthesis.backdrops import Backdrop, cut
+from edgeship.training.synthesis.augmentation import flip
+from edgeship.training.synthesis.backdrops import Backdrop, random_square
 from edgeship.training.synthesis.materials import Materials
-from edgeship.training.synthesis.photographs import flip
 from edgeship.training.synthesis.synthesiser import Synthesiser
 
 Spot = tuple[Backdrop, Point]
@@ -24,55 +30,67 @@ _CHIPS_ACROSS = 3
 CHIPS_A_SHEET = _CHIPS_ACROSS**2
 _CHIP_SHIFT_PX = 4
 # Making a picture costs about as much as learning from it, so each is shown a few times.
-_POOL_SIZE, _FIRST_PICTURES, _FRESH_SHARE = 600, 30, 0.3
+_POOL_SIZE = 600
+_FIRST_PICTURES = 30
+_FRESH_SHARE = 0.3
 
 
 @dataclass(frozen=True)
 class HardExamples:
-    """What the last mining found worth seeing often: odds for each chip, and places in frames.
+    """The examples that the last mining found hard, and which are therefore shown more often.
 
-    `spots` is by the name of the frames in `Materials`.
+    `chip_odds` is each chip's probability of being drawn. `spots` holds places in frames, under the
+    name that those frames have in `Materials`.
     """
 
     chip_odds: Floats
     spots: Mapping[str, Sequence[Spot]]
 
 
-def batches(
-    rng: Generator, synthesiser: Synthesiser, grid: Grid, mix: Mix, hard: HardExamples
+def stack_batches(
+    rng: Generator, synthesiser: Synthesiser, grid: WindowGrid, mix: Mix, hard: HardExamples
 ) -> Iterator[tuple[Pixels, Floats]]:
-    """Pictures and the targets of all their windows, without end."""
+    """Yields endless batches of pictures, with the targets of all their windows."""
     materials = synthesiser.materials
-    for batch in pictures(rng, synthesiser, grid, mix, hard):
+    for batch in picture_batches(rng, synthesiser, grid, mix, hard):
         examples = [(picture.pixels, grid.targets(picture)) for picture in batch]
-        for _ in range(mix.chip_sheets if materials.chips else 0):
-            examples.append(_sheet(real_chips(rng, materials, grid, hard, CHIPS_A_SHEET), grid))
+        if materials.chips:
+            for _ in range(mix.chip_sheets):
+                chips = real_chips(rng, materials, grid, hard, CHIPS_A_SHEET)
+                examples.append(_sheet(chips, grid))
         images, targets = zip(*examples, strict=True)
         yield np.stack(images), np.stack(targets)
 
 
-def pictures(
-    rng: Generator, synthesiser: Synthesiser, grid: Grid, mix: Mix, hard: HardExamples
+def picture_batches(
+    rng: Generator, synthesiser: Synthesiser, grid: WindowGrid, mix: Mix, hard: HardExamples
 ) -> Iterator[list[Backdrop]]:
-    """Batches of labelled pictures, without end. A source with no material yields to composites."""
-    size, materials = _CHIPS_ACROSS * grid.size_px, synthesiser.materials
-    enlargement = max(1, synthesiser.model.enlargement)  # coarse pictures cost more to paint
+    """Yields endless batches of labelled pictures. Composites stand in for missing frames."""
+    size = _CHIPS_ACROSS * grid.size_px
+    materials = synthesiser.materials
+    enlargement = max(
+        1, synthesiser.preprocessing.enlargement
+    )  # coarse pictures cost more to paint
     pooled = partial(_pooled, rng, _FRESH_SHARE / enlargement)
     composite = pooled(lambda: synthesiser.composite(rng, size))
 
     def real(name: str, populated: float = 0, most_berths: int = 0) -> Callable[[], Backdrop]:
-        frames, spots = getattr(materials, name), hard.spots[name]
+        """Returns a source of pieces of real frames, of which a share is `populated` with ships."""
+        frames = getattr(materials, name)
+        spots = hard.spots[name]
+        if not frames:
+            return composite
 
         def piece() -> Backdrop:
             is_hard = spots and rng.random() < 0.75
             frame, near = one_of(rng, spots) if is_hard else (one_of(rng, frames), None)
-            return cut(rng, frame, size, near)
+            return random_square(rng, frame, size, near)
 
         def with_ships() -> Backdrop:
             return synthesiser.populated(rng, piece(), int(rng.integers(most_berths + 1)))
 
         painted = _pooled(rng, 1 / enlargement**2, with_ships)
-        return (lambda: painted() if rng.random() < populated else piece()) if frames else composite
+        return lambda: painted() if rng.random() < populated else piece()
 
     sources = [
         *[composite] * mix.composites,
@@ -85,26 +103,31 @@ def pictures(
         *[real("coarse_seas", 0.6)] * mix.coarse_seas,
     ]
     while True:
-        yield [synthesiser.photograph(rng, source()) for source in sources]
+        yield [synthesiser.augment(rng, source()) for source in sources]
 
 
 def real_chips(
-    rng: Generator, materials: Materials, grid: Grid, hard: HardExamples, count: int
+    rng: Generator, materials: Materials, grid: WindowGrid, hard: HardExamples, count: int
 ) -> Iterator[tuple[Pixels, Floats]]:
-    """So many of the chips, if there are any, and the target of each."""
-    chosen = rng.choice(len(materials.chips), count, p=hard.chip_odds) if materials.chips else ()
-    for number in chosen:
-        ship, chip = materials.chip_ships[number], _varied_chip(rng, materials, number)
+    """Yields `count` augmented chips with their targets, or nothing if there are no chips."""
+    if not materials.chips:
+        return
+    for number in rng.choice(len(materials.chips), count, p=hard.chip_odds):
+        ship = materials.chip_ships[number]
+        chip = _augmented_chip(rng, materials, number)
         target = grid.targets(chip)[0, 0]
         # A chip's own label stands even where its outline lies a little off centre.
         target[[POSITIVE, NEGATIVE]] = (1.5, 0) if ship else (0, 2)
-        target[MEASURED] *= bool(ship and ship.length_px > 0)
+        if not (ship and ship.length_px > 0):
+            target[MEASURED] = 0
         yield chip.pixels, target
 
 
-def _varied_chip(rng: Generator, materials: Materials, number: int) -> Backdrop:
-    """One of the chips, flipped, a little off centre, and most often in other colours."""
-    shift, ship, size = _CHIP_SHIFT_PX, materials.chip_ships[number], len(materials.chips[number])
+def _augmented_chip(rng: Generator, materials: Materials, number: int) -> Backdrop:
+    """Returns a chip that is flipped, a little off centre, and most often in other colours."""
+    shift = _CHIP_SHIFT_PX
+    ship = materials.chip_ships[number]
+    size = len(materials.chips[number])
     left, top = rng.integers(2 * shift + 1, size=2)
     padded = cv2.copyMakeBorder(materials.chips[number], *[shift] * 4, cv2.BORDER_REFLECT)
     moved = np.array([[1, 0, shift - left], [0, 1, shift - top]], float)
@@ -117,6 +140,7 @@ def _varied_chip(rng: Generator, materials: Materials, number: int) -> Backdrop:
 def _pooled(
     rng: Generator, fresh_share: float, make: Callable[[], Backdrop]
 ) -> Callable[[], Backdrop]:
+    """Wraps `make` so that it runs in only a share of the calls, and the rest reuse a picture."""
     pool: list[Backdrop] = []
 
     def draw() -> Backdrop:
@@ -129,9 +153,10 @@ def _pooled(
     return draw
 
 
-def _sheet(chips: Iterable[tuple[Pixels, Floats]], grid: Grid) -> tuple[Pixels, Floats]:
-    """Chips side by side. Only the windows that coincide with a chip have a target."""
-    size, step = grid.size_px, grid.size_px // grid.stride_px
+def _sheet(chips: Iterable[tuple[Pixels, Floats]], grid: WindowGrid) -> tuple[Pixels, Floats]:
+    """Lays chips side by side. Only the windows that coincide with a chip get a target."""
+    size = grid.size_px
+    step = grid.size_px // grid.stride_px
     sheet = np.zeros((_CHIPS_ACROSS * size, _CHIPS_ACROSS * size, 3), np.uint8)
     windows = len(grid.centres(len(sheet)))
     targets = np.zeros((windows, windows, TARGET_CHANNELS), np.float32)

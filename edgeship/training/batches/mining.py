@@ -9,20 +9,25 @@ from edgeship.engines.protocol import sigmoid
 from edgeship.geometry import Floats, Pixels
 from edgeship.scan.screening import find_peaks
 from edgeship.training.batches.cascade import HardExamples, Spot
-from edgeship.training.batches.targets import NEGATIVE, Grid
+from edgeship.training.batches.targets import NEGATIVE, WindowGrid
 from edgeship.training.synthesis.backdrops import Backdrop
 from edgeship.training.synthesis.materials import Materials
 
-Network = Callable[[Pixels], Floats]
+LogitFunction = Callable[
+    [Pixels], Floats
+]  # from a batch of pictures to the logits of all their windows
 
-_FAINTEST_ALARM, _ALARMS_A_FRAME = 0.03, 150
+_FAINTEST_ALARM = 0.03
+_ALARMS_A_FRAME = 150
 _HARD_SHARE = 0.4
 _TILE_WINDOWS = 55  # which cover 512 pixels
 _MOST_MINED_PX = 36_000_000  # of each kind of frame, in one round
 
 
-def mine(rng: Generator, verifier: Network, materials: Materials, grid: Grid) -> HardExamples:
-    """`verifier` gives the logits of every window."""
+def mine(
+    rng: Generator, verifier: LogitFunction, materials: Materials, grid: WindowGrid
+) -> HardExamples:
+    """Finds the hard chips and places for a `verifier` that gives every window's logits."""
     spots = {}
     for name in ("lands", "scenes", "coarse_ports", "coarse_seas"):
         frames = getattr(materials, name)
@@ -34,12 +39,13 @@ def mine(rng: Generator, verifier: Network, materials: Materials, grid: Grid) ->
 
 
 def _some_of(rng: Generator, frames: Sequence[Backdrop]) -> list[Backdrop]:
+    """Returns frames at random, until they have as many pixels as one round may mine."""
     shuffled = [frames[number] for number in rng.permutation(len(frames))]
     total_px = np.cumsum([frame.taken.size for frame in shuffled])
     return shuffled[: np.searchsorted(total_px, _MOST_MINED_PX) + 1]
 
 
-def _chip_odds(verifier: Network, materials: Materials) -> Floats:
+def _chip_odds(verifier: LogitFunction, materials: Materials) -> Floats:
     if not materials.chips:
         return np.empty(0)
     parts = np.array_split(np.stack(materials.chips), len(materials.chips) // 256 + 1)
@@ -48,8 +54,10 @@ def _chip_odds(verifier: Network, materials: Materials) -> Floats:
     return np.asarray(_HARD_SHARE * errors / errors.sum() + (1 - _HARD_SHARE) / len(errors))
 
 
-def _false_alarms(verifier: Network, frames: Sequence[Backdrop], grid: Grid) -> list[Spot]:
-    """Places outside every labelled box and circle; the surer the mistake, the more copies."""
+def _false_alarms(
+    verifier: LogitFunction, frames: Sequence[Backdrop], grid: WindowGrid
+) -> list[Spot]:
+    """Returns the verifier's peaks outside all labels. The surer a mistake, the more copies."""
     spots = []
     for frame in frames:
         height, width, _ = frame.pixels.shape
@@ -67,8 +75,8 @@ def _false_alarms(verifier: Network, frames: Sequence[Backdrop], grid: Grid) -> 
     return spots
 
 
-def _scores(verifier: Network, pixels: Pixels, grid: Grid) -> Floats:
-    """Of every window. They are taken in tiles of one size, so the network is traced only once."""
+def _scores(verifier: LogitFunction, pixels: Pixels, grid: WindowGrid) -> Floats:
+    """Scores every window, in tiles of one size so that the network is traced only once."""
     rows, columns = (len(grid.centres(side)) for side in pixels.shape[:2])
     step = _TILE_WINDOWS * grid.stride_px
     side = step + grid.size_px - grid.stride_px

@@ -20,18 +20,19 @@ POSITIVE, NEGATIVE, MEASURED = range(3)
 TARGET_CHANNELS = 3 + GEOMETRY_CHANNELS
 
 _SHORTEST_PX = 3.0
-_LENGTH, _LARGE_CODE = 5, math.log(0.5)  # the channel of log length, and 30 pixels in it
+_LENGTH = 5  # the channel of log length
+_LARGE_CODE = math.log(0.5)  # a length of 30 pixels, as that channel holds it
 # Errors in offset (units of 8 px), log length, log width and the doubled axis.
 _GEOMETRY_WEIGHTS = np.array([0.6, 0.6, 3.0, 1.5, 1.0, 1.0], np.float32)
 
 
 @dataclass(frozen=True)
-class Grid:
-    """Where the windows of a stage lie, and which of them count as showing a ship.
+class WindowGrid:
+    """The positions of a stage's windows, and the rule for which of them show a ship.
 
-    One within `centred_px` of a ship's centre does; a grid of 8 px has one that close to any point.
-    One beyond `nearby_px` shows part of a ship at most, and is a negative. Along a hull, `slack` is
-    the share of its length that counts as its centre each way.
+    A window within `centred_px` of a ship's centre is a positive; with a stride of 8 px, some
+    window is that close to any point. A window beyond `nearby_px` shows part of a ship at most, and
+    is a negative. Along a hull, the centre reaches the share `slack` of its length each way.
     """
 
     size_px: int
@@ -41,9 +42,11 @@ class Grid:
     slack: float = 0.0
 
     def centres(self, extent_px: int) -> Floats:
+        """Returns the coordinates of the windows' centres along one side of a picture."""
         return np.arange(0, extent_px - self.size_px + 1, self.stride_px) + self.size_px / 2
 
     def targets(self, picture: Backdrop) -> Floats:
+        """Returns the target of every window, shaped (rows, columns, `TARGET_CHANNELS`)."""
         height, width, _ = picture.pixels.shape
         x, y = np.meshgrid(self.centres(width), self.centres(height))
         targets = np.zeros((*x.shape, TARGET_CHANNELS), np.float32)
@@ -62,16 +65,17 @@ class Grid:
         return targets
 
     def _windows_near(self, x_px: float, y_px: float, reach_px: float) -> tuple[slice, slice]:
-        """The rows and columns that hold every window whose centre is within reach of a place."""
+        """Returns the rows and columns that hold every window within reach of a place."""
 
         def span(at_px: float) -> slice:
-            middle, half = (at_px - self.size_px / 2) / self.stride_px, reach_px / self.stride_px
+            middle = (at_px - self.size_px / 2) / self.stride_px
+            half = reach_px / self.stride_px
             return slice(max(0, math.floor(middle - half)), max(0, math.ceil(middle + half) + 1))
 
         return span(y_px), span(x_px)
 
     def _slack_px(self, ship: Box) -> float:
-        """How far along a hull its centre reaches. With no end in view, any middle will do."""
+        """Returns how far along a hull its centre reaches. With no end in view, that is far."""
         if math.isnan(ship.axis_deg) or math.isnan(ship.length_px):
             return 0
         return max(self.slack * ship.length_px, (ship.length_px - 0.8 * self.size_px) / 3)
@@ -85,7 +89,7 @@ class Grid:
         y: Floats,
         visible: NDArray[np.bool_],
     ) -> None:
-        """Write a ship into the `targets` of the windows at (x, y), unless another is `nearest`."""
+        """Writes a ship into the `targets` of the windows at (x, y), unless another is nearer."""
         distance = np.hypot(x - ship.x_px, y - ship.y_px)
         if slack_px := self._slack_px(ship):
             along, across = ship.local(x, y)
@@ -105,22 +109,27 @@ class Grid:
 
 
 def screener_loss(targets: Any, outputs: Any) -> Any:
-    """A miss costs the ship, while a false candidate only costs the verifier's time."""
+    """A focal loss that favours recall, since a false candidate costs only the verifier's time."""
     return _focal_loss(targets, outputs[..., 0], miss_cost=4.0)
 
 
 def ship_screener_loss(targets: Any, outputs: Any) -> Any:
-    """Composites hold more boats than ships, but a ship is the greater loss."""
+    """The screener's loss with a higher cost for missing a ship than for missing a boat.
+
+    Composites hold more boats than ships, but a missed ship matters more.
+    """
     miss_costs = ops.where(targets[..., _LENGTH] > _LARGE_CODE, 7.0, 3.5)
     return _focal_loss(targets, outputs[..., 0], miss_costs)
 
 
 def verifier_loss(targets: Any, outputs: Any) -> Any:
+    """A focal loss on the score, plus the error of the geometry."""
     scores = _focal_loss(targets, outputs[..., 0], miss_cost=1.5)
     return scores + 0.6 * _geometry_loss(targets, outputs)
 
 
 def judge_loss(targets: Any, outputs: Any) -> Any:
+    """Cross-entropy on the score, plus the error of the geometry."""
     return chip_loss(targets, outputs) + 0.2 * _geometry_loss(targets, outputs)
 
 
@@ -132,14 +141,14 @@ def _geometry_loss(targets: Any, outputs: Any) -> Any:
 
 
 def _focal_loss(targets: Any, logits: Any, miss_cost: Any) -> Any:
-    """Cross-entropy in which the mass of easy negatives counts for next to nothing."""
+    """Cross-entropy in which the many easy negatives count for almost nothing."""
     misses = targets[..., POSITIVE] * ops.softplus(-logits)
     alarms = targets[..., NEGATIVE] * ops.softplus(logits) * ops.sigmoid(logits)
     return ops.sum(miss_cost * misses + alarms, axis=(1, 2))
 
 
 def chip_loss(targets: Any, outputs: Any) -> Any:
-    """Plain cross-entropy. Among chips, easy negatives are too few to discount."""
+    """Plain cross-entropy, since chips have too few easy negatives to need a focal loss."""
     logits = outputs[..., 0]
     losses = targets[..., POSITIVE] * ops.softplus(-logits)
     return ops.sum(losses + targets[..., NEGATIVE] * ops.softplus(logits), axis=(1, 2))

@@ -1,4 +1,4 @@
-"""Pictures made in several processes, since a GPU learns from them faster than one can paint."""
+"""Worker processes that make batches, since a GPU learns faster than one core can paint."""
 
 import multiprocessing
 import sys
@@ -18,7 +18,11 @@ _MOST_WORKERS = 16
 
 
 def worker_count() -> int:
-    """None without a GPU, where the networks need the cores. Only Linux forks safely."""
+    """Returns how many workers to start.
+
+    That is 0 without a GPU, where the networks need the cores, and 0 outside Linux, where forking
+    is not safe.
+    """
     is_worth_it = sys.platform == "linux" and device() != "CPU"
     return min(thread_count(None), _MOST_WORKERS) if is_worth_it else 0
 
@@ -26,9 +30,9 @@ def worker_count() -> int:
 def from_workers[Item](
     make: Callable[[Generator], Iterator[Item]], rng: Generator, count: int
 ) -> abc.Generator[Item, None, None]:
-    """The endless items of `make`, from so many processes in turn, each with a seed of its own.
+    """Yields the endless items of `make` from `count` processes in turn, each with its own seed.
 
-    They are forked, so that they share the frames in memory, and must not call Keras.
+    The processes are forked, so they share the frames in memory and must not call Keras.
     """
     if not count:
         yield from make(rng)

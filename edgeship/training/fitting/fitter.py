@@ -27,11 +27,11 @@ Batches = Iterator[tuple[Any, ...]]  # inputs, targets and perhaps sample weight
 
 
 @dataclass(frozen=True)
-class Lesson:
-    """All that it takes to fit a model, but the learning rate. The batches never end.
+class Learner:
+    """A model with its loss, its optimiser and its endless batches.
 
-    `optimizer` is one of Keras's by its name, or a function of the learning rate. A run that fits
-    several models in turn gives each a `name`.
+    `optimizer` is the name of a Keras optimiser, or a function that makes one from a learning rate.
+    A run that fits several models in turn gives each a `name`.
     """
 
     name: str
@@ -41,6 +41,7 @@ class Lesson:
     batches: Batches
 
     def compile(self, rate: Any) -> None:
+        """Gives the model a new optimiser, with this learning rate or schedule."""
         if callable(self.optimizer):
             optimizer = self.optimizer(rate)
         else:
@@ -49,7 +50,7 @@ class Lesson:
         self.model.compile(optimizer, self.loss)
 
     def steps(self, count: int, title: str) -> Iterator[Figures]:
-        """Learn from so many batches, and give the losses of each."""
+        """Trains on `count` batches, and yields the losses of each."""
         with progress_bar(title) as show:
             for step, batch in enumerate(one_ahead(islice(self.batches, count)), 1):
                 self.model.reset_metrics()  # older Keras would give the mean of all batches so far
@@ -57,7 +58,8 @@ class Lesson:
                 show(step / count)
 
 
-def warm_cosine(phase: Phase[Any]) -> Any:
+def cosine_with_warmup(phase: Phase[Any]) -> Any:
+    """Returns a phase's learning-rate schedule: a short warm-up, then cosine decay."""
     steps = phase.rounds * phase.steps_a_round
     warm_up = steps // 25 + 1
     return keras.optimizers.schedules.CosineDecay(
@@ -70,22 +72,27 @@ def warm_cosine(phase: Phase[Any]) -> Any:
 
 
 class Fitter:
+    """Runs the epochs of one training, and records them in `history` and for TensorBoard."""
+
     def __init__(self, name: str, logs: Path, total_epochs: int) -> None:
         self.history: History = []
-        self._name, self._total_epochs = name, total_epochs
+        self._name = name
+        self._total_epochs = total_epochs
         self._log = Writer(str(logs))
         self.close = self._log.close
 
     def epoch(
-        self, lesson: Lesson, steps: int, measure: Callable[[], Mapping[str, float]] = dict
+        self, learner: Learner, steps: int, measure: Callable[[], Mapping[str, float]] = dict
     ) -> Figures:
-        """Take so many steps of a compiled lesson, then ask `measure` for more figures."""
-        started, number = time.perf_counter(), len(self.history) + 1
+        """Trains a compiled learner for `steps`, and returns its losses and `measure`'s figures."""
+        started = time.perf_counter()
+        number = len(self.history) + 1
         title = f"{self._name} {number}/{self._total_epochs}"
         totals: Counter[str] = Counter()
-        for losses in lesson.steps(steps, title):
+        for losses in learner.steps(steps, title):
             totals.update(losses)
-        figures = {f"{lesson.name}_{n}".lstrip("_"): float(t) / steps for n, t in totals.items()}
+        prefix = f"{learner.name}_" if learner.name else ""
+        figures = {prefix + name: float(total) / steps for name, total in totals.items()}
         figures |= measure()
         figures["seconds"] = time.perf_counter() - started
         self.history.append(figures)
@@ -98,15 +105,18 @@ class Fitter:
         say(f"{title}: {shown} ({figures['seconds']:.1f} s on {device()})")
         return figures
 
-    def until_no_better(
+    def fit_with_early_stopping(
         self, model: keras.Model, epoch: Callable[[], Figures], watch: str, patience: int
     ) -> None:
-        """Repeat `epoch` until the watched figure stalls, then go back to its best weights."""
+        """Repeats `epoch` until the watched figure stalls, then restores the best weights."""
         sign = 1 if watch.endswith("loss") else -1
         best, weights, waited = np.inf, model.get_weights(), 0
         for _ in range(self._total_epochs):
-            if (figure := sign * epoch()[watch]) < best:
+            figure = sign * epoch()[watch]
+            if figure < best:
                 best, weights, waited = figure, model.get_weights(), 0
-            elif (waited := waited + 1) >= patience:
-                break
+            else:
+                waited += 1
+                if waited >= patience:
+                    break
         model.set_weights(weights)

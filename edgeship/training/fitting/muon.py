@@ -21,7 +21,8 @@ class Muon(keras.optimizers.Optimizer):  # type: ignore[misc]
         self.is_hidden = [len(v.shape) == 4 and "head" not in v.path for v in variables]
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-        ops, index = keras.ops, self._get_variable_index(variable)
+        ops = keras.ops
+        index = self._get_variable_index(variable)
         mean, square = self.means[index], self.squares[index]
         self.assign(mean, 0.9 * mean + 0.1 * gradient)
         if self.is_hidden[index]:
@@ -35,7 +36,7 @@ class Muon(keras.optimizers.Optimizer):  # type: ignore[misc]
 
 
 def _orthogonalise(matrix: Any) -> Any:
-    """Five Newton-Schulz steps, which bring every singular value close to one."""
+    """Brings every singular value close to one, with five Newton-Schulz steps."""
     ops = keras.ops
     x = matrix / (ops.sqrt(ops.sum(ops.square(matrix))) + 1e-7)
     for _ in range(5):

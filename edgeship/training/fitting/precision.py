@@ -13,8 +13,10 @@ _CPU_INFO = Path("/proc/cpuinfo")
 
 @contextmanager
 def mixed_precision(*networks: keras.Model) -> Iterator[None]:
-    """Within the block they compute in bfloat16, if the processor has it. Their weights and their
-    last layers stay in float32, so that nothing of it remains afterwards."""
+    """Makes the networks compute in bfloat16 within the block, if the processor has it.
+
+    Their weights and their last layers stay in float32, so nothing of it remains afterwards.
+    """
     has_bfloat16 = _CPU_INFO.exists() and "avx512_bf16" in _CPU_INFO.read_text()
     pays = has_bfloat16 and device() == "CPU"
     layers = [layer for network in networks for layer in network.layers[1:-1]] if pays else []

@@ -15,8 +15,8 @@ from edgeship.training.networks.stacks import build_stack
 from edgeship.training.recipe import (
     CascadeRecipe,
     ClassifierRecipe,
-    Gate,
-    UNet,
+    GateSettings,
+    UNetSettings,
     load_recipe,
 )
 
@@ -25,14 +25,15 @@ _RARE = keras.initializers.Constant(-4.0)  # a bias, as nearly every place is ba
 
 @dataclass(frozen=True)
 class Classifier:
-    """`trained` gives a score from a frozen `backbone`'s features or, with none, from pixels."""
+    """A chip classifier. `trained` scores a frozen `backbone`'s features, or else pixels."""
 
     trained: keras.Model
     backbone: keras.Model | None = None
 
     def fused(self) -> keras.Model:
-        """Normalisation, backbone and head as one model, without the optimiser's state."""
-        inputs, score = self.trained.inputs[0], self.trained.outputs[0]
+        """Joins normalisation, backbone and head in one model, without the optimiser's state."""
+        inputs = self.trained.inputs[0]
+        score = self.trained.outputs[0]
         if self.backbone is None:
             return keras.Model(inputs, {"score": score})
         image = keras.Input(self.backbone.input_shape[1:], dtype="uint8", name="image")
@@ -41,7 +42,7 @@ class Classifier:
 
 
 def build_classifier(recipe: ClassifierRecipe, weights: str | None) -> Classifier:
-    """The trained part starts from the same weights whenever the recipe's seed is the same."""
+    """Builds the recipe's classifier. The same seed gives its trained part the same weights."""
     name = recipe.architecture
     if name not in _BACKBONES and name not in _FROM_SCRATCH:
         known = ", ".join([*_BACKBONES, *_FROM_SCRATCH])
@@ -61,14 +62,14 @@ def build_classifier(recipe: ClassifierRecipe, weights: str | None) -> Classifie
 
 
 def activation_maps(classifier: keras.Model, images: Pixels) -> Floats:
-    """What each place adds to the logit of a network that ends in global average pooling."""
+    """Returns what each place adds to the logit of a network with global average pooling."""
     *_, pooling, _, dense = classifier.layers
     features = keras.Model(classifier.inputs[0], pooling.input)(images)
     return np.asarray(np.asarray(features) @ dense.get_weights()[0][:, 0])
 
 
-def build_gate(settings: Gate, weights: str | None) -> keras.Model:
-    """Whether a square has a ship anywhere in it."""
+def build_gate(settings: GateSettings, weights: str | None) -> keras.Model:
+    """Builds a gate, which scores whether a square has a ship anywhere in it."""
     image = _image(None)
     if settings.architecture == "xception":
         x = backbones.xception(weights)(layers.Rescaling(1 / 127.5, -1)(image))
@@ -82,8 +83,8 @@ def build_gate(settings: Gate, weights: str | None) -> keras.Model:
     return keras.Model(image, layers.Dense(1, "sigmoid")(layers.GlobalMaxPooling2D()(x)))
 
 
-def build_unet(settings: UNet, weights: str | None) -> keras.Model:
-    """As in its paper, where the width is 64, but padded so that every pixel gets a score.
+def build_unet(settings: UNetSettings, weights: str | None) -> keras.Model:
+    """Builds a U-Net as in its paper, where the width is 64, but padded to score every pixel.
 
     With a pretrained `encoder`, each level of the decoder has one convolution in place of two.
     """
@@ -94,9 +95,12 @@ def build_unet(settings: UNet, weights: str | None) -> keras.Model:
         return x
 
     image = _image(None)
-    x, skips = _centred(image), []
+    x = _centred(image)
+    skips = []
     if settings.encoder:
-        *skips, x = x, *backbones.resnet18(image, weights)
+        maps = backbones.resnet18(image, weights)
+        skips = [x, *maps[:-1]]
+        x = maps[-1]
     else:
         for level in range(4):
             skips.append(block(x, level))
@@ -109,7 +113,7 @@ def build_unet(settings: UNet, weights: str | None) -> keras.Model:
 
 
 def copy_encoder(unet: keras.Model, gate: keras.Model) -> None:
-    """Gives a gate on ResNet-18 what a U-Net on the same has learnt."""
+    """Copies the trained ResNet-18 encoder of a U-Net into a gate on the same backbone."""
     learnt = {layer.name: layer for layer in unet.layers}
     for layer in gate.layers:
         if layer.weights and layer.name in learnt:  # only the encoder's layers are named alike
@@ -125,7 +129,7 @@ def _centred(image: Any) -> Any:
 
 
 def _flat(x: Any) -> Any:
-    """`Flatten` would leave shape arithmetic in the graph."""
+    """Flattens by a fixed reshape, since `Flatten` would leave shape arithmetic in the graph."""
     return ops.reshape(x, (-1, int(np.prod(x.shape[1:]))))
 
 
@@ -156,8 +160,11 @@ def _planes_cnn(image: Any, _: ClassifierRecipe) -> Any:
 
 
 def _convdense(image: Any, recipe: ClassifierRecipe) -> Any:
-    """The first dense layer has 65,536 inputs. Unless those are small, or its sums are normalised,
-    Adam's first steps switch off all of its units for good."""
+    """Builds three convolutions under a dense layer, or under global average pooling.
+
+    The dense layer has 65,536 inputs. Unless those are small, or its sums are normalised, Adam's
+    first steps switch off all of its units for good.
+    """
     x = _centred(image) if recipe.batch_norm else layers.Rescaling(1 / 1024, -0.08)(image)
     for channels in (16, 32, 64):
         x = layers.MaxPooling2D()(_convolution(x, channels, recipe.batch_norm))
@@ -171,7 +178,7 @@ def _convdense(image: Any, recipe: ClassifierRecipe) -> Any:
 
 
 def _ships_verifier(image: Any, _: ClassifierRecipe) -> Any:
-    """The shipped verifier's layers, without its geometry. It runs on the native engine."""
+    """Builds the shipped verifier without its geometry outputs. It runs on the native engine."""
     ships = load_recipe("ships")
     assert isinstance(ships, CascadeRecipe)
     *body, (kernel, stride, _channels) = ships.verifier

@@ -40,7 +40,10 @@ _VGG_UNITS = [f"features.{n}" for n in (0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 
 
 
 def vgg16(size_px: int, weights: str | None) -> keras.Model:
-    """`weights` is a folder or file, `random`, or None to fetch them from Hugging Face."""
+    """Builds a frozen VGG16, from pixels to features.
+
+    `weights` is a folder or a file, `random`, or None to fetch them from Hugging Face.
+    """
     body = keras.applications.VGG16(False, None, input_shape=(size_px, size_px, 3))
 
     def load(tensors: Tensors) -> None:
@@ -53,6 +56,7 @@ def vgg16(size_px: int, weights: str | None) -> keras.Model:
 
 
 def inception(size_px: int, weights: str | None) -> keras.Model:
+    """Builds a frozen Inception v3, from pixels to features. `weights` is as for `vgg16`."""
     body = keras.applications.InceptionV3(False, None, input_shape=(size_px, size_px, 3))
     body = keras.models.clone_model(
         body, clone_function=lambda layer: layer, call_function=_as_torch
@@ -72,8 +76,9 @@ def inception(size_px: int, weights: str | None) -> keras.Model:
 
 
 def resnet18(image: Any, weights: str | None) -> list[Any]:
-    """ResNet-18's maps up to its third group of blocks, at strides of 2, 4, 8 and 16 pixels."""
-    layers, norm_of = keras.layers, dict[str, str]()
+    """Returns ResNet-18's maps up to its third group of blocks, at strides of 2, 4, 8 and 16."""
+    layers = keras.layers
+    norm_of = dict[str, str]()
 
     def unit(x: Any, name: str, norm: str, kernel: int, stride: int, channels: int) -> Any:
         norm_of[name] = norm
@@ -87,7 +92,8 @@ def resnet18(image: Any, weights: str | None) -> list[Any]:
     maps = [x]
     x = layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(x))
     for group, block in product((1, 2, 3), (0, 1)):
-        name, channels = f"layer{group}.{block}", 32 << group
+        name = f"layer{group}.{block}"
+        channels = 32 << group
         stride = 1 if channels == x.shape[-1] else 2
         branch = layers.ReLU()(unit(x, f"{name}.conv1", f"{name}.bn1", 3, stride, channels))
         branch = unit(branch, f"{name}.conv2", f"{name}.bn2", 3, 1, channels)
@@ -108,7 +114,10 @@ def resnet18(image: Any, weights: str | None) -> list[Any]:
 
 
 def xception(weights: str | None) -> keras.Model:
-    """Its first 50 layers are frozen. `weights` is Keras's file, `random`, or None to fetch it."""
+    """Builds Xception, with its first 50 layers frozen unless its weights are random.
+
+    `weights` is Keras's file, `random`, or None to fetch that file.
+    """
     source = {None: "imagenet", RANDOM: None}.get(weights, weights)
     try:
         body = keras.applications.Xception(False, source)
@@ -117,13 +126,17 @@ def xception(weights: str | None) -> keras.Model:
             f"Xception's weights cannot be loaded from {weights or 'the internet'} "
             f"({type(error).__name__}). Give --weights Keras's file {_XCEPTION_FILE}."
         ) from error
-    for layer in body.layers[: 0 if weights == RANDOM else 50]:
-        layer.trainable = False
+    if weights != RANDOM:
+        for layer in body.layers[:50]:
+            layer.trainable = False
     return body
 
 
 def _as_torch(layer: keras.Layer, *inputs: Any, **options: Any) -> Any:
-    """Torch's average pool counts its padding, which changes much on maps this small."""
+    """Calls a layer, but makes an average pool count its padding, as Torch's does.
+
+    That changes much on maps this small.
+    """
     if isinstance(layer, keras.layers.AveragePooling2D):
         return keras.layers.AveragePooling2D(3, 1)(keras.layers.ZeroPadding2D(1)(*inputs))
     return layer(*inputs, **options)
@@ -139,7 +152,7 @@ def _on_pixels(body: keras.Model, gain: Any, offset: Any) -> keras.Model:
 
 
 def _in_order(body: keras.Model, kind: type) -> list[keras.Layer]:
-    """As they were created, which their numbered names tell, and `layers` does not."""
+    """Returns the layers of a kind in the order of their creation, which only their names tell."""
     layers = [layer for layer in body.layers if isinstance(layer, kind)]
     return sorted(layers, key=lambda layer: (len(layer.name), layer.name))
 

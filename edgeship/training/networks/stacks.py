@@ -8,12 +8,15 @@ import numpy as np
 
 from edgeship.engines.reference import paired
 from edgeship.geometry import Floats, Pixels
-from edgeship.training.batches.targets import Grid
+from edgeship.training.batches.targets import WindowGrid
 from edgeship.training.recipe import Layer
 
 
 def build_stack(layers: Sequence[Layer], name: str) -> keras.Model:
-    """Pictures of any size to a map of logits. All layers but the last have batch norm and ReLU."""
+    """Builds a network from pictures of any size to a map of logits.
+
+    All layers but the last have batch norm and ReLU.
+    """
     image = keras.Input((None, None, 3), dtype="uint8", name="image")
     x = keras.layers.Rescaling(1 / 64, -2)(image)
     for layer in layers[:-1]:
@@ -23,13 +26,13 @@ def build_stack(layers: Sequence[Layer], name: str) -> keras.Model:
 
 
 def conv_unit(x: Any, kernel: int, stride: int, channels: int) -> Any:
-    """An unpadded convolution, batch norm and ReLU."""
+    """Applies an unpadded convolution, batch norm and ReLU."""
     x = keras.layers.Conv2D(channels, kernel, stride, use_bias=False)(x)
     return keras.layers.ReLU()(keras.layers.BatchNormalization(momentum=0.98, epsilon=1e-4)(x))
 
 
 def output_layer(x: Any, kernel: int, stride: int, channels: int, first_logit: float) -> Any:
-    """Logits, of which the score's starts out near `first_logit`, and the others near 0."""
+    """Applies the last convolution. The score's logit starts near `first_logit`, others near 0."""
     small = keras.initializers.RandomNormal(stddev=0.01)
     head = keras.layers.Conv2D(channels, kernel, stride, kernel_initializer=small, name="head")
     logits = head(x)
@@ -38,15 +41,15 @@ def output_layer(x: Any, kernel: int, stride: int, channels: int, first_logit: f
 
 
 def logits_of(stack: keras.Model, images: Pixels) -> Floats:
-    """Not traced, since the pictures come in many shapes."""
+    """Runs a stack without tracing it, since the pictures come in many shapes."""
     return np.asarray(stack(paired(images)))[: len(images)]
 
 
-def grid_of(stack: keras.Model) -> Grid:
-    """The stack's receptive field and stride."""
+def grid_of(stack: keras.Model) -> WindowGrid:
+    """Returns the grid of a stack's windows, from its receptive field and its stride."""
     size, stride = 1, 1
     for layer in stack.layers:
         if isinstance(layer, keras.layers.Conv2D):
             size += (layer.kernel_size[0] - 1) * stride
             stride *= layer.strides[0]
-    return Grid(size, stride)
+    return WindowGrid(size, stride)

@@ -11,7 +11,7 @@ import numpy as np
 from edgeship.evaluation.metrics import Labels
 from edgeship.geometry import Floats
 from edgeship.training.pages import plots
-from edgeship.training.result import Outcome
+from edgeship.training.result import TrainingResult
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2730; max-width: 1100px; margin: 2em auto; }
@@ -20,11 +20,12 @@ th, td { padding: .25em .8em; text-align: right; border-bottom: 1px solid #d8dee
 th:first-child, td:first-child { text-align: left; }
 img { max-width: 100%; display: block; margin: .5em 0; }
 """
-_SAMPLES, _MOST_ERRORS = 12, 60
+_SAMPLES = 12
+_MOST_ERRORS = 60
 
 
 class _Page:
-    """Every picture is embedded, and also saved as a file in `folder`."""
+    """An HTML page being built. Every picture is embedded, and also saved as a file in `folder`."""
 
     def __init__(self, title: str, folder: Path) -> None:
         self._folder = folder
@@ -52,56 +53,61 @@ class _Page:
         self._parts.append(f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>")
 
 
-def run_page(outcome: Outcome, folder: Path) -> str:
-    page = _Page(f"Training run: {outcome.recipe.name}", folder)
-    if change := outcome.change:
+def run_page(result: TrainingResult, folder: Path) -> str:
+    """Returns the page of one run, and saves its pictures in `folder`."""
+    page = _Page(f"Training run: {result.recipe.name}", folder)
+    if change := result.change:
         page.text("Before and after", "h2")
         page.text(change.verdict())
         page.table(change.rows())
         page.text("The new threshold was chosen on these frames, which flatters it a little.")
-    if outcome.results:
+    if result.results:
         page.text("Results", "h2")
-        page.table(outcome.rows())
-    for name, png in outcome.pictures.items():
+        page.table(result.rows())
+    for name, png in result.pictures.items():
         page.text(name.capitalize(), "h2")
         page.picture(name, png)
-    if outcome.split:
+    if result.split:
         page.picture(
-            "roc", plots.roc_curves({name: _curve(outcome, name) for name in outcome.scores})
+            "roc", plots.roc_curves({name: _curve(result, name) for name in result.scores})
         )
-        _add_data(page, outcome)
-    if dev := outcome.notes.get("dev_scenes"):
+        _add_data(page, result)
+    if dev := result.notes.get("dev_scenes"):
         page.text("Frames on which the threshold was chosen", "h2")
         page.table([{key: value for key, value in dev.items() if isinstance(value, int | float)}])
-    _add_details(page, outcome, "")
+    _add_details(page, result, "")
     return str(page)
 
 
-def comparison_page(outcomes: Mapping[str, Outcome], winner: str, folder: Path) -> str:
+def comparison_page(results: Mapping[str, TrainingResult], winner: str, folder: Path) -> str:
+    """Returns the page that compares several runs, and saves its pictures in `folder`."""
     page = _Page("Comparison of classifiers", folder)
     page.text(f"{winner} wins, by F1 and then AUC on the dev chips.")
     for part in ("test", "dev"):
         page.text(f"On the {part} chips", "h2")
-        page.table(comparison_rows(outcomes, part))
-    page.picture("roc", plots.roc_curves({name: _curve(o, "test") for name, o in outcomes.items()}))
-    _add_data(page, outcomes[winner])
-    for name, outcome in outcomes.items():
-        _add_details(page, outcome, f"{name} ")
+        page.table(comparison_rows(results, part))
+    page.picture(
+        "roc", plots.roc_curves({name: _curve(result, "test") for name, result in results.items()})
+    )
+    _add_data(page, results[winner])
+    for name, result in results.items():
+        _add_details(page, result, f"{name} ")
     return str(page)
 
 
-def comparison_rows(outcomes: Mapping[str, Outcome], part: str) -> list[dict[str, Any]]:
-    return [{"model": name, **o.results[part]} for name, o in outcomes.items()]
+def comparison_rows(results: Mapping[str, TrainingResult], part: str) -> list[dict[str, Any]]:
+    return [{"model": name, **result.results[part]} for name, result in results.items()]
 
 
-def _add_data(page: _Page, outcome: Outcome) -> None:
-    assert outcome.split is not None
-    label, train = outcome.recipe.label, outcome.split.train
+def _add_data(page: _Page, result: TrainingResult) -> None:
+    assert result.split is not None
+    label = result.recipe.label
+    train = result.split.train
     page.text("Data", "h2")
     page.table(
         [
             {"part": name, label: int(part.labels.sum()), f"no {label}": int((~part.labels).sum())}
-            for name, part in outcome.split.parts().items()
+            for name, part in result.split.parts().items()
         ]
     )
     for name, images in (
@@ -111,22 +117,20 @@ def _add_data(page: _Page, outcome: Outcome) -> None:
         page.picture(f"sample {name}", plots.chip_sheet(images[:: len(images) // _SAMPLES + 1]))
 
 
-def _add_details(page: _Page, outcome: Outcome, prefix: str) -> None:
+def _add_details(page: _Page, result: TrainingResult, prefix: str) -> None:
     page.text(f"{prefix}training".capitalize(), "h2")
-    if outcome.history:
-        page.picture(f"{prefix}curves", plots.learning_curves(outcome.history))
-    page.table(
-        [{"threshold": name, "score": value} for name, value in outcome.thresholds().items()]
-    )
-    if not outcome.split:
+    if result.history:
+        page.picture(f"{prefix}curves", plots.learning_curves(result.history))
+    page.table([{"threshold": name, "score": value} for name, value in result.thresholds().items()])
+    if not result.split:
         return
     page.picture(
-        f"{prefix}confusion", plots.confusion_matrices(outcome.results, outcome.recipe.label)
+        f"{prefix}confusion", plots.confusion_matrices(result.results, result.recipe.label)
     )
-    for name, part in outcome.split.parts().items():
-        scores = outcome.scores[name]
-        wrong = np.flatnonzero((scores >= outcome.threshold) != part.labels)
-        wrong = wrong[np.argsort(-np.abs(scores[wrong] - outcome.threshold))]
+    for name, part in result.split.parts().items():
+        scores = result.scores[name]
+        wrong = np.flatnonzero((scores >= result.threshold) != part.labels)
+        wrong = wrong[np.argsort(-np.abs(scores[wrong] - result.threshold))]
         for kind, labelled in (("false positives", False), ("false negatives", True)):
             images = part.images[wrong[part.labels[wrong] == labelled]]
             page.text(f"{name.capitalize()}: {len(images)} {kind}, the worst first")
@@ -134,9 +138,9 @@ def _add_details(page: _Page, outcome: Outcome, prefix: str) -> None:
                 page.picture(f"{prefix}{name} {kind}", plots.chip_sheet(images[:_MOST_ERRORS]))
 
 
-def _curve(outcome: Outcome, part: str) -> tuple[Labels, Floats]:
-    assert outcome.split is not None
-    return outcome.split.parts()[part].labels, outcome.scores[part]
+def _curve(result: TrainingResult, part: str) -> tuple[Labels, Floats]:
+    assert result.split is not None
+    return result.split.parts()[part].labels, result.scores[part]
 
 
 def _cell(value: object) -> str:

@@ -1,6 +1,7 @@
 """The pictures of a training run, each as PNG bytes."""
 
 import io
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -80,7 +81,7 @@ def threshold_search(thresholds: Floats, ious: Floats) -> bytes:
 
 
 def activation_sheet(images: Pixels, maps: Floats) -> bytes:
-    """Each picture, and beside it the picture under its map, on one scale for them all."""
+    """Draws each picture beside a copy under its activation map, all on one colour scale."""
     heat = (maps - np.median(maps)) / (maps.max() - np.median(maps) + 1e-9)
     pairs = []
     for image, values in zip(images, heat.astype(np.float32), strict=True):
@@ -91,11 +92,11 @@ def activation_sheet(images: Pixels, maps: Floats) -> bytes:
 
 
 def mask_sheet(tiles: Iterable[tuple[Pixels, Sequence[Mask], Sequence[Mask]]]) -> bytes:
-    """Labelled masks are tinted green and found ones red, so that where they agree is yellow."""
+    """Draws labelled masks in green and predicted ones in red, so that agreement is yellow."""
     pictures = []
-    for pixels, labelled, found in tiles:
+    for pixels, labelled, predicted in tiles:
         tinted = pixels // 2
-        for channel, masks in ((1, labelled), (0, found)):
+        for channel, masks in ((1, labelled), (0, predicted)):
             for mask in masks:
                 tinted[mask.place][mask.bitmap, channel] = 255
         pictures.append(np.asarray(Image.fromarray(tinted).resize((512, 512))))
@@ -103,10 +104,11 @@ def mask_sheet(tiles: Iterable[tuple[Pixels, Sequence[Mask], Sequence[Mask]]]) -
 
 
 def chip_sheet(chips: Images) -> bytes:
+    """Draws chips side by side, in rows."""
     images = np.asarray(chips)
     pitch = images.shape[1] + 2
     columns = min(len(images), max(2, _SHEET_WIDTH_PX // pitch // 2 * 2))
-    rows = -(-len(images) // columns)
+    rows = math.ceil(len(images) / columns)
     sheet = Image.new("RGB", (columns * pitch, rows * pitch), "white")
     for number, image in enumerate(images):
         row, column = divmod(number, columns)
@@ -123,5 +125,5 @@ def as_png(figure: Figure) -> bytes:
 
 
 def _literal(text: str) -> str:
-    """Matplotlib reads what lies between dollar signs as mathematics."""
+    """Escapes dollar signs, between which Matplotlib would read mathematics."""
     return text.replace("$", r"\$")

@@ -42,30 +42,39 @@ class Backdrop:
     negative_weight: float = 1.0
 
     @classmethod
-    def of_scene(cls, scene: Scene, model: Preprocessing | None) -> "Backdrop":
-        """Labels seldom include boats, so whatever looks like one is left unsure."""
-        with open_frame(scene.path, scene.options, model) as frame:
-            pixels, zoom = frame.whole(), frame.plan.zoom
+    def of_scene(cls, scene: Scene, preprocessing: Preprocessing | None) -> "Backdrop":
+        """Reads a labelled frame as the model sees it.
+
+        Labels seldom include boats, so whatever looks like one is marked as unsure.
+        """
+        with open_frame(scene.path, scene.options, preprocessing) as frame:
+            pixels = frame.whole()
+            zoom = frame.plan.zoom
         if scene.labelled_px is not None:  # what lies elsewhere is blank, as if masked
             inside = rasterize(
                 [scene.labelled_px], pixels.shape[:2], transform=~Affine.scale(*zoom)
             )
             pixels = pixels * (inside > 0)[..., None]
-        if model and model.enlargement > 1 >= max(zoom):  # it is sharper than the model's frames
-            shrink, size = 1 / model.enlargement, pixels.shape[1::-1]
+        if preprocessing and preprocessing.enlargement > 1 and max(zoom) <= 1:
+            # This frame is sharper than the enlarged ones that the model will scan.
+            shrink = 1 / preprocessing.enlargement
+            size = pixels.shape[1::-1]
             pixels = cv2.resize(pixels, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
             pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_CUBIC)
         ships = tuple(ship.box for ship in scene.ships)
         boxed = [(ship.box.x_px, ship.box.y_px, ship.diagonal_px / 2) for ship in scene.ships]
-        backdrop = cls(pixels, not_water(pixels), ships, (*boxed, *(scene.ignore or ())))
-        backdrop = backdrop.with_labels_warped(np.diag([*zoom, 1])[:2])
-        return replace(backdrop, unsure=(*backdrop.unsure, *possible_boats(pixels)))
+        picture = cls(pixels, not_water(pixels), ships, (*boxed, *(scene.ignore or ())))
+        picture = picture.with_labels_warped(np.diag([*zoom, 1])[:2])
+        return replace(picture, unsure=(*picture.unsure, *possible_boats(pixels)))
 
     @classmethod
-    def of_coarse_scene(cls, scene: Scene, model: Preprocessing) -> list["Backdrop"]:
-        """A frame of Sentinel-2's. A model for finer pixels gets it at several scales."""
-        if (enlargement := COARSE_PIXEL_M / model.detail_m) <= 1:
-            return [replace(cls.of_scene(scene, model), negative_weight=_COARSE_NEGATIVE_WEIGHT)]
+    def of_coarse_scene(cls, scene: Scene, preprocessing: Preprocessing) -> list["Backdrop"]:
+        """Reads a Sentinel-2 frame. For a model of finer pixels, it is read at several scales."""
+        enlargement = COARSE_PIXEL_M / preprocessing.detail_m
+        if enlargement <= 1:
+            return [
+                replace(cls.of_scene(scene, preprocessing), negative_weight=_COARSE_NEGATIVE_WEIGHT)
+            ]
         own = replace(cls.of_scene(scene, None), negative_weight=_COARSE_NEGATIVE_WEIGHT)
         zooms = [share * enlargement for share in _COARSE_ZOOMS]
         return [own.zoomed(zoom) for zoom in zooms if zoom <= _MOST_ENLARGED]
@@ -79,11 +88,12 @@ class Backdrop:
         return replace(warped, pixels=pixels, taken=taken)
 
     def with_labels_warped(self, matrix: Floats) -> "Backdrop":
+        """Returns a copy whose labels, but not its pixels, are moved by an affine matrix."""
         ships = tuple(ship.warped(matrix) for ship in self.ships)
         return replace(self, ships=ships, unsure=_as_circles(self.unsure_warped(matrix)))
 
     def unsure_warped(self, matrix: Floats) -> Floats:
-        """A row for each circle."""
+        """Returns the unsure circles, moved by an affine matrix, as rows of x, y and radius."""
         centres = self._circles[:, :2] @ matrix[:, :2].T + matrix[:, 2]
         return np.column_stack([centres, self._circles[:, 2] * np.hypot(*matrix[:, 0])])
 
@@ -92,6 +102,7 @@ class Backdrop:
         return np.reshape(self.unsure, (-1, 3))
 
     def anywhere(self, rng: Generator) -> Point:
+        """Returns a random point in the picture."""
         height, width = self.taken.shape
         return rng.uniform(0, width), rng.uniform(0, height)
 
@@ -101,7 +112,7 @@ def _as_circles(rows: Floats) -> tuple[Circle, ...]:
 
 
 def not_water(pixels: Pixels) -> Pixels:
-    """A rough mask, 255 on land and ships: water is what is both smooth and dark."""
+    """Returns a rough mask that is 255 on land and ships. Water is what is smooth and dark."""
     grey = cv2.GaussianBlur(pixels.mean(axis=-1, dtype=np.float32), (0, 0), 0.8)
     rough = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((3, 3))) > 12
     mask = cv2.morphologyEx(rough.astype(np.uint8), cv2.MORPH_CLOSE, np.ones((9, 9)))
@@ -111,12 +122,13 @@ def not_water(pixels: Pixels) -> Pixels:
 
 
 def possible_boats(pixels: Pixels) -> list[Circle]:
-    """Circles round small bright things that stand alone on a plain ground.
+    """Returns circles round small bright things that stand alone on a plain background.
 
-    Whitecaps are as small and bright, but they come in numbers.
+    Whitecaps are just as small and bright, but they come in groups.
     """
     grey = cv2.GaussianBlur(pixels.mean(axis=-1), (0, 0), 0.7).round().astype(np.uint8)
-    above = cv2.subtract(grey, ground := cv2.medianBlur(grey, 21))
+    ground = cv2.medianBlur(grey, 21)
+    above = cv2.subtract(grey, ground)
     roughness = cv2.medianBlur(cv2.absdiff(grey, ground), 31).astype(np.float32)
     specks = ((above > 12) & (above > 9 * roughness) & (roughness <= 3)).astype(np.uint8)
     _, _, statistics, centres = cv2.connectedComponentsWithStats(specks)
@@ -128,31 +140,34 @@ def possible_boats(pixels: Pixels) -> list[Circle]:
     return circles
 
 
-def cut(rng: Generator, backdrop: Backdrop, size: int, near: Point | None = None) -> Backdrop:
-    """A square of the backdrop, turned and zoomed at random, around `near` or anywhere."""
+def random_square(
+    rng: Generator, picture: Backdrop, size: int, near: Point | None = None
+) -> Backdrop:
+    """Cuts a square from the picture, turned and zoomed at random, around `near` or anywhere."""
     # The pipeline looks at long ships again at half scale, so some pictures are at that scale.
     zoom = rng.uniform(0.5, 0.7) if rng.random() < 0.15 else rng.uniform(0.8, 1.2)
-    view = view_of(rng, size, near or backdrop.anywhere(rng), zoom)
+    view = random_view(rng, size, near or picture.anywhere(rng), zoom)
     view[:, 2] += rng.uniform(-size / 4, size / 4, 2)
-    pixels = crop(backdrop.pixels, view, size, size)
-    taken = crop(backdrop.taken, view, size, size) | cv2.inRange(pixels, (0, 0, 0), (0, 0, 0))
-    centres = np.reshape([(ship.x_px, ship.y_px, 1) for ship in backdrop.ships], (-1, 3)) @ view.T
-    seen = compress(backdrop.ships, np.abs(centres - size / 2).max(axis=1) < size / 2)
-    circles = backdrop.unsure_warped(view)
+    pixels = crop(picture.pixels, view, size, size)
+    taken = crop(picture.taken, view, size, size) | cv2.inRange(pixels, (0, 0, 0), (0, 0, 0))
+    centres = np.reshape([(ship.x_px, ship.y_px, 1) for ship in picture.ships], (-1, 3)) @ view.T
+    seen = compress(picture.ships, np.abs(centres - size / 2).max(axis=1) < size / 2)
+    circles = picture.unsure_warped(view)
     is_near = np.abs(circles[:, :2] - size / 2).max(axis=1) < size / 2 + circles[:, 2]
-    ships, unsure = tuple(ship.warped(view) for ship in seen), _as_circles(circles[is_near])
-    return Backdrop(pixels, taken, ships, unsure, backdrop.negative_weight)
+    ships = tuple(ship.warped(view) for ship in seen)
+    unsure = _as_circles(circles[is_near])
+    return Backdrop(pixels, taken, ships, unsure, picture.negative_weight)
 
 
-def view_of(rng: Generator, size: int, centre: Point, zoom: float) -> Floats:
-    """A transform that brings `centre` to the middle of a square, at any angle."""
+def random_view(rng: Generator, size: int, centre: Point, zoom: float) -> Floats:
+    """Returns an affine matrix that brings `centre` to the middle of a square, at any angle."""
     view: Floats = cv2.getRotationMatrix2D((0, 0), rng.uniform(0, 360), zoom)
     view[:, 2] = size / 2 - view[:, :2] @ centre
     return view
 
 
 def crop(picture: NDArray[Any], view: Floats, columns: int, rows: int) -> NDArray[Any]:
-    """So much of the view, from its top left. A mask is not smoothed."""
+    """Warps the picture by `view`, and returns its top left corner. A mask is not smoothed."""
     matrix = view.copy()
     matrix[:, 2] += view[:, :2] @ (0.5, 0.5) - 0.5  # OpenCV counts from the first pixel's centre
     flags = cv2.INTER_CUBIC if picture.ndim == 3 else cv2.INTER_NEAREST

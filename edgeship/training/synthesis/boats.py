@@ -20,7 +20,7 @@ _DARK_DECKS = ((52, 62, 76), (60, 58, 60), (70, 84, 100))
 
 
 def scatter(harbour: Harbour, count: int) -> None:
-    """Boats of 10 to 60 m wherever there is open water, more than half of them under way."""
+    """Lays boats of 10 to 60 m on open water, more than half of them under way."""
     rng = harbour.rng
     for _ in range(count):
         is_fast = rng.random() < 0.55
@@ -43,8 +43,9 @@ def scatter(harbour: Harbour, count: int) -> None:
 
 
 def scatter_barges(harbour: Harbour, count: int) -> None:
-    """River craft of 25 to 90 m, pale or darker than the water, some of them rafted."""
-    rng, blur_px = harbour.rng, harbour.rng.uniform(0.7, 1.5)
+    """Lays river craft of 25 to 90 m, paler or darker than the water, some of them rafted."""
+    rng = harbour.rng
+    blur_px = harbour.rng.uniform(0.7, 1.5)
     for _ in range(count):
         length = rng.uniform(8, 20) if rng.random() < 0.8 else rng.uniform(20, 30)
         barge = harbour.anywhere().resized(length, length / rng.uniform(3.2, 5.5) + 0.5)
@@ -52,7 +53,7 @@ def scatter_barges(harbour: Harbour, count: int) -> None:
             continue
         for _ in range(1 if rng.random() < 0.87 else rng.integers(2, 5)):
             deck = pick(rng, _DARK_DECKS if rng.random() < 0.4 else _CARGOES + painting.DECKS[:3])
-            sprite = painting.faded(_small_hull(rng, deck), rng.uniform(0.3, 1))
+            sprite = painting.translucent(_small_hull(rng, deck), rng.uniform(0.3, 1))
             harbour.canvas.lay(sprite, barge, blur_px=blur_px, shadow=harbour.shadow / 4)
             harbour.canvas.ships.append(barge)
             barge = barge.moved(rng.normal(0, 1.5), barge.width_px + rng.uniform(0.3, 1.5))
@@ -69,8 +70,9 @@ def _lay_boat(harbour: Harbour, boat: Box) -> None:
 
 
 def _lay_fast_boat(harbour: Harbour, boat: Box) -> None:
-    """Its spray may be as long and bright as a ship, or hardly brighter than the sea."""
-    rng, canvas = harbour.rng, harbour.canvas
+    """Lays a boat whose spray may be as long and bright as a ship, or barely visible."""
+    rng = harbour.rng
+    canvas = harbour.canvas
     strength = 1 if rng.random() < 0.55 else rng.uniform(0.15, 0.8)
     blur_px = harbour.blur_px * rng.uniform(1, 1.5)
     if rng.random() < 0.5:
@@ -81,20 +83,25 @@ def _lay_fast_boat(harbour: Harbour, boat: Box) -> None:
     length = boat.length_px * float(np.exp(rng.uniform(*np.log((1.6, 10)))))
     width = (boat.width_px + 0.7) * rng.uniform(1.8, 3.6)
     streak = boat.moved((boat.length_px - length) / 2).resized(length, width)
-    canvas.lay(painting.faded(painting.spray(rng), strength), streak, blur_px=blur_px, solid=False)
+    canvas.lay(
+        painting.translucent(painting.spray(rng), strength), streak, blur_px=blur_px, solid=False
+    )
     deck = pick(rng, painting.WHITE if rng.random() < 0.75 else painting.DECKS)
-    canvas.lay(painting.faded(_small_hull(rng, deck), strength), boat, blur_px=blur_px)
+    canvas.lay(painting.translucent(_small_hull(rng, deck), strength), boat, blur_px=blur_px)
     ImageDraw.Draw(canvas.taken).line([boat.point(0), boat.point(-length / 2)], 255, 3)
 
 
 @contextmanager
 def _displaced_bands(harbour: Harbour, boat: Box, step_px: float) -> Iterator[None]:
-    """Bands are exposed one after another, so whatever is laid within the block moves on by
-    `step_px` from each to the next."""
+    """Shifts whatever is laid within the block by `step_px` from each band to the next.
+
+    A sensor exposes its bands one after another, so a moving boat is displaced between them.
+    """
     if not step_px:
         yield
         return
-    rng, image = harbour.rng, harbour.canvas.image
+    rng = harbour.rng
+    image = harbour.canvas.image
     before = np.asarray(image).astype(np.int16)
     yield
     change = np.asarray(image) - before
@@ -106,7 +113,7 @@ def _displaced_bands(harbour: Harbour, boat: Box, step_px: float) -> Iterator[No
 
 
 def _small_hull(rng: Generator, deck: Colour) -> Image.Image:
-    """A deck with a cabin, and perhaps a hold of another colour."""
+    """Paints a deck with perhaps a cabin, and perhaps a hold of another colour."""
     length, width = 32, 10
     sprite = Image.new("RGB", (length, width), deck)
     draw = ImageDraw.Draw(sprite)

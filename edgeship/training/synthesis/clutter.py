@@ -1,4 +1,4 @@
-"""What is mistaken for vessels: glint, whitecaps, foam, rocks, small clouds and forest tracks."""
+"""Clutter that looks like vessels: glint, whitecaps, foam, rocks, clouds and forest tracks."""
 
 import cv2
 import numpy as np
@@ -15,8 +15,9 @@ _WOODS = ((56, 84, 46), (62, 78, 58), (78, 98, 56), (70, 72, 50))
 
 
 def roughen(harbour: Harbour, share: float) -> None:
-    """Raise a sea on the whole picture, in this share of all pictures. Land is laid afterwards."""
-    rng, size = harbour.rng, harbour.size
+    """Covers the picture with a rough sea, with the probability `share`. Land is laid later."""
+    rng = harbour.rng
+    size = harbour.size
     if rng.random() > share:
         return
     wind_deg = rng.uniform(0, 180)
@@ -48,8 +49,10 @@ def roughen(harbour: Harbour, share: float) -> None:
 
 
 def rocks(harbour: Harbour) -> None:
-    """Rocks off the shore and, most often, surf on both."""
-    rng, size, canvas = harbour.rng, harbour.size, harbour.canvas
+    """Lays rocks off the shore and, most often, surf on both the rocks and the shore."""
+    rng = harbour.rng
+    size = harbour.size
+    canvas = harbour.canvas
     land = np.asarray(canvas.taken) > 127
     offshore_px = cv2.distanceTransform((~land).astype(np.uint8), cv2.DIST_L2, 3)
     height = painting.mottle(rng, size, size, rng.uniform(3, 9))
@@ -67,7 +70,7 @@ def rocks(harbour: Harbour) -> None:
 
 
 def woods(rng: Generator, size: int) -> Pixels:
-    """Land as smooth and dark as the sea, where tracks and clearings look like wakes and boats."""
+    """Paints land as smooth and dark as the sea, with tracks and clearings like wakes and boats."""
     crowns = painting.mottle(rng, size, size, rng.uniform(2, 5)) * rng.uniform(1, 4)
     hills = painting.mottle(rng, size, size, rng.uniform(15, 60)) * rng.uniform(2, 7)
     ground = np.add(pick(rng, _WOODS, 0.2), (crowns + hills)[..., None])
@@ -85,9 +88,13 @@ def woods(rng: Generator, size: int) -> Pixels:
 
 
 def cumulus(harbour: Harbour) -> None:
-    """Puffs of cloud as small as ships, with their shadows. No vessel is laid under them."""
-    rng, size, canvas = harbour.rng, harbour.size, harbour.canvas
-    grain_px, stretch, wind_deg = rng.uniform(10, 45), rng.uniform(1, 2.5), rng.uniform(0, 180)
+    """Lays clouds as small as ships, with their shadows. No vessel is laid under them."""
+    rng = harbour.rng
+    size = harbour.size
+    canvas = harbour.canvas
+    grain_px = rng.uniform(10, 45)
+    stretch = rng.uniform(1, 2.5)
+    wind_deg = rng.uniform(0, 180)
     depth = _streaks(rng, size, grain_px, stretch, wind_deg)
     for octave in (1, 2):
         depth += (
@@ -104,7 +111,7 @@ def cumulus(harbour: Harbour) -> None:
 def _streaks(
     rng: Generator, size: int, grain_px: float, stretch: float, angle_deg: float
 ) -> Floats:
-    """Smooth noise of about unit strength, drawn out along one direction."""
+    """Returns smooth noise with a deviation of about 1, stretched along one direction."""
     side = int(1.5 * size / grain_px) + 4
     turn = cv2.getRotationMatrix2D((size / 2, size / 2), angle_deg, 1)
     turn[:, 2] += size / 4

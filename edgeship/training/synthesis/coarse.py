@@ -29,12 +29,15 @@ _SHORTEST_PX = 3.0  # a boat is measured as its blur at least
 class CoarseSensor:
     """The sensor whose frames a model with this preprocessing scans."""
 
-    model: Preprocessing
+    preprocessing: Preprocessing
 
     def view(
         self, rng: Generator, paint: Callable[[int], Backdrop], size: int, is_close: bool = False
     ) -> Backdrop:
-        """What `paint` makes on a canvas of some size. A close view makes small things larger."""
+        """Returns the sensor's view of what `paint` makes on a canvas of the size it is given.
+
+        A close view makes small things larger.
+        """
         painted = paint(self._canvas_px(rng, size, is_close))
         light = self._gathered(painted.pixels, size, rng.uniform(*_BLUR_PX))
         noise = rng.standard_normal((*light.shape[:2], 4), np.float32)
@@ -44,8 +47,12 @@ class CoarseSensor:
     def view_over(
         self, rng: Generator, paint: Callable[[Backdrop], Backdrop], real: Backdrop
     ) -> Backdrop:
-        """What `paint` adds to a piece of a real frame, which is not blurred again."""
-        size, blur_px = len(real.pixels), rng.uniform(*_BLUR_PX)
+        """Adds the sensor's view of what `paint` lays on a piece of a real frame.
+
+        The real pixels are not blurred again.
+        """
+        size = len(real.pixels)
+        blur_px = rng.uniform(*_BLUR_PX)
         bare = real.zoomed(self._canvas_px(rng, size) / size)
         painted = paint(bare)
         before, after = (
@@ -55,19 +62,22 @@ class CoarseSensor:
         return _relabelled(painted, painting.to_pixels(real.pixels + (after - before)))
 
     def _canvas_px(self, rng: Generator, size: int, is_close: bool = False) -> int:
-        true_px = size * self.model.scanned_m / PAINTED_M
+        true_px = size * self.preprocessing.scanned_m / PAINTED_M
         return int(true_px * rng.uniform(0.6 if is_close else 0.9, 1.1))
 
     def _gathered(self, pixels: Pixels, size: int, blur_px: float) -> Floats:
-        """Light is averaged, and not levels, so a white boat outshines its share of a pixel."""
-        side = round(size / self.model.enlargement)
+        """Returns the reflectance that each of the sensor's pixels gathers.
+
+        Light is averaged, and not levels, so a white boat outshines its share of a pixel.
+        """
+        side = round(size / self.preprocessing.enlargement)
         light = cv2.LUT(pixels, _REFLECTANCES[None])
         light = cv2.resize(light, (side, side), interpolation=cv2.INTER_AREA)
         return np.asarray(cv2.GaussianBlur(light, (3, 3), blur_px))
 
 
 def expose(rng: Generator, pixels: Pixels) -> Pixels:
-    """Another sun, air and water, and often the clipping of a true-colour picture."""
+    """Changes the sun, air and water, and often clips highlights as a true-colour picture does."""
     if rng.random() < 0.25:
         return weather.degrade(rng, pixels)
     gains = np.exp(rng.normal(0, 0.3) + rng.normal(0, 0.06, 3))
@@ -86,6 +96,7 @@ def _enlarged(light: Floats, size: int) -> Floats:
 
 
 def _relabelled(painted: Backdrop, pixels: Pixels) -> Backdrop:
+    """Returns the pixels with the labels of the `painted` picture, scaled to fit them."""
     size = len(pixels)
     shrunk = painted.with_labels_warped(np.eye(2, 3) * size / len(painted.pixels))
     ships = tuple(

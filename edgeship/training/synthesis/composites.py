@@ -13,11 +13,12 @@ from edgeship.training.synthesis.harbour import Harbour
 from edgeship.training.synthesis.materials import MUDDY, Materials
 
 
-def invent(rng: Generator, materials: Materials, size: int) -> Backdrop:
-    """Ships in a port, off a coast or at sea."""
+def paint_ships(rng: Generator, materials: Materials, size: int) -> Backdrop:
+    """Paints ships in a port, off a coast or at sea."""
     harbour = Harbour(rng, materials, Canvas.on_water(materials.water(rng, size)))
     setting = rng.random()
-    if is_port := setting < 0.6:
+    is_port = setting < 0.6
+    if is_port:
         harbour.build_port()
     else:
         clutter.roughen(harbour, share=0.65)
@@ -36,8 +37,8 @@ def invent(rng: Generator, materials: Materials, size: int) -> Backdrop:
     return harbour.finished()
 
 
-def invent_boats(rng: Generator, materials: Materials, size: int) -> Backdrop:
-    """Boats on a muddy river, or at sea among what is mistaken for them; or woods without any."""
+def paint_boats(rng: Generator, materials: Materials, size: int) -> Backdrop:
+    """Paints boats on a muddy river, boats at sea among clutter, or woods without any boats."""
     setting = rng.random()
     if setting < 0.08:
         return Backdrop(clutter.woods(rng, size), np.full((size, size), 255, np.uint8))
@@ -61,7 +62,7 @@ def invent_boats(rng: Generator, materials: Materials, size: int) -> Backdrop:
 
 
 def populate(rng: Generator, materials: Materials, real: Backdrop, berths: int) -> Backdrop:
-    """More vessels on the real water of a piece of a frame, and `berths` along its quays."""
+    """Adds vessels to a piece of a real frame: some on its water, and `berths` along its quays."""
     canvas = Canvas(Image.fromarray(real.pixels), Image.fromarray(real.taken), list(real.ships))
     harbour = Harbour(rng, materials, canvas, list(real.unsure))
     harbour.fill(berths, anchorages=int(rng.integers(3)))

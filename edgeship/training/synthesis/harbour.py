@@ -1,7 +1,7 @@
-"""A picture under construction: its quays, piers, islands and ships.
+"""The painter of a composite's quays, piers, islands and ships.
 
-Ships and the things mistaken for them are laid by the same code, from the same textures, so
-neither a seam nor a crane gives the answer away.
+Ships and the things mistaken for them are laid by the same code, from the same textures, so neither
+a seam nor a crane gives the answer away.
 """
 
 from dataclasses import dataclass, field
@@ -52,17 +52,21 @@ class Harbour:
         return round(340 * self.span), round(170 * self.span)
 
     def finished(self) -> Backdrop:
+        """Returns the picture as it is now, with its labels."""
         pixels, taken = np.asarray(self.canvas.image), np.asarray(self.canvas.taken)
         return Backdrop(pixels, taken, tuple(self.canvas.ships), tuple(self.unsure))
 
     def leave_unlabelled(self, box: Box) -> None:
+        """Marks a vessel's place as neither a ship nor background."""
         self.unsure.append((box.x_px, box.y_px, box.length_px / 2 + 6))
 
     def build_port(self) -> None:
-        """One or two quays, with finger piers and jetties."""
-        rng, span = self.rng, self.span
+        """Lays one or two quays, with finger piers and jetties."""
+        rng = self.rng
+        span = self.span
         axis = rng.uniform(0, 360)
-        for turn in [0, one_of(rng, [90, 180, 180, rng.uniform(60, 300)])][: rng.integers(1, 3)]:
+        turns = [0, one_of(rng, [90, 180, 180, rng.uniform(60, 300)])]
+        for turn in turns[: rng.integers(1, 3)]:
             edge = Box(self.size / 2, self.size / 2, 0, 0, axis + turn)
             edge = edge.moved(0, span * (rng.uniform(25, 75) if turn else rng.uniform(-10, 70)))
             length, full_depth = self.quay_px
@@ -74,6 +78,7 @@ class Harbour:
                 self._build_pier(edge.moved(span * rng.uniform(-90, 90)))
 
     def quay(self, length: int, depth: int) -> Image.Image:
+        """Paints a quay's surface: land, often with a paved apron and sheds along its edge."""
         rng = self.rng
         land = self.materials.land(rng, length, depth)
         if rng.random() < 0.7:
@@ -108,13 +113,14 @@ class Harbour:
                 self.lay_land(self.paving(30, 4, painting.WHITE, 45), pontoon)
 
     def build_breakwater(self) -> None:
-        """A thin wall, perhaps bent, or a bridge that crosses the whole picture."""
+        """Lays a thin wall, perhaps bent, or a bridge that crosses the whole picture."""
         rng = self.rng
         if rng.random() < 0.25:
             bridge = self.anywhere().resized(500 * self.span, rng.uniform(4, 16))
             self.lay_land(self.paving(300, 8), bridge)
             return
-        width, start = rng.uniform(1.5, 5), self.anywhere()
+        width = rng.uniform(1.5, 5)
+        start = self.anywhere()
         deck = self.paving(100, 4)
         for _ in range(rng.integers(1, 4)):
             length = rng.uniform(45, 170)
@@ -122,7 +128,8 @@ class Harbour:
             start = start.moved(length).turned(rng.normal(0, 45))
 
     def raise_coast(self) -> None:
-        rng, size = self.rng, self.size
+        rng = self.rng
+        size = self.size
         height = painting.mottle(rng, size, size, rng.uniform(50, 140))
         height = height + rng.uniform(0.05, 0.3) * painting.mottle(rng, size, size, 14)
         self._lay_terrain(height - rng.uniform(0, 1), Box(size / 2, size / 2, size, size, 90))
@@ -138,7 +145,7 @@ class Harbour:
         self._lay_terrain(height, self.anywhere().resized(length, width))
 
     def _lay_terrain(self, height: Floats, box: Box) -> None:
-        """Land wherever `height` is positive, inside a rim of beach or rock."""
+        """Lays land wherever `height` is positive, inside a rim of beach or rock."""
         rng = self.rng
         rows, columns = height.shape
         land = self.materials.land(rng, columns, rows)
@@ -151,6 +158,7 @@ class Harbour:
         self.lay_land(land, box)
 
     def fill(self, berths: int, anchorages: int) -> None:
+        """Tries so many berths and anchorages, and lays ships in most of those that are free."""
         rng = self.rng
         for berth in self._berths(round(berths * self.span)):
             if not self.is_free(berth):
@@ -176,22 +184,25 @@ class Harbour:
                 self.raft_up(spot)
 
     def moor_row(self) -> None:
-        """Hulls abreast with their sterns to a quay, as ferries and idle ships lie."""
+        """Lays hulls abreast with their sterns to a quay, as ferries and idle ships lie."""
         rng = self.rng
         for berth in self._berths(1):
             stern = berth.moved(-berth.length_px / 2, berth.width_px / 2 - 2)
-            usual_px, slant = rng.uniform(20, 65), one_of(rng, [0, rng.normal(0, 15)])
+            usual_px = rng.uniform(20, 65)
+            slant = one_of(rng, [0, rng.normal(0, 15)])
             for _ in range(rng.integers(2, 9)):
                 length = usual_px * rng.uniform(0.7, 1.25)
                 width = beam_px(rng, length)
                 ship = stern.moved(width / 2).turned(slant - 90).moved(length / 2 + 2)
-                if self.is_free(ship := ship.resized(length, width)):
+                ship = ship.resized(length, width)
+                if self.is_free(ship):
                     self.lay_ship(ship)
                 stern = stern.moved(width + rng.uniform(0.5, 4))
 
     def _berths(self, count: int) -> list[Box]:
-        """Places in the water beside a straight shore, which lies to starboard."""
-        rng, taken = self.rng, np.asarray(self.canvas.taken)
+        """Returns up to `count` places in the water with a straight shore to starboard."""
+        rng = self.rng
+        taken = np.asarray(self.canvas.taken)
         shore = np.argwhere(cv2.Canny(taken, 200, 400)[36:-36, 36:-36]) + 36
         if not count or not len(shore):
             return []
@@ -214,15 +225,16 @@ class Harbour:
         return berths
 
     def raft_up(self, ship: Box) -> None:
-        """Sometimes moor more ships, or a bunker boat, on the port side."""
-        rng, chance = self.rng, self.rng.random()
+        """Sometimes moors more ships, or a bunker boat, on the ship's port side."""
+        rng = self.rng
+        chance = self.rng.random()
         if chance > 0.26:
             return
         is_boat = chance > 0.14
         length = max(SHIP_LENGTHS_PX[0], ship.length_px * rng.uniform(0.7, 1.1))
         if is_boat:
             length = min(rng.uniform(8, 38), ship.length_px / 2.2)
-        for _ in range(1 + (chance < 0.05)):
+        for _ in range(2 if chance < 0.05 else 1):
             width = beam_px(rng, length)
             across = (ship.width_px + width) / 2 + rng.uniform(0.7, 4)
             ship = ship.moved(rng.normal(0, ship.length_px / 10), -across).resized(length, width)
@@ -236,7 +248,8 @@ class Harbour:
 
     def _raise_cranes(self, berth: Box) -> None:
         rng = self.rng
-        sprite, span = painting.crane(rng, pick(rng, CRANES, 0.08)), rng.uniform(6, 11)
+        sprite = painting.crane(rng, pick(rng, CRANES, 0.08))
+        span = rng.uniform(6, 11)
         behind = rng.uniform(14, 24)
         for along in rng.uniform(-0.42, 0.42, rng.integers(1, 7)) * berth.length_px:
             reach = berth.width_px * rng.choice([rng.uniform(0.9, 1.25), 0.3], p=[0.8, 0.2])
@@ -247,10 +260,12 @@ class Harbour:
             )
 
     def lay_ship(self, box: Box) -> None:
+        """Lays a hull that points either way along the box, and labels it."""
         self.lay_hull(box.turned(one_of(self.rng, [0, 180])))
         self.canvas.ships.append(box)
 
     def lay_hull(self, box: Box) -> None:
+        """Lays a hull without labelling it."""
         hull = self.materials.hull(self.rng)
         missing_blur = max(0, 1 - (box.length_px / hull.length_px) ** 2) ** 0.5
         self.canvas.lay(
@@ -261,10 +276,11 @@ class Harbour:
         )
 
     def lay_wake(self, ship: Box, lengths: float, opacity: float = 1.0) -> None:
+        """Lays a wake that is so many ship `lengths` long."""
         length = lengths * ship.length_px
         trail = ship.moved(2 - (ship.length_px + length) / 2)
         trail = trail.resized(length, ship.width_px * self.rng.uniform(2, 4))
-        self.canvas.lay(painting.faded(painting.wake(self.rng), opacity), trail, solid=False)
+        self.canvas.lay(painting.translucent(painting.wake(self.rng), opacity), trail, solid=False)
 
     def lay_land(self, sprite: Image.Image, box: Box) -> None:
         blur_px = self.blur_px * self.rng.uniform(0.6, 1)
@@ -277,10 +293,12 @@ class Harbour:
         palette: tuple[painting.Colour, ...] = painting.PAVING + painting.ROOFS,
         wear: float = 22,
     ) -> Image.Image:
+        """Paints a stained surface in a colour from the palette."""
         surface = Image.new("RGB", (length, width), pick(self.rng, palette))
         return painting.weathered(self.rng, surface, self.rng.uniform(3, wear))
 
     def anywhere(self) -> Box:
+        """Returns a box of no size, at a random place and angle."""
         x, y = self.rng.uniform(30, self.size - 30, 2)
         return Box(x, y, 0, 0, self.rng.uniform(0, 360))
 
@@ -290,10 +308,14 @@ class Harbour:
         return box.resized(length, beam_px(self.rng, length))
 
     def is_free(self, box: Box) -> bool:
+        """Tells whether nearly all of the box is open water."""
         return self.share_taken(box.resized(box.length_px, max(1, box.width_px - 2))) < 0.07
 
     def share_taken(self, box: Box) -> float:
-        """Of a grid of points over the box. Beyond the picture's edge all is free."""
+        """Returns the share of a grid of points over the box that lies on land or ships.
+
+        Points beyond the picture's edge count as water.
+        """
         sin, cos = np.sin(np.radians(box.axis_deg)), np.cos(np.radians(box.axis_deg))
         along, across = _PROBES * [[box.length_px], [box.width_px]]
         x = (box.x_px + along * sin + across * cos).astype(int)

@@ -15,7 +15,7 @@ from edgeship.geometry import Box, Pixels
 
 @dataclass(frozen=True)
 class Hull:
-    """A sprite. At `length_px` it is already as blurred as a real ship.
+    """The sprite of a hull. At `length_px` it is already as blurred as a real ship.
 
     The hull fills `width_share` of the sprite's width. The rest is the sensor's blur.
     """
@@ -26,12 +26,12 @@ class Hull:
 
 
 def beam_px(rng: Generator, length_px: float) -> float:
-    """A likely width for a hull, without blur. Small ones are stubbier."""
+    """Returns a likely width for a hull, without blur. Small hulls are stubbier."""
     return length_px / rng.uniform(5.5, 8.2) + rng.uniform(0.4, 1.6)
 
 
 def outline(chip: Pixels) -> tuple[Box, Hull] | None:
-    """The box and sprite of the ship in the middle, or None unless it is whole and on its own."""
+    """Returns the box and sprite of the chip's central ship, if it is whole and on its own."""
     smooth = cv2.GaussianBlur(chip.astype(np.float32), (0, 0), 0.6)
     sea = np.median(smooth.reshape(-1, 3), axis=0)
     change = smooth - sea
@@ -47,7 +47,9 @@ def outline(chip: Pixels) -> tuple[Box, Hull] | None:
     contour = max(contours, key=cv2.contourArea)
     (x, y), (side_a, side_b), angle = cv2.minAreaRect(contour)
     length, width = max(side_a, side_b) + 1, min(side_a, side_b) + 1
-    box = Box(x + 0.5, y + 0.5, length, width, (angle + 90 * (side_a > side_b)) % 180)
+    if side_a > side_b:
+        angle += 90
+    box = Box(x + 0.5, y + 0.5, length, width, angle % 180)
     convex = cv2.convexHull(contour)
     size = len(chip)
     whole = contour.min() > 0 and contour.max() < size - 1
@@ -65,7 +67,7 @@ def outline(chip: Pixels) -> tuple[Box, Hull] | None:
 
 
 def _straighten(picture: NDArray[Any], box: Box) -> NDArray[Any]:
-    """Sample the box at twice the resolution, so that turning it again costs little sharpness."""
+    """Samples the box at twice the resolution, so that turning it again loses little sharpness."""
     length, width = round(2 * box.length_px), round(2 * box.width_px)
     origin = np.array(box.point((1 - length) / 4, (1 - width) / 4)) - 0.5
     centre = np.array(box.point(0))

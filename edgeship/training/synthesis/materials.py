@@ -14,7 +14,13 @@ from edgeship.datasets import painting
 from edgeship.datasets.chips import Chips
 from edgeship.datasets.painting import Colour, one_of
 from edgeship.geometry import Box, Pixels
-from edgeship.training.synthesis.backdrops import Backdrop, crop, not_water, possible_boats, view_of
+from edgeship.training.synthesis.backdrops import (
+    Backdrop,
+    crop,
+    not_water,
+    possible_boats,
+    random_view,
+)
 from edgeship.training.synthesis.hulls import Hull, outline
 
 MUDDY = ((122, 116, 92), (104, 126, 108), (104, 102, 98), (150, 128, 104))
@@ -24,10 +30,11 @@ _WATERS = painting.SEAS * 2 + MUDDY + _DEEP_AND_SHALLOW
 
 @dataclass(frozen=True)
 class Materials:
-    """Whatever is missing here is simulated. `chip_ships` has the ship in each chip, if any.
+    """The real imagery that composites are made from. Whatever is missing is simulated.
 
-    `coarse_ports` and `coarse_seas` are frames from a coarser sensor, each at several scales.
-    `zoom` brings the frames to the scale at which composites are painted.
+    `chip_ships` has the ship in each chip, if any. `coarse_ports` and `coarse_seas` are frames from
+    a coarser sensor, each at several scales. `zoom` brings the frames to the scale at which
+    composites are painted.
     """
 
     chips: Sequence[Pixels] = ()
@@ -43,8 +50,11 @@ class Materials:
 
     @classmethod
     def of_chips(cls, chips: Chips) -> "Materials":
+        """Sorts chips into hulls, sea and land, and drops negatives that may show a boat."""
         ships: list[Box | None] = []
-        hulls, seas, lands = [], [], []
+        hulls = []
+        seas = []
+        lands = []
         images = []
         for chip, is_ship in zip(np.asarray(chips.images), chips.labels, strict=True):
             if not is_ship and _has_boat(chip):
@@ -56,15 +66,16 @@ class Materials:
                     seas.append(chip)
                 elif not_water(chip).mean() > 250:
                     lands.append(chip)
-            elif found := outline(chip):
-                ships.append(found[0])
-                hulls.append(found[1])
+            elif outlined := outline(chip):
+                box, hull = outlined
+                ships.append(box)
+                hulls.append(hull)
             else:
                 ships.append(Box(len(chip) / 2, len(chip) / 2))
         return cls(images, ships, hulls, seas, lands)
 
     def hull(self, rng: Generator) -> Hull:
-        """A real hull or a painted one, in other colours."""
+        """Returns a real hull or a painted one, recoloured at random."""
         is_painted = not self.hulls or rng.random() < 0.36
         hull = Hull(painting.hull(rng)) if is_painted else one_of(rng, self.hulls)
         pixels = np.array(hull.sprite)[:: rng.choice([-1, 1])]
@@ -78,7 +89,7 @@ class Materials:
         return replace(hull, sprite=Image.fromarray(pixels))
 
     def water(self, rng: Generator, size: int, palette: tuple[Colour, ...] = _WATERS) -> Pixels:
-        """Real ripples on water that is clear, shallow or muddy, with slicks and plumes."""
+        """Paints clear, shallow or muddy water, with real ripples, slicks and plumes."""
         colour = painting.pick(rng, palette, 0.18)
         if not self.seas:
             return painting.water(rng, size, size, colour)
@@ -92,18 +103,20 @@ class Materials:
         return painting.to_pixels(ripples + plume[..., None] * silt + np.array(colour, np.float32))
 
     def land(self, rng: Generator, length: int, width: int) -> Image.Image:
-        """A rectangle of town, country or port."""
-        size, source = max(length, width), rng.random()
-        backdrops = [*self.lands, *self.scenes, *self.scenes]
+        """Returns a rectangle of town, country or port."""
+        size = max(length, width)
+        source = rng.random()
+        frames = [*self.lands, *self.scenes, *self.scenes]
         if self.coarse_ports and rng.random() < 0.35:
-            backdrops = list(self.coarse_ports)
-        for _ in range(round(6 * self.zoom**2) if backdrops and source < 0.55 else 0):
-            backdrop = one_of(rng, backdrops)
-            view = view_of(rng, size, backdrop.anywhere(rng), rng.uniform(0.7, 1.2) * self.zoom)
-            x, y, radius = backdrop.unsure_warped(view).T
+            frames = list(self.coarse_ports)
+        attempts = round(6 * self.zoom**2) if frames and source < 0.55 else 0
+        for _ in range(attempts):
+            frame = one_of(rng, frames)
+            view = random_view(rng, size, frame.anywhere(rng), rng.uniform(0.7, 1.2) * self.zoom)
+            x, y, radius = frame.unsure_warped(view).T
             nearest = np.hypot(x - x.clip(0, length), y - y.clip(0, width))
-            if (nearest > radius).all() and crop(backdrop.taken, view, length, width).mean() > 225:
-                return Image.fromarray(crop(backdrop.pixels, view, length, width))
+            if (nearest > radius).all() and crop(frame.taken, view, length, width).mean() > 225:
+                return Image.fromarray(crop(frame.pixels, view, length, width))
         if self.land_chips and source < 0.72:
             chip = one_of(rng, self.land_chips)
             return Image.fromarray(
@@ -113,7 +126,7 @@ class Materials:
 
 
 def _has_boat(chip: Pixels) -> bool:
-    """Whether one may lie in the middle. Sets of chips count a boat as no ship."""
+    """Tells whether a boat may lie in the chip's middle. Sets of chips label that as no ship."""
     middle = len(chip) / 2
     is_water = not_water(chip).mean() < 60
     return bool(is_water) and any(

@@ -8,9 +8,9 @@ from numpy.random import Generator
 
 from edgeship.preprocessing import Preprocessing
 from edgeship.training.synthesis import coarse, composites, terminals
+from edgeship.training.synthesis.augmentation import augment
 from edgeship.training.synthesis.backdrops import Backdrop
 from edgeship.training.synthesis.materials import Materials
-from edgeship.training.synthesis.photographs import photograph
 
 # In a coarse model's pixels, few of which make a ship, only a boat can be lost in the noise.
 _COARSE_SMALL_PX = 13
@@ -18,39 +18,45 @@ _COARSE_SMALL_PX = 13
 
 @dataclass(frozen=True)
 class Synthesiser:
-    """A model that enlarges its frames is shown a coarse sensor's view of what is painted."""
+    """A maker of composites for one model.
+
+    A model that enlarges its frames is shown a coarse sensor's view of what is painted.
+    """
 
     materials: Materials
-    model: Preprocessing
+    preprocessing: Preprocessing
 
     def composite(self, rng: Generator, size: int) -> Backdrop:
-        return self._painted(rng, composites.invent, size)
+        return self._painted(rng, composites.paint_ships, size)
 
     def terminal(self, rng: Generator, size: int) -> Backdrop:
-        return self._painted(rng, terminals.invent, size)
+        return self._painted(rng, terminals.paint_terminal, size)
 
     def boats(self, rng: Generator, size: int) -> Backdrop:
-        return self._painted(rng, composites.invent_boats, size, is_close=True)
+        return self._painted(rng, composites.paint_boats, size, is_close=True)
 
     def populated(self, rng: Generator, real: Backdrop, berths: int) -> Backdrop:
+        """Returns a piece of a real frame with more vessels laid on it."""
         paint = partial(composites.populate, rng, self.materials, berths=berths)
         return self._sensor.view_over(rng, paint, real) if self._sensor else paint(real)
 
-    def photograph(self, rng: Generator, picture: Backdrop) -> Backdrop:
+    def augment(self, rng: Generator, picture: Backdrop) -> Backdrop:
         if self._sensor:
-            return photograph(rng, picture, coarse.expose, _COARSE_SMALL_PX)
-        return photograph(rng, picture)
+            return augment(rng, picture, coarse.expose, _COARSE_SMALL_PX)
+        return augment(rng, picture)
 
     @property
     def _sensor(self) -> coarse.CoarseSensor | None:
-        return coarse.CoarseSensor(self.model) if self.model.enlargement > 1 else None
+        return (
+            coarse.CoarseSensor(self.preprocessing) if self.preprocessing.enlargement > 1 else None
+        )
 
     def _painted(
         self,
         rng: Generator,
-        invent: Callable[[Generator, Materials, int], Backdrop],
+        painter: Callable[[Generator, Materials, int], Backdrop],
         size: int,
         is_close: bool = False,
     ) -> Backdrop:
-        paint = partial(invent, rng, self.materials)
+        paint = partial(painter, rng, self.materials)
         return self._sensor.view(rng, paint, size, is_close) if self._sensor else paint(size)

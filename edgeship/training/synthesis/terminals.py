@@ -17,7 +17,8 @@ from edgeship.training.synthesis.hulls import beam_px
 from edgeship.training.synthesis.materials import Materials
 
 
-def invent(rng: Generator, materials: Materials, size: int) -> Backdrop:
+def paint_terminal(rng: Generator, materials: Materials, size: int) -> Backdrop:
+    """Paints a container terminal, a dockyard or dry docks, with their ships."""
     harbour = Harbour(rng, materials, Canvas.on_water(materials.water(rng, size)))
     middle = Box(size / 2, size / 2, 0, 0, rng.uniform(0, 360))
     build = painting.one_of(rng, [_container_terminal] * 4 + [_dockyard] * 3 + [_dry_docks])
@@ -29,22 +30,26 @@ def invent(rng: Generator, materials: Materials, size: int) -> Backdrop:
 
 
 def _container_terminal(harbour: Harbour, middle: Box) -> None:
-    rng, (length, depth) = harbour.rng, harbour.quay_px
+    rng = harbour.rng
+    length, depth = harbour.quay_px
     edge = middle.moved(0, rng.uniform(-25, 40) * harbour.span)
     land = harbour.materials.land(rng, length, depth)
-    paving, apron = pick(rng, painting.PAVING), int(rng.integers(12, 34))
+    paving = pick(rng, painting.PAVING)
+    apron = int(rng.integers(12, 34))
     stacked = rng.random() < 0.6
     land.paste(harbour.paving(length, depth if stacked else apron, (paving,), 9))
     for top in range(apron, depth if stacked else 0, int(rng.integers(9, 15))):
         land.paste(_cargo(rng, length, int(rng.integers(5, 9)), paving), (0, top))
     harbour.lay_land(land, edge.moved(0, depth / 2).resized(length, depth))
 
-    along, colour = rng.uniform(-130, -50) * harbour.span, pick(rng, CRANES, 0.06)
+    along = rng.uniform(-130, -50) * harbour.span
+    colour = pick(rng, CRANES, 0.06)
     while along < 70 * harbour.span:
         ship_px = rng.uniform(45, 134)
         beam = beam_px(rng, ship_px) * rng.uniform(0.85, 1)
         berth = edge.moved(along + ship_px / 2, rng.uniform(-2, 1) - beam / 2)
-        berth, occupied = berth.resized(ship_px, beam), rng.random() < 0.7
+        berth = berth.resized(ship_px, beam)
+        occupied = rng.random() < 0.7
         if occupied:
             _lay_container_ship(harbour, berth)
         _gang_of_cranes(harbour, berth, colour, lowered=rng.random() < (0.9 if occupied else 0.4))
@@ -53,7 +58,9 @@ def _container_terminal(harbour: Harbour, middle: Box) -> None:
 
 def _gang_of_cranes(harbour: Harbour, berth: Box, colour: painting.Colour, lowered: bool) -> None:
     rng = harbour.rng
-    sprite, span, behind = painting.crane(rng, colour), rng.uniform(8, 12), rng.uniform(16, 28)
+    sprite = painting.crane(rng, colour)
+    span = rng.uniform(8, 12)
+    behind = rng.uniform(16, 28)
     reach = berth.width_px * rng.uniform(0.9, 1.6) if lowered else rng.uniform(2, 8)
     along = rng.uniform(-0.48, -0.05) * berth.length_px
     gap_px = rng.choice([1.5, 6])
@@ -73,15 +80,18 @@ def _gang_of_cranes(harbour: Harbour, berth: Box, colour: painting.Colour, lower
 
 
 def _dockyard(harbour: Harbour, middle: Box) -> None:
-    """Piers, slips and dry docks in a row, with ships hard against them."""
-    rng, (length, depth) = harbour.rng, harbour.quay_px
+    """Lays piers, slips and dry docks in a row, with ships hard against them."""
+    rng = harbour.rng
+    length, depth = harbour.quay_px
     root = middle.moved(rng.uniform(-90, -40))
     ashore = root.turned(-90).moved(0, -depth / 2).resized(length, depth).turned(180)
     harbour.lay_land(harbour.quay(length, depth), ashore)
     across = rng.uniform(-100, -70) * harbour.span
-    paving, ships = pick(rng, painting.PAVING + painting.WHITE), []
+    paving = pick(rng, painting.PAVING + painting.WHITE)
+    ships = []
     while across < 80 * harbour.span:
-        pier_px, width = int(rng.uniform(70, 190)), int(rng.choice([4, 8, 14, 24, 40]))
+        pier_px = int(rng.uniform(70, 190))
+        width = int(rng.choice([4, 8, 14, 24, 40]))
         deck = harbour.paving(pier_px, width, (paving,), 14)
         if width > 8 and rng.random() < 0.6:
             deck = harbour.quay(pier_px, width) if rng.random() < 0.5 else _with_shed(rng, deck)
@@ -94,18 +104,19 @@ def _dockyard(harbour: Harbour, middle: Box) -> None:
             beam = beam_px(rng, ship_px)
             across += slip * rng.uniform(1, 40) + rng.uniform(0, 3)
             along = ship_px / 2 + rng.uniform(2, max(3, pier_px - ship_px))
-            ships += [root.moved(along, across + beam / 2).resized(ship_px, beam)] * (
-                rng.random() < 0.6
-            )
+            if rng.random() < 0.6:
+                ships.append(root.moved(along, across + beam / 2).resized(ship_px, beam))
             across += beam + rng.uniform(0, 3)
     for ship in ships:
         harbour.lay_ship(ship)
 
 
 def _dry_docks(harbour: Harbour, middle: Box) -> None:
-    """Trenches cut into the land, with no water round the ships that stand in them."""
-    rng, (length, depth) = harbour.rng, harbour.quay_px
-    gate, paving = middle.moved(rng.uniform(35, 80)), pick(rng, painting.PAVING)
+    """Lays trenches in the land, with no water round the ships that stand in them."""
+    rng = harbour.rng
+    length, depth = harbour.quay_px
+    gate = middle.moved(rng.uniform(35, 80))
+    paving = pick(rng, painting.PAVING)
     yard = harbour.quay(length, depth)
     yard = Image.blend(yard, harbour.paving(length, depth, (paving,), 14), rng.uniform(0.2, 0.9))
     harbour.lay_land(yard, gate.turned(90).moved(0, depth / 2).resized(length, depth))
@@ -124,7 +135,7 @@ def _dry_docks(harbour: Harbour, middle: Box) -> None:
 
 
 def _with_shed(rng: Generator, deck: Image.Image) -> Image.Image:
-    """A bright roof as large as a ship, out to the pier's very edge."""
+    """Adds a bright roof as large as a ship, out to the pier's very edge."""
     length = rng.uniform(0.3, 0.9) * deck.width
     left, top = rng.uniform(0, deck.width - length), int(rng.integers(3))
     roof = (left, top, left + length, top + min(deck.height - 3, rng.uniform(9, 28)))
@@ -133,7 +144,7 @@ def _with_shed(rng: Generator, deck: Image.Image) -> Image.Image:
 
 
 def _under_way(harbour: Harbour) -> None:
-    """A laden container ship is darker and more ragged than any hull in ShipsNet."""
+    """Lays a laden container ship at sea, which is darker and rougher than any in ShipsNet."""
     length = harbour.rng.uniform(50, 134)
     ship = harbour.anywhere().resized(length, beam_px(harbour.rng, length))
     if harbour.is_free(ship):
@@ -157,7 +168,8 @@ def _lay_container_ship(harbour: Harbour, box: Box) -> None:
         (bridge, 0, bridge + rng.uniform(1, 4), width), pick(rng, painting.WHITE)
     )
     sprite.putalpha(painting.hull_outline(rng, length, width))
-    heading, height = box.turned(one_of(rng, [0, 180])), rng.uniform(1, 3)
+    heading = box.turned(one_of(rng, [0, 180]))
+    height = rng.uniform(1, 3)
     harbour.canvas.lay(
         sprite, heading, blur_px=harbour.blur_px, shadow=harbour.shadow, height=height
     )
@@ -165,7 +177,7 @@ def _lay_container_ship(harbour: Harbour, box: Box) -> None:
 
 
 def _cargo(rng: Generator, length: int, width: int, floor: painting.Colour) -> Image.Image:
-    """Stacks from black to white, with the floor showing between them."""
+    """Paints container stacks from black to white, with the floor showing between them."""
     stacks = np.asarray(painting.containers(rng, length, width, int(rng.integers(3, 6))), float)
     grey = stacks.mean(axis=-1, keepdims=True)
     stacks = grey + (stacks - grey) * rng.uniform(0.3, 1.2)

@@ -1,4 +1,4 @@
-"""What the air, the sensor and the product's processing do to a clean picture."""
+"""The effects that the air, the sensor and the product's processing have on a clean picture."""
 
 import cv2
 import numpy as np
@@ -11,7 +11,7 @@ _AIR = ((214, 198, 184), (200, 200, 200), (168, 178, 192), (150, 156, 144), (226
 
 
 def degrade(rng: Generator, pixels: Pixels) -> Pixels:
-    """A random mix of glint, cloud, blur, sharpening, tone, haze, stripes, noise and JPEG."""
+    """Applies some of: glint, cloud, blur, sharpening, tone, haze, stripes, noise and JPEG."""
     if rng.random() < 0.12:
         pixels = _veil(pixels, _glint(rng, len(pixels)))
     if rng.random() < 0.15:
@@ -25,7 +25,12 @@ def degrade(rng: Generator, pixels: Pixels) -> Pixels:
     if rng.random() < 0.05:
         pixels = _misaligned(rng, pixels)
     tone = rng.random()
-    pixels = (_stretched if tone < 0.12 else _dusty if tone < 0.3 else recolour)(rng, pixels)
+    if tone < 0.12:
+        pixels = _stretched(rng, pixels)
+    elif tone < 0.3:
+        pixels = _dusty(rng, pixels)
+    else:
+        pixels = recolour(rng, pixels)
     if rng.random() < 0.1:
         pixels = _striped(rng, pixels)
     if rng.random() < 0.45:
@@ -36,20 +41,22 @@ def degrade(rng: Generator, pixels: Pixels) -> Pixels:
 
 
 def grainy(rng: Generator, pixels: Pixels, strength: float) -> Pixels:
-    """With noise, either the same in all bands or different in each."""
-    size, grain_px = len(pixels), rng.uniform(1, 1.8)
+    """Adds noise, which is either the same in all bands or different in each."""
+    size = len(pixels)
+    grain_px = rng.uniform(1, 1.8)
     bands = [painting.mottle(rng, size, size, grain_px) for _ in range(rng.choice([1, 3]))]
     return painting.to_pixels(pixels + np.float32(strength) * np.dstack(bands))
 
 
 def compress(rng: Generator, pixels: Pixels) -> Pixels:
+    """Passes the pixels through JPEG, at a random quality."""
     quality = (cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(55, 96)))
     bgr = cv2.imdecode(cv2.imencode(".jpg", pixels[..., ::-1], quality)[1], cv2.IMREAD_COLOR)
     return np.ascontiguousarray(np.asarray(bgr)[..., ::-1])
 
 
 def recolour(rng: Generator, pixels: Pixels) -> Pixels:
-    """Another exposure, white balance and saturation, and often haze."""
+    """Changes the exposure, the white balance and the saturation, and often adds haze."""
     saturation = rng.uniform(0.6, 1.9 if rng.random() < 0.2 else 1.3)
     pixels = cv2.transform(pixels, saturation * np.eye(3) + (1 - saturation) / 3)
     levels = np.linspace(0, 1, 256)[:, None] ** np.exp(rng.normal(0, 0.18))
@@ -63,8 +70,9 @@ def recolour(rng: Generator, pixels: Pixels) -> Pixels:
 
 
 def black_out(rng: Generator, pixels: Pixels) -> Pixels:
-    """No-data on one or two sides. The pipeline shows the world beyond a frame's edge this way."""
-    size, pixels = len(pixels), pixels.copy()
+    """Blacks out some sides of the picture, as the pipeline does beyond a frame's edge."""
+    size = len(pixels)
+    pixels = pixels.copy()
     if rng.random() < 0.2:  # land that a mask took out
         pixels[painting.mottle(rng, size, size, rng.uniform(50, 150)) > rng.uniform(0.2, 1.2)] = 0
         return pixels
@@ -77,7 +85,7 @@ def black_out(rng: Generator, pixels: Pixels) -> Pixels:
 
 
 def _dusty(rng: Generator, pixels: Pixels) -> Pixels:
-    """As a desert port is delivered: pale water, and all else squeezed into the last few levels."""
+    """Imitates a desert port: pale water, and all else squeezed into the last few levels."""
     saturation = rng.uniform(0.3, 0.9)
     pixels = cv2.transform(pixels, saturation * np.eye(3) + (1 - saturation) / 3)
     cast = np.multiply(painting.pick(rng, (*_AIR, _AIR[0], _AIR[-1]), 0.05), 1.0)
@@ -90,7 +98,7 @@ def _dusty(rng: Generator, pixels: Pixels) -> Pixels:
 
 
 def _stretched(rng: Generator, pixels: Pixels) -> Pixels:
-    """As a percentile stretch leaves it: the water nearly black, and the land near white."""
+    """Imitates a percentile stretch, which leaves water nearly black and land nearly white."""
     sample = pixels[::6, ::6].reshape(-1, 3)
     low, high = np.percentile(sample, (rng.uniform(2, 30), 98), axis=0)
     if rng.random() < 0.5:
@@ -101,7 +109,7 @@ def _stretched(rng: Generator, pixels: Pixels) -> Pixels:
 
 
 def _underexposed(rng: Generator, pixels: Pixels) -> Pixels:
-    """Stored in few levels, and then brightened in part or in full, as a dark frame is."""
+    """Imitates a dark frame, stored in few levels and then brightened in part or in full."""
     gain = rng.uniform(0.22, 0.6)
     dark = cv2.convertScaleAbs(pixels, alpha=gain)
     dark = compress(rng, dark) if rng.random() < 0.5 else dark
@@ -109,7 +117,7 @@ def _underexposed(rng: Generator, pixels: Pixels) -> Pixels:
 
 
 def _striped(rng: Generator, pixels: Pixels) -> Pixels:
-    """Each of a push-broom sensor's detectors has a gain of its own."""
+    """Adds the stripes of a push-broom sensor, each of whose detectors has its own gain."""
     gains = rng.normal(1, rng.uniform(0.01, 0.07), (len(pixels), rng.choice([1, 3])))
     across: Floats = np.expand_dims(gains.astype(np.float32), int(rng.integers(2)))
     return painting.to_pixels(across * pixels)

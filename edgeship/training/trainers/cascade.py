@@ -1,7 +1,7 @@
 """Training the ship screener, verifier and judge, on composites and real frames."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -25,18 +25,18 @@ from edgeship.frames.opening import open_frame
 from edgeship.geometry import GEOMETRY_CHANNELS, Box, Floats, Pixels, decode
 from edgeship.run import DevData
 from edgeship.scan.chips import cut_chips, cuts_at
-from edgeship.training.batches import cascade as curriculum
-from edgeship.training.batches import judge
-from edgeship.training.batches.mining import Network, mine
+from edgeship.training.batches.cascade import picture_batches, stack_batches
+from edgeship.training.batches.judge import judge_batches
+from edgeship.training.batches.mining import LogitFunction, mine
 from edgeship.training.batches.targets import judge_loss, ship_screener_loss, verifier_loss
 from edgeship.training.batches.workers import from_workers, worker_count
-from edgeship.training.fitting.fitter import Batches, Fitter, Lesson, warm_cosine
+from edgeship.training.fitting.fitter import Batches, Fitter, Learner, cosine_with_warmup
 from edgeship.training.fitting.precision import mixed_precision
-from edgeship.training.networks.cascade import Networks
+from edgeship.training.networks.cascade import CascadeNetworks
 from edgeship.training.networks.judge import build_judge
 from edgeship.training.networks.stacks import grid_of
 from edgeship.training.recipe import CascadePhase, CascadeRecipe
-from edgeship.training.result import Outcome
+from edgeship.training.result import TrainingResult
 from edgeship.training.sources import Sources
 from edgeship.training.synthesis.backdrops import Backdrop
 from edgeship.training.synthesis.harbour import PAINTED_M
@@ -45,14 +45,16 @@ from edgeship.training.synthesis.synthesiser import Synthesiser
 from edgeship.training.trainers import thresholds
 from edgeship.training.trainers.fine_tuning import at_scale_of
 
-_DEV_NEGATIVES, _DEV_COMPOSITES = 400, 60
+_DEV_NEGATIVES = 400
+_DEV_COMPOSITES = 60
 _HELD_BACK_SHARE = 0.25
 
 
-class CascadeCourse:
-    """`init` is a cascade to fine-tune or, with some of the recipe's `phases`, to go on from.
+class CascadeTrainer:
+    """The trainer of a ship cascade.
 
-    `weights` is where the judge's backbone comes from.
+    `init` is a cascade to fine-tune or, with some of the recipe's `phases`, to go on from.
+    `weights` says where the judge's backbone comes from.
     """
 
     def __init__(
@@ -65,10 +67,14 @@ class CascadeCourse:
         weights: str | None,
     ) -> None:
         keras.utils.set_random_seed(recipe.seed)
-        self._sources, self._split, self._init = sources, split, init
-        self._networks = self._start = (
-            Networks.load(init) if init else Networks.new(recipe, 1 + GEOMETRY_CHANNELS)
-        )
+        self._sources = sources
+        self._split = split
+        self._init = init
+        if init:
+            self._start = CascadeNetworks.load(init)
+        else:
+            self._start = CascadeNetworks.new(recipe, 1 + GEOMETRY_CHANNELS)
+        self._networks = self._start
         past = self._networks.past.get("recipe", {})
         if init and past.get("method") != recipe.method:
             raise InputError(f"{init} does not find ships. Give --init a model such as ships.")
@@ -82,7 +88,8 @@ class CascadeCourse:
         if self._is_fine_tuning:
             assert self._start.past_preprocessing
             recipe = at_scale_of(self._start.past_preprocessing, recipe)
-            planned, has_judge = recipe.fine_tuning, has_judge and self._networks.judge is not None
+            planned = recipe.fine_tuning
+            has_judge = has_judge and self._networks.judge is not None
         else:
             planned = recipe.phases[phases or slice(None)]
         self._recipe = recipe
@@ -94,45 +101,45 @@ class CascadeCourse:
         self.epochs = sum(phase.rounds for phase in self._phases)
         # Without chips, frames are held back to calibrate on and, failing --dev, for the threshold.
         learnt = set(self._start.past.get("scenes", ()))
-        self._scenes, self._held_back = (
-            (sources.scenes, []) if split else _hold_back(sources.scenes, recipe.seed, learnt)
-        )
-        if known := sum(s.path.name in learnt for s in sources.dev_scenes or self._held_back):
+        self._scenes: Sequence[Scene] = sources.scenes
+        self._held_back: Sequence[Scene] = []
+        if not split:
+            self._scenes, self._held_back = _hold_back(sources.scenes, recipe.seed, learnt)
+        self._dev_scenes = sources.dev_scenes or self._held_back
+        if known := sum(scene.path.name in learnt for scene in self._dev_scenes):
             say(f"{init} was trained on {known} of the held-back frames, so they flatter it.")
-        for scene in sources.scenes[:1]:
-            with open_frame(scene.path, scene.options, recipe.preprocessing) as frame:
+        if sources.scenes:
+            first = sources.scenes[0]
+            with open_frame(first.path, first.options, recipe.preprocessing) as frame:
                 say_if_size_is_assumed([frame.reading])
-        self._training = replace(
+        self._train_materials = replace(
             self._materials("train", self._scenes, sources.lands),
             coarse_ports=_coarse(sources.coarse_ports, recipe),
             coarse_seas=_coarse(sources.coarse_seas, recipe),
         )
 
-    def lessons(self) -> list[Lesson]:
+    def learners(self) -> list[Learner]:
         firsts = {phase.trains: phase for phase in reversed(self._phases)}
         return [
-            self._lesson(phase, chain.from_iterable(self._rounds(phase)))
+            self._learner(phase, chain.from_iterable(self._rounds(phase)))
             for phase in firsts.values()
         ]
 
-    def run(self, fitter: Fitter) -> Outcome:
-        dev_scenes = self._sources.dev_scenes or self._held_back
+    def run(self, fitter: Fitter) -> TrainingResult:
+        dev_scenes = self._dev_scenes
         before = None
         if self._is_fine_tuning and dev_scenes:  # now, as training changes the networks in place
-            stages = list(self._start.past_stages)
-            engines = _engines(self._start, stages)
-            before = thresholds.measure(engines, dev_scenes, self._recipe, stages[-1].threshold)
-            before["f1_retuned"] = thresholds.choose(engines, dev_scenes, self._recipe, before)[
-                "f1"
-            ]
+            before = self._figures_before()
         for phase in self._phases:
             with mixed_precision(*self._networks.all):
-                lesson = self._lesson(phase, iter(()))
-                lesson.compile(warm_cosine(phase))
+                learner = self._learner(phase, iter(()))
+                learner.compile(cosine_with_warmup(phase))
                 for batches in self._rounds(phase):
-                    fitter.epoch(replace(lesson, batches=batches), phase.steps_a_round)
+                    fitter.epoch(replace(learner, batches=batches), phase.steps_a_round)
 
-        recipe, networks, split = self._recipe, self._networks, self._split
+        recipe = self._recipe
+        networks = self._networks
+        split = self._split
         sources = self._sources
         frames = (*sources.scenes, *sources.coarse_ports, *sources.coarse_seas, *dev_scenes)
         seen = {scene.path.name for scene in frames}
@@ -151,16 +158,30 @@ class CascadeCourse:
         models = networks.models([*stages, last])
         dev = _dev_data(self._dev_materials(), recipe)
         if not (split and self._learns_from_chips):
-            return Outcome(recipe, "detect", models, fitter.history, dev, notes=notes)
+            return TrainingResult(recipe, "detect", models, fitter.history, dev, notes=notes)
         engine = ModelEngine(models[last])
         scores = {name: chip_scores(engine, part.images) for name, part in split.parts().items()}
-        outcome = Outcome.of_chips(recipe, "detect", models, fitter.history, dev, split, scores)
-        return replace(outcome, notes=notes)
+        result = TrainingResult.of_chips(
+            recipe, "detect", models, fitter.history, dev, split, scores
+        )
+        return replace(result, notes=notes)
+
+    def _figures_before(self) -> dict[str, Any]:
+        """Scores the starting model on the dev frames, at its own threshold and at a new one."""
+        stages = self._start.past_stages
+        engines = _engines(self._start, stages)
+        before = thresholds.measure(engines, self._dev_scenes, self._recipe, stages[-1].threshold)
+        retuned = thresholds.choose(engines, self._dev_scenes, self._recipe, before)
+        return before | {"f1_retuned": retuned["f1"]}
 
     def _stages(self) -> list[Stage]:
-        """Thresholds and looks suit the networks that they were tuned on. So a model that is
-        fine-tuned keeps its own, unless it loses its judge, and others get the recipe's."""
-        recipe, networks = self._recipe, self._networks
+        """Returns the stages, with their thresholds and looks.
+
+        Those suit the networks that they were tuned on. So a fine-tuned model keeps its own, unless
+        it loses its judge, and any other model gets the recipe's.
+        """
+        recipe = self._recipe
+        networks = self._networks
         if self._is_fine_tuning and len(networks.past_stages) == len(networks.all):
             screener, *others = networks.past_stages
             return [replace(screener, cutoffs=()), *others]
@@ -177,45 +198,41 @@ class CascadeCourse:
             replace(judges[0], looks=recipe.judge.looks),
         ]
 
-    def _lesson(self, phase: CascadePhase, batches: Batches) -> Lesson:
+    def _learner(self, phase: CascadePhase, batches: Batches) -> Learner:
         if phase.trains == "judge":
             decay = self._recipe.weight_decay
             adam = partial(keras.optimizers.AdamW, weight_decay=decay, global_clipnorm=5.0)
             # A model of its own, so that the judge is saved without the optimiser's state.
             image = keras.Input(self._networks.all[-1].input_shape[1:], dtype="uint8")
             model = keras.Model(image, self._networks.all[-1](image))
-            return Lesson("judge", model, judge_loss, adam, batches)
-        return self._networks.lesson(self._recipe, [ship_screener_loss, verifier_loss], batches)
+            return Learner("judge", model, judge_loss, adam, batches)
+        return self._networks.learner(self._recipe, [ship_screener_loss, verifier_loss], batches)
 
     def _rounds(self, phase: CascadePhase) -> Iterator[Batches]:
-        """The batches of each round, which follow from what the verifier then gets wrong."""
+        """Yields the batches of each round, which favour what the verifier then gets wrong."""
         grid = grid_of(self._networks.verifier)
         # The seed depends on the phase alone, so a run may stop after one and go on with --init.
         rng = np.random.default_rng([self._recipe.seed, phase.rounds, *dict(phase.batch).values()])
-        scenes = self._training.scenes if phase.batch.scenes else ()
-        scenes = [_measured(scene, self._verifier, grid.size_px) for scene in scenes]
-        usable = replace(self._training, scenes=scenes)
+        scenes = self._train_materials.scenes if phase.batch.scenes else ()
+        scenes = [
+            _with_estimated_geometry(scene, self._verifier_logits, grid.size_px) for scene in scenes
+        ]
+        usable = replace(self._train_materials, scenes=scenes)
         synthesiser = Synthesiser(usable, self._recipe.preprocessing)
         for round_rng in rng.spawn(phase.rounds):
-            hard = mine(round_rng, self._verifier, usable, grid)
-            given: dict[str, Any] = {
-                "synthesiser": synthesiser,
-                "grid": grid,
-                "mix": phase.batch,
-                "hard": hard,
-            }
-            if phase.trains == "judge":
-                make = partial(curriculum.pictures, **given)
-                with closing(from_workers(make, round_rng, worker_count())) as pictures:
-                    yield judge.batches(
-                        round_rng, pictures, usable, self._verifier, grid, phase.batch, hard
+            hard = mine(round_rng, self._verifier_logits, usable, grid)
+            make: Callable[..., Iterator[Any]]
+            make = picture_batches if phase.trains == "judge" else stack_batches
+            make = partial(make, synthesiser=synthesiser, grid=grid, mix=phase.batch, hard=hard)
+            with closing(from_workers(make, round_rng, worker_count())) as made:
+                if phase.trains == "judge":
+                    yield judge_batches(
+                        round_rng, made, usable, self._verifier_logits, grid, phase.batch, hard
                     )
-            else:
-                sheets = partial(curriculum.batches, **given)
-                with closing(from_workers(sheets, round_rng, worker_count())) as batches:
-                    yield ((images, (targets, targets)) for images, targets in batches)
+                else:
+                    yield ((images, (targets, targets)) for images, targets in made)
 
-    def _verifier(self, images: Pixels) -> Floats:
+    def _verifier_logits(self, images: Pixels) -> Floats:
         return np.asarray(self._networks.verifier.predict_on_batch(paired(images)))[: len(images)]
 
     def _materials(
@@ -232,35 +249,39 @@ class CascadeCourse:
         )
 
     def _dev_materials(self) -> Materials:
-        """Where no chips or frames are held back, the training frames serve to calibrate on."""
+        """Returns the data to calibrate on: what is held back, or else the training frames."""
         materials = self._materials("dev", self._held_back)
         if materials.chips or materials.scenes:
             return materials
-        return replace(materials, scenes=self._training.coarse_ports or self._training.scenes)
+        return replace(
+            materials, scenes=self._train_materials.coarse_ports or self._train_materials.scenes
+        )
 
     @property
     def _learns_from_chips(self) -> bool:
-        """The chips are too fine for a model that enlarges its frames, and only lend it hulls."""
+        """False for a model that enlarges frames: chips are too fine, and only lend it hulls."""
         return self._recipe.enlargement <= 1
 
 
-def _engines(networks: Networks, stages: Sequence[Stage]) -> dict[Stage, ModelEngine]:
+def _engines(networks: CascadeNetworks, stages: Sequence[Stage]) -> dict[Stage, ModelEngine]:
     return {stage: ModelEngine(model) for stage, model in networks.models(stages).items()}
 
 
 def _coarse(scenes: Sequence[Scene], recipe: CascadeRecipe) -> list[Backdrop]:
-    model = recipe.preprocessing
-    return [frame for scene in scenes for frame in Backdrop.of_coarse_scene(scene, model)]
+    preprocessing = recipe.preprocessing
+    return [frame for scene in scenes for frame in Backdrop.of_coarse_scene(scene, preprocessing)]
 
 
 def _hold_back(
     scenes: Sequence[Scene], seed: int, learnt: Collection[str]
 ) -> tuple[list[Scene], list[Scene]]:
-    """A quarter of the frames that have ships, and a quarter of the others.
+    """Splits the frames into those to train on and those to hold back.
 
-    Those whose names the model has `learnt` from are taken last.
+    It holds back a quarter of the frames that have ships, and a quarter of the others. Frames whose
+    names are in `learnt`, which the model has already been trained on, are chosen last.
     """
-    rng, held = np.random.default_rng(seed), set()
+    rng = np.random.default_rng(seed)
+    held = set()
     with_ships = [scene for scene in scenes if scene.ships]
     if len(with_ships) < 2:
         raise InputError(
@@ -268,15 +289,20 @@ def _hold_back(
             "on. Label more frames, or cut one in two."
         )
     for group in (with_ships, [scene for scene in scenes if not scene.ships]):
-        count = max(round(_HELD_BACK_SHARE * len(group)), group is with_ships)
+        count = round(_HELD_BACK_SHARE * len(group))
+        if group is with_ships:
+            count = max(count, 1)
         shuffled = [group[i] for i in rng.permutation(len(group))]
         held.update(sorted(shuffled, key=lambda scene: scene.path.name in learnt)[:count])
     return [s for s in scenes if s not in held], [s for s in scenes if s in held]
 
 
-def _measured(scene: Backdrop, verifier: Network, size_px: int) -> Backdrop:
-    """An upright box gives no axis, but the verifier's own guess tells a long ship's middle from
-    its ends, and keeps its geometry from drifting on labels that have none."""
+def _with_estimated_geometry(scene: Backdrop, verifier: LogitFunction, size_px: int) -> Backdrop:
+    """Gives each ship that has no axis the geometry that the verifier estimates for it.
+
+    An upright box has no axis. The estimate tells a long ship's middle from its ends, and keeps the
+    verifier's geometry from drifting on labels that have none.
+    """
     centres = np.array([(ship.x_px, ship.y_px) for ship in scene.ships], np.int64).reshape(-1, 2)
     if not len(centres):
         return scene
@@ -291,11 +317,12 @@ def _measured(scene: Backdrop, verifier: Network, size_px: int) -> Backdrop:
 
 
 def _dev_data(materials: Materials, recipe: CascadeRecipe) -> DevData:
-    """Real dev chips, and chips of composites for the haze, quays and boats that those lack."""
-    size, rng = recipe.chip_px, np.random.default_rng(recipe.seed)
+    """Gathers real dev chips, and chips of composites for the haze, quays and boats they lack."""
+    size = recipe.chip_px
+    rng = np.random.default_rng(recipe.seed)
 
     def chips_of(picture: Backdrop, others: int) -> Iterator[tuple[Pixels, bool]]:
-        """One on each ship, and some from anywhere else."""
+        """Cuts a chip on each ship, and up to `others` from elsewhere, each with its label."""
         ships = np.array([(ship.x_px, ship.y_px) for ship in picture.ships]).reshape(-1, 2)
         places = rng.uniform(0, picture.taken.shape[::-1], (others, 2))
         places = places[(np.linalg.norm(places[:, None] - ships, axis=-1) > size / 4).all(axis=1)]
@@ -311,9 +338,9 @@ def _dev_data(materials: Materials, recipe: CascadeRecipe) -> DevData:
         real += chips_of(scene, _DEV_NEGATIVES // len(materials.scenes) + 1)
     synthesiser = Synthesiser(materials, recipe.preprocessing)
     kinds = cycle((synthesiser.composite, synthesiser.boats, synthesiser.terminal))
-    made = (invent(rng, 3 * size) for invent in islice(kinds, _DEV_COMPOSITES))
+    made = (paint(rng, 3 * size) for paint in islice(kinds, _DEV_COMPOSITES))
     extras = [
-        example for picture in made for example in chips_of(synthesiser.photograph(rng, picture), 3)
+        example for picture in made for example in chips_of(synthesiser.augment(rng, picture), 3)
     ]
     images, labels = zip(*(real or extras), strict=True)
     return DevData(np.stack(images), np.array(labels), np.stack([chip for chip, _ in extras]))

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import math
 from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
@@ -19,21 +20,26 @@ from edgeship.evaluation.metrics import Labels, chip_metrics
 from edgeship.geometry import Floats, Pixels
 from edgeship.run import DevData
 from edgeship.storage import cache_folder, write_file
-from edgeship.training.fitting.fitter import Batches, Figures, Fitter, Lesson
+from edgeship.training.fitting.fitter import Batches, Figures, Fitter, Learner
 from edgeship.training.networks.architectures import Classifier, activation_maps, build_classifier
 from edgeship.training.networks.backbones import RANDOM
 from edgeship.training.pages import plots
 from edgeship.training.recipe import ClassifierRecipe
-from edgeship.training.result import Outcome
+from edgeship.training.result import TrainingResult
 
 _MEASURED_TRAINING_CHIPS = 1000
-_MOST_DEV_PX, _BATCH_PX = 50_000_000, 256 * 80 * 80
+_MOST_DEV_PX = 50_000_000
+_BATCH_PX = 256 * 80 * 80
 _SHOWN_MAPS = 12
 
 
-class ClassifierCourse:
+class ClassifierTrainer:
+    """The trainer of a chip classifier."""
+
     def __init__(self, recipe: ClassifierRecipe, split: Split[Chips], weights: str | None) -> None:
-        self._recipe, self._split, self.epochs = recipe, split, recipe.epochs
+        self._recipe = recipe
+        self._split = split
+        self.epochs = recipe.epochs
         self._notes = {"backbone_weights": "random"} if weights == RANDOM else {}
         self._classifier = classifier = build_classifier(recipe, weights)
         if recipe.flips and classifier.backbone:
@@ -46,19 +52,22 @@ class ClassifierCourse:
             )
         self._inputs = {name: _inputs(classifier, p.images) for name, p in split.parts().items()}
         self._x, self._y = self._examples()
-        self._steps = -(-len(self._y) // recipe.batch)
+        self._steps = math.ceil(len(self._y) / recipe.batch)
 
-    def lessons(self) -> list[Lesson]:
-        model, optimizer = self._classifier.trained, self._recipe.optimizer
-        return [Lesson("", model, "binary_crossentropy", optimizer, self._batches())]
+    def learners(self) -> list[Learner]:
+        model = self._classifier.trained
+        optimizer = self._recipe.optimizer
+        return [Learner("", model, "binary_crossentropy", optimizer, self._batches())]
 
-    def run(self, fitter: Fitter) -> Outcome:
-        recipe, split, (lesson,) = self._recipe, self._split, self.lessons()
+    def run(self, fitter: Fitter) -> TrainingResult:
+        recipe = self._recipe
+        split = self._split
+        (learner,) = self.learners()
         decay = (recipe.learning_rate, 1, recipe.learning_rate_decay)
-        lesson.compile(keras.optimizers.schedules.InverseTimeDecay(*decay))
-        fitter.until_no_better(
-            lesson.model,
-            lambda: fitter.epoch(lesson, self._steps, self._measure),
+        learner.compile(keras.optimizers.schedules.InverseTimeDecay(*decay))
+        fitter.fit_with_early_stopping(
+            learner.model,
+            lambda: fitter.epoch(learner, self._steps, self._measure),
             recipe.stop_on,
             recipe.patience,
         )
@@ -66,17 +75,22 @@ class ClassifierCourse:
         some = split.dev[:: len(split.dev) * recipe.chip_px**2 // _MOST_DEV_PX + 1]
         images = np.asarray(some.images)
         models = {Stage("verifier", recipe.chip_px, ("score",), 0.5): self._classifier.fused()}
-        dev, pictures = DevData(images, some.labels, extras=images[:0]), {}
+        dev = DevData(images, some.labels, extras=images[:0])
+        pictures = {}
         if recipe.global_pooling:
             shown = images[dev.labels][:_SHOWN_MAPS]
-            maps = activation_maps(lesson.model, shown)
+            maps = activation_maps(learner.model, shown)
             pictures["class activation maps"] = plots.activation_sheet(shown, maps)
-        outcome = Outcome.of_chips(recipe, "classify", models, fitter.history, dev, split, scores)
-        return replace(outcome, notes=self._notes, pictures=pictures)
+        result = TrainingResult.of_chips(
+            recipe, "classify", models, fitter.history, dev, split, scores
+        )
+        return replace(result, notes=self._notes, pictures=pictures)
 
     def _examples(self) -> tuple[Any, Labels]:
-        """The training chips, and the copies that the recipe adds."""
-        recipe, train, copies = self._recipe, self._split.train, []
+        """Returns the inputs and labels of the training chips, and of the recipe's copies."""
+        recipe = self._recipe
+        train = self._split.train
+        copies = []
         if recipe.imbalance == "augment":
             positives = np.repeat(train.images[train.labels], 2, axis=0)
             augmented = _augmented(np.random.default_rng(recipe.seed), positives)
@@ -89,7 +103,9 @@ class ClassifierCourse:
         return np.concatenate(x), np.concatenate([train.labels, *(y for _, y in copies)])
 
     def _batches(self) -> Batches:
-        recipe, y, rng = self._recipe, self._y, np.random.default_rng(self._recipe.seed)
+        recipe = self._recipe
+        y = self._y
+        rng = np.random.default_rng(self._recipe.seed)
         weights = len(y) / (2 * np.bincount(y))
         weights = weights if recipe.imbalance == "class-weights" else np.ones(2)
         while True:
@@ -100,7 +116,8 @@ class ClassifierCourse:
                 yield x, y[part].astype(np.float32), weights[y[part].astype(int)]
 
     def _scores(self, inputs: Any) -> Floats:
-        model, step = self._classifier.trained, _BATCH_PX // self._recipe.chip_px**2 + 1
+        model = self._classifier.trained
+        step = _BATCH_PX // self._recipe.chip_px**2 + 1
         parts = (np.asarray(inputs[start : start + step]) for start in range(0, len(inputs), step))
         return np.concatenate([model.predict_on_batch(part)[:, 0] for part in parts])
 
@@ -119,7 +136,7 @@ def _flipped(rng: np.random.Generator, image: Pixels) -> Pixels:
 
 
 def _augmented(rng: np.random.Generator, images: Pixels) -> Pixels:
-    """Flips, contrast and brightness; one time in five, each colour gets its own factors."""
+    """Varies flips, contrast and brightness. One time in five, each colour has its own factor."""
     changed = []
     for image in images:
         image = _flipped(rng, image)
@@ -130,7 +147,10 @@ def _augmented(rng: np.random.Generator, images: Pixels) -> Pixels:
 
 
 def _inputs(classifier: Classifier, images: Images) -> Any:
-    """A frozen backbone's features are computed once, and kept under a hash of their sources."""
+    """Returns what the trained part takes: the images, or a frozen backbone's features.
+
+    Features are computed once, and cached under a hash of the images and the weights.
+    """
     backbone = classifier.backbone
     if backbone is None:
         return images
@@ -142,10 +162,8 @@ def _inputs(classifier: Classifier, images: Images) -> Any:
         return np.asarray(np.load(path))
     starts = track(range(0, len(images), 64), "Computing features")
     features = np.concatenate([backbone.predict_on_batch(images[i : i + 64]) for i in starts])
-    with (
-        suppress(OutputError),
-        io.BytesIO() as file,
-    ):  # a cache that cannot be written only costs time
+    # A cache that cannot be written only costs time.
+    with suppress(OutputError), io.BytesIO() as file:
         np.save(file, features)
         write_file(path, file.getvalue())
     return features

@@ -9,11 +9,11 @@ from edgeship.evaluation.scoring import LENGTH_CLASSES
 from edgeship.preprocessing import MOST_ENLARGEMENT, Preprocessing
 from edgeship.training.recipe import CascadeRecipe
 
-Figures = Mapping[str, Any]  # as `SceneScore.summary` gives them
+SceneFigures = Mapping[str, Any]  # as `SceneScore.summary` gives them
 
 
 def at_scale_of(start: Preprocessing, recipe: CascadeRecipe) -> CascadeRecipe:
-    """The recipe, with its frames brought to the scale and the tone that the networks know.
+    """Returns the recipe with its frames brought to the scale and tone that the networks know.
 
     A chip of finer pixels would no longer hold a large ship, and a few minutes of training do not
     teach another scale.
@@ -30,14 +30,14 @@ def at_scale_of(start: Preprocessing, recipe: CascadeRecipe) -> CascadeRecipe:
 
 
 @dataclass(frozen=True)
-class Change:
+class FineTuningChange:
     """The figures of a model before and after fine-tuning, on frames that it did not learn from.
 
     `before` also has `f1_retuned`, at a threshold that was chosen as that of `after` was.
     """
 
-    before: Figures
-    after: Figures
+    before: SceneFigures
+    after: SceneFigures
 
     def rows(self) -> list[dict[str, Any]]:
         lengths = [name for name in LENGTH_CLASSES if name in self.before["recall_by_length"]]
@@ -46,13 +46,13 @@ class Change:
                 "model": name,
                 **{key: figures[key] for key in ("threshold", "f1", "precision", "recall")},
                 "false_alarms": figures["false_alarms"],
-                **{length: _found(figures, length) for length in lengths},
+                **{length: _found_of_all(figures, length) for length in lengths},
             }
             for name, figures in (("before", self.before), ("after", self.after))
         ]
 
     def verdict(self) -> str:
-        """Sentences that say whether it got better, and in what it got worse."""
+        """Returns sentences that say whether the model got better, and where it got worse."""
         before, after = self.before, self.after
         frames = f"{after['frames']} held-back frame{'' if after['frames'] == 1 else 's'}"
         change = f"from {before['f1']:.3f} to {after['f1']:.3f} on the {frames}"
@@ -67,7 +67,7 @@ class Change:
                 f"Choosing its threshold again, with no training, gives {retuned:.3f}."
             )
         sentences += [
-            f"It got worse for ships of {length}: it finds {_found(after, length)}, against "
+            f"It got worse for ships of {length}: it finds {_found_of_all(after, length)}, against "
             f"{counts['found']} before."
             for length, counts in before["recall_by_length"].items()
             if after["recall_by_length"][length]["found"] < counts["found"]
@@ -77,6 +77,6 @@ class Change:
         return " ".join(sentences)
 
 
-def _found(figures: Figures, length: str) -> str:
+def _found_of_all(figures: SceneFigures, length: str) -> str:
     counts = figures["recall_by_length"][length]
     return f"{counts['found']} of {counts['ships']}"

@@ -20,23 +20,28 @@ from edgeship.geometry import Floats
 from edgeship.run import DevData
 from edgeship.scan.masking import Ensemble, Masker
 from edgeship.training.batches.rectangles import with_masks
-from edgeship.training.batches.tiles import Quarry
-from edgeship.training.fitting.fitter import Batches, Fitter, Lesson, warm_cosine
+from edgeship.training.batches.tiles import TileSampler
+from edgeship.training.fitting.fitter import Batches, Fitter, Learner, cosine_with_warmup
 from edgeship.training.networks.architectures import build_gate, build_unet, copy_encoder
 from edgeship.training.pages import plots
 from edgeship.training.recipe import Phase, SegmenterRecipe, TileMix
-from edgeship.training.result import Outcome
+from edgeship.training.result import TrainingResult
 
 _THRESHOLDS = np.arange(0.1, 0.91, 0.05).round(2)
 _GATE_MARGIN = 0.8  # of the score of the last dev ship that must pass
 _DICE_SLACK_PX = 20
-_DEV_QUARTERS, _SHOWN_TILES, _QUARTERS_AT_ONCE = 24, 8, 4
+_DEV_QUARTERS = 24
+_SHOWN_TILES = 8
+_QUARTERS_AT_ONCE = 4
 
 
 class SegmenterCourse:
+    """The trainer of a segmenter's gates and U-Nets, which `networks` holds by name."""
+
     def __init__(self, recipe: SegmenterRecipe, split: Split[Tiles], weights: str | None) -> None:
-        self._recipe, self._split = recipe, split
-        self._quarry = Quarry(split.train, recipe.jitter)
+        self._recipe = recipe
+        self._split = split
+        self._sampler = TileSampler(split.train, recipe.jitter)
         keras.utils.set_random_seed(recipe.seed)
         gate, unet = recipe.gate, recipe.unet
         self._gates = {name: build_gate(gate, weights) for name in _names("gate", gate.count)}
@@ -46,10 +51,10 @@ class SegmenterCourse:
         self._phases |= dict.fromkeys(self._unets, unet.phases)
         self.epochs = sum(phase.rounds for phases in self._phases.values() for phase in phases)
 
-    def lessons(self) -> list[Lesson]:
-        return [self._lesson(name, self._phases[name][0]) for name in ("gate", "unet")]
+    def learners(self) -> list[Learner]:
+        return [self._learner(name, self._phases[name][0]) for name in ("gate", "unet")]
 
-    def run(self, fitter: Fitter) -> Outcome:
+    def run(self, fitter: Fitter) -> TrainingResult:
         for name in self._unets:
             self.fit(name, fitter)
         for (name, gate), unet in zip(self._gates.items(), cycle(self._unets.values())):
@@ -65,7 +70,7 @@ class SegmenterCourse:
                 stage = replace(stage, smallest_px=smallest_px, flips=tuple(ensemble.flips))
                 models[stage] = _as_stage(network)
         parts = self._split.parts()
-        return Outcome(
+        return TrainingResult(
             self._recipe,
             "segment",
             models,
@@ -83,47 +88,58 @@ class SegmenterCourse:
         """Takes one of the `networks` through its phases."""
         rng = np.random.default_rng(self._recipe.seed)
         for phase in self._phases[name]:
-            lesson = self._lesson(name, phase)
-            lesson.compile(warm_cosine(phase))
+            learner = self._learner(name, phase)
+            learner.compile(cosine_with_warmup(phase))
             for _ in range(phase.rounds):
                 if phase.batch.false_alarms and name in self._unets:
                     unet = Ensemble([ModelEngine(_as_stage(self._unets[name]))], 0.5)
-                    self._quarry.mine(rng, unet, self._recipe.chip_px)
-                fitter.epoch(lesson, phase.steps_a_round)
+                    self._sampler.mine(rng, unet, self._recipe.chip_px)
+                fitter.epoch(learner, phase.steps_a_round)
 
-    def _lesson(self, name: str, phase: Phase[TileMix]) -> Lesson:
-        recipe, is_gate = self._recipe, name in self._gates
+    def _learner(self, name: str, phase: Phase[TileMix]) -> Learner:
+        recipe = self._recipe
+        is_gate = name in self._gates
         rng = np.random.default_rng([recipe.seed, *name.encode(), *dict(phase.batch).values()])
         size_px = (recipe.gate if is_gate else recipe.unet).crop_px
-        squares = self._quarry.batches(rng, phase.batch, size_px)
+        squares = self._sampler.batches(rng, phase.batch, size_px)
         batches: Batches
         if is_gate:
             batches = ((x, ships.any(axis=(1, 2)).astype(np.float32)) for x, ships in squares)
-            return Lesson(name, self._gates[name], "binary_crossentropy", "adam", batches)
+            return Learner(name, self._gates[name], "binary_crossentropy", "adam", batches)
         batches = ((x, ships[..., None]) for x, ships in squares)
-        return Lesson(name, self._unets[name], self._pixel_loss, "adam", batches)
+        return Learner(name, self._unets[name], self._pixel_loss, "adam", batches)
 
     def _pixel_loss(self, ships: Any, scores: Any) -> Any:
-        ships, each = ops.cast(ships, "float32"), (1, 2, 3)
-        shared, both = ops.sum(ships * scores, each), ops.sum(ships + scores, each)
+        """Cross-entropy, plus the recipe's share of a Dice loss for each square."""
+        ships = ops.cast(ships, "float32")
+        shared = ops.sum(ships * scores, axis=(1, 2, 3))
+        both = ops.sum(ships + scores, axis=(1, 2, 3))
         dice = ops.mean((2 * shared + _DICE_SLACK_PX) / (both + _DICE_SLACK_PX))
         entropy = ops.mean(ops.binary_crossentropy(ships, scores))
         return entropy + self._recipe.unet.dice * (1 - dice)
 
     def _with_thresholds(self) -> tuple[Masker, Floats]:
-        """The U-Nets' is the one with the best dev IoU. The gates' passes the required recall."""
-        recipe, dev = self._recipe, self._split.dev
+        """Returns the trained masker, and the dev IoU at each mask threshold that was tried.
+
+        The U-Nets get the threshold with the best IoU, and the gates one that reaches the required
+        recall.
+        """
+        recipe = self._recipe
+        dev = self._split.dev
         gates, unets = (
             Ensemble([ModelEngine(_as_stage(network)) for network in networks.values()], 0.5)
             for networks in (self._gates, self._unets)
         )
-        unets, overlaps = replace(unets, flips=recipe.unet.flips), list[Floats]()
+        unets = replace(unets, flips=recipe.unet.flips)
+        overlaps = list[Floats]()
         quarters = (each for each in self._quarters(dev[dev.labels]) if each.ships.any())
         for some in batched(quarters, _QUARTERS_AT_ONCE):
             scores = unets.scores(np.stack([quarter.pixels for quarter in some]))
-            found = scores[:, None] >= _THRESHOLDS[:, None, None]
+            predicted = scores[:, None] >= _THRESHOLDS[:, None, None]
             ships = np.stack([quarter.ships for quarter in some])[:, None] > 0
-            overlaps.extend((found & ships).sum(axis=(2, 3)) / (found | ships).sum(axis=(2, 3)))
+            overlaps.extend(
+                (predicted & ships).sum(axis=(2, 3)) / (predicted | ships).sum(axis=(2, 3))
+            )
         ious = np.mean(overlaps, axis=0)
         passing = threshold_for_recall(*self._gate_scores(gates, dev), recipe.required_recall)
         gates = replace(gates, threshold=round(min(0.5, _GATE_MARGIN * passing), 4))
@@ -131,7 +147,8 @@ class SegmenterCourse:
         return Masker(gates, unets, recipe.chip_px, recipe.smallest_px), ious
 
     def _gate_scores(self, gates: Ensemble, tiles: Tiles) -> tuple[Labels, Floats]:
-        labels, scores = list[Any](), list[Any]()
+        labels = list[Any]()
+        scores = list[Any]()
         for number in track(range(len(tiles)), "Scoring tiles"):
             quarters = list(Square.of_tile(tiles.read(number)).quarters(self._recipe.chip_px))
             labels.extend(quarter.ships.any() for quarter in quarters)
@@ -151,16 +168,13 @@ class SegmenterCourse:
             yield from Square.of_tile(with_masks(tiles.read(number))).quarters(self._recipe.chip_px)
 
     def _dev_data(self) -> DevData:
-        """Some quarters with ships, and as many without."""
+        """Gathers some dev quarters with ships, and as many without."""
         dev = self._split.dev
         shuffled = dev[np.random.default_rng(self._recipe.seed).permutation(len(dev))]
-        chosen = [
-            quarter
-            for wanted in (bool, np.logical_not)
-            for quarter in islice(
-                (q for q in self._quarters(shuffled) if wanted(q.ships.any())), _DEV_QUARTERS
-            )
-        ]
+        chosen: list[Square] = []
+        for has_ships in (True, False):
+            quarters = (q for q in self._quarters(shuffled) if q.ships.any() == has_ships)
+            chosen += islice(quarters, _DEV_QUARTERS)
         images = np.stack([quarter.pixels for quarter in chosen])
         return DevData(images, np.array([quarter.ships.any() for quarter in chosen]), images[:0])
 
@@ -177,5 +191,5 @@ def _names(kind: str, count: int) -> list[str]:
 
 
 def _as_stage(network: keras.Model) -> keras.Model:
-    """Without the optimiser's state."""
+    """Wraps a network as a stage with a `score` output, and without the optimiser's state."""
     return keras.Model(network.inputs[0], {"score": network.outputs[0]})

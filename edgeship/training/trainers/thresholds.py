@@ -26,10 +26,10 @@ def choose(
     recipe: CascadeRecipe,
     earlier: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """The frames' figures at a `threshold` whose F1 is close to the best.
+    """Chooses a threshold whose F1 on the frames is close to the best, and returns its figures.
 
-    Where one can, it finds as many large ships as the `earlier` figures have. The threshold steers
-    the looks, so the frames are scanned again at each.
+    If possible, that threshold finds as many large ships as the `earlier` figures have. The
+    threshold steers the looks, so the frames are scanned again for each one that is tried.
     """
     choices = sorted({*_CHOICES, recipe.threshold})
     figures = {threshold: measure(engines, scenes, recipe, threshold) for threshold in choices}
@@ -47,13 +47,13 @@ def measure(
     recipe: CascadeRecipe,
     threshold: float,
 ) -> dict[str, Any]:
-    """The frames' figures from the pipeline that ships."""
+    """Returns the frames' figures at one threshold, from the pipeline that ships."""
     detector = Detector.from_engines(engines, recipe.preprocessing, recipe.label, threshold)
     summary = score_scenes(scan_scenes(detector, scenes)).summary()
     return {"frames": len(scenes), "threshold": threshold, **summary}
 
 
 def _large_found(figures: Mapping[str, Any]) -> int:
-    """Of the ships of 200 m or more."""
+    """Counts the ships of 200 m or more that were found."""
     lengths = figures["recall_by_length"]
     return sum(lengths[name]["found"] for name in LENGTH_CLASSES[2:] if name in lengths)

@@ -1,4 +1,4 @@
-"""A clean picture as some sensor would deliver it, with labels for what can still be seen."""
+"""Augmentation of a labelled picture, which keeps labels only for what can still be seen."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,17 +11,21 @@ from edgeship.geometry import Box, Pixels
 from edgeship.training.synthesis import weather
 from edgeship.training.synthesis.backdrops import Backdrop
 
-_VISIBLE_DEVIATIONS, _SURROUNDINGS_PX = 3.5, 20
+_VISIBLE_DEVIATIONS = 3.5
+_SURROUNDINGS_PX = 20
 
 
-def photograph(
+def augment(
     rng: Generator,
     picture: Backdrop,
     degrade: Callable[[Generator, Pixels], Pixels] = weather.degrade,
     small_px: float = 30,
 ) -> Backdrop:
-    """Haze and noise can hide a vessel shorter than `small_px`, which then loses its label. To call
-    it one would teach to call noise one."""
+    """Flips a picture, degrades it as a sensor would, and sometimes blacks out a part of it.
+
+    Haze and noise can hide a vessel shorter than `small_px`. It is then marked as unsure, since its
+    label would teach a model to call noise a vessel.
+    """
     picture = flip(rng, picture)
     untouched = rng.random() < 0.15
     pixels = picture.pixels.copy() if untouched else degrade(rng, picture.pixels)
@@ -40,8 +44,10 @@ def photograph(
 
 
 def flip(rng: Generator, picture: Backdrop) -> Backdrop:
-    """One of the eight symmetries of a square."""
-    pixels, taken, size = picture.pixels, picture.taken, len(picture.pixels)
+    """Returns the picture in one of the eight symmetries of a square, at random."""
+    pixels = picture.pixels
+    taken = picture.taken
+    size = len(picture.pixels)
     matrix = np.eye(2, 3)
     if rng.random() < 0.5:
         pixels, taken, matrix = pixels.swapaxes(0, 1), taken.T, matrix[::-1]
@@ -53,8 +59,9 @@ def flip(rng: Generator, picture: Backdrop) -> Backdrop:
 
 
 def _is_hidden(pixels: Pixels, ship: Box) -> bool:
-    """Whether a small vessel stands out from its surroundings no more than they vary."""
-    side, middle = 2 * _SURROUNDINGS_PX + 1, _SURROUNDINGS_PX
+    """Tells whether a small vessel stands out from its surroundings no more than they vary."""
+    side = 2 * _SURROUNDINGS_PX + 1
+    middle = _SURROUNDINGS_PX
     patch = cv2.getRectSubPix(pixels, (side, side), (ship.x_px - 0.5, ship.y_px - 0.5))
     if not patch[middle, middle].any():
         return True
