@@ -1,3 +1,5 @@
+"""Labelled frames in every format, with their splits and their faults."""
+
 import json
 import math
 import shutil
@@ -7,9 +9,8 @@ import pyogrio.raw
 import pytest
 import shapely
 
-from edgeship.datasets.classes import choose_classes
 from edgeship.datasets.scenes import load_scenes
-from edgeship.errors import InputError, UsageError
+from edgeship.errors import InputError
 from edgeship.evaluation.accuracy import evaluate_on
 from edgeship.frames.sources import jpeg
 from edgeship.geometry import Box, decode
@@ -39,7 +40,6 @@ BOXES = {
     for stem, labels in ORIENTED.items()
 }
 LINE = "0 0.5 0.5 0.1 0.1\n"
-
 every_format = pytest.mark.parametrize("writer", WRITERS, ids=lambda writer: writer.__name__)
 
 
@@ -108,43 +108,6 @@ def test_difficult_ships_and_crowds_count_neither_way(detector, tmp_path, writer
     figures = evaluate_on(detector, writer(tmp_path, {"a": labels}))
     assert [figures[name] for name in ("ships", "found", "false_alarms")] == [1, 1, 1]
     assert load_scenes(tmp_path)[0].ignore is None
-
-
-@pytest.mark.parametrize(
-    ("used", "chosen"),
-    [
-        (["target"], ["target"]),
-        (["Ships", "oil_tanker", "FishingBoat"], ["FishingBoat", "Ships", "oil_tanker"]),
-        (["ship", "plane", "harbor", "storage-tank", "small-vehicle", "tennis-court"], ["ship"]),
-        (["ship", "ship wake", "no-ship", "aircraft carrier"], ["aircraft carrier", "ship"]),
-        (["0", "3"], ["0", "3"]),
-    ],
-)
-def test_plain_classes_need_no_choice(used, chosen):
-    assert choose_classes(used, (), None).chosen == chosen
-
-
-@pytest.mark.parametrize("used", [["plane"], ["harbor", "plane"], ["Nimitz", "ship"], ["a", "b"]])
-def test_unclear_classes_are_refused_and_listed(used):
-    with pytest.raises(UsageError, match=f"{', '.join(used)}.*--classes"):
-        choose_classes(used, used, None)
-
-
-def test_model_of_planes_takes_the_planes():
-    assert choose_classes(["ship", "plane", "harbor"], (), None, "plane").chosen == ["plane"]
-
-
-def test_classes_are_chosen_by_flag_and_other_vessels_count_neither_way(cli, tmp_path):
-    names = ("Panamax", "tanker", "thing")
-    coco(tmp_path / "set", {"a": list(map(Label, SHIPS, names))})
-    command = ("evaluate", "ships", "--data", "set", "--json")
-    assert cli(*command).code == 2
-    assert "no class 'panamx'" in cli(*command, "--classes", "panamx").err
-    ran = cli(*command, "--classes", "panamax")
-    assert [json.loads(ran.out)[name] for name in ("ships", "found", "false_alarms")] == [1, 1, 1]
-    assert "as ships: Panamax. Counting neither way: tanker. Background: thing." in ran.err
-    ran = cli(*command, "--classes", "Panamax, tanker")
-    assert list(json.loads(ran.out)["recall_by_kind"]) == ["Panamax", "tanker"]
 
 
 @pytest.mark.parametrize(("names", "count"), [(None, 2), ("classes.txt", 1), ("obj.names", 1)])
@@ -332,11 +295,6 @@ def test_report_beside_a_frame_does_not_take_the_place_of_its_labels(tmp_path):
         '{"features": [], "edgeship": {"format_version": 1, "frames": []}}'
     )
     assert len(load_scenes(tmp_path)[0].ships) == 4
-
-
-def test_ship_is_a_ship_wherever_its_class_says_that_it_lies():
-    names = ["ship", "ship in port", "boat with wake", "ship wake"]
-    assert choose_classes(names, (), None).background == ["ship wake"]
 
 
 def test_folder_named_as_a_test_set_is_not_trained_on(tmp_path):

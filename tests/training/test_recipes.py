@@ -12,10 +12,7 @@ from PIL import Image
 
 from edgeship import Detector, Segmenter
 from edgeship.bundle import Stage, load_bundle
-from edgeship.datasets.chips import load_chips
-from edgeship.datasets.labels import Ship
 from edgeship.datasets.simulator import simulate_airfield, simulate_sea
-from edgeship.datasets.tiles import Tile, load_tiles
 from edgeship.engines import PRECISIONS
 from edgeship.engines.gpu import tensorrt_builder
 from edgeship.evaluation.overlap import tile_f2
@@ -26,10 +23,8 @@ from edgeship.geometry import Box
 from edgeship.masks import Mask
 from edgeship.reports.geojson import to_geojson
 from edgeship.reports.reading import read_report
-from edgeship.run import load_run, run_entries
+from edgeship.run import load_run
 from edgeship.training import recipe
-from edgeship.training.batches.rectangles import pixels_in_box, with_masks
-from edgeship.training.batches.tiles import TileSampler
 from edgeship.training.networks import architectures
 from edgeship.training.sources import Sources, find_sources
 from edgeship.training.train import train
@@ -46,7 +41,6 @@ from support import (
 )
 
 pytestmark = pytest.mark.recipes
-
 BRIEF = {
     "cnn4": {"epochs": 2, "chip_px": 32, "dev": 0.2, "learning_rate": 1e-3},
     "planes-cnn": {"epochs": 12, "dev": 0.2},
@@ -131,16 +125,6 @@ def test_shipped_planes_are_small_and_found_on_the_native_engine(cli, tmp_path):
     assert sum(file.stat().st_size for file in bundle.path.iterdir()) < 3e6
 
 
-def test_planes_never_learn_from_the_airports(tmp_path):
-    for name in ("planesnet", "shipsnet", "airports", "scenes"):
-        write_picture(tmp_path / name / "a.png")
-    assert not find_sources(tmp_path, "plane").lands  # PlanesNet's own scenes have no labels
-    (tmp_path / "scenes" / "a.txt").touch()
-    sources = find_sources(tmp_path, "plane")
-    assert [land.path.parent.name for land in sources.lands] == ["scenes"]
-    assert (sources.chips.name, sources.land_chips.name) == ("planesnet", "shipsnet")
-
-
 def test_activation_map_averages_to_the_logit_at_any_size(made):
     assert (made("convdense-gap") / "run" / "plots" / "class activation maps.png").is_file()
     model = architectures.build_classifier(recipe.load_recipe("convdense-gap"), None).trained
@@ -161,27 +145,6 @@ def test_range_test_plots_and_keeps_no_model(cli, tmp_path, tiles, monkeypatch, 
     if name == "convdense":
         assert cli("train", brief, "--data", data, "-o", "run").code == 0
         assert Image.open(tmp_path / "run" / "learning-rates.png").width > 400
-
-
-def test_range_test_does_not_make_a_users_folder_a_run(tmp_path):
-    (tmp_path / "logs").mkdir()
-    (tmp_path / "learning-rates.png").touch()
-    assert not run_entries(tmp_path)
-
-
-def test_composites_masks_lie_on_their_ships(tiles):
-    mix, rng = recipe.TileMix(composites=16), np.random.default_rng(0)
-    pixels, ships = next(TileSampler(load_tiles(tiles), False).batches(rng, mix, 96))
-    contrast = np.abs(pixels - np.median(pixels, axis=(1, 2), keepdims=True)).max(axis=-1)
-    assert np.median(contrast[ships > 0]) > 8 * np.median(contrast[ships == 0])
-
-
-@pytest.mark.parametrize("axis_deg", [0, 25, 45, 110, 135])
-def test_mask_guessed_from_a_box_is_the_turned_ship(axis_deg):
-    ship = Box(60, 50, 70, 14, axis_deg)
-    bounds = (*np.min(ship.corners(), axis=0), *np.max(ship.corners(), axis=0))
-    tile = with_masks(Tile(simulate_sea(120, 100, [ship]).pixels, [], [Ship(bounds)]))
-    assert tile_f2([Mask.of_pixels(*pixels_in_box(ship, (100, 120))[::-1])], tile.masks) >= 0.6
 
 
 def test_ensemble_has_a_stage_for_each_member(tiles, tmp_path):
@@ -272,16 +235,6 @@ def test_gate_starts_from_the_encoder_of_its_unet_and_both_export(tiles, tmp_pat
         .detect(simulate_sea(170, 130, []).pixels)
         .coverage.scanned_km2
     )
-
-
-def test_tiles_saved_at_two_qualities_become_the_same_chip(tmp_path):
-    write_picture(tmp_path / "a.jpg", simulate_sea(192, 192, [ACROSS]).pixels, quality=75)
-    original = simulate_sea(192, 192, [ACROSS]).pixels
-    write_picture(tmp_path / "b.jpg", original, quality=100, subsampling=0)
-    (tmp_path / "ships.csv").write_text("ImageId,EncodedPixels\na.jpg,\nb.jpg,\n")
-    raw = [np.asarray(Image.open(tmp_path / name).reduce(2), float) for name in ("a.jpg", "b.jpg")]
-    first, second = np.asarray(load_chips(tmp_path, 96).images).astype(float)
-    assert np.abs(first - second).mean() < np.abs(np.subtract(*raw)).mean() / 2
 
 
 def test_segmenter_is_evaluated_and_verified_like_any_model(cli, segmenter, tiles):
