@@ -14,11 +14,12 @@ from pydantic import (
     PositiveInt,
     TypeAdapter,
     ValidationError,
+    field_validator,
     model_validator,
 )
 
 from edgeship.errors import InputError
-from edgeship.looks import Looks
+from edgeship.looks import Looks, are_flips
 from edgeship.preprocessing import MOST_ENLARGEMENT, Preprocessing, ToneName
 
 SHIPPED = Path(__file__).with_name("recipes")
@@ -200,9 +201,14 @@ class UNetSettings(_EnsembleSettings):
     width: Annotated[int, Field(gt=0, le=256)]
     batch_norm: bool = False
     dice: Annotated[float, Field(ge=0)] = 0.0
-    flips: Annotated[
-        tuple[Literal[0, 1, 2, 3, 4, 5, 6, 7], ...], Field(min_length=1, max_length=8)
-    ] = (0,)
+    flips: tuple[int, ...] = (0,)
+
+    @field_validator("flips")
+    @classmethod
+    def _suit_a_bundle(cls, flips: tuple[int, ...]) -> tuple[int, ...]:
+        if not are_flips(flips):
+            raise ValueError("give one to eight numbers from 0 to 7")
+        return flips
 
 
 class SegmenterRecipe(_Recipe):

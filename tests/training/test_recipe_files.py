@@ -26,3 +26,9 @@ def test_recipe_may_be_based_on_one_that_is_based_on_another(tmp_path):
     (tmp_path / "mine.toml").write_text('based_on = "ships-fast"\nseed = 7\n')
     expected = recipe.load_recipe("ships-fast").model_copy(update={"name": "mine", "seed": 7})
     assert recipe.load_recipe(tmp_path / "mine.toml") == expected
+
+
+@pytest.mark.parametrize("flips", [[], [8], [0] * 9])
+def test_unet_flips_that_a_bundle_would_refuse_are_refused_in_the_recipe(tmp_path, flips):
+    with pytest.raises(InputError, match=r"unet\.flips: .*one to eight numbers from 0 to 7"):
+        recipe.load_recipe(shortened("airbus-resnet", tmp_path, flips=flips))
