@@ -1,6 +1,8 @@
 """The entry point of training: a recipe and data go in, and a run folder comes out."""
 
-from contextlib import closing
+import warnings
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
@@ -53,7 +55,8 @@ def train(
     """
     with replacing_folder(out, run_entries) as folder:
         trainer = _trainer_for(recipe, sources, init, phases, weights)
-        with closing(Fitter(recipe.name, folder / LOGS, trainer.epochs)) as fitter:
+        fitter = Fitter(recipe.name, folder / LOGS, trainer.epochs)
+        with closing(fitter), _without_overflow_warnings():
             result = trainer.run(fitter)
         if sources.chips and (table := find_table(sources.chips)):
             names = (*result.names["train"], *result.names["dev"])
@@ -76,6 +79,17 @@ def find_learning_rates(
     sweeps = [sweep(learner, learner.name or recipe.name) for learner in learners]
     write_file(out / RANGE_TEST, plots.range_test(sweeps))
     return sweeps
+
+
+@contextmanager
+def _without_overflow_warnings() -> Iterator[None]:
+    """Hides NumPy's warnings on the huge outputs of a diverged network, whose figures say more.
+
+    `np.errstate` would not reach the threads that scan the dev frames.
+    """
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(overflow|invalid value) encountered", RuntimeWarning)
+        yield
 
 
 def _trainer_for(

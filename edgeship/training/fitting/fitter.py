@@ -19,11 +19,16 @@ from tensorboard.summary import Writer
 from edgeship.ahead import one_ahead
 from edgeship.console import progress_bar, say
 from edgeship.engines.reference import device
+from edgeship.errors import InputError
 from edgeship.training.recipe import Phase
 
 Figures = dict[str, float]
 History = list[Figures]
 Batches = Iterator[tuple[Any, ...]]  # inputs, targets and perhaps sample weights
+
+
+class DivergenceError(InputError):
+    """A training has made its weights infinite or NaN."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +89,10 @@ class Fitter:
     def epoch(
         self, learner: Learner, steps: int, measure: Callable[[], Mapping[str, float]] = dict
     ) -> Figures:
-        """Trains a compiled learner for `steps`, and returns its losses and `measure`'s figures."""
+        """Trains a compiled learner for `steps`, and returns its losses and `measure`'s figures.
+
+        Raises DivergenceError if the weights are no longer finite.
+        """
         started = time.perf_counter()
         number = len(self.history) + 1
         title = f"{self._name} {number}/{self._total_epochs}"
@@ -103,16 +111,29 @@ class Fitter:
             f"{name} {value:.4f}" for name, value in figures.items() if "loss" in name
         )
         say(f"{title}: {shown} ({figures['seconds']:.1f} s on {device()})")
+        if not all(np.isfinite(weights).all() for weights in learner.model.get_weights()):
+            raise DivergenceError(
+                f"{self._name} diverged in epoch {number}: its weights are no longer finite. "
+                "Lower the recipe's learning_rate; --find-lr suggests one."
+            )
         return figures
 
     def fit_with_early_stopping(
         self, model: keras.Model, epoch: Callable[[], Figures], watch: str, patience: int
     ) -> None:
-        """Repeats `epoch` until the watched figure stalls, then restores the best weights."""
+        """Repeats `epoch` until the watched figure stalls, then restores the best weights.
+
+        An epoch that diverges ends the training too. That is an error only if it is the first.
+        """
         sign = 1 if watch.endswith("loss") else -1
         best, weights, waited = np.inf, model.get_weights(), 0
         for _ in range(self._total_epochs):
-            figure = sign * epoch()[watch]
+            try:
+                figure = sign * epoch()[watch]
+            except DivergenceError:
+                if best == np.inf:
+                    raise
+                break
             if figure < best:
                 best, weights, waited = figure, model.get_weights(), 0
             else:

@@ -104,3 +104,17 @@ def test_fine_tuning_that_did_harm_says_so():
     assert (
         "made the model worse" in FineTuningChange(figures(0.7, 2, 8), figures(0.6, 2, 8)).verdict()
     )
+
+
+@pytest.mark.recipes
+def test_fine_tuning_that_blows_up_says_so_without_numpy_warnings(
+    tuned_run, cli, tmp_path, recwarn
+):
+    (tmp_path / "wild.toml").write_text(
+        'based_on = "ships-fast"\n[[fine_tuning]]\nrounds = 2\nsteps_a_round = 4\n'
+        "learning_rate = 50.0\nbatch = { composites = 1, scenes = 2 }\n"
+    )
+    data = tuned_run.path.with_name("data")
+    ran = cli("train", "wild.toml", "--data", data, "--init", "ships-fast", "-o", "run")
+    assert "made the model worse" in ran.err
+    assert not [warning for warning in recwarn if warning.category is RuntimeWarning]
