@@ -10,7 +10,9 @@ from edgeship.datasets.labels import Ship
 from edgeship.geometry import Point
 
 _UPRIGHT_FILL = 0.995  # of its bounds, which leaves room for rounded coordinates
-_SLIMMEST_WITHOUT_AXIS, _SLIM = 1.2, 2.5  # length over width
+# These are lengths over widths.
+_SLIMMEST_WITHOUT_AXIS = 1.2
+_SLIM = 2.5
 
 
 def is_upright(polygon: Any) -> bool:

@@ -123,12 +123,8 @@ def _scene(
         if annotation.is_ignored or annotation.class_name in choice.ignored:
             ignored.append(annotation)
         else:
-            is_a_kind = (
-                len(choice.chosen) > 1
-                and annotation.class_name
-                and not annotation.class_name.isdigit()
-            )
-            kind = str(annotation.class_name) if is_a_kind else "ship"
+            name = annotation.class_name
+            kind = name if len(choice.chosen) > 1 and name and not name.isdigit() else "ship"
             ships.append(outlines.ship_of(annotation.outline, kind, oriented))
     if frame.gsd_m and not (options and options.gsd_m):
         options = replace(options or FrameOptions(), gsd_m=frame.gsd_m)

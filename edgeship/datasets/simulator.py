@@ -3,7 +3,7 @@
 They show that the pipeline works and how fast. They say nothing about accuracy on real imagery.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -85,6 +85,7 @@ def simulate_chips(
     """
     rng = np.random.default_rng(seed)
     chips = []
+    lay: Callable[[Generator, Canvas, Box], None]
     if label == "plane":
         ground, lay, shortest = _apron, _lay_plane, 0.65
     else:

@@ -18,16 +18,16 @@ def compare(
     sources: Sources, out: Path, weights: str | None = None, split_by: SplitBy | None = None
 ) -> tuple[list[dict[str, Any]], str]:
     """Trains six runs into `out`. Returns their test figures, and the best run on dev data."""
-    results = {}
+    runs = {}
     for backbone in BACKBONES:
         for imbalance in get_args(Imbalance):
             name = f"{backbone}-{'baseline' if imbalance == 'none' else imbalance}"
             recipe = with_split(load_recipe(backbone), split_by)
             recipe = recipe.model_copy(update={"name": name, "imbalance": imbalance})
-            results[name] = train(recipe, sources, out / name, weights=weights)
-    dev = {name: result.results["dev"] for name, result in results.items()}
+            runs[name] = train(recipe, sources, out / name, weights=weights)
+    dev = {name: result.results["dev"] for name, result in runs.items()}
     winner = max(dev, key=lambda name: (dev[name]["f1"], dev[name]["auc"]))
-    rows = comparison_rows(results, "test")
+    rows = comparison_rows(runs, "test")
     write_file(out / "comparison.csv", csv_of(list(rows[0]), rows))
-    write_file(out / PAGE, comparison_page(results, winner, out / PLOTS).encode())
+    write_file(out / PAGE, comparison_page(runs, winner, out / PLOTS).encode())
     return rows, winner

@@ -29,8 +29,11 @@ def chips(tmp_path_factory):
 def run(chips, tmp_path_factory):
     """The cheapest whole run: one step of the first phase of `ships-10m`."""
     folder = tmp_path_factory.mktemp("run")
-    brief = recipe.load_recipe(shortened("ships-10m", folder, rounds=1, steps_a_round=1))
-    train(brief, Sources(chips), folder / "run", phases=slice(1))
+    batch = "{ composites = 1, terminals = 1, boats = 1, coarse_ports = 1 }"
+    brief = shortened("ships-10m", folder, rounds=1, steps_a_round=1, batch=batch)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("edgeship.training.trainers.cascade._DEV_COMPOSITES", 6)
+        train(recipe.load_recipe(brief), Sources(chips), folder / "run", phases=slice(1))
     return load_run(folder / "run")
 
 

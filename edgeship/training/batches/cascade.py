@@ -68,9 +68,8 @@ def picture_batches(
     """Yields endless batches of labelled pictures. Composites stand in for missing frames."""
     size = _CHIPS_ACROSS * grid.size_px
     materials = synthesiser.materials
-    enlargement = max(
-        1, synthesiser.preprocessing.enlargement
-    )  # coarse pictures cost more to paint
+    # Coarse pictures cost more to paint, so fewer of them are fresh.
+    enlargement = max(1, synthesiser.preprocessing.enlargement)
     pooled = partial(_pooled, rng, _FRESH_SHARE / enlargement)
     composite = pooled(lambda: synthesiser.composite(rng, size))
 

@@ -79,24 +79,24 @@ def run_page(result: TrainingResult, folder: Path) -> str:
     return str(page)
 
 
-def comparison_page(results: Mapping[str, TrainingResult], winner: str, folder: Path) -> str:
+def comparison_page(runs: Mapping[str, TrainingResult], winner: str, folder: Path) -> str:
     """Returns the page that compares several runs, and saves its pictures in `folder`."""
     page = _Page("Comparison of classifiers", folder)
     page.text(f"{winner} wins, by F1 and then AUC on the dev chips.")
     for part in ("test", "dev"):
         page.text(f"On the {part} chips", "h2")
-        page.table(comparison_rows(results, part))
+        page.table(comparison_rows(runs, part))
     page.picture(
-        "roc", plots.roc_curves({name: _curve(result, "test") for name, result in results.items()})
+        "roc", plots.roc_curves({name: _curve(result, "test") for name, result in runs.items()})
     )
-    _add_data(page, results[winner])
-    for name, result in results.items():
+    _add_data(page, runs[winner])
+    for name, result in runs.items():
         _add_details(page, result, f"{name} ")
     return str(page)
 
 
-def comparison_rows(results: Mapping[str, TrainingResult], part: str) -> list[dict[str, Any]]:
-    return [{"model": name, **result.results[part]} for name, result in results.items()]
+def comparison_rows(runs: Mapping[str, TrainingResult], part: str) -> list[dict[str, Any]]:
+    return [{"model": name, **result.results[part]} for name, result in runs.items()]
 
 
 def _add_data(page: _Page, result: TrainingResult) -> None:

@@ -47,9 +47,9 @@ class Synthesiser:
 
     @property
     def _sensor(self) -> coarse.CoarseSensor | None:
-        return (
-            coarse.CoarseSensor(self.preprocessing) if self.preprocessing.enlargement > 1 else None
-        )
+        if self.preprocessing.enlargement <= 1:
+            return None
+        return coarse.CoarseSensor(self.preprocessing)
 
     def _painted(
         self,

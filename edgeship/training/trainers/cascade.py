@@ -1,7 +1,7 @@
 """Training the ship screener, verifier and judge, on composites and real frames."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -221,16 +221,22 @@ class CascadeTrainer:
         synthesiser = Synthesiser(usable, self._recipe.preprocessing)
         for round_rng in rng.spawn(phase.rounds):
             hard = mine(round_rng, self._verifier_logits, usable, grid)
-            make: Callable[..., Iterator[Any]]
-            make = picture_batches if phase.trains == "judge" else stack_batches
-            make = partial(make, synthesiser=synthesiser, grid=grid, mix=phase.batch, hard=hard)
-            with closing(from_workers(make, round_rng, worker_count())) as made:
-                if phase.trains == "judge":
+            given: dict[str, Any] = {
+                "synthesiser": synthesiser,
+                "grid": grid,
+                "mix": phase.batch,
+                "hard": hard,
+            }
+            if phase.trains == "judge":
+                make_pictures = partial(picture_batches, **given)
+                with closing(from_workers(make_pictures, round_rng, worker_count())) as pictures:
                     yield judge_batches(
-                        round_rng, made, usable, self._verifier_logits, grid, phase.batch, hard
+                        round_rng, pictures, usable, self._verifier_logits, grid, phase.batch, hard
                     )
-                else:
-                    yield ((images, (targets, targets)) for images, targets in made)
+            else:
+                make_batches = partial(stack_batches, **given)
+                with closing(from_workers(make_batches, round_rng, worker_count())) as batches:
+                    yield ((images, (targets, targets)) for images, targets in batches)
 
     def _verifier_logits(self, images: Pixels) -> Floats:
         return np.asarray(self._networks.verifier.predict_on_batch(paired(images)))[: len(images)]
