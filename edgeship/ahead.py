@@ -1,15 +1,18 @@
-"""Making the next things while this one is used."""
+"""Helpers that do work on other threads, ahead of the code that uses its results."""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from threading import Event, Thread
 
-_NAP_S = 0.1
+_POLL_S = 0.1
 
 
 def one_ahead[Item](items: Iterator[Item]) -> Generator[Item, None, None]:
-    """The same items, none of which may be None, each drawn early on a thread of its own."""
+    """Yields the same items, and fetches each next one on another thread meanwhile.
+
+    No item may be None.
+    """
     with ThreadPoolExecutor(1) as producer:
         item = next(items, None)
         while item is not None:
@@ -21,14 +24,15 @@ def one_ahead[Item](items: Iterator[Item]) -> Generator[Item, None, None]:
 def side_by_side[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> Generator[Result, None, None]:
-    """As `map`, on so many threads, and never more than that many results ahead of the reader.
+    """Works as `map` does, on that many threads, and at most as many results ahead of the reader.
 
     Closing it does not wait for the work that has begun.
     """
     if threads <= 1:
         yield from map(work, items)
         return
-    pool, pending = ThreadPoolExecutor(threads), deque[Future[Result]]()
+    pool = ThreadPoolExecutor(threads)
+    pending: deque[Future[Result]] = deque()
     try:
         for item in items:
             pending.append(pool.submit(work, item))
@@ -55,8 +59,11 @@ def in_background[Result](work: Callable[[], Result]) -> Future[Result]:
 
 
 def awaited[Result](future: Future[Result], cancelled: Event | None = None) -> Result:
-    """The result of work that may be stuck in C. Ctrl-C ends the wait, and so does `cancelled`."""
-    while wait([future], _NAP_S).not_done:
+    """Waits for work that may be stuck in C, and returns its result.
+
+    Ctrl-C ends the wait, and so does `cancelled`.
+    """
+    while wait([future], _POLL_S).not_done:
         if cancelled and cancelled.is_set():
             raise InterruptedError
     return future.result()

@@ -1,4 +1,4 @@
-"""An exported model on disk: a folder of graphs and weights under a manifest of checksums."""
+"""A bundle is an exported model: a folder of graphs and weights, with a manifest of checksums."""
 
 import hashlib
 import json
@@ -15,7 +15,7 @@ from edgeship.preprocessing import Preprocessing
 FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 SHIPPED = Path(__file__).with_name("models")
-_MEASURING = ("score", "geometry")
+_MEASURING_OUTPUTS = ("score", "geometry")
 TASKS = ("detect", "classify", "segment")
 # A screener's cut-offs are set for all that scores this share of the thresholds, or more.
 CUTOFFS_HOLD_FROM = 0.5
@@ -23,11 +23,13 @@ CUTOFFS_HOLD_FROM = 0.5
 
 @dataclass(frozen=True)
 class Stage:
-    """One network. With a `stride_px` it is dense: it takes any size and scores every window.
+    """One network of a model, with its settings.
 
-    Finds closer than `apart_px` are one. Masks of fewer than `smallest_px` pixels are dropped.
-    A window with less contrast than the `cutoffs` for its brightness need not be scored.
-    A U-Net's scores are the mean over its `flips` of a square.
+    stride_px: makes the stage dense, so that it takes any size and scores every window.
+    apart_px: detections closer than this are one.
+    smallest_px: masks of fewer pixels are dropped.
+    cutoffs: a window with less contrast than the cut-off for its brightness need not be scored.
+    flips: a U-Net's scores are the mean over these flips of a square.
     """
 
     name: str
@@ -43,7 +45,7 @@ class Stage:
 
     @property
     def kind(self) -> str:
-        """The members of an ensemble are numbered: `unet`, `unet2` and so on."""
+        """The name without the number that a member of an ensemble has, as in `unet2`."""
         return self.name.rstrip("0123456789")
 
     @property
@@ -53,7 +55,7 @@ class Stage:
 
     @property
     def step_px(self) -> int:
-        """From one window to the next. A stage that is not dense takes them side by side."""
+        """The distance between windows. A stage that is not dense takes them side by side."""
         return self.stride_px or self.input_px
 
     @property
@@ -81,7 +83,10 @@ class Stage:
 
 @dataclass(frozen=True)
 class Bundle:
-    """`files` maps each name to its SHA-256, and `sha256` is that of the manifest."""
+    """An exported model, as its manifest describes it.
+
+    `files` maps each file's name to its SHA-256, and `sha256` is that of the manifest.
+    """
 
     path: Path
     sha256: str
@@ -95,7 +100,7 @@ class Bundle:
     def __post_init__(self) -> None:
         if judge := self.stages.get("judge"):
             verifier = self.stages["verifier"]
-            both_measure = judge.outputs == verifier.outputs == _MEASURING
+            both_measure = judge.outputs == verifier.outputs == _MEASURING_OUTPUTS
             if not both_measure or judge.input_px != verifier.input_px:
                 raise ValueError("a judge and its verifier must measure ships in chips of one size")
 
@@ -113,7 +118,7 @@ class Bundle:
 
     @property
     def address(self) -> str | Path:
-        """What another process, in any folder, can load it by."""
+        """The name or path by which another process, in any folder, can load it."""
         return self.path.name if self.is_shipped else self.path.resolve()
 
     def stage(self, name: str) -> Stage:
@@ -127,16 +132,17 @@ class Bundle:
 
     @property
     def last_stage(self) -> Stage:
-        """The judge or, without one, the verifier; or the first U-Net."""
-        return self.stages.get("judge") or self.stage(
-            "unet" if self.task == "segment" else "verifier"
-        )
+        """The stage that decides: the judge or else the verifier, or a segmenter's first U-Net."""
+        if "judge" in self.stages:
+            return self.stages["judge"]
+        return self.stage("unet" if self.task == "segment" else "verifier")
 
     def has(self, stage: Stage, ending: str) -> bool:
+        """Returns whether the stage has a file with that ending, such as `int8.onnx`."""
         return f"{stage.name}.{ending}" in self.files
 
     def file(self, stage: Stage, ending: str) -> Path:
-        """The stage's file that ends so, such as `int8.onnx`. Only checked files are handed out."""
+        """Returns the stage's file with that ending. Only checked files are handed out."""
         name = f"{stage.name}.{ending}"
         if name not in self.files:
             raise BundleError(f"{self.path} has no {name}. Choose another engine or precision.")
@@ -144,7 +150,7 @@ class Bundle:
 
 
 def load_bundle(model: str | Path) -> Bundle:
-    """Open a shipped bundle by its name, or any other by its folder, and check every file."""
+    """Opens a shipped bundle by its name, or any other by its folder, and checks every file."""
     shipped = sorted(manifest.parent.name for manifest in SHIPPED.glob(f"*/{MANIFEST}"))
     path = SHIPPED / model if model in shipped else Path(model)
     if not (path / MANIFEST).is_file():
@@ -171,7 +177,7 @@ def seal_bundle(
     stages: Sequence[Stage],
     training: Mapping[str, Any],
 ) -> Bundle:
-    """Write the manifest for the files that are in the folder."""
+    """Writes the manifest for the stages' files that are in the folder, and returns the bundle."""
     files = sorted(file for stage in stages for file in folder.glob(f"{stage.name}.*"))
     manifest = {
         "format_version": FORMAT_VERSION,
@@ -188,7 +194,7 @@ def seal_bundle(
 
 
 def bundle_entries(folder: Path) -> set[str]:
-    """The names that belong to the bundle in the folder; none if there is no bundle."""
+    """Returns the names of the files of the bundle in a folder; none if there is no bundle."""
     try:
         return {MANIFEST, *_parse(folder, (folder / MANIFEST).read_bytes()).files}
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
@@ -208,7 +214,7 @@ def parse_preprocessing(record: Mapping[str, Any]) -> Preprocessing:
 
 
 def frozen(value: Any) -> Any:
-    """A value from JSON, with tuples for its lists."""
+    """Returns a value from JSON, with its lists turned into tuples."""
     return tuple(map(frozen, value)) if isinstance(value, list) else value
 
 

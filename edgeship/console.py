@@ -1,4 +1,4 @@
-"""Data on standard output; messages and progress bars on standard error."""
+"""Writes data to standard output, and messages and progress bars to standard error."""
 
 import errno
 import json
@@ -15,13 +15,14 @@ _write_log: Callable[[str], None] | None = None  # set while the log is JSON
 
 
 def printable(text: str) -> str:
-    """File names may hold line breaks and terminal escapes, which must show as text."""
+    """Escapes what a terminal would act on, since file names may hold line breaks and escapes."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def say(message: str) -> None:
+    """Tells the user something on standard error, or as an event while the log is JSON."""
     if _write_log:
         log_event("notice", message=message)
         return
@@ -40,16 +41,20 @@ def write_stdout(content: bytes | str) -> None:
 
 
 def stdout_error(error: OSError) -> OutputError:
-    """Also discards what is still buffered, which Python would fail on again as it ends."""
+    """Returns the error to raise when standard output cannot be written.
+
+    It also discards what is still buffered, which Python would fail on again as it ends.
+    """
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     cause = "it is closed" if error.errno == errno.EBADF else error.strerror
     return OutputError(f"Standard output cannot be written: {cause}.")
 
 
 def log_event(event: str, **facts: object) -> None:
-    """One line of JSON, for the commands that run unattended."""
+    """Logs one line of JSON, for the commands that run unattended. It omits what is None."""
     known = {name: fact for name, fact in facts.items() if fact is not None}
-    (_write_log or _print_log)(json.dumps({"time": utc_now(), "event": event, **known}))
+    write = _write_log or _print_log
+    write(json.dumps({"time": utc_now(), "event": event, **known}))
 
 
 def _print_log(line: str) -> None:
@@ -60,9 +65,10 @@ def _print_log(line: str) -> None:
 
 @contextmanager
 def json_log(write: Callable[[str], None] = _print_log) -> Iterator[None]:
-    """Turns what is said meanwhile into events, so that it does not break such a log."""
+    """Makes `say` log events during the block, so that its messages do not break a JSON log."""
     global _write_log
-    before, _write_log = _write_log, write
+    before = _write_log
+    _write_log = write
     try:
         yield
     finally:
@@ -70,7 +76,7 @@ def json_log(write: Callable[[str], None] = _print_log) -> Iterator[None]:
 
 
 def say_bug(error: Exception) -> None:
-    """For an error that edgeship did not foresee."""
+    """Reports an error that edgeship did not foresee, with its traceback."""
     message = f"This is a bug in edgeship ({error!r}). Please report it, with the traceback."
     lines = "".join(traceback.format_exception(error))
     if _write_log:
@@ -100,6 +106,7 @@ def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
 
 
 def track[Item](items: Sequence[Item], title: str) -> Iterator[Item]:
+    """Yields the items, and shows a progress bar over them."""
     with progress_bar(title) as show:
         for done, item in enumerate(items):
             show(done / len(items))

@@ -1,4 +1,4 @@
-"""Work that a fork must wait for.
+"""Makes a fork wait until other threads have left the code that it would break.
 
 A child process gets a copy of every lock, but not of the threads that hold them. So a fork while
 another thread is inside GDAL, or importing it, would leave the child waiting for ever.
@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 
-class _Gate:
-    """Any number of threads may be inside. A fork shuts it, and waits until they have left."""
+class _ForkLock:
+    """A readers-writer lock. Any number of threads may be inside, and a fork waits for them."""
 
     def __init__(self) -> None:
         self.reset()
@@ -23,32 +23,35 @@ class _Gate:
         self.inside: list[int] = []
         self.forks = 0
 
-    def shut(self) -> None:
+    def before_fork(self) -> None:
         with self.changed:
             self.forks += 1
             self.changed.wait_for(lambda: set(self.inside) <= {threading.get_ident()})
 
-    def open(self) -> None:
+    def after_fork(self) -> None:
         with self.changed:
             self.forks -= 1
             self.changed.notify_all()
 
 
-_gate = _Gate()
-# Hooks run last to first. The two modules above take locks in theirs, which a thread inside the
-# gate may still need, so they are imported before this one is registered.
-os.register_at_fork(before=_gate.shut, after_in_parent=_gate.open, after_in_child=_gate.reset)
+_lock = _ForkLock()
+# Hooks run last to first. The two modules above take locks in theirs, which a thread inside
+# `no_fork` may still need, so they are imported before this one is registered.
+os.register_at_fork(
+    before=_lock.before_fork, after_in_parent=_lock.after_fork, after_in_child=_lock.reset
+)
 
 
 @contextmanager
 def no_fork() -> Iterator[None]:
     """Holds off forks. The block must not wait for another thread that needs to do the same."""
-    thread, changed, inside = threading.get_ident(), _gate.changed, _gate.inside
+    thread = threading.get_ident()
+    changed, inside = _lock.changed, _lock.inside  # a fork in the block replaces them in the child
     if thread in inside:
         yield
         return
     with changed:
-        changed.wait_for(lambda: not _gate.forks)
+        changed.wait_for(lambda: not _lock.forks)
         inside.append(thread)
     try:
         yield

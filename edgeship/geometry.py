@@ -19,7 +19,8 @@ GEOMETRY_CHANNELS = 6
 _OFFSET_UNIT_PX = 8.0
 _TYPICAL_SIZE_PX = np.array([60.0, 11.0])
 EARTH_RADIUS_M = 6_371_000  # of a sphere, where that is near enough
-_EQUATORIAL_RADIUS_M, _ECCENTRICITY_SQUARED = 6378137.0, 0.00669437999014
+_EQUATORIAL_RADIUS_M = 6378137.0
+_ECCENTRICITY_SQUARED = 0.00669437999014
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Box:
     axis_deg: float = math.nan
 
     def point(self, along_px: float, across_px: float = 0.0) -> tuple[float, float]:
-        """The point that lies ahead of the centre and to starboard of it."""
+        """Returns the point that lies so far ahead of the centre, and so far to starboard."""
         sin, cos = _sin_cos(self.axis_deg)
         return (
             self.x_px + along_px * sin + across_px * cos,
@@ -43,7 +44,7 @@ class Box:
     def local[Coordinate: (float, Floats)](
         self, x_px: Coordinate, y_px: Coordinate
     ) -> tuple[Coordinate, Coordinate]:
-        """The inverse of `point`."""
+        """Returns a point as (along, across). It is the inverse of `point`."""
         sin, cos = _sin_cos(self.axis_deg)
         dx, dy = x_px - self.x_px, y_px - self.y_px
         return dx * sin - dy * cos, dx * cos + dy * sin
@@ -65,7 +66,7 @@ class Box:
         ]
 
     def warped(self, matrix: Floats) -> "Box":
-        """The box after a 2×3 transform that may shift, turn, mirror and zoom."""
+        """Returns the box after a 2×3 transform that may shift, turn, mirror and zoom."""
         (a, b, c), (d, e, f) = matrix.tolist()
         sin, cos = _sin_cos(self.axis_deg)
         zoom = math.hypot(a, d)
@@ -84,17 +85,18 @@ def _sin_cos(angle_deg: float) -> tuple[float, float]:
 
 
 def encode(boxes: Floats) -> Floats:
-    """Rows of (dx, dy, length, width, axis), seen from a window's centre, as network targets.
+    """Encodes rows of (dx, dy, length, width, axis), from a window's centre, as network targets.
 
     The axis is doubled so that 0° and 180°, which are the same ship, get the same code.
     """
     doubled = np.radians(2 * boxes[..., 4:])
-    offset, size = boxes[..., :2] / _OFFSET_UNIT_PX, np.log(boxes[..., 2:4] / _TYPICAL_SIZE_PX)
+    offset = boxes[..., :2] / _OFFSET_UNIT_PX
+    size = np.log(boxes[..., 2:4] / _TYPICAL_SIZE_PX)
     return np.concatenate([offset, size, np.cos(doubled), np.sin(doubled)], axis=-1)
 
 
 def decode(codes: Floats) -> Floats:
-    """The inverse of `encode`."""
+    """Turns a network's geometry codes into boxes. It is the inverse of `encode`."""
     # NumPy is slow along a short last axis, and slower still at remainders.
     dx, dy, length, width, cos, sin = np.ascontiguousarray(codes.T)
     axis = np.degrees(np.arctan2(sin, cos)) / 2
@@ -103,12 +105,12 @@ def decode(codes: Floats) -> Floats:
 
 
 def wrap_deg[Coordinate: (float, Floats)](angle_deg: Coordinate) -> Coordinate:
-    """Into −180 to 180, which also takes a difference in longitude the short way round."""
+    """Wraps an angle into −180 to 180, so a difference in longitude goes the short way round."""
     return (angle_deg + 180) % 360 - 180
 
 
 def east_north_m(lon: Floats, lat: Floats, to_lon: Floats, to_lat: Floats) -> Floats:
-    """The step between nearby places on the WGS84 ellipsoid, along a new last axis."""
+    """Returns the step between nearby places on the WGS84 ellipsoid, along a new last axis."""
     middle = np.radians((lat + to_lat) / 2)
     squash = 1 - _ECCENTRICITY_SQUARED * np.sin(middle) ** 2
     east = np.radians(wrap_deg(to_lon - lon)) * np.cos(middle) / squash**0.5
@@ -117,12 +119,12 @@ def east_north_m(lon: Floats, lat: Floats, to_lon: Floats, to_lat: Floats) -> Fl
 
 
 def to_normals(lon: Floats, lat: Floats) -> Floats:
-    """The unit vectors that point up from places, along a new last axis."""
+    """Returns the unit vectors that point up from places, along a new last axis."""
     lon, lat = np.radians(lon), np.radians(lat)
     return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=-1)
 
 
 def lonlat_of_normals(normals: Floats) -> tuple[Floats, Floats]:
-    """The inverse of `to_normals`, for vectors of any length."""
+    """Returns the places that vectors of any length point up from: the inverse of `to_normals`."""
     x, y, z = np.moveaxis(normals, -1, 0)
     return np.degrees(np.arctan2(y, x)), np.degrees(np.arctan2(z, np.hypot(x, y)))

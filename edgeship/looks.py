@@ -1,22 +1,25 @@
-"""The settings by which a stage is looked through. They are tuning, so a bundle carries them."""
+"""The settings for a stage's looks at a candidate. They are tuning, so a bundle carries them.
+
+A look is one scoring of a candidate, in one flip and at one scale.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 MIRROR_X, MIRROR_Y, TRANSPOSE = 1, 2, 4
 ALL_FLIPS = MIRROR_X | MIRROR_Y | TRANSPOSE
-_MOST_LOOKS = 8
+_MAX_LOOKS = 8
 
 
 def are_flips(flips: Sequence[object]) -> bool:
-    """Whether they are some sums of `MIRROR_X`, `MIRROR_Y` and `TRANSPOSE`, and not too many."""
+    """Returns whether there are 1 to 8, each a sum of `MIRROR_X`, `MIRROR_Y` and `TRANSPOSE`."""
     are_sums = all(isinstance(flip, int) and 0 <= flip <= ALL_FLIPS for flip in flips)
-    return are_sums and 0 < len(flips) <= _MOST_LOOKS
+    return are_sums and 0 < len(flips) <= _MAX_LOOKS
 
 
 @dataclass(frozen=True)
 class Looks:
-    """How a stage that measures ships looks at one. docs/pipeline.md explains each setting.
+    """Says how a stage that measures ships looks at one. docs/pipeline.md explains each setting.
 
     Lengths without a unit are shares of the chip's side. The defaults are those of format 1, whose
     manifests have no looks.
@@ -47,15 +50,16 @@ class Looks:
         scores = (self.second_look, self.boat_score, self.sure or 0)
         shares = (*scores, self.plain_water, self.verifier_weight)
         lengths = (self.boat, self.long, self.endless, self.very_long, *self.wide_trusted)
+        trusted = self.wide_trusted
         checks = {
             "flips": self.flips and all(self.flips) and are_flips(flips),
             "shares": all(0 <= share <= 1 for share in shares),
             "lengths": all(0 <= length <= 16 for length in lengths),
-            "wide_trusted": len(trusted := self.wide_trusted) == 2 and trusted[0] < trusted[1],
+            "wide_trusted": len(trusted) == 2 and trusted[0] < trusted[1],
             "shift and wide_weight": 0 <= self.shift <= 0.5 and 0 <= self.wide_weight <= 0.5,
             "sure_logit": self.sure_logit >= 0,
             "distances": 0 <= self.gap_px <= 16 and 0 <= self.same_ship_px <= 16,
             "abreast": isinstance(self.abreast, int) and 0 <= self.abreast <= 4,
-        }  # fmt: skip
+        }
         if wrong := [name for name, holds in checks.items() if not holds]:
             raise ValueError(f"the looks are out of range in their {' and '.join(wrong)}")

@@ -1,4 +1,4 @@
-"""Lines for a reader who may stall or leave, and must not hold up the writer."""
+"""Writes lines for a reader who may stall or leave, without holding up the writer."""
 
 import os
 import select
@@ -8,13 +8,15 @@ from collections.abc import Callable
 from threading import Condition, Thread
 
 _QUEUE_BYTES = 32 << 20  # about 100,000 ships
-_NAP_S, _GRACE_S = 0.05, 1.0
+_POLL_S = 0.05
+_GRACE_S = 1.0
 
 
 class Outlet:
-    """Writes to a file descriptor from a thread of its own.
+    """Writes lines to a file descriptor from a thread of its own.
 
     Lines that find the queue full are lost. So are all after a `fault`, such as a closed pipe.
+    `unwritten` counts those that are lost or still waiting.
     """
 
     def __init__(self, descriptor: int) -> None:
@@ -45,7 +47,7 @@ class Outlet:
             self._is_closed = True
             self._changed.notify()
         while self._thread.is_alive() and not is_stopped():
-            self._thread.join(_NAP_S)
+            self._thread.join(_POLL_S)
         self._thread.join(_GRACE_S)
 
     def _work(self) -> None:
@@ -58,11 +60,17 @@ class Outlet:
             self.fault = error
 
     def _next_lines(self) -> list[bytes]:
-        """As many as a pipe takes in one piece, so that its reader never gets half a line."""
-        lines, size = list[bytes](), 0
+        """Waits for lines, and takes as many as a pipe accepts in one piece.
+
+        So its reader never gets half a line.
+        """
+        lines: list[bytes] = []
+        size = 0
         with self._changed:
             self._changed.wait_for(lambda: self._queue or self._is_closed)
-            while self._queue and not (lines and size + len(self._queue[0]) > select.PIPE_BUF):
+            while self._queue:
+                if lines and size + len(self._queue[0]) > select.PIPE_BUF:
+                    break
                 lines.append(self._queue.popleft())
                 size += len(lines[-1])
             self._queued_bytes -= size
@@ -73,4 +81,4 @@ class Outlet:
             try:
                 data = data[os.write(self._descriptor, data) :]
             except BlockingIOError:  # another process has made the descriptor non-blocking
-                time.sleep(_NAP_S)
+                time.sleep(_POLL_S)

@@ -1,4 +1,4 @@
-"""How a frame is prepared for a model. A model is trained so, and its bundle records it."""
+"""Describes how a frame is prepared for a model. Training sets it, and the bundle records it."""
 
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -11,8 +11,9 @@ MOST_ENLARGEMENT = 4
 class Preprocessing:
     """The size of the pixels that a model sees, and their tone. docs/frames.md explains the tones.
 
-    pixel_size_m: that of the frames that it is made for, and so of any that states none.
-    enlargement: how many times those are enlarged before it sees them. Under 1, they are shrunk.
+    pixel_size_m: that of the frames that the model is made for. A frame that states no size is
+        taken to have this one.
+    enlargement: how many times such frames are enlarged for the model. Under 1, they are shrunk.
     """
 
     pixel_size_m: float

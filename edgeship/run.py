@@ -16,13 +16,22 @@ from edgeship.geometry import Pixels
 from edgeship.preprocessing import Preprocessing
 
 FORMAT_VERSION = 3  # the earlier ones differ as a bundle's do, and read as they are
-RECORD, METRICS, PAGE, DEV_DATA = "run.json", "metrics.json", "report.html", "dev.npz"
-LOGS, PLOTS, RANGE_TEST = "logs", "plots", "learning-rates.png"
+# The entries of a run's folder, besides its models.
+RECORD = "run.json"
+METRICS = "metrics.json"
+PAGE = "report.html"
+DEV_DATA = "dev.npz"
+LOGS = "logs"
+PLOTS = "plots"
+RANGE_TEST = "learning-rates.png"
 
 
 @dataclass(frozen=True)
 class DevData:
-    """All that an export may see. `extras` are unlabelled pictures that widen the calibration."""
+    """The dev chips, which are all the data that an export may see.
+
+    `extras` are unlabelled pictures that widen the calibration.
+    """
 
     images: Pixels
     labels: NDArray[np.bool_]
@@ -31,7 +40,7 @@ class DevData:
 
 @dataclass(frozen=True)
 class Run:
-    """`split` has the names of the chips in `train`, `dev` and `test`."""
+    """A training run's record. `split` has the names of the chips in `train`, `dev` and `test`."""
 
     path: Path
     task: str
@@ -45,6 +54,7 @@ class Run:
         return self.path / f"{stage.name}.keras"
 
     def save(self, dev: DevData, metrics: Mapping[str, Any]) -> None:
+        """Writes the record, the metrics and the dev chips. The caller saves the models."""
         record = {"format_version": FORMAT_VERSION, **asdict(self)}
         del record["path"]
         record |= record.pop("preprocessing")
@@ -63,7 +73,8 @@ class Run:
 def load_run(path: Path) -> Run:
     try:
         record = json.loads((path / RECORD).read_bytes())
-        if (version := record["format_version"]) not in range(1, FORMAT_VERSION + 1):
+        version = record["format_version"]
+        if version not in range(1, FORMAT_VERSION + 1):
             raise InputError(f"{path} has run format {version}. Upgrade edgeship to read it.")
         stages = [parse_stage(stage) for stage in record["stages"]]
         model = (record["task"], record["label"], parse_preprocessing(record), stages)
@@ -75,9 +86,9 @@ def load_run(path: Path) -> Run:
 
 
 def run_entries(folder: Path) -> set[str]:
-    """The names that belong to the run in the folder; none if there is no run.
+    """Returns the names of the entries of the run in a folder; none if there is no run.
 
-    A folder with nothing but a range test is that of a run to come, which keeps the plot.
+    A folder with nothing but a range test belongs to a run to come, which keeps the plot.
     """
     try:
         run = load_run(folder)

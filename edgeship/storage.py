@@ -1,4 +1,4 @@
-"""Writes that a crash cannot leave half done."""
+"""Writes files and folders so that a crash cannot leave them half done."""
 
 import os
 import re
@@ -23,7 +23,9 @@ def refuse_overwriting(outputs: Iterable[Path | None], inputs: Iterable[Path | N
         return status.st_dev, status.st_ino
 
     existing = {identity(path): path for path in outputs if path and os.access(path, os.F_OK)}
-    for path in inputs if existing else ():
+    if not existing:
+        return
+    for path in inputs:
         if path and os.access(path, os.F_OK) and identity(path) in existing:
             raise UsageError(f"{path} is an input, and would be written over. Choose another name.")
 
@@ -41,7 +43,8 @@ def require_writable(path: Path, is_folder: bool = False) -> None:
         if path.is_dir() and not is_folder:
             raise OutputError(f"{path} cannot be written: it is a folder.")
         target = path.resolve()
-        nearest = next(filter(Path.exists, [target] * is_folder + list(target.parents)))
+        folders = [target, *target.parents] if is_folder else target.parents
+        nearest = next(folder for folder in folders if folder.exists())
         if not nearest.is_dir():
             raise OutputError(f"{path} cannot be written: {nearest} is not a folder.")
         if not os.access(nearest, os.W_OK):
@@ -49,7 +52,7 @@ def require_writable(path: Path, is_folder: bool = False) -> None:
 
 
 def write_file(path: Path, content: bytes) -> None:
-    """After this, or a crash in it, the file is either as it was or whole."""
+    """Writes a file atomically: after this, or a crash in it, it is either whole or as it was."""
     require_writable(path)
     with writing(path):
         if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
@@ -81,7 +84,7 @@ def keep_earlier(path: Path) -> None:
 
 @contextmanager
 def replacing_folder(path: Path, owned: Callable[[Path], set[str]]) -> Iterator[Path]:
-    """An empty folder to fill, which takes the place of `path` only if the block succeeds.
+    """Yields an empty folder, which takes the place of `path` only if the block succeeds.
 
     `owned` names the entries that edgeship wrote in an existing folder. Any others are the user's,
     and move over to the new one.
@@ -111,7 +114,7 @@ def replacing_folder(path: Path, owned: Callable[[Path], set[str]]) -> Iterator[
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """An empty temporary folder, which is removed after the block."""
+    """Yields an empty temporary folder, and removes it after the block."""
     from tempfile import mkdtemp
 
     folder = Path(mkdtemp(prefix="edgeship-"))
@@ -124,19 +127,22 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def remove_scratch_folders() -> None:
-    """For a process that is about to end without waiting for its threads."""
+    """Removes all scratch folders, for a process that will end without waiting for its threads."""
     for folder in list(_scratch_folders):
         shutil.rmtree(folder, ignore_errors=True)
 
 
 def cache_folder(purpose: str) -> Path:
-    """Under EDGESHIP_CACHE, or else in the user's cache folder. Anything in it may be deleted."""
+    """Returns a folder under EDGESHIP_CACHE, or else under the user's cache folder.
+
+    Anything in it may be deleted.
+    """
     users = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return Path(os.environ.get("EDGESHIP_CACHE") or users / "edgeship") / purpose
 
 
 def sync_folder(folder: Path) -> None:
-    """Make the names in it outlast a power cut, where the file system can."""
+    """Makes the names in a folder outlast a power cut, where the file system can."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -146,13 +152,14 @@ def sync_folder(folder: Path) -> None:
 
 
 def remove_drafts(folder: Path) -> None:
-    """Clear away what a killed process left half written, anywhere under the folder."""
+    """Removes what a killed process left half written, anywhere under the folder."""
     for draft in folder.rglob(".edgeship-*.part"):
         if draft.is_file():
             draft.unlink(missing_ok=True)
 
 
 def _draft_of(path: Path) -> Path:
+    """Returns a new hidden name beside the path, to write under until the content is whole."""
     return path.with_name(f".edgeship-{os.urandom(6).hex()}.part")
 
 
