@@ -1,4 +1,4 @@
-"""The pixels of one ship, and Kaggle's run-length code for them.
+"""The mask of one ship, and Kaggle's run-length encoding (RLE) of it.
 
 The code is pairs of a start and a length, counted from 1, down the columns.
 """
@@ -19,7 +19,7 @@ Outline = list[list[list[list[float]]]]  # polygons, as the coordinates of a Geo
 
 @dataclass(frozen=True, eq=False)
 class Mask:
-    """A bitmap just large enough for the ship, and where its corner lies in the frame."""
+    """A ship's pixels: a bitmap just large enough, and where its corner lies in the frame."""
 
     left_px: int
     top_px: int
@@ -34,21 +34,22 @@ class Mask:
 
     @classmethod
     def of_rle(cls, code: str, size_px: Size) -> "Mask":
-        x, y = np.divmod(spelled_out(*parse_rle(code, size_px)), size_px[1])
+        x, y = np.divmod(expand_runs(*parse_rle(code, size_px)), size_px[1])
         return cls.of_pixels(x, y)
 
     @property
     def place(self) -> tuple[slice, slice]:
-        """The part of the frame that the bitmap covers."""
+        """The rows and columns of the frame that the bitmap covers."""
         height, width = self.bitmap.shape
         return np.s_[self.top_px : self.top_px + height, self.left_px : self.left_px + width]
 
     def pixels(self) -> tuple[Integers, Integers]:
-        """x and y of each, down the columns."""
+        """Returns the x and the y of each of the ship's pixels, down the columns."""
         x, y = np.nonzero(self.bitmap.T)
         return x + self.left_px, y + self.top_px
 
     def rle(self, height_px: int) -> str:
+        """Returns the mask's code, in a frame of that height."""
         x, y = self.pixels()
         places = x * height_px + y + 1
         firsts = np.flatnonzero(np.diff(places, prepend=-1) > 1)
@@ -57,7 +58,7 @@ class Mask:
 
 
 def parse_rle(code: str, size_px: Size) -> tuple[Integers, Integers]:
-    """Starts, counted from 0, and lengths. The `ValueError` says what is wrong with the code."""
+    """Returns a code's starts, counted from 0, and lengths. A `ValueError` says what is wrong."""
     words = code.split()
     if wrong := [word for word in words if not (word.isdecimal() and len(word) < 13)]:
         raise ValueError(f"{wrong[0][:20]!r} is not a count of pixels")
@@ -74,7 +75,7 @@ def parse_rle(code: str, size_px: Size) -> tuple[Integers, Integers]:
     return starts - 1, lengths
 
 
-def spelled_out(starts: Integers, lengths: Integers) -> Integers:
-    """Every number of every run."""
+def expand_runs(starts: Integers, lengths: Integers) -> Integers:
+    """Returns every number in the runs: starts [2, 7] and lengths [2, 1] give [2, 3, 7]."""
     shifts = np.repeat(starts - lengths.cumsum() + lengths, lengths)
     return np.asarray(shifts + np.arange(len(shifts)))

@@ -13,8 +13,8 @@ from edgeship.errors import BrokenEngineError, BundleError, EngineError, UsageEr
 
 
 @dataclass(frozen=True)
-class Kind:
-    """Where an engine lives, the extra that it needs, and its precisions with the default first."""
+class EngineSpec:
+    """Names an engine's class, the extra that it needs, and its precisions, the default first."""
 
     module: str
     class_name: str
@@ -22,29 +22,32 @@ class Kind:
     precisions: tuple[str, ...]
 
     def resolve(self, precision: str | None) -> str:
-        """`int8` means whichever INT8 file suits the engine."""
+        """Returns the precision to run. `int8` means whichever INT8 file suits the engine."""
         if precision == "int8" and "int8" not in self.precisions and "int8-trt" in self.precisions:
             return "int8-trt"
         return precision or self.precisions[0]
 
 
 KINDS = {
-    "native-cuda": Kind("gpu.native_cuda", "NativeCudaEngine", "native-cuda", ("int8",)),
-    "tensorrt": Kind(
+    "native-cuda": EngineSpec("gpu.native_cuda", "NativeCudaEngine", "native-cuda", ("int8",)),
+    "tensorrt": EngineSpec(
         "gpu.tensorrt_runtime", "TensorRtEngine", "tensorrt", ("int8-trt", "fp16", "fp32")
     ),
-    "cuda": Kind("gpu.onnx_cuda", "CudaEngine", "gpu", ("fp16", "fp32")),
-    "native": Kind("native", "NativeEngine", "", ("int8",)),
-    "onnxruntime": Kind("onnx_runtime", "CpuEngine", "cpu", ("int8", "fp16", "fp32", "int8-trt")),
-    "keras": Kind("reference", "KerasEngine", "train,cpu", ("fp32",)),
+    "cuda": EngineSpec("gpu.onnx_cuda", "CudaEngine", "gpu", ("fp16", "fp32")),
+    "native": EngineSpec("native", "NativeEngine", "", ("int8",)),
+    "onnxruntime": EngineSpec(
+        "onnx_runtime", "CpuEngine", "cpu", ("int8", "fp16", "fp32", "int8-trt")
+    ),
+    "keras": EngineSpec("reference", "KerasEngine", "train,cpu", ("fp32",)),
 }
-GPU_ENGINES, CPU_ENGINES = ("native-cuda", "tensorrt", "cuda"), ("native", "onnxruntime")
-# As `auto` tries them, with those first whose results are the same on every machine. Keras is the
-# reference, and is never chosen.
+GPU_ENGINES = ("native-cuda", "tensorrt", "cuda")
+CPU_ENGINES = ("native", "onnxruntime")
+# `auto` tries first those whose results are the same on every machine. Keras is the reference, and
+# is never chosen.
 AUTO_ORDER = ("native-cuda", "native", "tensorrt", "cuda", "onnxruntime")
 PRECISIONS = ("fp32", "fp16", "int8", "int8-trt")
-# What takes the place of a graph that export left out. On a CPU, FP16 is slower than FP32.
-_HIGHER = {"int8": "fp32", "int8-trt": "fp16", "fp16": "fp32"}
+# The precision that replaces a graph that export left out. On a CPU, FP16 is slower than FP32.
+_HIGHER_PRECISION = {"int8": "fp32", "int8-trt": "fp16", "fp16": "fp32"}
 MAX_THREADS = 1024
 
 
@@ -58,10 +61,10 @@ def open_engine(
     gpu_pays: bool = False,
     broken: set[str] | None = None,
 ) -> Engine:
-    """Load a stage and check it against its known answers. A named engine never falls back.
+    """Loads a stage and checks it against its known answers. A named engine never falls back.
 
-    What the native engine can run, `auto` takes to a GPU only if the caller knows that it pays.
-    It adds the engines that it finds broken to `broken`, and does not try those again.
+    `auto` prefers the native engine to a GPU, unless the caller says that `gpu_pays`. It adds the
+    engines that it finds broken to `broken`, and does not try those again.
     """
     if engine != "auto" and engine not in KINDS:
         raise UsageError(f"There is no engine {engine!r}. Choose auto, {', '.join(KINDS)}.")
@@ -70,7 +73,10 @@ def open_engine(
     threads = thread_count(threads)
     if engine != "auto":
         return _open(engine, bundle, stage, precision, threads)
-    reasons, faults, broken = [], {}, set() if broken is None else broken
+    if broken is None:
+        broken = set()
+    reasons = []
+    faults = {}
     for name in AUTO_ORDER if gpu_pays else AUTO_ORDER[1:]:
         if name in broken or (name in GPU_ENGINES and driver.gpu_fault()):
             continue
@@ -82,25 +88,26 @@ def open_engine(
                 faults[name] = error
             continue
         for passed_over, fault in faults.items():
-            say_passed_over(passed_over, opened.name, fault)
+            say_fallback(passed_over, opened.name, fault)
         broken.update(faults)
         return opened
     raise EngineError(f"No engine here can run {bundle.name}. {' '.join(reasons)}")
 
 
 def stored_precision(bundle: Bundle, stage: Stage, precision: str) -> str:
-    """The precision itself, or a higher one if export left its graph out as over budget."""
-    while precision in _HIGHER and not bundle.has(stage, f"{precision}.onnx"):
-        precision = _HIGHER[precision]
+    """Returns the precision, or a higher one if export left its graph out as over budget."""
+    while precision in _HIGHER_PRECISION and not bundle.has(stage, f"{precision}.onnx"):
+        precision = _HIGHER_PRECISION[precision]
     return precision
 
 
-def say_passed_over(broken: str, chosen: str, fault: BrokenEngineError) -> None:
+def say_fallback(broken: str, chosen: str, fault: BrokenEngineError) -> None:
+    """Tells the user that one engine is used because another is broken."""
     say(f"Using the {chosen} engine, since {broken} is broken. {fault}")
 
 
 def thread_count(threads: int | None) -> int:
-    """By default, one for each core that this process may use."""
+    """Checks a number of threads. The default is one for each core that this process may use."""
     if threads is None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         return cores or 1
@@ -110,13 +117,16 @@ def thread_count(threads: int | None) -> int:
 
 
 def _open(name: str, bundle: Bundle, stage: Stage, precision: str | None, threads: int) -> Engine:
-    kind, is_named = KINDS[name], precision is not None
-    if (precision := kind.resolve(precision)) not in kind.precisions:
+    spec = KINDS[name]
+    is_named = precision is not None
+    precision = spec.resolve(precision)
+    if precision not in spec.precisions:
         raise EngineError(
-            f"The {name} engine runs {' and '.join(kind.precisions)}, not {precision}. "
+            f"The {name} engine runs {' and '.join(spec.precisions)}, not {precision}. "
             "Choose another engine or precision."
         )
-    if (stored := stored_precision(bundle, stage, precision)) in kind.precisions:
+    stored = stored_precision(bundle, stage, precision)
+    if stored in spec.precisions:
         stages = bundle.stages.values()
         if is_named and all(stored_precision(bundle, s, precision) != precision for s in stages):
             raise EngineError(
@@ -126,8 +136,8 @@ def _open(name: str, bundle: Bundle, stage: Stage, precision: str | None, thread
         precision = stored
     if name in GPU_ENGINES:
         driver.require_driver(name)
-    with needs_extra(kind.extra, f"The {name} engine"):
-        engine_class = getattr(import_module(f"edgeship.engines.{kind.module}"), kind.class_name)
+    with needs_extra(spec.extra, f"The {name} engine"):
+        engine_class = getattr(import_module(f"edgeship.engines.{spec.module}"), spec.class_name)
         engine: Engine = engine_class(bundle, stage, precision, threads)
     check_answers(engine, bundle, stage)
     return engine

@@ -18,11 +18,11 @@ ENDING = "answers.npz"
 # The limits leave room for another processor's rounding, and none for a wrong weight or layout.
 _TOLERANCES = {"fp32": 0.05, "fp16": 0.4, "int8": 0.8, "int8-trt": 0.8}
 _LOGIT_LIMIT = 7.0
-_FINER = 0.25  # for geometry, whose codes are smaller than logits
+_GEOMETRY_SHARE = 0.25  # of the tolerance, since geometry codes are smaller than logits
 
 
 def save_answers(path: Path, images: Pixels, answers: Mapping[str, Outputs]) -> None:
-    """`answers` has the outputs of each precision's graph."""
+    """Writes a stage's known answers. `answers` has the outputs of each precision's graph."""
     arrays: dict[str, Any] = {
         f"{precision}.{name}": values
         for precision, outputs in answers.items()
@@ -32,6 +32,7 @@ def save_answers(path: Path, images: Pixels, answers: Mapping[str, Outputs]) -> 
 
 
 def check_answers(engine: Engine, bundle: Bundle, stage: Stage) -> None:
+    """Raises `BrokenEngineError` unless the engine repeats the stage's known answers."""
     path = bundle.file(stage, ENDING)
     try:
         with np.load(path) as known:
@@ -42,10 +43,13 @@ def check_answers(engine: Engine, bundle: Bundle, stage: Stage) -> None:
     outputs = engine.run(images)
     for name, wanted in expected.items():
         got = outputs.get(name, np.empty(0))
+        tolerance = _TOLERANCES[engine.precision]
         if name == "score":
             got, wanted = logit(got, _LOGIT_LIMIT), logit(wanted, _LOGIT_LIMIT)
+        else:
+            tolerance *= _GEOMETRY_SHARE
         distance = np.abs(got - wanted).max() if got.shape == wanted.shape else np.inf
-        if not distance <= _TOLERANCES[engine.precision] * (1 if name == "score" else _FINER):
+        if not distance <= tolerance:  # NaN fails too
             raise BrokenEngineError(
                 f"The {engine.name} engine ({engine.precision}) gets the known answers of "
                 f"{bundle.name} wrong: the {stage.name}'s {name} is off by {distance:.3g}. "

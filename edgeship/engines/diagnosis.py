@@ -1,4 +1,4 @@
-"""Which engines work on this machine, for `edgeship doctor`."""
+"""Finds out which engines work on this machine, for `edgeship doctor`."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from edgeship.errors import BundleError, EngineError
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """Whether an engine gives a bundle's known answers. `detail` says on what, or why not."""
+    """Says whether an engine gives a bundle's known answers. `detail` says on what, or why not."""
 
     engine: str
     works: bool
@@ -22,7 +22,7 @@ def diagnose_engines(bundle: Bundle) -> list[Diagnosis]:
 
 
 def auto_choice(diagnoses: list[Diagnosis]) -> str | None:
-    """The working engine that `auto` likes best."""
+    """Returns the working engine that `auto` prefers."""
     working = {diagnosis.engine for diagnosis in diagnoses if diagnosis.works}
     return next((name for name in AUTO_ORDER if name in working), None)
 

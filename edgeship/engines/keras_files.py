@@ -1,4 +1,4 @@
-"""A check that a Keras file holds only Keras's own layers, made before Keras reads it.
+"""Checks that a Keras file holds only Keras's own layers, before Keras reads it.
 
 Keras's safe mode has had holes, such as ignoring `.h5` files, so it is not relied on alone.
 """
@@ -28,7 +28,9 @@ _SAFE_MODULE = re.compile(rf"keras|keras(\.src)?(\.legacy)?\.({_PARTS})(\.\w+)*"
 def code_in(path: Path) -> str | None:
     """Names the first part of a `.keras` or `.h5` file that is not plain Keras, if there is one."""
     for entry in _entries(_architecture(path)):
-        name, module, settings = entry["class_name"], entry.get("module"), entry.get("config")
+        name = entry["class_name"]
+        module = entry.get("module")
+        settings = entry.get("config")
         is_foreign = module not in (None, "builtins") and not _SAFE_MODULE.fullmatch(module)
         if name == "function":
             known = (keras.activations, keras.losses, keras.metrics)
@@ -54,7 +56,7 @@ def _architecture(path: Path) -> Any:
 
 
 def _entries(config: Any) -> Iterator[dict[str, Any]]:
-    """Every saved object, however deep it lies."""
+    """Yields every saved object in a configuration, however deep it lies."""
     if isinstance(config, dict):
         if "class_name" in config:
             yield config

@@ -1,4 +1,4 @@
-"""Our own INT8 engine, for ordinary CNNs. The kernel is in cpp_ext/."""
+"""The native engine, which runs ordinary CNNs in INT8 on the processor, through cpp_ext/."""
 
 import os
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ ENDING = "native.npz"
 
 
 def instruction_set() -> str:
-    """The fastest that this processor has, unless EDGESHIP_ISA names another."""
+    """Returns the processor's fastest instruction set, unless EDGESHIP_ISA names another."""
     available = _native.instruction_sets()
     chosen = os.environ.get("EDGESHIP_ISA") or available[0]
     if chosen not in available:
@@ -30,7 +30,7 @@ def instruction_set() -> str:
 
 
 def packed_rows(images: Pixels) -> Pixels:
-    """The pictures themselves if the pixels of each row lie side by side, or else a copy."""
+    """Returns the pictures if the pixels of each row lie side by side, or else such a copy."""
     return images if images.strides[-2:] == (3, 1) else np.ascontiguousarray(images)
 
 
@@ -48,8 +48,12 @@ def features(
     threads: int = 1,
     among: NDArray[np.bool_] | bool = True,
 ) -> NDArray[np.bool_]:
-    """Which windows have more contrast at their centre than water; see cpp_ext/features.hpp."""
-    cell_px, cells = stage.step_px, stage.input_px // stage.step_px
+    """Returns which windows have more contrast at their centre than plain water has.
+
+    Only those marked in `among` are tested. cpp_ext/features.hpp describes the test.
+    """
+    cell_px = stage.step_px
+    cells = stage.input_px // cell_px
     marks = np.full([max(0, side // cell_px - cells + 1) for side in pixels.shape[:2]], among)
     _native.unmark_plain(packed_rows(pixels)[None], cell_px, cells, cutoffs, marks, threads)
     return marks
@@ -58,23 +62,26 @@ def features(
 def load_network(
     bundle: Bundle, stage: Stage, engine: str
 ) -> tuple[list[Operation], _native.Stack | _native.Network]:
-    """A stage's operations, and the network that has checked them."""
+    """Returns a stage's operations, and the native network that has checked them."""
     if not has_weights(bundle, stage):
         raise EngineError(
             f"The {engine} engine cannot run the {stage.name} of {bundle.name}, which was "
             "exported without its weights for it. Use the onnxruntime engine."
         )
-    path, size_px = bundle.file(stage, ENDING), stage.input_px
+    path = bundle.file(stage, ENDING)
+    size_px = stage.input_px
+    channels = 1 + GEOMETRY_CHANNELS if "geometry" in stage.outputs else 1
     network: _native.Stack | _native.Network
     try:
         operations = load_operations(path)
         if stage.stride_px or is_stack(operations):
             network = _native.Stack(operations, instruction_set())
-            shape = (*[network.windows(size_px)] * 2, network.outputs)
+            windows = network.windows(size_px)
+            shape: tuple[int, ...] = (windows, windows, network.outputs)
         else:
             network = _native.Network((size_px, size_px, 3), operations, instruction_set())
             shape = tuple(network.output_shape)
-        if shape != (1, 1, 1 + GEOMETRY_CHANNELS * ("geometry" in stage.outputs)):
+        if shape != (1, 1, channels):
             raise ValueError(f"for one chip it gives outputs of shape {shape}")
     except (OSError, ValueError, KeyError, TypeError, AttributeError, BadZipFile) as error:
         raise BundleError(f"{path} is damaged ({error}). Export the model again.") from error
@@ -82,31 +89,39 @@ def load_network(
 
 
 def has_weights(bundle: Bundle, stage: Stage) -> bool:
-    """Whether export found that the stage's layers can run in these integers."""
+    """Returns whether export found that the native engine can run the stage's layers."""
     return bundle.has(stage, ENDING)
 
 
 def outputs_of(logits: Floats, stage: Stage) -> Outputs:
-    """The first channel is the score's logit, and any others are the second output."""
+    """Splits logits into a stage's outputs: the score from the first channel, then any others."""
     if stage.stride_px is None:
         logits = logits.reshape(len(logits), logits.shape[-1])
     return dict(zip(stage.outputs, (sigmoid(logits[..., :1]), logits[..., 1:]), strict=False))
 
 
 class NativeEngine:
-    """A stack has its layers fused, and takes pictures of any size. Other networks take chips."""
+    """Runs a stage on the native kernel.
+
+    A stack of unpadded convolutions has its layers fused, and takes pictures of any size. Other
+    networks take chips.
+    """
 
     name = "native"
 
     def __init__(self, bundle: Bundle, stage: Stage, precision: str, threads: int) -> None:
         operations, self._network = load_network(bundle, stage, self.name)
-        self.precision, self.detail = precision, instruction_set()
-        self.stage, self.threads, self.batch = stage, threads, min(64 * threads, 1024)
+        self.stage = stage
+        self.precision = precision
+        self.threads = threads
+        self.detail = instruction_set()
+        self.batch = min(64 * threads, 1024)
         self.multiply_adds = multiply_adds(operations, stage.input_px)
 
     def run(self, images: Pixels, marks: NDArray[np.bool_] | None = None) -> Outputs:
-        """With `marks`, shaped (count, rows, columns), a stack computes only those windows."""
-        network, (count, height, width, _) = self._network, images.shape
+        """Scores pictures. Given `marks` (count, rows, columns), a stack computes only those."""
+        network = self._network
+        count, height, width, _ = images.shape
         logits: NDArray[np.float32]
         if isinstance(network, _native.Stack):
             shape = (count, network.windows(height), network.windows(width), network.outputs)

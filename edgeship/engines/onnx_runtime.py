@@ -1,4 +1,4 @@
-"""ONNX Runtime, which runs any graph in any precision."""
+"""The ONNX Runtime engine, which runs any graph in any precision."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,13 +13,15 @@ from edgeship.errors import BrokenEngineError
 from edgeship.geometry import Pixels
 
 
-class Graph:
+class OnnxGraph:
     """One of a stage's ONNX files, from which an engine makes sessions."""
 
     library = f"ONNX Runtime {onnxruntime.__version__}"
 
     def __init__(self, engine: str, bundle: Bundle, stage: Stage, precision: str) -> None:
-        self._engine, self.precision, self.outputs = engine, precision, list(stage.outputs)
+        self._engine = engine
+        self.precision = precision
+        self.outputs = list(stage.outputs)
         self._path = bundle.file(stage, f"{precision}.onnx")
 
     def session(
@@ -40,6 +42,7 @@ class Graph:
 
     @contextmanager
     def reporting(self, action: str) -> Iterator[None]:
+        """Turns any error in the block into a `BrokenEngineError` that names the action."""
         try:
             yield
         except Exception as error:  # ONNX Runtime's errors share no base class
@@ -50,10 +53,15 @@ class Graph:
 
 
 class CpuEngine:
-    name, batch, detail = "onnxruntime", 64, Graph.library
+    """Runs a stage on ONNX Runtime's CPU provider."""
+
+    name = "onnxruntime"
+    batch = 64
+    detail = OnnxGraph.library
 
     def __init__(self, bundle: Bundle, stage: Stage, precision: str, threads: int) -> None:
-        self.precision, self._graph = precision, Graph(self.name, bundle, stage, precision)
+        self.precision = precision
+        self._graph = OnnxGraph(self.name, bundle, stage, precision)
         self._session = self._graph.session(("CPUExecutionProvider", {}), threads)
 
     def run(self, images: Pixels) -> Outputs:

@@ -1,4 +1,4 @@
-"""A network in integers, as the native engine runs it, and its file.
+"""The integer operations that make up a network for the native engine, and their file format.
 
 Tensor 0 is the picture, and tensor n + 1 is what operation n gives. All but the last are bytes.
 docs/native-engine.md has the arithmetic.
@@ -17,7 +17,7 @@ ADD_UNIT = 1 << 16
 
 
 class Window(NamedTuple):
-    """The pixels that go into one output pixel. The last four are the padding."""
+    """The size, stride and padding of the window that a convolution or a pool slides."""
 
     height: int
     width: int
@@ -32,7 +32,7 @@ class Window(NamedTuple):
         return self.top, self.left, self.bottom, self.right
 
     def slid(self, height: int, width: int) -> tuple[int, int]:
-        """The rows and columns of its output, for an input of that size."""
+        """Returns the rows and columns of the output, for an input of that size."""
         rows = (height + self.top + self.bottom - self.height) // self.stride + 1
         columns = (width + self.left + self.right - self.width) // self.stride + 1
         return max(0, rows), max(0, columns)
@@ -56,6 +56,8 @@ class Convolution:
 
 @dataclass(frozen=True)
 class MaxPool:
+    """Gives each window's largest byte."""
+
     kind: ClassVar[str] = "max_pool"
     source: int
     window: Window
@@ -85,7 +87,7 @@ class Add:
 
     @property
     def terms(self) -> list[tuple[int, int, int]]:
-        """The tensor, factor and zero of each."""
+        """The (tensor, factor, zero) of each of the two terms."""
         return [
             (self.first, self.first_factor, self.first_zero),
             (self.second, self.second_factor, self.second_zero),
@@ -99,7 +101,7 @@ _KINDS: dict[str, type[Operation]] = {
 
 
 def is_stack(operations: Sequence[Any], convolution: type[Any] = Convolution) -> bool:
-    """Whether they are square, unpadded convolutions, each on the one before.
+    """Returns whether the operations are square, unpadded convolutions, each on the one before.
 
     Export also asks it of layers in floating point, whose `convolution` is another class.
     """
@@ -113,8 +115,9 @@ def is_stack(operations: Sequence[Any], convolution: type[Any] = Convolution) ->
 
 
 def multiply_adds(operations: Sequence[Operation], size_px: int) -> int:
-    """For one chip."""
-    sizes, total = [(size_px, size_px)], 0
+    """Counts the multiply-adds that one chip of that size takes."""
+    sizes = [(size_px, size_px)]
+    total = 0
     for operation in operations:
         if isinstance(operation, Add):
             sizes.append(sizes[operation.first])
@@ -126,7 +129,10 @@ def multiply_adds(operations: Sequence[Operation], size_px: int) -> int:
 
 
 def save_operations(path: Path, operations: Sequence[Operation]) -> None:
-    """Uncompressed and in ONNX's order of axes, so that graphs can read their weights from it."""
+    """Writes operations to an `.npz` file.
+
+    It is uncompressed and has ONNX's order of axes, so that graphs can read their weights from it.
+    """
     arrays: dict[str, Any] = {"kinds": [operation.kind for operation in operations]}
     for number, operation in enumerate(operations):
         arrays |= {f"{number}.{name}": value for name, value in vars(operation).items()}
@@ -153,7 +159,7 @@ def load_operations(path: Path) -> list[Operation]:
 
 
 def _format_1_layer(arrays: dict[str, Any], number: int) -> Convolution:
-    """Bundles of format 1 hold stacks alone, with four arrays for each layer."""
+    """Reads a layer from a bundle of format 1, which holds only stacks, as four arrays a layer."""
     weights, bias, scale, stride = (
         arrays[f"{number}.{name}"] for name in ("weights", "bias", "scale", "stride")
     )

@@ -1,4 +1,4 @@
-"""What every engine does."""
+"""The interface that every engine has, and conversions between scores and logits."""
 
 from typing import Protocol
 
@@ -21,7 +21,7 @@ class Engine(Protocol):
     batch: int
 
     def run(self, images: Pixels) -> Outputs:
-        """Score one or more RGB pictures, shaped (count, height, width, 3), in any memory layout.
+        """Scores one or more RGB pictures, shaped (count, height, width, 3), in any memory layout.
 
         Each output is (count, channels), or (count, rows, columns, channels) for a dense stage.
         The results do not share memory with the engine, and any thread may call.
@@ -37,6 +37,6 @@ def sigmoid(logits: Floats) -> Floats:
 
 
 def logit(scores: Floats, limit: float = 15.0) -> Floats:
-    """The inverse of `sigmoid`, held within ±limit."""
+    """Returns the inverse of `sigmoid`, clipped to ±limit."""
     with np.errstate(divide="ignore"):
         return np.asarray(np.clip(np.log(scores) - np.log1p(-scores), -limit, limit))

@@ -1,4 +1,4 @@
-"""Chips cut from a frame and scored in batches."""
+"""Cuts chips from a frame, and scores them in batches."""
 
 from queue import Empty, SimpleQueue
 
@@ -13,7 +13,10 @@ from edgeship.geometry import Integers, Pixels
 def cuts_at(
     centres: Integers, size_px: int, shrink: ArrayLike = 1, flips: ArrayLike = 0
 ) -> Integers:
-    """Rows of (top, left, shrink, flips) around (x, y) centres; see cpp_ext/images.hpp."""
+    """Returns a cut for the chip around each (x, y) centre.
+
+    A cut is a row of (top, left, shrink, flips), as cpp_ext/images.hpp describes.
+    """
     half = np.multiply(shrink, size_px) // 2
     cuts = np.empty((*np.broadcast(centres[..., 0], half, flips).shape, 4), np.int64)
     cuts[..., 0], cuts[..., 1] = centres[..., 1] - half, centres[..., 0] - half
@@ -22,6 +25,7 @@ def cuts_at(
 
 
 def cut_chips(pixels: Pixels, cuts: Integers, size_px: int, threads: int = 1) -> Pixels:
+    """Returns the chips at those cuts. Whatever lies outside the picture is black."""
     chips = np.empty((len(cuts), size_px, size_px, 3), np.uint8)
     if len(cuts):
         _native.gather(pixels[None], cuts, chips, threads)
@@ -29,15 +33,17 @@ def cut_chips(pixels: Pixels, cuts: Integers, size_px: int, threads: int = 1) ->
 
 
 class ChipScorer:
-    """An engine, fed with chips from the host's memory one batch at a time."""
+    """Cuts chips from the host's memory, and feeds them to an engine one batch at a time."""
 
     def __init__(self, engine: Engine, size_px: int) -> None:
-        self.engine, self.size_px = engine, size_px
-        self._spare: SimpleQueue[Pixels] = SimpleQueue()  # a batch for each caller at a time
+        self.engine = engine
+        self.size_px = size_px
+        # Threads share a scorer, so each call takes a buffer of its own.
+        self._buffers: SimpleQueue[Pixels] = SimpleQueue()
 
     def score(self, pixels: Pixels, cuts: Integers, threads: int = 1) -> Outputs:
         try:
-            buffer = self._spare.get_nowait()
+            buffer = self._buffers.get_nowait()
         except Empty:
             buffer = np.empty((self.engine.batch, self.size_px, self.size_px, 3), np.uint8)
         results = []
@@ -45,5 +51,5 @@ class ChipScorer:
             batch = cuts[start : start + len(buffer)]
             _native.gather(pixels[None], batch, buffer[: len(batch)], threads)
             results.append(self.engine.run(buffer[: len(batch)]))
-        self._spare.put(buffer)
+        self._buffers.put(buffer)
         return {name: np.concatenate([result[name] for result in results]) for name in results[0]}

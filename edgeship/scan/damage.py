@@ -1,4 +1,4 @@
-"""Where a frame was unreadable, so that nothing is reported on what the model saw there."""
+"""Records where a frame was unreadable, so that detections there can be dropped."""
 
 import math
 
@@ -9,11 +9,15 @@ from edgeship.frames.cells import CELL_PX, Cell
 from edgeship.frames.radiometry.runs import Runs
 from edgeship.frames.strips import Strip
 from edgeship.geometry import Box, Floats
-from edgeship.scan.looking import SCORE
+from edgeship.scan.ship_table import SCORE
 
 
 class Damage:
-    """A cut hull is measured wrongly, and a black edge can make a ship of a shed."""
+    """The unreadable parts of a frame, as rectangles.
+
+    Detections near them are not trusted: a cut hull is measured wrongly, and a black edge can make
+    a shed look like a ship.
+    """
 
     def __init__(self, zoom: tuple[float, float]) -> None:
         self._zoom = np.array([*zoom, *zoom])
@@ -29,7 +33,7 @@ class Damage:
         self._parts = [part for part in self._parts if part[-1, 3] >= y_px]
 
     def touches(self, ships: Floats, view_px: int) -> NDArray[np.bool_]:
-        """Whether there is damage on each hull, or in the square of `view_px` around its centre."""
+        """Returns whether each ship has damage on its hull, or in a `view_px` square around it."""
         if not self._parts:
             return np.zeros(len(ships), bool)
         return np.array([self._touches(Box(*box), view_px) for box in ships[:, :SCORE]], bool)

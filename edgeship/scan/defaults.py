@@ -1,4 +1,4 @@
-"""The shipped model that a frame gets when none is named."""
+"""Chooses the shipped model that a frame gets when none is named."""
 
 from functools import cache
 
@@ -10,13 +10,13 @@ _COARSEST_FOR_FINE_M = 7.5 * 1.02  # pixels are measured, so with a little slack
 
 
 def default_model(pixel_size_m: tuple[float, float] | None) -> str:
-    """By the pixel's size along a row and down a column, if that is known."""
+    """Returns the model for a pixel's width and height, or the fine one if those are unknown."""
     is_coarse = pixel_size_m and max(pixel_size_m) > _COARSEST_FOR_FINE_M
     return COARSE_MODEL if is_coarse else FINE_MODEL
 
 
 def default_preprocessing(pixel_size_m: tuple[float, float] | None) -> Preprocessing:
-    """That of `default_model`, for reading a frame without running a model."""
+    """Returns the default model's preprocessing, for reading a frame without running a model."""
     return _preprocessing_of(default_model(pixel_size_m))
 
 

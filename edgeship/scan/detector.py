@@ -1,4 +1,4 @@
-"""The public face of the pipeline."""
+"""`Detector`, the public class that finds ships in frames and in a sensor's lines."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -21,15 +21,16 @@ from edgeship.geometry import Floats, Pixels
 from edgeship.preprocessing import Preprocessing
 from edgeship.reports.records import Provenance, Report
 from edgeship.scan.defaults import COARSE_MODEL, FINE_MODEL, default_model
-from edgeship.scan.offloading import Offloader
+from edgeship.scan.gpu_switch import GpuSwitch
 from edgeship.scan.pipeline import Pipeline
 from edgeship.scan.scanner import Progress, scan_frame
 from edgeship.scan.settings import ModelSettings
 from edgeship.scan.stream import Stream
+from edgeship.scan.unsaved_model import UnsavedModel
 
 
 class Detector:
-    """A model, loaded once, for any number of frames. Threads may share one.
+    """Finds ships in any number of frames, with a model that it loads once. Threads may share one.
 
     model: a shipped model's name, or the folder of a bundle. With none, each frame gets `ships` or
         `ships-10m` by its pixel size, and this detector's attributes are those of `ships`.
@@ -43,7 +44,7 @@ class Detector:
 
     def __init__(
         self,
-        model: str | Path | None = None,
+        model: str | Path | UnsavedModel | None = None,
         engine: str = "auto",
         precision: str | None = None,
         threshold: float | None = None,
@@ -54,13 +55,17 @@ class Detector:
         stride_px: int | None = None,
         skip_water: bool = True,
     ) -> None:
-        bundle = load_bundle(FINE_MODEL if model is None else model)
+        if isinstance(model, UnsavedModel):
+            bundle = model.bundle
+        else:
+            bundle = load_bundle(FINE_MODEL if model is None else model)
         address = None if model is None else bundle.address
         settings = ModelSettings(
             address, engine, precision, threshold, threads, min_length_m, exhaustive, stride_px,
             skip_water,
         )  # fmt: skip
-        self._settings: ModelSettings | None = settings
+        self._settings = settings
+        self._is_saved = not isinstance(model, UnsavedModel)
         self._load_coarse: Callable[[], Detector] | None = None
         if model is None:
             self._load_coarse = cache(partial(self.of, replace(settings, model=COARSE_MODEL)))
@@ -68,17 +73,23 @@ class Detector:
         broken: set[str] = set()
 
         def open_stage(owner: Bundle, stage: Stage, gpu_pays: bool) -> Engine:
-            # The engine and precision that were asked for are about the user's model.
+            if owner is bundle and isinstance(model, UnsavedModel):
+                return model.engines[stage]
+            # The user's engine and precision do not apply to a borrowed screener.
             choice = (engine, precision) if owner is bundle else ("auto", None)
             return open_engine(owner, stage, *choice, threads, gpu_pays=gpu_pays, broken=broken)
 
-        self.bundle, self.threads = bundle, thread_count(threads)
-        self._first, self._offloader = Pipeline(bundle, open_stage, settings), None
-        if engine == "auto" and all(each.name == "native" for each in self._first.engines):
-            self._offloader = Offloader(bundle, self._first, settings)
+        self.bundle = bundle
+        self.threads = thread_count(threads)
+        self._initial = Pipeline(bundle, open_stage, settings)  # in use until any move to a GPU
+        self._gpu_switch: GpuSwitch | None = None
+        all_native = all(each.name == "native" for each in self._initial.engines)
+        if engine == "auto" and all_native and self._is_saved:
+            self._gpu_switch = GpuSwitch(bundle, self._initial, settings)
 
     @classmethod
     def of(cls, settings: ModelSettings) -> Self:
+        """Makes a detector from its arguments, given as one record."""
         return cls(**vars(settings))
 
     @classmethod
@@ -90,16 +101,18 @@ class Detector:
         threshold: float | None = None,
         **settings: Any,
     ) -> Self:
-        """The same pipeline on engines that no bundle holds, such as a model in training.
+        """Makes a detector from engines that no bundle holds, such as a model in training.
 
         The stages are a `verifier`, and perhaps a `screener` and a `judge`. `settings` are the
         keywords of `Detector` from `min_length_m` on. The result cannot be pickled.
         """
         stages = {stage.name: stage for stage in engines}
-        wanted = pixel_size_m
-        wanted = wanted if isinstance(wanted, Preprocessing) else Preprocessing(wanted)
-        bundle = Bundle(Path("unsaved"), "", "detect", label, wanted, stages, {}, {})
-        return cls.of_unsaved(bundle, engines, threshold, None, **settings)
+        if isinstance(pixel_size_m, Preprocessing):
+            preprocessing = pixel_size_m
+        else:
+            preprocessing = Preprocessing(pixel_size_m)
+        bundle = Bundle(Path("unsaved"), "", "detect", label, preprocessing, stages, {}, {})
+        return cls(UnsavedModel(bundle, engines), threshold=threshold, **settings)
 
     @classmethod
     def of_unsaved(
@@ -110,23 +123,11 @@ class Detector:
         threads: int | None,
         **settings: Any,
     ) -> Self:
-        """For a bundle that has no files, with an engine for each of its stages."""
-
-        def open_stage(owner: Bundle, stage: Stage, gpu_pays: bool) -> Engine:
-            return (
-                engines[stage] if owner is bundle else open_engine(owner, stage, gpu_pays=gpu_pays)
-            )
-
-        detector = cls.__new__(cls)
-        detector.bundle, detector.threads = bundle, thread_count(threads)
-        detector._settings = detector._load_coarse = detector._offloader = None
-        chosen = ModelSettings(threshold=threshold, threads=threads, **settings)
-        detector._first = Pipeline(bundle, open_stage, chosen)
-        return detector
+        return cls(UnsavedModel(bundle, engines), threshold=threshold, threads=threads, **settings)
 
     @property
     def engine(self) -> Engine:
-        """That of the last stage."""
+        """The engine of the last stage."""
         return self._pipeline.engines[0]
 
     @property
@@ -135,11 +136,14 @@ class Detector:
 
     @property
     def _pipeline(self) -> Pipeline:
-        return self._offloader.pipeline if self._offloader else self._first
+        return self._gpu_switch.pipeline if self._gpu_switch else self._initial
 
     def for_pixel_size(self, pixel_size_m: float | tuple[float, float] | None) -> "Detector":
-        """The detector that scans such frames. It is this one, unless no model was named and they
-        are coarse; `ships-10m` is then loaded with the same settings, once."""
+        """Returns the detector that scans frames of that pixel size.
+
+        It is this one, unless no model was named and the pixels are coarse. `ships-10m` is then
+        loaded with the same settings, once.
+        """
         if isinstance(pixel_size_m, int | float):
             pixel_size_m = (pixel_size_m, pixel_size_m)
         if self._load_coarse and default_model(pixel_size_m) == COARSE_MODEL:
@@ -147,23 +151,25 @@ class Detector:
         return self
 
     def use_gpu(self) -> None:
-        """With the engine `auto`, moves to a GPU now if there is one, and not once that pays."""
-        if self._offloader:
-            self._offloader.move()
+        """Moves to a GPU now, and not only once that pays, if there is one and `auto` is in use."""
+        if self._gpu_switch:
+            self._gpu_switch.move_to_gpu()
 
     def _preprocessing_for(self, pixel_size_m: tuple[float, float] | None) -> Preprocessing:
         return self.for_pixel_size(pixel_size_m).bundle.preprocessing
 
-    def _retreat(self, fault: BrokenEngineError) -> None:
-        """Leaves a GPU that has failed, as when another program takes its memory. An engine that
-        was named never falls back."""
-        if not self._offloader:
+    def _fall_back_to_cpu(self, fault: BrokenEngineError) -> None:
+        """Leaves a GPU that has failed, as when another program takes its memory.
+
+        An engine that was named never falls back, so then the fault is raised.
+        """
+        if not self._gpu_switch:
             raise fault
-        self._offloader.retreat(fault)
+        self._gpu_switch.fall_back_to_cpu(fault)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process loads the model again, with the same settings."""
-        if self._settings is None:
+        """Pickles the settings alone, from which another process loads the model again."""
+        if not self._is_saved:
             raise TypeError("A detector that was built from engines cannot be pickled.")
         return self.of, (self._settings,)
 
@@ -175,25 +181,27 @@ class Detector:
         pictures: bool = False,
         progress: Progress | None = None,
     ) -> Report:
-        """Find the ships in a file, a URL or an array. One that cannot be read raises `InputError`.
+        """Finds the ships in a file, a URL or an array. An unreadable one raises `InputError`.
 
-        With `pictures`, the report also holds an overview and a chip of each ship.
-        `progress` is called with the share of the frame that is done.
+        With `pictures`, the report also holds an overview and a chip of each ship. `progress` is
+        called with the share of the frame that is done.
         """
-        chosen, pipeline = self, self._first
+        chosen = self
+        pipeline = self._initial
         try:
             with open_frame(frame, options, self._preprocessing_for, self.threads) as opened:
                 chosen = self.for_pixel_size(opened.reading.pixel_size_m)
                 size_px = opened.reading.scanned_size_px
-                if chosen._offloader:
-                    chosen._offloader.expect(math.prod(size_px) / 1e6)
+                if chosen._gpu_switch:
+                    chosen._gpu_switch.add_work(math.prod(size_px) / 1e6)
                 pipeline = chosen._pipeline
                 with closing(pipeline.cascade(*size_px, pictures=pictures)) as cascade:
                     return scan_frame(opened, cascade, pipeline.provenance, pictures, progress)
         except BrokenEngineError as fault:
-            if pipeline is chosen._first:
+            if pipeline is chosen._initial:
                 raise
-            chosen._retreat(fault)
+            chosen._fall_back_to_cpu(fault)
+        # The GPU failed, so the frame is scanned again from its start.
         return self.detect(frame, options, pictures=pictures, progress=progress)
 
     def stream(
@@ -206,7 +214,7 @@ class Detector:
         track: GroundTrack | str | Path | None = None,
         pictures: bool = False,
     ) -> Stream:
-        """Scan lines as they arrive, with the results that `detect` gives for the whole frame.
+        """Returns a stream that scans lines as they arrive, with the results of `detect`.
 
         `band_offsets` are the lines by which red, green and blue lag. With a line rate,
         `options.time` is that of the first line, and each ship gets the time of its own. `track`
@@ -219,7 +227,7 @@ class Detector:
         chosen.use_gpu()
         return Stream(
             lambda scanned_px: chosen._pipeline.cascade(scanned_px, pictures=pictures),
-            chosen._retreat,
+            chosen._fall_back_to_cpu,
             width_px,
             chosen.bundle.preprocessing,
             options,
@@ -230,7 +238,7 @@ class Detector:
         )
 
     def score_map(self, pixels: Pixels) -> Floats:
-        """The screener's score, from 0 to 1, for each window that lies wholly inside 8-bit RGB.
+        """Returns the screener's score, from 0 to 1, of each window wholly inside 8-bit RGB.
 
         A window of plain water may be skipped, and then scores 0.
         With the `ships` model, entry (i, j) is for `pixels[8 * i :, 8 * j :][:80, :80]`.
@@ -241,4 +249,4 @@ class Detector:
                 f"The array is {pixels.dtype} of shape {pixels.shape}. "
                 "Give uint8 of shape (rows, columns, 3), or use `detect`."
             )
-        return self._first.screener.score_map(pixels)
+        return self._initial.screener.score_map(pixels)

@@ -1,4 +1,4 @@
-"""A detector or a segmenter, for whatever treats the two alike."""
+"""A predictor is a `Detector` or a `Segmenter`, for code that treats the two alike."""
 
 from pathlib import Path
 from typing import Any
@@ -11,5 +11,6 @@ Predictor = Detector | Segmenter
 
 
 def open_predictor(model: str | Path, *settings: Any, **named: Any) -> Predictor:
+    """Loads a model as the kind of predictor that its task calls for."""
     kind = Segmenter if load_bundle(model).task == "segment" else Detector
     return kind(model, *settings, **named)

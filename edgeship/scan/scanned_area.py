@@ -1,4 +1,4 @@
-"""The outline of the part of a frame that was scanned, for its report."""
+"""Traces the outline of the part of a frame that was scanned, for its report."""
 
 import math
 
@@ -11,16 +11,17 @@ from edgeship.frames.geo.placement import TIE_SHARES, Placement, whole_frame
 from edgeship.frames.strips import Strip
 from edgeship.masks import Outline
 
-_MOST_PROBES_A_SIDE = 1024
-_MOST_EDGES = 3000  # between probes that differ, which bounds the size of the outline
+_MAX_PROBES_PER_SIDE = 1024
+_MAX_EDGES = 3000  # between probes that differ, which bounds the size of the outline
 
 
 class ScannedArea:
     """A grid of probes over a frame, which notes the ones that were scanned."""
 
     def __init__(self, frame: Frame) -> None:
-        self._frame, self._size_px = frame, (frame.width_px, frame.height_px)
-        step_px = max(CELL_PX, max(self._size_px) / _MOST_PROBES_A_SIDE)
+        self._frame = frame
+        self._size_px = (frame.width_px, frame.height_px)
+        step_px = max(CELL_PX, max(self._size_px) / _MAX_PROBES_PER_SIDE)
         self._x_px, self._y_px = (
             _middles(side, math.ceil(side / step_px)) for side in self._size_px
         )
@@ -35,7 +36,10 @@ class ScannedArea:
         self._scanned[rows] = cells[:, self._x_px // CELL_PX] == Cell.SCANNED.value
 
     def placement(self) -> Placement:
-        """Once all strips have been noted. The frame must have a georeference."""
+        """Returns where the frame and its scanned part lie, once all strips have been noted.
+
+        The frame must have a georeference.
+        """
         assert self._frame.georeference
         scanned = self._scanned
         if (cloud := self._frame.clouds.map) is not None:
@@ -46,18 +50,18 @@ class ScannedArea:
 
 
 def _middles(length: int, count: int) -> NDArray[np.int64]:
-    """The middle index of each of `count` equal parts."""
+    """Returns the middle index of each of `count` equal parts of a length."""
     return ((np.arange(count) + 0.5) * length / count).astype(np.int64)
 
 
 def outline_of(scanned: NDArray[np.bool_], size_px: tuple[int, int]) -> Outline:
-    """The polygons of a grid that spans a frame. A very ragged one is made coarser first."""
+    """Returns the polygons of a grid that spans a frame. A very ragged grid is coarsened first."""
     if scanned.all():
         return whole_frame(size_px)
     import shapely
     from rasterio.features import shapes
 
-    while sum(np.count_nonzero(np.diff(scanned, axis=axis)) for axis in (0, 1)) > _MOST_EDGES:
+    while sum(np.count_nonzero(np.diff(scanned, axis=axis)) for axis in (0, 1)) > _MAX_EDGES:
         halves = [math.ceil(side / 2) for side in scanned.shape]
         scanned = scanned[np.ix_(*map(_middles, scanned.shape, halves))]
     parts = [shapely.geometry.shape(part) for part, _ in shapes(scanned.view(np.uint8), scanned)]

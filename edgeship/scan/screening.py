@@ -1,4 +1,4 @@
-"""The first stage: a score for every window, and the peaks among them."""
+"""The first stage, which scores every window and takes the peaks as candidates."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _DOWN, _RIGHT = np.indices((3, 3)).reshape(2, 9) - 1
 # Finding all plain windows takes a fifth as long as scoring them with AVX-512, and each busy one
 # needs the pixels of a hundred. So skipping pays only if a sample has no more than this share.
 _BUSY_SHARE = 0.35
-_SAMPLES_A_SIDE, _LEAST_SAMPLE_STEP = 8, 8
+_SAMPLES_PER_SIDE, _MIN_SAMPLE_STEP = 8, 8
 
 
 @dataclass(frozen=True)
@@ -29,20 +29,22 @@ class Screener(ABC):
     stride_px: int
     threshold: float
 
-    rows_a_pass: ClassVar[int | None] = None
+    rows_per_push: ClassVar[int | None] = None
     """How many rows to hand over at a time, so that slow work can show its progress."""
 
     def windows(self, extent_px: int) -> int:
+        """Returns how many windows fit along a side of that length."""
         return max(0, (extent_px - self.size_px) // self.stride_px + 1)
 
     def score_map(self, pixels: Pixels) -> Floats:
+        """Returns the score of each window, shaped (rows, columns)."""
         rows, columns = map(self.windows, pixels.shape[:2])
         if not rows or not columns:
             return np.zeros((rows, columns), np.float32)
         return self._score(pixels, rows, columns)
 
     def candidates_map(self, pixels: Pixels) -> Floats:
-        """As `score_map`, with 0 for a window that reaches the threshold but is no candidate."""
+        """Returns `score_map`, with 0 for plain water that reaches the threshold."""
         return self.score_map(pixels)
 
     @abstractmethod
@@ -62,29 +64,33 @@ class DenseScreener(Screener):
 
     def candidates_map(self, pixels: Pixels) -> Floats:
         scores = self.score_map(pixels)
-        if self.cutoffs and isinstance(engine := self.engine, native.NativeEngine):
+        engine = self.engine
+        if self.cutoffs and isinstance(engine, native.NativeEngine):
             likely = scores >= self.threshold
-            scores[likely & ~self._features(engine, pixels, likely)] = 0
+            scores[likely & ~self._has_contrast(engine, pixels, likely)] = 0
         return scores
 
     def _score(self, pixels: Pixels, rows: int, columns: int) -> Floats:
-        if self.cutoffs and isinstance(engine := self.engine, native.NativeEngine):
-            pixels, sample = native.packed_rows(pixels), np.zeros((rows, columns), bool)
+        engine = self.engine
+        if self.cutoffs and isinstance(engine, native.NativeEngine):
+            pixels = native.packed_rows(pixels)
+            sample = np.zeros((rows, columns), bool)
             sample[_sampled(rows), _sampled(columns)] = True
-            busy = np.count_nonzero(self._features(engine, pixels, sample))
+            busy = np.count_nonzero(self._has_contrast(engine, pixels, sample))
             if busy <= _BUSY_SHARE * np.count_nonzero(sample):
-                marks = self._features(engine, pixels, True)
+                marks = self._has_contrast(engine, pixels, True)
                 return engine.run(pixels[None], marks[None])["score"][0, :, :, 0]
         return self.engine.run(pixels[None])["score"][0, :, :, 0]
 
-    def _features(
+    def _has_contrast(
         self, engine: native.NativeEngine, pixels: Pixels, among: NDArray[np.bool_] | bool
     ) -> NDArray[np.bool_]:
         return native.features(pixels, engine.stage, self.cutoffs, engine.threads, among)
 
 
 def _sampled(count: int) -> slice:
-    step = min(count, max(_LEAST_SAMPLE_STEP, count // _SAMPLES_A_SIDE))
+    """Returns an evenly spread sample of that many rows or columns."""
+    step = min(count, max(_MIN_SAMPLE_STEP, count // _SAMPLES_PER_SIDE))
     return slice(step // 2, None, step)
 
 
@@ -95,9 +101,10 @@ class ExhaustiveScreener(Screener):
     scorer: ChipScorer
     threads: int
 
-    rows_a_pass = 64
+    rows_per_push = 64
 
     def cuts(self, rows: int, columns: int) -> Integers:
+        """Returns the cut of each window in a grid, in reading order."""
         grid = np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), axis=-1)
         return cuts_at(grid * self.stride_px + self.size_px // 2, self.size_px)
 
@@ -107,9 +114,9 @@ class ExhaustiveScreener(Screener):
 
 
 def find_peaks(scores: Floats, threshold: float) -> Integers:
-    """(column, row) of each local maximum, leaving out the first and last rows.
+    """Returns the (column, row) of each local maximum that reaches the threshold.
 
-    Those two rows are only neighbours.
+    The first and last rows serve only as neighbours.
     """
     width = scores.shape[1]
     flat = scores.reshape(-1)
@@ -123,9 +130,12 @@ def find_peaks(scores: Floats, threshold: float) -> Integers:
 
 
 def is_peak(around: Floats, threshold: float) -> NDArray[np.bool_]:
-    """From rows of nine scores in reading order, with the window's own in the middle. Of equal
-    neighbours, the first wins."""
+    """Returns whether each window is a local maximum. Of equal neighbours, the first wins.
+
+    A row of `around` has nine scores in reading order, with the window's own in the middle.
+    """
     scores = np.ascontiguousarray(around.T)  # NumPy is slow along a short last axis
     own = scores[4]
-    beats_earlier, matches_later = own > scores[:4].max(axis=0), own >= scores[5:].max(axis=0)
+    beats_earlier = own > scores[:4].max(axis=0)
+    matches_later = own >= scores[5:].max(axis=0)
     return np.asarray((own >= threshold) & beats_earlier & matches_later)

@@ -1,7 +1,7 @@
-"""Ships as masks and outlines, from a bundle of gates and U-Nets."""
+"""`Segmenter`, the public class that finds ships as masks and outlines, with gates and U-Nets."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import astuple, replace
 from pathlib import Path
 from threading import Lock
@@ -22,13 +22,14 @@ from edgeship.reports.records import Report
 from edgeship.scan.masking import Ensemble, Masker
 from edgeship.scan.scanner import Progress, Scan, provenance_of
 from edgeship.scan.settings import ModelSettings
-from edgeship.scan.sightings import Sightings
+from edgeship.scan.ship_table import RawDetections
+from edgeship.scan.unsaved_model import UnsavedModel
 
-_tracing = Lock()  # rasterio swaps the warning filters for it, and those are global
+_tracing = Lock()  # rasterio swaps the warning filters while it traces, and those are global
 
 
 class Segmenter:
-    """A model, loaded once, for any number of frames. Threads may share one.
+    """Masks ships in any number of frames, with a model that it loads once. Threads may share one.
 
     model: the folder of a bundle from a recipe such as `airbus`.
     threshold: the lowest score of a pixel in a mask; by default, the model's.
@@ -37,7 +38,7 @@ class Segmenter:
 
     def __init__(
         self,
-        model: str | Path,
+        model: str | Path | UnsavedModel,
         engine: str = "auto",
         precision: str | None = None,
         threshold: float | None = None,
@@ -45,57 +46,29 @@ class Segmenter:
         *,
         min_length_m: float | None = None,
     ) -> None:
-        bundle = load_bundle(model)
-        broken: set[str] = set()
-
-        def open_stage(stage: Stage) -> Engine:
-            choice = (engine, precision, threads)
-            return open_engine(bundle, stage, *choice, gpu_pays=True, broken=broken)
-
-        self._assemble(bundle, open_stage, threshold, threads, min_length_m)
+        bundle = model.bundle if isinstance(model, UnsavedModel) else load_bundle(model)
+        if threshold is not None and not 0 < threshold <= 1:
+            raise UsageError(f"The threshold is {threshold}. Give a score above 0, and up to 1.")
+        self.bundle = bundle
+        self.threads = thread_count(threads)
         self._settings = ModelSettings(
             bundle.address, engine, precision, threshold, threads, min_length_m
         )
+        self._is_saved = not isinstance(model, UnsavedModel)
+        broken: set[str] = set()
 
-    @classmethod
-    def of(cls, settings: ModelSettings) -> Self:
-        model, choice = settings.model or "", (settings.engine, settings.precision)
-        return cls(
-            model, *choice, settings.threshold, settings.threads, min_length_m=settings.min_length_m
-        )
+        def open_stage(stage: Stage) -> Engine:
+            if isinstance(model, UnsavedModel):
+                return model.engines[stage]
+            return open_engine(
+                bundle, stage, engine, precision, threads, gpu_pays=True, broken=broken
+            )
 
-    @classmethod
-    def of_unsaved(
-        cls,
-        bundle: Bundle,
-        engines: Mapping[Stage, Engine],
-        threshold: float | None,
-        threads: int | None,
-        min_length_m: float | None = None,
-    ) -> Self:
-        """For a bundle that has no files, with an engine for each of its stages."""
-        segmenter = cls.__new__(cls)
-        segmenter._assemble(bundle, engines.__getitem__, threshold, threads, min_length_m)
-        return segmenter
-
-    def _assemble(
-        self,
-        bundle: Bundle,
-        open_stage: Callable[[Stage], Engine],
-        threshold: float | None,
-        threads: int | None,
-        min_length_m: float | None,
-    ) -> None:
-        if threshold is not None and not 0 < threshold <= 1:
-            raise UsageError(f"The threshold is {threshold}. Give a score above 0, and up to 1.")
-        self.bundle, self.threads = bundle, thread_count(threads)
         unet, gate = bundle.stage("unet"), bundle.stage("gate")
-        gates, unets = (
-            [open_stage(stage) for stage in bundle.stages.values() if stage.kind == kind]
-            for kind in ("gate", "unet")
-        )
+        gates = [open_stage(stage) for stage in bundle.stages.values() if stage.kind == "gate"]
+        unets = [open_stage(stage) for stage in bundle.stages.values() if stage.kind == "unet"]
         threshold = threshold or unet.threshold
-        self._masker = Masker(
+        self._cascade = Masker(
             Ensemble(gates, gate.threshold),
             Ensemble(unets, threshold, unet.flips),
             unet.input_px,
@@ -105,8 +78,33 @@ class Segmenter:
         gated_by = f"{bundle.name}'s gate on {gates[0].name}, {gates[0].precision}"
         self.provenance = provenance_of(bundle, unets[0], threshold, gated_by, min_length_m)
 
+    @classmethod
+    def of(cls, settings: ModelSettings) -> Self:
+        """Makes a segmenter from its arguments, given as one record."""
+        return cls(
+            settings.model or "",
+            settings.engine,
+            settings.precision,
+            settings.threshold,
+            settings.threads,
+            min_length_m=settings.min_length_m,
+        )
+
+    @classmethod
+    def of_unsaved(
+        cls,
+        bundle: Bundle,
+        engines: Mapping[Stage, Engine],
+        threshold: float | None,
+        threads: int | None,
+        **settings: Any,
+    ) -> Self:
+        return cls(UnsavedModel(bundle, engines), threshold=threshold, threads=threads, **settings)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process loads the model again, with the same settings."""
+        """Pickles the settings alone, from which another process loads the model again."""
+        if not self._is_saved:
+            raise TypeError("A segmenter that was built from engines cannot be pickled.")
         return self.of, (self._settings,)
 
     def detect(
@@ -117,38 +115,45 @@ class Segmenter:
         pictures: bool = False,
         progress: Progress | None = None,
     ) -> Report:
-        """As `Detector.detect`, and each detection also has its `mask` and its outline."""
+        """Works as `Detector.detect` does, and gives each detection a `mask` and an outline."""
         with open_frame(frame, options, self.bundle.preprocessing, self.threads) as opened:
             scan = Scan(opened, pictures, progress)
             with scan.strips() as strips:
-                found = self._masker.ships(strips)
-            table = np.reshape([(*astuple(_box_of(mask)), score) for mask, score in found], (-1, 6))
-            seen, masks = Sightings(table, [None] * len(table)), []
-            kept = scan.keeps(seen, 0, self.provenance.min_length_m)
+                segmented = self._cascade.ships(strips)
+            table = np.reshape(
+                [(*astuple(_box_of(mask)), score) for mask, score in segmented], (-1, 6)
+            )
+            raw = RawDetections(table, [None] * len(table))
+            masks = []
+            kept = scan.keeps(raw, 0, self.provenance.min_length_m)
             for number in np.flatnonzero(kept):
-                if fitted := _in_frame(found[number][0], opened):
+                if fitted := _in_frame(segmented[number][0], opened):
                     masks.append(fitted)
                 else:
                     kept[number] = False
-            report = scan.report(seen.where(kept), self.provenance)
+            report = scan.report(raw.where(kept), self.provenance)
             ships = []
             for ship, mask in zip(report.detections, masks, strict=True):
-                outline_px = _traced(mask)
+                outline_px = _trace_outline(mask)
                 outline = _on_earth(outline_px, opened, ship.lon)
                 ships.append(replace(ship, mask=mask, outline_px=outline_px, outline=outline))
             return replace(report, detections=tuple(ships))
 
 
 def _box_of(mask: Mask) -> Box:
-    """The rectangle that has the mask's second moments."""
+    """Returns the rectangle that has the mask's second moments."""
     points = np.stack(mask.pixels()) + 0.5
     variances, axes = np.linalg.eigh(np.cov(points, bias=True))
-    (x, y), (width, length) = points.mean(axis=1).tolist(), np.sqrt(12 * variances + 1).tolist()
+    x, y = points.mean(axis=1).tolist()
+    width, length = np.sqrt(12 * variances + 1).tolist()
     return Box(x, y, length, width, math.degrees(math.atan2(axes[0, 1], -axes[1, 1])))
 
 
 def _in_frame(mask: Mask, frame: Frame) -> Mask | None:
-    """The frame's own pixels whose centres lie in a mask of scanned pixels."""
+    """Resamples a mask from scanned pixels to the frame's own. Returns None if none is left.
+
+    A pixel of the frame is in the mask if its centre is.
+    """
     spans = []
     for span, zoom, extent in zip(
         mask.place[::-1], frame.plan.zoom, (frame.width_px, frame.height_px), strict=True
@@ -162,7 +167,8 @@ def _in_frame(mask: Mask, frame: Frame) -> Mask | None:
     return Mask.of_pixels(xs[x], ys[y]) if len(x) else None
 
 
-def _traced(mask: Mask) -> Outline:
+def _trace_outline(mask: Mask) -> Outline:
+    """Returns the polygons around a mask's pixels."""
     from rasterio import Affine, features
 
     from edgeship.frames import gdal
@@ -177,7 +183,10 @@ def _traced(mask: Mask) -> Outline:
 
 
 def _on_earth(outline_px: Outline, frame: Frame, near_lon: float | None) -> Outline | None:
-    """Outer rings run anticlockwise, as RFC 7946 asks, and none jumps at the antimeridian."""
+    """Returns an outline in longitude and latitude, or None if the frame has no georeference.
+
+    Outer rings run anticlockwise, as RFC 7946 asks, and none jumps at the antimeridian.
+    """
     if frame.georeference is None or near_lon is None:
         return None
     outline: Outline = []
@@ -188,5 +197,6 @@ def _on_earth(outline_px: Outline, frame: Frame, near_lon: float | None) -> Outl
             east = wrap_deg(lon - near_lon)
             anticlockwise = (east[:-1] + east[1:]) @ np.diff(lat) > 0
             points = np.column_stack([near_lon + east, lat]).round(7).tolist()
-            outline[-1].append(points if anticlockwise == (number == 0) else points[::-1])
+            is_outer = number == 0
+            outline[-1].append(points if anticlockwise == is_outer else points[::-1])
     return outline

@@ -6,7 +6,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class ModelSettings:
-    """The arguments of `Detector`, which describes them. A `Segmenter` takes the first six."""
+    """The arguments of `Detector`, whose docstring explains them. A `Segmenter` takes six."""
 
     model: str | Path | None = None
     engine: str = "auto"

@@ -1,10 +1,10 @@
-"""What `native-cuda` must do, both on a GPU and on the stand-in."""
+"""Checks that `native-cuda` must pass, both on a GPU and on the stand-in."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from edgeship.engines.gpu.lanes import Tensor
+from edgeship.engines.gpu.lanes import DeviceArray
 from edgeship.engines.gpu.network import CudaNetwork
 from edgeship.engines.gpu.pictures import Picture
 from support.integer_reference import reference_chips, reference_logits
@@ -18,7 +18,7 @@ def assert_network_agrees(gpu, operations, images):
         network = CudaNetwork(operations, lane)
         address = lane.upload(pixels, lane.buffer("input", pixels.size))
         if expected.size:
-            (logits,) = lane.download([network.run(lane, Tensor(address, pixels.shape))])
+            (logits,) = lane.download([network.run(lane, DeviceArray(address, pixels.shape))])
             np.testing.assert_array_equal(logits, expected, strict=True)
 
 
@@ -30,7 +30,7 @@ def assert_chips_agree(gpu, frame, cuts, size):
 
 
 def assert_same_report(on_gpu, on_cpu):
-    """All but the engine's name, down to the last bit of each box and chip."""
+    """Compares all but the engine's name, down to the last bit of each box and chip."""
     assert on_gpu.provenance.engine == "native-cuda"
     screener = on_gpu.provenance.screener.replace("native-cuda", "native")
     assert replace(on_gpu.provenance, engine="native", screener=screener) == on_cpu.provenance

@@ -1,4 +1,4 @@
-"""CUDA and TensorRT without a GPU: real results, and as asynchronous as can be.
+"""Stand-ins for CUDA and TensorRT, which give real results and are as asynchronous as can be.
 
 Nothing queued on a stream happens until that stream is waited for. Until then a download's target
 holds NaN, and a change to an upload's source is an error. So code that is right only by luck of
@@ -29,7 +29,12 @@ def build_kernels(folder, *options):
 
 
 class Cuda:
-    """Both the runtime and the driver. `_traffic` counts the waits, and the bytes up and down."""
+    """Stands in for both CUDA's runtime and its driver.
+
+    Its public names are CUDA's, so those for tests start with an underscore. `_log` lists the
+    calls, the one named `_failing` fails, and `_traffic` counts the waits and the bytes up and
+    down.
+    """
 
     cudaMemcpyKind = enum.Enum("cudaMemcpyKind", ["cudaMemcpyDefault"])
     cudaStreamNonBlocking, cudaEventDisableTiming = 1, 2
@@ -37,9 +42,15 @@ class Cuda:
     _launching = threading.RLock()
 
     def __init__(self, kernels):
-        self._blocks, self._queues, self._events, self._log, self._failing = {}, {}, {}, [], None
-        self._library, self._kernels = ctypes.CDLL(kernels), []
-        self._traffic, self._capability = Counter(), (8, 7)
+        self._blocks = {}
+        self._queues = {}
+        self._events = {}
+        self._log = []
+        self._failing = None
+        self._library = ctypes.CDLL(kernels)
+        self._kernels = []
+        self._traffic = Counter()
+        self._capability = (8, 7)
 
     def _done(self, name, *values):
         self._log.append(name)
@@ -52,7 +63,7 @@ class Cuda:
         return self._done(name, block.ctypes.data)
 
     def _find(self, address, size):
-        """The kind of memory that those bytes lie in, and the bytes."""
+        """Returns the kind of memory that those bytes lie in, and the bytes."""
         start = max(start for start in list(self._blocks) if start <= address)
         where, block = self._blocks[start]
         assert address + size <= start + len(block), "past the end of an allocation"
@@ -63,7 +74,8 @@ class Cuda:
         assert kind == where
         return block
 
-    def _work_off(self, stream, until=None):
+    def _run_queue(self, stream, until=None):
+        """Runs the work that is queued on a stream: all of it, or up to and including `until`."""
         with self._launching:
             queue = self._queues.get(stream, [])
             while queue and (until is None or until in queue):
@@ -71,7 +83,7 @@ class Cuda:
 
     def _free(self, name, address):
         for stream in list(self._queues):  # as the real ones do
-            self._work_off(stream)
+            self._run_queue(stream)
         del self._blocks[address]
         return self._done(name)
 
@@ -97,21 +109,23 @@ class Cuda:
 
     def cudaStreamCreateWithFlags(self, flags):
         with self._launching:
-            self._queues[handle := len(self._log) + 1] = []
+            handle = len(self._log) + 1
+            self._queues[handle] = []
             return self._done("cudaStreamCreateWithFlags", handle)
 
     def cudaStreamDestroy(self, stream):
-        self._work_off(stream)
+        self._run_queue(stream)
         del self._queues[stream]
         return self._done("cudaStreamDestroy")
 
     def cudaStreamSynchronize(self, stream):
         self._traffic["waits"] += 1
-        self._work_off(stream)
+        self._run_queue(stream)
         return self._done("cudaStreamSynchronize")
 
     def cudaEventCreateWithFlags(self, flags):
-        self._events[event := object()] = None
+        event = object()
+        self._events[event] = None
         return self._done("cudaEventCreateWithFlags", event)
 
     def cudaEventDestroy(self, event):
@@ -125,12 +139,13 @@ class Cuda:
 
     def cudaEventSynchronize(self, event):
         self._traffic["waits"] += 1
-        self._work_off(*self._events[event])
+        self._run_queue(*self._events[event])
         return self._done("cudaEventSynchronize")
 
     def cudaMemcpyAsync(self, target, source, size, kind, stream):
         assert abs(target - source) >= size, "a copy overlaps its source"
-        (to, target), (start, source) = self._find(target, size), self._find(source, size)
+        to, target = self._find(target, size)
+        start, source = self._find(source, size)
         way = {("pinned", "device"): "up", ("device", "pinned"): "down"}.get((start, to), "within")
         self._traffic[way] += size
         queued = source.copy() if way == "up" else source
@@ -165,7 +180,8 @@ class Cuda:
 
 def install(monkeypatch, kernels):
     """Puts a stand-in in the place of CUDA and of NVRTC, and returns it."""
-    cuda, gpu = Cuda(kernels), "edgeship.engines.gpu"
+    cuda = Cuda(kernels)
+    gpu = "edgeship.engines.gpu"
     monkeypatch.setattr(f"{gpu}.device.runtime", cuda)
     monkeypatch.setattr(f"{gpu}.device.driver", cuda)
     monkeypatch.setattr(f"{gpu}.driver.gpu_fault", lambda: None)
@@ -176,12 +192,14 @@ def install(monkeypatch, kernels):
 
 
 def tensorrt_module(cuda, version="10.7.0"):
-    """A plan is the ONNX graph itself, after its profile."""
+    """Returns a stand-in for `tensorrt`. Its plan is a line of JSON, and then the ONNX graph."""
     import onnx
     import onnxruntime
 
     module = types.ModuleType("tensorrt")
-    module.__version__, module._builds, module._failing = version, [], None
+    module.__version__ = version
+    module._builds = []
+    module._failing = None
 
     def export(member):
         setattr(module, member.__name__, member)
@@ -246,7 +264,10 @@ def tensorrt_module(cuda, version="10.7.0"):
     @export
     class IExecutionContext:
         def __init__(self, session, limits):
-            self._session, self._limits, self._addresses, self._stream = session, limits, {}, None
+            self._session = session
+            self._limits = limits
+            self._addresses = {}
+            self._stream = None
 
         def _run(self, images):
             names = [output.name for output in self._session.get_outputs()]
@@ -268,7 +289,8 @@ def tensorrt_module(cuda, version="10.7.0"):
 
         def execute_async_v3(self, stream_handle):
             assert self._stream in (None, stream_handle), "one context on two streams"
-            self._stream, shape = stream_handle, self._shape
+            self._stream = stream_handle
+            shape = self._shape
 
             def execute():
                 images = cuda._block(self._addresses["image"], np.prod(shape), "device")
@@ -288,11 +310,9 @@ def tensorrt_module(cuda, version="10.7.0"):
             self._parts = onnxruntime.InferenceSession(graph, options), limits
 
         def create_execution_context(self):
-            return (
-                None
-                if module._failing == "create_execution_context"
-                else IExecutionContext(*self._parts)
-            )
+            if module._failing == "create_execution_context":
+                return None
+            return IExecutionContext(*self._parts)
 
     @export
     class Runtime:

@@ -1,4 +1,7 @@
-"""Code that was built for a GPU, kept under a checksum, since a bad file can crash its loader."""
+"""A cache for code that was built for a GPU.
+
+Each file starts with a checksum, since a damaged one can crash its loader.
+"""
 
 import hashlib
 from contextlib import suppress
@@ -12,12 +15,12 @@ _DIGEST_BYTES = 32
 
 
 def path(folder: str, name: str, key: str, ending: str) -> Path:
-    """`key` describes all that the content depends on."""
+    """Returns where an entry is kept. `key` describes all that its content depends on."""
     return cache_folder(folder) / f"{name}.{hashlib.sha256(key.encode()).hexdigest()[:24]}.{ending}"
 
 
 def load(file: Path) -> bytes | None:
-    """None if it is missing, truncated or damaged."""
+    """Returns an entry's content, or None if it is missing, truncated or damaged."""
     with suppress(OSError):
         stored = file.read_bytes()
         digest, content = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
@@ -30,8 +33,8 @@ def save(file: Path, content: bytes) -> None:
     write_file(file, hashlib.sha256(content).digest() + content)
 
 
-def keep(file: Path, content: bytes) -> None:
-    """As `save`, for work that can go on without the cache."""
+def try_save(file: Path, content: bytes) -> None:
+    """Saves an entry, and only warns if it cannot, for work that can go on without the cache."""
     try:
         save(file, content)
     except OutputError as error:

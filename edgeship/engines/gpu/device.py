@@ -1,4 +1,4 @@
-"""CUDA with every status checked, and its memory and streams freed with their owners."""
+"""Thin wrappers over CUDA, which check every status and free each resource with its owner."""
 
 import ctypes
 import weakref
@@ -25,7 +25,7 @@ def call(name: str, *arguments: Any) -> Any:
 
 
 class GpuModel(NamedTuple):
-    """A kind of GPU, exact enough to tell whether code was built for it."""
+    """Names a kind of GPU, exactly enough to tell whether code was built for it."""
 
     name: str
     capability: tuple[int, int]
@@ -47,7 +47,7 @@ class CudaStream:
         release(self, "cudaStreamDestroy", self.handle)
 
     def copy(self, target: int, source: int, size: int) -> None:
-        """Between any two addresses, pinned or on the device."""
+        """Queues a copy between any two addresses, pinned or on the device."""
         if size:
             kind = runtime.cudaMemcpyKind.cudaMemcpyDefault
             call("cudaMemcpyAsync", target, source, size, kind, self.handle)
@@ -56,8 +56,8 @@ class CudaStream:
         call("cudaStreamSynchronize", self.handle)
 
 
-class Event:
-    """A place in a stream that can be waited for."""
+class CudaEvent:
+    """A point in a stream's queue that the host can wait for."""
 
     def __init__(self) -> None:
         self._handle = call("cudaEventCreateWithFlags", runtime.cudaEventDisableTiming)
@@ -71,28 +71,30 @@ class Event:
 
 
 class DeviceMemory:
-    """So many bytes on the GPU."""
+    """A block of `size` bytes on the GPU."""
 
     def __init__(self, size: int) -> None:
-        self.size, self.address = size, int(call("cudaMalloc", size))
+        self.size = size
+        self.address = int(call("cudaMalloc", size))
         release(self, "cudaFree", self.address)
 
 
 class PinnedMemory:
-    """So many bytes of host memory that the GPU can copy from and to while the host works on."""
+    """A block of host memory that the GPU can copy from and to while the host works on."""
 
     def __init__(self, size: int) -> None:
-        self.size, self.address = size, int(call("cudaMallocHost", size))
+        self.size = size
+        self.address = int(call("cudaMallocHost", size))
         release(self, "cudaFreeHost", self.address)
         memory = (ctypes.c_uint8 * size).from_address(self.address)
         self.bytes = np.frombuffer(memoryview(memory), np.uint8)
 
 
 def release(owner: object, name: str, handle: Any) -> None:
-    """Has that function free the handle when its owner goes.
+    """Arranges for the named CUDA function to free the handle when its owner is collected.
 
-    Its status is not checked, since nothing can be done about it. At exit the runtime may be gone
-    before us, and the driver frees everything anyway.
+    Its status is not checked, since nothing can be done about it. It is not called at exit, when
+    the runtime may be gone already, and the driver frees everything anyway.
     """
     weakref.finalize(owner, _function(name), handle).atexit = False
 

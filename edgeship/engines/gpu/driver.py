@@ -1,4 +1,4 @@
-"""A quick look for an NVIDIA GPU, which spares machines without one from loading its libraries."""
+"""A quick test for an NVIDIA GPU, which spares machines without one from loading its libraries."""
 
 import ctypes
 import sys
@@ -11,7 +11,7 @@ _LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
 @cache
 def gpu_fault() -> str | None:
-    """Why no GPU can be used, or None if one can."""
+    """Returns why no GPU can be used, or None if one can."""
     try:
         status = ctypes.CDLL(_LIBRARY).cuInit(0)
     except OSError:
@@ -20,7 +20,7 @@ def gpu_fault() -> str | None:
 
 
 def gpu_name() -> str:
-    """Of the first GPU, which is the one that every engine uses."""
+    """Returns the name of the first GPU, which is the one that every engine uses."""
     name = ctypes.create_string_buffer(256)
     if gpu_fault() or ctypes.CDLL(_LIBRARY).cuDeviceGetName(name, len(name), 0):
         return "GPU"

@@ -1,4 +1,4 @@
-"""The kernels of cpp_ext/cuda/: compiled by NVRTC for the GPU at hand, cached, and launched."""
+"""Compiles the kernels of cpp_ext/cuda/ with NVRTC for this GPU, and caches and launches them."""
 
 import ctypes
 import json
@@ -17,7 +17,7 @@ THREADS = 128  # in a block
 
 
 def compile_kernels(name: str, capability: tuple[int, int]) -> tuple[bytes, str]:
-    """The machine code of a file of kernels, and the assembler's account of their resources."""
+    """Returns the machine code of a file of kernels, and the assembler's log of their resources."""
     source = (SOURCES / f"{name}.cu").read_bytes()
     program = _nvrtc("nvrtcCreateProgram", source, f"{name}.cu".encode(), 0, [], [])
     try:
@@ -59,26 +59,29 @@ class Library:
     """A file of kernels, loaded on the GPU."""
 
     def __init__(self, name: str) -> None:
-        capability, source = device.gpu_model().capability, (SOURCES / f"{name}.cu").read_text()
+        capability = device.gpu_model().capability
+        source = (SOURCES / f"{name}.cu").read_text()
         path = cache.path("cuda", name, json.dumps([source, _compiler(), capability]), "cubin")
         if (code := cache.load(path)) is None:
             code, _ = compile_kernels(name, capability)
-            cache.keep(path, code)
+            cache.try_save(path, code)
         self._code = code  # CUDA may read it when a kernel is first used
         self.handle = device.call("cuLibraryLoadData", code, None, None, 0, None, None, 0)
         device.release(self, "cuLibraryUnload", self.handle)
 
 
 class Kernel:
-    """A kernel whose one parameter is a struct. `fields` describes that as `struct` does."""
+    """A kernel whose one parameter is a struct. `fields` is that struct's format for `struct`."""
 
     def __init__(self, library: Library, name: str, fields: str) -> None:
-        self._library, self._fields = library, struct.Struct(f"{fields}0Q")
+        self._library = library  # so that it stays loaded
+        self._fields = struct.Struct(f"{fields}0Q")
         self._handle = int(device.call("cuLibraryGetKernel", library.handle, name.encode()))
 
     def launch(self, stream: device.CudaStream, threads: int, *values: float) -> None:
-        """Queues it, with at least so many threads."""
+        """Queues the kernel on at least that many threads, with `values` as its struct."""
         parameters = ctypes.c_char_p(self._fields.pack(*values))
-        grid, block = (-(-threads // THREADS), 1, 1), (THREADS, 1, 1)
+        grid = (-(-threads // THREADS), 1, 1)
+        block = (THREADS, 1, 1)
         place = ctypes.addressof(parameters)
         device.call("cuLaunchKernel", self._handle, *grid, *block, 0, int(stream.handle), place, 0)

@@ -1,4 +1,4 @@
-"""ONNX Runtime's CUDA provider, reading pixels that are already on the device."""
+"""The `cuda` engine, in which ONNX Runtime reads pixels that are already on the device."""
 
 import sys
 from contextlib import redirect_stdout
@@ -8,10 +8,10 @@ import numpy as np
 import onnxruntime
 
 from edgeship.bundle import Bundle, Stage
+from edgeship.engines.gpu.chunks import Shape
 from edgeship.engines.gpu.engine import GpuEngine
-from edgeship.engines.gpu.lanes import Lane, Tensor
-from edgeship.engines.gpu.pieces import Shape
-from edgeship.engines.onnx_runtime import Graph
+from edgeship.engines.gpu.lanes import DeviceArray, Lane
+from edgeship.engines.onnx_runtime import OnnxGraph
 from edgeship.engines.protocol import Outputs
 from edgeship.errors import BrokenEngineError, EngineError
 
@@ -20,13 +20,15 @@ _OPTIONS = {
     "cudnn_conv_algo_search": "HEURISTIC",  # the default times every kernel
     "arena_extend_strategy": "kSameAsRequested",
 }
-_MOST_SESSIONS = 10
+_MAX_SESSIONS = 10
 
 
 class CudaEngine(GpuEngine):
-    """A session plans all its kernels again when the shape changes, so each shape gets its own.
+    """Runs a stage on ONNX Runtime's CUDA provider.
 
-    Past a limit, shapes share the first. None is dropped, which is unsafe while others run.
+    A session plans all its kernels again when the shape changes, so each shape gets its own. Past a
+    limit, new shapes share the first session. No session is dropped, since that is unsafe while
+    others run.
     """
 
     name = "cuda"
@@ -40,12 +42,13 @@ class CudaEngine(GpuEngine):
         with redirect_stdout(sys.stderr):  # it prints its complaints, and stdout is the report
             onnxruntime.preload_dlls()
         super().__init__(stage, precision, threads)
-        self.detail = f"{Graph.library} on {self.gpu.model}"
-        self._graph, self._loading = Graph(self.name, bundle, stage, precision), Lock()
+        self.detail = f"{OnnxGraph.library} on {self.gpu.model}"
+        self._graph = OnnxGraph(self.name, bundle, stage, precision)
+        self._loading = Lock()
         self._by_shape: dict[Shape, onnxruntime.InferenceSession] = {}
 
-    def _score(self, lane: Lane, pixels: Tensor) -> Outputs:
-        session = self._by_shape.get(pixels.shape) or self._add(pixels.shape)
+    def _score(self, lane: Lane, pixels: DeviceArray) -> Outputs:
+        session = self._by_shape.get(pixels.shape) or self._add_session(pixels.shape)
         names = self._graph.outputs
         lane.wait()  # the session computes on a stream of its own
         with self._graph.reporting("run"):
@@ -56,11 +59,11 @@ class CudaEngine(GpuEngine):
             session.run_with_iobinding(binding)
             return dict(zip(names, binding.copy_outputs_to_cpu(), strict=True))
 
-    def _add(self, shape: Shape) -> onnxruntime.InferenceSession:
+    def _add_session(self, shape: Shape) -> onnxruntime.InferenceSession:
         with self._loading:
             if shape not in self._by_shape:
                 loaded = list(self._by_shape.values())
-                self._by_shape[shape] = self._load() if len(loaded) < _MOST_SESSIONS else loaded[0]
+                self._by_shape[shape] = self._load() if len(loaded) < _MAX_SESSIONS else loaded[0]
             return self._by_shape[shape]
 
     def _load(self) -> onnxruntime.InferenceSession:
@@ -70,7 +73,7 @@ class CudaEngine(GpuEngine):
             ("use_tf32", "prefer_nhwc"), int(self._graph.precision == "fp16")
         )
         session = self._graph.session((_PROVIDER, tensor_cores | _OPTIONS), threads=1)
-        # It lists CUDA with no GPU, and falls back to the CPU without raising.
+        # ONNX Runtime lists CUDA even with no GPU, and falls back to the CPU without raising.
         if session.get_providers()[0] != _PROVIDER:
             raise BrokenEngineError(
                 "The cuda engine cannot start ONNX Runtime's CUDA provider. Check that nvidia-smi "

@@ -29,7 +29,7 @@ seeded = settings(max_examples=100, derandomize=True, database=None, deadline=No
 
 
 def opened(engine, stage="verifier", precision=None):
-    """An engine that is absent is skipped, and one that is broken fails."""
+    """Opens a stage. The test is skipped if the engine is absent, and fails if it is broken."""
     try:
         return open_engine(BUNDLE, BUNDLE.stage(stage), engine, precision)
     except BrokenEngineError:
@@ -61,7 +61,7 @@ def test_drift_is_within_budget(name):
 
 
 @pytest.mark.parametrize("library", ["tensorrt", "cuda"])
-def test_frame_of_many_pieces_is_scored_as_on_the_cpu(library, harbour):
+def test_frame_of_many_chunks_is_scored_as_on_the_cpu(library, harbour):
     engines = (opened(name, "screener", "fp32") for name in (library, "onnxruntime"))
     np.testing.assert_allclose(
         *(engine.run(harbour[None])["score"] for engine in engines), atol=1e-3
@@ -69,7 +69,8 @@ def test_frame_of_many_pieces_is_scored_as_on_the_cpu(library, harbour):
 
 
 def test_threads_may_share_an_engine(name):
-    engine, chips = opened(name, precision=KINDS[name].precisions[-1]), simulate_chips(700)[0]
+    engine = opened(name, precision=KINDS[name].precisions[-1])
+    chips, _ = simulate_chips(700)
     expected = engine.run(chips)["score"]
     with ThreadPoolExecutor(4) as pool:
         for start, outputs in enumerate(pool.map(lambda n: engine.run(chips[n:]), range(12))):

@@ -28,7 +28,7 @@ CHIPS = simulate_chips(21)[0]
 
 @pytest.fixture
 def gpu(cuda, monkeypatch):
-    """Small pieces, so that little work takes many."""
+    """The stand-in GPU and TensorRT, with chunks so small that little work takes many."""
 
     def install(version):
         cuda.trt = tensorrt_module(cuda, version)
@@ -37,8 +37,8 @@ def gpu(cuda, monkeypatch):
 
     cuda.install = install
     install("10.7.0")
-    monkeypatch.setattr("edgeship.engines.gpu.pieces._BATCH_PX", 4 * 80 * 80)
-    monkeypatch.setattr("edgeship.engines.gpu.pieces._STRIP_WINDOWS", (16, 32))
+    monkeypatch.setattr("edgeship.engines.gpu.chunks._BATCH_PX", 4 * 80 * 80)
+    monkeypatch.setattr("edgeship.engines.gpu.chunks._STRIP_WINDOWS", (16, 32))
     yield cuda
     cuda._failing = None
     forget_predictor()
@@ -107,7 +107,8 @@ def test_auto_takes_a_library_only_for_what_the_native_engines_cannot_run(gpu):
 
 
 def test_tensorrt_rtx_is_absent_and_builds_nothing_on_a_gpu_that_it_cannot_run(gpu):
-    tensorrt_builder.load_tensorrt().is_rtx, gpu._capability = True, (9, 0)
+    tensorrt_builder.load_tensorrt().is_rtx = True
+    gpu._capability = (9, 0)
     with pytest.raises(EngineError, match=r"does not run on Stand-in .*9\.0") as caught:
         open_engine(BUNDLE, VERIFIER, "tensorrt")
     assert (isinstance(caught.value, BrokenEngineError), gpu.trt._builds) == (False, [])
@@ -154,10 +155,8 @@ def test_failed_call_is_exit_code_3_when_asked_for_and_named_when_auto_passes_ov
     expected = {"build_serialized_network": "cannot build .*: no tactic fits$"}.get(call, "cannot ")
     assert re.search(f"{call} failed" if call.startswith("cu") else expected, ran.err, re.MULTILINE)
     ran = cli("detect", "a.png", "--precision", "fp32", "--model", "ships-fast", "--format=geojson")
-    assert (ran.code, json.loads(ran.out)["edgeship"]["frames"][0]["provenance"]["engine"]) == (
-        0,
-        "onnxruntime",
-    )
+    assert ran.code == 0
+    assert json.loads(ran.out)["edgeship"]["frames"][0]["provenance"]["engine"] == "onnxruntime"
     assert ran.err.count("Using the onnxruntime engine, since tensorrt is broken. ") == 1
 
 
@@ -219,7 +218,7 @@ def test_cuda_engine_reads_the_frame_on_the_device(cuda_listed, monkeypatch):
         "bind_input",
         lambda self, name, _, *rest: bind(self, name, "cpu", *rest),
     )
-    monkeypatch.setattr("edgeship.engines.gpu.onnx_cuda._MOST_SESSIONS", 2)
+    monkeypatch.setattr("edgeship.engines.gpu.onnx_cuda._MAX_SESSIONS", 2)
     detector = Detector(engine="cuda")
     assert detector.provenance.precision == "fp16"
     for _ in range(2):
@@ -228,7 +227,8 @@ def test_cuda_engine_reads_the_frame_on_the_device(cuda_listed, monkeypatch):
 
 @pytest.mark.parametrize(("precision", "allowed"), [("fp16", 1), ("fp32", 0)])
 def test_tensor_cores_are_ruled_out_for_fp32_alone(cuda_listed, monkeypatch, precision, allowed):
-    asked, start = [], cuda_listed.__init__
+    asked = []
+    start = cuda_listed.__init__
 
     def noted(self, path, options, providers, **others):
         asked.append(providers[0][1]["use_tf32"])

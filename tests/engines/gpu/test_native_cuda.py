@@ -13,11 +13,17 @@ pytest.importorskip("cuda.bindings")
 
 from edgeship import Detector
 from edgeship.bundle import load_bundle
-from edgeship.datasets.simulator import simulate_airfield, simulate_chips, simulate_harbour
+from edgeship.datasets.simulator import (
+    simulate_airfield,
+    simulate_chips,
+    simulate_harbour,
+    simulate_sea,
+)
 from edgeship.engines import open_engine
 from edgeship.engines.gpu import kernels
 from edgeship.engines.gpu.pictures import Gpu
 from edgeship.errors import BrokenEngineError, EngineError
+from edgeship.geometry import Box
 from support.gpu_cases import (
     assert_chips_agree,
     assert_network_agrees,
@@ -27,6 +33,7 @@ from support.gpu_cases import (
 from support.integer_reference import gather_cases, network_cases, stack_cases
 
 FRAME = simulate_harbour(420, 520, ships=4, seed=2).pixels
+ONE_SHIP = simulate_sea(160, 120, [Box(80, 60, 50, 9, 70)], seed=1).pixels
 
 
 def on_both(model="ships-fast", **settings):
@@ -70,11 +77,11 @@ def test_planes_are_those_of_the_native_engine(cuda):
     assert_same_report(on_gpu, on_cpu)
 
 
-def test_report_does_not_depend_on_bands_pieces_or_batches(cuda, small_staging, monkeypatch):
+def test_report_does_not_depend_on_bands_chunks_or_batches(cuda, small_staging, monkeypatch):
     monkeypatch.setattr("edgeship.frames.rows._STRIP_PX", 20_000)
     monkeypatch.setattr("edgeship.scan.device_frame._BAND_PX", 50_000)
-    monkeypatch.setattr("edgeship.engines.gpu.native_cuda._PIECE_BYTES", 250_000)
-    monkeypatch.setattr("edgeship.engines.gpu.native_cuda._PIECE_WIDTH_PX", 240)
+    monkeypatch.setattr("edgeship.engines.gpu.native_cuda._CHUNK_BYTES", 250_000)
+    monkeypatch.setattr("edgeship.engines.gpu.native_cuda._CHUNK_WIDTH_PX", 240)
     pixels = FRAME.copy()
     pixels[:150, :200] = 0
     assert_same_report(*(detector.detect(pixels, pictures=True) for detector in on_both()))
@@ -98,13 +105,15 @@ def test_every_window_is_scored_from_the_frame_on_the_device(cuda):
 @pytest.mark.parametrize("threshold", [0, 0.01, 0.3, 1])
 @pytest.mark.parametrize("cutoffs", [(), (3.0, 1.5, 6.0)])
 def test_peaks_are_those_that_the_host_finds(cuda, threshold, cutoffs):
-    """With ties, no data and plain water, and in rows that arrive a few at a time."""
+    """The frame has ties, no data and plain water, and its rows arrive a few at a time."""
     from edgeship.scan.device_frame import DeviceFrame
-    from edgeship.scan.holding import HostFrame
+    from edgeship.scan.held_frame import HostFrame
     from edgeship.scan.screening import DenseScreener
 
-    bundle, pixels = load_bundle("ships-fast"), FRAME[:330].copy()
-    pixels[:60, :90], pixels[200:, 280:] = 0, 90
+    bundle = load_bundle("ships-fast")
+    pixels = FRAME[:330].copy()
+    pixels[:60, :90] = 0
+    pixels[200:, 280:] = 90
     on_gpu, on_cpu = (
         DenseScreener(
             80, 8, threshold, open_engine(bundle, bundle.stage("screener"), name), cutoffs
@@ -125,10 +134,11 @@ def test_peaks_are_those_that_the_host_finds(cuda, threshold, cutoffs):
 @pytest.mark.parametrize("shape", [(1, 80, 80), (3, 95, 130), (1, 300, 500), (2, 79, 200)])
 def test_pictures_in_any_layout_get_the_native_engines_bits(cuda, monkeypatch, shape):
     monkeypatch.setattr("edgeship.engines.gpu.engine._UPLOAD_PX", 30_000)
-    monkeypatch.setattr("edgeship.engines.gpu.native_cuda._PIECE_BYTES", 250_000)
+    monkeypatch.setattr("edgeship.engines.gpu.native_cuda._CHUNK_BYTES", 250_000)
     count, height, width = shape
     images = np.random.default_rng(0).integers(0, 256, (3, count, width, height), np.uint8)
-    images, bundle = images.transpose(1, 3, 2, 0), load_bundle("ships-fast")
+    images = images.transpose(1, 3, 2, 0)
+    bundle = load_bundle("ships-fast")
     on_gpu, on_cpu = (
         open_engine(bundle, bundle.stage("screener"), name).run(images)["score"]
         for name in ("native-cuda", "native")
@@ -150,17 +160,17 @@ def test_threads_may_share_a_detector(cuda):
 
 def test_second_frame_allocates_nothing(cuda):
     detector = Detector("ships-fast", "native-cuda")
-    detector.detect(FRAME)
+    assert detector.detect(ONE_SHIP).detections
     cuda._log.clear()
-    detector.detect(FRAME)
+    detector.detect(ONE_SHIP)
     assert [call for call in cuda._log if re.search("Malloc|Free|Create", call)] == []
 
 
 def test_frame_that_fails_gives_its_lane_back_while_its_error_lives(cuda):
     detector = Detector("ships-fast", "native-cuda")
     with pytest.raises(ZeroDivisionError) as _still_alive:
-        detector.detect(FRAME, progress=lambda _: 1 / 0)
-    stream = detector.stream(FRAME.shape[1])
+        detector.detect(ONE_SHIP, progress=lambda _: 1 / 0)
+    stream = detector.stream(ONE_SHIP.shape[1])
     stream.flush()
     assert cuda._log.count("cudaStreamCreateWithFlags") == 1
 
@@ -192,9 +202,12 @@ def test_gpu_without_these_tensor_cores_is_named(cuda):
 
 def test_kernels_are_compiled_once_for_each_gpu_and_again_if_damaged(cuda, monkeypatch, tmp_path):
     compiled = []
-    monkeypatch.setattr(
-        kernels, "compile_kernels", lambda *key: (compiled.append(key), b"code")[::-1]
-    )
+
+    def compile_kernels(name, capability):
+        compiled.append((name, capability))
+        return b"code", ""
+
+    monkeypatch.setattr(kernels, "compile_kernels", compile_kernels)
 
     def compilations():
         compiled.clear()

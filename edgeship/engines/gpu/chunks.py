@@ -1,7 +1,7 @@
-"""Work cut into pieces that a GPU engine has room for.
+"""Splits work into chunks that a GPU engine has room for.
 
 Each new input shape costs a GPU library a fresh choice of kernels, and sometimes a compilation, so
-its pieces are padded up to a power of two. The padding's results are thrown away.
+its chunks are padded up to a power of two. The padding's results are thrown away.
 """
 
 from collections.abc import Iterator
@@ -21,16 +21,19 @@ _STRIP_WINDOWS = (256, 256)
 
 
 def window_grid(stage: Stage, height_px: int, width_px: int) -> Shape:
-    """The rows and columns of windows in a picture; nothing for a stage that is not dense."""
+    """Returns the rows and columns of windows in a picture, or () if the stage is not dense."""
     size, stride = stage.input_px, stage.stride_px
     if stride is None:
         return ()
     return tuple(max(0, (side - size) // stride + 1) for side in (height_px, width_px))
 
 
-class Piece(NamedTuple):
-    """`cuts` say where its pictures lie, and `place` where its results belong in the whole. `shape`
-    is that of its input, less the bytes of a pixel."""
+class Chunk(NamedTuple):
+    """One input of a GPU engine.
+
+    `cuts` say where its pictures lie, and `place` where its results belong in the whole. `shape` is
+    (count, height, width).
+    """
 
     cuts: Integers
     shape: Shape
@@ -38,8 +41,12 @@ class Piece(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Cutter:
-    """A piece has at most `batch` pictures and, for a dense stage, `windows` rows and columns."""
+class Chunker:
+    """Splits pictures into chunks.
+
+    A chunk has at most `batch` pictures and, for a dense stage, `windows` rows and columns. With
+    `pads`, each of those counts is rounded up to a power of two.
+    """
 
     stage: Stage
     batch: int
@@ -47,18 +54,20 @@ class Cutter:
     pads: bool
 
     @classmethod
-    def for_library(cls, stage: Stage) -> "Cutter":
-        batch = min(1024, 1 << max(1, _BATCH_PX // stage.input_px**2).bit_length() - 1)
+    def for_library(cls, stage: Stage) -> "Chunker":
+        """Returns the chunker for TensorRT and ONNX Runtime."""
+        chips = max(1, _BATCH_PX // stage.input_px**2)
+        batch = min(1024, 1 << (chips.bit_length() - 1))  # rounded down to a power of two
         return cls(stage, 1 if stage.stride_px else batch, _STRIP_WINDOWS, pads=True)
 
     @property
     def shape_range(self) -> tuple[Shape, Shape]:
-        """The smallest and the largest input of any piece."""
+        """The smallest and the largest input of any chunk."""
         size = self.stage.input_px
         return (1, size, size, 3), (self.batch, *map(self._extent, self.windows), 3)
 
-    def pieces(self, cuts: Integers, grid: Shape) -> Iterator[Piece]:
-        """For the pictures at those cuts, each of which has that grid of windows."""
+    def chunks(self, cuts: Integers, grid: Shape) -> Iterator[Chunk]:
+        """Yields the chunks for the pictures at those cuts, each with that grid of windows."""
         size, stride = self.stage.input_px, self.stage.step_px
         spans = [
             [slice(start, min(start + most, total)) for start in range(0, total, most)]
@@ -67,10 +76,10 @@ class Cutter:
         for place in product(*spans):
             count, *windows = (self._padded(span.stop - span.start) for span in place)
             if not grid:
-                yield Piece(cuts[place[0]], (count, size, size), place)
+                yield Chunk(cuts[place[0]], (count, size, size), place)
                 continue
             corner = np.array([place[1].start, place[2].start, 0, 0]) * stride
-            yield Piece(cuts[place[0]] + corner, (count, *map(self._extent, windows)), place)
+            yield Chunk(cuts[place[0]] + corner, (count, *map(self._extent, windows)), place)
 
     def _padded(self, count: int) -> int:
         return 1 << (count - 1).bit_length() if self.pads else count

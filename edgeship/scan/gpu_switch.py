@@ -1,4 +1,4 @@
-"""When `auto` moves a model from the native engine to a GPU.
+"""Decides when `auto` moves a model from the native engine to a GPU.
 
 Starting a GPU takes longer than most frames do. The two give the same results, so the work starts
 on the processor, and moves once it would have kept the processor busy for as long as that start-up.
@@ -11,7 +11,7 @@ from typing import cast
 
 from edgeship.bundle import Bundle, Stage, load_bundle
 from edgeship.console import say
-from edgeship.engines import open_engine, say_passed_over, thread_count
+from edgeship.engines import open_engine, say_fallback, thread_count
 from edgeship.engines.gpu import driver
 from edgeship.engines.native import NativeEngine
 from edgeship.engines.protocol import Engine
@@ -22,63 +22,69 @@ from edgeship.scan.settings import ModelSettings
 
 # Round figures from docs/figures.md. Being off by half costs a second at most.
 _START_UP_S = 0.6
-_SERIAL_S_A_MPX, _MULTIPLY_ADDS_A_CORE_S = 0.001, 200e9
-_LOOKS_A_MPX = {"verifier": 100, "judge": 12}
-_CANDIDATES_A_MPX = 30
+_SERIAL_S_PER_MPX = 0.001
+_MULTIPLY_ADDS_PER_CORE_S = 200e9
+_LOOKS_PER_MPX = {"verifier": 100, "judge": 12}
+_CANDIDATES_PER_MPX = 30
 
 
-class Offloader:
-    """Chooses between a pipeline on the native engine and its twin on `native-cuda`."""
+class GpuSwitch:
+    """Switches between a pipeline on the native engine and the same one on `native-cuda`."""
 
     def __init__(self, bundle: Bundle, on_host: Pipeline, settings: ModelSettings) -> None:
-        self._model, self._sha256 = bundle.address, bundle.sha256
-        self._on_host, self._settings = on_host, settings
-        self._s_a_mpx = _SERIAL_S_A_MPX + _multiply_adds_a_mpx(on_host) / (
-            _MULTIPLY_ADDS_A_CORE_S * thread_count(settings.threads)
+        self._model = bundle.address
+        self._sha256 = bundle.sha256
+        self._on_host = on_host
+        self._settings = settings
+        self._s_per_mpx = _SERIAL_S_PER_MPX + _multiply_adds_per_mpx(on_host) / (
+            _MULTIPLY_ADDS_PER_CORE_S * thread_count(settings.threads)
         )
-        self._host_s, self._only_try = 0.0, Lock()  # which is never released
+        self._host_s = 0.0
+        self._tried = Lock()  # never released, so that only one thread ever tries
         self._on_gpu: dict[int, Pipeline] = {}  # by process, since a forked child cannot use it
 
     @property
     def pipeline(self) -> Pipeline:
+        """The pipeline to use now."""
         return self._on_gpu.get(os.getpid(), self._on_host)
 
-    def expect(self, mpx: float) -> None:
-        """Takes note of work that is about to be done."""
-        self._host_s += mpx * self._s_a_mpx
+    def add_work(self, mpx: float) -> None:
+        """Counts megapixels that are about to be scanned, and moves to the GPU once that pays."""
+        self._host_s += mpx * self._s_per_mpx
         if self._host_s >= _START_UP_S:
-            self.move()
+            self.move_to_gpu()
 
-    def move(self) -> None:
+    def move_to_gpu(self) -> None:
         """Starts the GPU, unless that has been tried. Other threads work on meanwhile."""
-        if not self._only_try.acquire(blocking=False):
+        if not self._tried.acquire(blocking=False):
             return
         if not find_spec("cuda") or driver.gpu_fault():
             return
         try:
             # The folder may hold another model by now, and this detector must keep to its own.
-            if (bundle := load_bundle(self._model)).sha256 == self._sha256:
+            bundle = load_bundle(self._model)
+            if bundle.sha256 == self._sha256:
                 self._on_gpu[os.getpid()] = Pipeline(bundle, self._open, self._settings)
         except BrokenEngineError as fault:
-            say_passed_over("native-cuda", "native", fault)
+            say_fallback("native-cuda", "native", fault)
         except (EngineError, BundleError) as error:
             say(f"Using the native engine, and not the GPU. {error}")
 
-    def retreat(self, fault: BrokenEngineError) -> None:
+    def fall_back_to_cpu(self, fault: BrokenEngineError) -> None:
         """Goes back to the processor for good."""
         if self._on_gpu.pop(os.getpid(), None):
-            say_passed_over("native-cuda", "native", fault)
+            say_fallback("native-cuda", "native", fault)
 
     def _open(self, bundle: Bundle, stage: Stage, _: bool) -> Engine:
         return open_engine(bundle, stage, "native-cuda", threads=self._settings.threads)
 
 
-def _multiply_adds_a_mpx(pipeline: Pipeline) -> float:
-    """For the chips of a coast with some ports."""
-    looks: dict[str, float] = dict(_LOOKS_A_MPX)
+def _multiply_adds_per_mpx(pipeline: Pipeline) -> float:
+    """Estimates the work on chips in a megapixel of a coast with some ports."""
+    looks: dict[str, float] = dict(_LOOKS_PER_MPX)
     if not pipeline.verifier.measures:
-        looks["verifier"] = _CANDIDATES_A_MPX
-    if isinstance(screener := pipeline.screener, ExhaustiveScreener):
-        looks["verifier"] += 1e6 / screener.stride_px**2
+        looks["verifier"] = _CANDIDATES_PER_MPX
+    if isinstance(pipeline.screener, ExhaustiveScreener):
+        looks["verifier"] += 1e6 / pipeline.screener.stride_px**2
     engines = cast(list[NativeEngine], pipeline.engines)
     return sum(looks.get(engine.stage.name, 0) * engine.multiply_adds for engine in engines)

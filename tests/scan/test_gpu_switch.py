@@ -1,4 +1,4 @@
-"""When `auto` takes a GPU, here the stand-in."""
+"""When the engine `auto` moves to a GPU, here the stand-in, and when it falls back."""
 
 import json
 import os
@@ -28,9 +28,9 @@ PIXELS = HARBOUR.pixels
 
 @pytest.fixture
 def eager(cuda, monkeypatch):
-    """A GPU that starts in the time of two or three of the test's frames."""
-    monkeypatch.setattr("edgeship.scan.offloading._SERIAL_S_A_MPX", 2.0)
-    monkeypatch.setattr("edgeship.scan.offloading._START_UP_S", 1.0)
+    """A stand-in GPU whose start-up is worth it from the third of the test's frames."""
+    monkeypatch.setattr("edgeship.scan.gpu_switch._SERIAL_S_PER_MPX", 2.0)
+    monkeypatch.setattr("edgeship.scan.gpu_switch._START_UP_S", 1.0)
     return cuda
 
 
@@ -60,7 +60,7 @@ def test_many_frames_move_to_the_gpu_with_the_same_ships(eager):
 )
 def test_large_frame_or_heavy_model_starts_on_the_gpu(cuda, settings, mpx, engine):
     detector = Detector(**settings)
-    detector._offloader.expect(mpx)
+    detector._gpu_switch.add_work(mpx)
     assert detector.provenance.engine == engine
 
 
@@ -73,8 +73,10 @@ def test_sensor_lines_go_to_the_gpu_at_once(cuda):
 
 
 def test_watcher_takes_the_gpu_and_redoes_nothing_for_that(cuda, tmp_path):
-    (inbox := tmp_path / "in").mkdir()
-    job, stop = Job(ModelSettings("ships-fast"), FrameOptions()), Event()
+    inbox = tmp_path / "in"
+    inbox.mkdir()
+    job = Job(ModelSettings("ships-fast"), FrameOptions())
+    stop = Event()
     station = WatchSettings(inbox, tmp_path / "out", job, [FORMATS["geojson"]])
     forget_predictor()
     before = station.setup()
@@ -114,9 +116,10 @@ def test_driver_that_lacks_a_function_is_named(eager, capsys):
 
 @pytest.mark.parametrize("command", ["watch", "stream"])
 def test_broken_gpu_leaves_an_unattended_log_in_json(eager, cli, tmp_path, command):
-    (inbox := tmp_path / "in").mkdir()
+    inbox = tmp_path / "in"
     write_picture(inbox / "a.png", np.tile(PIXELS, (3, 1, 1)))
-    (lines := tmp_path / "lines").write_bytes(PIXELS.tobytes())
+    lines = tmp_path / "lines"
+    lines.write_bytes(PIXELS.tobytes())
     rest = {"watch": [inbox, "-o", "out", "--once"], "stream": [lines, "--width", PIXELS.shape[1]]}
     eager._failing = "cudaMalloc"
     forget_predictor()
@@ -162,7 +165,8 @@ def test_stream_on_a_named_engine_raises_its_fault(cuda):
 
 
 def test_score_map_does_not_change_with_the_move(cuda):
-    detector, black = Detector("ships-fast"), np.zeros((200, 200, 3), np.uint8)
+    detector = Detector("ships-fast")
+    black = np.zeros((200, 200, 3), np.uint8)
     detector.use_gpu()
     assert not detector.score_map(black).any()
 
