@@ -1,3 +1,5 @@
+"""The native kernel against the same arithmetic in NumPy, and its checks on what it is handed."""
+
 import threading
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Builds that Python cannot load face the same cases through cpp_ext/tests/replay.cpp."""
+"""Builds that Python cannot load, tested on the same cases through cpp_ext/tests/replay.cpp."""
 
 import os
 import platform
@@ -74,6 +74,7 @@ def replay(request):
 
 
 def send(command, *parts):
+    """Runs the command with the parts as its input, lists as int32, and returns its output."""
     data = b"".join(
         np.asarray(p, np.int32 if isinstance(p, list) else None).tobytes() for p in parts
     )
@@ -93,7 +94,8 @@ def test_every_path_agrees_with_numpy_bit_for_bit(replay, case):
         sizes = [layer.window.height, layer.window.stride, *layer.weights.shape[2:]]
         parts += [sizes, layer.weights, layer.bias, layer.scale]
     paths = len(send(replay).split())
-    marks, blanked = some_marked(expected := reference_logits(layers, images))
+    expected = reference_logits(layers, images)
+    marks, blanked = some_marked(expected)
     assert send([*replay, "stack"], *parts, [0]) == expected.tobytes() * paths
     assert send([*replay, "stack"], *parts, [marks.size], marks) == blanked.tobytes() * paths
 
@@ -154,7 +156,7 @@ def test_resampling_agrees_with_numpy(replay, case):
 def test_gpu_kernels_are_clean_under_the_sanitizers(tmp_path):
     """The stand-in's device memory is NumPy's, which the preloaded sanitizer guards too."""
     pytest.importorskip("cuda.bindings")
-    # Its watch on the stack does not follow coroutines.
+    # The sanitizer's stack checks do not follow coroutines.
     options = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "--param=asan-stack=0"]
     runtimes = [f"-print-file-name={name}" for name in ("libasan.so", "libstdc++.so")]
     environment = os.environ | {
@@ -190,7 +192,8 @@ def innermost_loops(disassembler, file):
     for at, text in lines:
         since_branch.append((at, text))
         if branch := re.match(r"(?:b\.\w+|j\w+)\s+([0-9a-f]+) ", text):
-            if since_branch[0][0] <= (start := int(branch[1], 16)) < at:
+            start = int(branch[1], 16)
+            if since_branch[0][0] <= start < at:
                 yield "\n".join(text for at, text in since_branch if at >= start)
             since_branch = []
 

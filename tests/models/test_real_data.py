@@ -58,7 +58,9 @@ def test_comparison_reaches_the_published_accuracy(cli, data, tmp_path):
     assert cli("compare", "--data", data / "shipsnet.zip", "-o", "out").code == 0
     with (tmp_path / "out" / "comparison.csv").open() as table:
         accuracies = [float(row["accuracy"]) for row in csv.DictReader(table)]
-    assert (len(accuracies), min(accuracies) >= 0.9675, max(accuracies) >= 0.985) == (6, True, True)
+    assert len(accuracies) == 6
+    assert min(accuracies) >= 0.9675
+    assert max(accuracies) >= 0.985
 
 
 def test_planes_of_unseen_scenes(data):
@@ -87,15 +89,13 @@ def test_cloud_is_estimated_in_real_sea(data, patch, least, most):
 @pytest.mark.parametrize("coast", ["accra", "limassol"])
 def test_sentinel_2_coasts_are_read_with_their_offset_and_scanned_at_10_m(detector, data, coast):
     report = detector.detect(data / "sentinel2" / "products" / f"{coast}.tif")
-    assert (report.provenance.model, report.reading.pixel_size_m[0]) == (
-        "ships-10m",
-        pytest.approx(10, rel=0.01),
-    )
+    assert report.provenance.model == "ships-10m"
+    assert report.reading.pixel_size_m[0] == pytest.approx(10, rel=0.01)
     assert "1000" in report.reading.offset
     assert "SCL" in report.reading.cloud_from
 
 
 def test_ships_10m_finds_the_ships_of_the_ports_that_it_learnt_from(detector, data):
-    """No claim of accuracy, but a fault in reading, tone or enlarging would show."""
+    """This claims no accuracy, but it would show a fault in reading, tone or enlarging."""
     score = score_scenes(scan_scenes(detector, load_scenes(data / "sentinel2" / "ports")))
     assert score.f1 >= 0.7

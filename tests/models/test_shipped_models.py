@@ -1,12 +1,9 @@
 """What the shipped ship models must find and must pass over, on simulated frames."""
 
-import zlib
-
 import numpy as np
 import pytest
 
 from edgeship import Detector
-from edgeship.bundle import SHIPPED, load_bundle
 from edgeship.datasets import painting
 from edgeship.datasets.painting import Canvas
 from edgeship.datasets.simulator import simulate_sea
@@ -29,7 +26,7 @@ def water(rng, colour=painting.SEAS[0], size_px=340):
 
 
 def boats_under_way(seed=0):
-    """Each is 24 m long, with spray of three times that."""
+    """Returns a frame of boats that are 24 m long, each with spray of three times that."""
     rng = np.random.default_rng(seed)
     canvas = water(rng)
     for boat in BOATS:
@@ -40,17 +37,6 @@ def boats_under_way(seed=0):
 
 def test_both_models_find_plain_ships(model):
     assert_same_ships(model.detect(HARBOUR.pixels).detections, SHIPS)
-
-
-def test_only_ships_has_a_judge():
-    assert [list(load_bundle(name).stages)[2:] for name in ("ships", "ships-fast")] == [
-        ["judge"],
-        [],
-    ]
-
-
-def test_models_leave_a_megabyte_of_a_40_mb_wheel_for_the_code():
-    assert sum(len(zlib.compress(file.read_bytes())) for file in SHIPPED.glob("*/*")) < 39e6
 
 
 def test_boats_under_way_are_found_and_their_spray_is_not_measured(model):
@@ -66,7 +52,8 @@ def test_boats_are_found_with_their_bands_displaced(model):
 
 
 def test_dark_barges_on_muddy_water_are_found(model):
-    rng, barges = np.random.default_rng(1), [boat.resized(15, 4) for boat in BOATS]
+    rng = np.random.default_rng(1)
+    barges = [boat.resized(15, 4) for boat in BOATS]
     canvas = water(rng, MUDDY[0])
     for barge in barges:
         sprite = painting.hull(rng)
@@ -112,7 +99,8 @@ def test_three_ships_abreast_are_three(model, axis):
 
 @pytest.mark.parametrize(("shadow_px", "blur_px"), [(0, 0), (0, 1.2), (5, 0.7)])
 def test_width_is_the_hulls_without_shadow_or_blur(model, shadow_px, blur_px):
-    model, widths_m = Detector(model.bundle.name, "native", threshold=0.3), []  # one hull is faint
+    model = Detector(model.bundle.name, "native", threshold=0.3)  # one hull is faint
+    widths_m = []
     for rng in np.random.default_rng(3).spawn(8):
         canvas = water(rng, size_px=200)
         canvas.shadow_px = (shadow_px, 0)

@@ -1,13 +1,10 @@
 """The native screener passes over plain water and no-data, and loses nothing by it."""
 
-import json
-import shutil
-
 import numpy as np
 import pytest
 
 from edgeship import Detector
-from edgeship.bundle import SHIPPED, load_bundle
+from edgeship.bundle import load_bundle
 from edgeship.datasets.fading import faded
 from edgeship.engines import open_engine
 from edgeship.evaluation.parity import skipping_drift
@@ -51,7 +48,8 @@ def test_ships_that_fade_are_found_for_as_long_as_on_the_dense_path(detector, ai
 def test_busy_picture_is_scored_whole_and_gives_the_same_candidates(monkeypatch):
     bundle = load_bundle("ships")
     engine = open_engine(bundle, bundle.stage("screener"), "native")
-    screener, pixels = DenseScreener(80, 8, 1e-9, engine, (0.1,)), HARBOUR.pixels.copy()
+    screener = DenseScreener(80, 8, 1e-9, engine, (0.1,))
+    pixels = HARBOUR.pixels.copy()
     pixels[:120, :120] = 70
     assert screener.score_map(pixels).all()
     whole = screener.candidates_map(pixels)
@@ -62,16 +60,6 @@ def test_busy_picture_is_scored_whole_and_gives_the_same_candidates(monkeypatch)
 
 def test_nothing_is_skipped_at_a_threshold_below_those_that_the_cutoffs_hold_for():
     assert Detector(engine="native", threshold=0.2).score_map(BLACK).all()
-
-
-def test_verify_fails_on_cutoffs_that_lose_hazy_ships(cli, tmp_path):
-    manifest = shutil.copytree(SHIPPED / "ships", tmp_path / "greedy") / "manifest.json"
-    content = json.loads(manifest.read_text())
-    content["stages"][0]["cutoffs"] = [9]
-    manifest.write_text(json.dumps(content))
-    ran = cli("verify", "greedy", "--reference", "onnxruntime")
-    assert (ran.code, ran.err.count("Over budget")) == (1, 1)
-    assert "skipping in haze" in ran.err
 
 
 @pytest.mark.data

@@ -29,7 +29,7 @@ def reference_logits(operations, images):
 
 
 def taps(values, window, padding=0):
-    """For each pixel of the window, what it lies on as the window slides."""
+    """Yields, for each pixel of the window, the values that it lies on as the window slides."""
     height, width, stride, top, left, bottom, right = window
     padded = np.pad(values - padding, ((0, 0), (top, bottom), (left, right), (0, 0))) + padding
     rows, columns = np.maximum(0, np.subtract(padded.shape[1:3], (height, width)) // stride + 1)
@@ -52,7 +52,7 @@ def reference_chips(frame, cuts, size):
 
 
 def some_marked(logits):
-    """Marks that are few or many, and the logits with the other windows blanked."""
+    """Returns random marks, few or many, and the logits with the unmarked windows blanked."""
     rng = np.random.default_rng(logits.size)
     marks = rng.random(logits.shape[:3]) < rng.choice([0.02, 0.2, 0.9])
     return marks, np.where(marks[..., None], logits, np.float32(-np.inf))
@@ -74,7 +74,7 @@ def reference_features(frame, cell_px, cells, cutoffs):
 
 @st.composite
 def feature_cases(draw):
-    """A frame of noise on a ramp, a grid of windows, cut-offs near its contrast, marks, threads."""
+    """Draws noise on a ramp, a grid of windows, cut-offs near its contrast, marks and threads."""
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
     shape = draw(st.sampled_from([(790, 790), *[rng.integers(4, 130, 2)] * 9]))
     frame = rng.integers(0, 40, (*shape, 3)) + np.linspace(0, 215, shape[1])[:, None]
@@ -110,12 +110,13 @@ def random_layers(rng, shapes, inputs=3, largest_weight=63):
 
 @st.composite
 def network_cases(draw):
-    """Operations of every kind, chips and a number of threads."""
+    """Draws operations of every kind, chips and a number of threads."""
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
     largest_weight = draw(st.sampled_from([16, 22, 63]))
     count = draw(st.sampled_from([1, 2, 3, 19]))
     chips = rng.integers(0, 256, (count, *rng.integers(1, 24, 2), rng.choice([3, 3, 1])), np.uint8)
-    shapes, operations = [chips.shape[1:]], []
+    shapes = [chips.shape[1:]]
+    operations = []
 
     def any_window(height, width):
         if rng.random() < 0.15:
@@ -158,7 +159,7 @@ def network_cases(draw):
 
 @st.composite
 def stack_cases(draw):
-    """Layers, pictures and a number of threads."""
+    """Draws a stack's layers, pictures and a number of threads."""
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
     channels = [1, 2, 3, 4, 7, 8, 16, 16, 16, 17, 32, 48, 64, 96]
     depth = draw(st.integers(1, 4))
@@ -180,7 +181,7 @@ def stack_cases(draw):
 
 @st.composite
 def gather_cases(draw):
-    """A frame, cuts that may hang over its edges or miss it, and a chip size."""
+    """Draws a frame, cuts that may hang over its edges or miss it, and a chip size."""
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
     frame = rng.integers(1, 256, (*rng.integers(1, 60, 2), 3), np.uint8)
     cuts = rng.integers((-50, -50, 1, 0), (70, 70, 3, 8), (draw(st.integers(0, 20)), 4))
@@ -189,7 +190,7 @@ def gather_cases(draw):
 
 @st.composite
 def row_cases(draw):
-    """Rows with some black and white, black columns for both sides, a step and threads."""
+    """Draws rows with some black and white, a border for each side, a step and threads."""
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
     shape = draw(st.sampled_from([(900, 1200), *[rng.integers(1, 40, 2)] * 9]))
     rows = rng.integers(1, 255, (*shape, 3), np.uint8)
@@ -200,8 +201,9 @@ def row_cases(draw):
 
 
 def reference_rows(rows, left, right, step):
-    """The rows with their sides, their black probes, and whether they may have dead lines."""
-    extreme, is_dead = (rows == 0) | (rows == 255), (rows[:, :: 2 * step] == 255).all(axis=1).any()
+    """Returns the rows with borders, their black probes, and whether they may have dead lines."""
+    extreme = (rows == 0) | (rows == 255)
+    is_dead = (rows[:, :: 2 * step] == 255).all(axis=1).any()
     for axis, length in ((0, step), (1, 2 * step)):
         starts = np.arange(0, rows.shape[axis], length)
         is_flat = np.logical_and.reduceat(extreme, starts, axis)
@@ -214,7 +216,7 @@ SCREENER = [(4, 4, 16), (2, 2, 16), (2, 1, 16), (3, 1, 16), (3, 1, 16), (3, 1, 1
 
 
 def screener_case(shape, threads, largest_weight=15):
-    """Large enough to be shared among threads, and cut into patches."""
+    """Returns a stack case large enough to be shared among threads, and cut into patches."""
     rng = np.random.default_rng(sum(shape))
     layers = random_layers(rng, SCREENER, largest_weight=largest_weight)
     return layers, rng.integers(0, 256, (*shape, 3), np.uint8), threads
@@ -239,7 +241,7 @@ def reference_resampled(rows, down, across):
 
 @st.composite
 def resample_cases(draw):
-    """Noise or harsh edges, a group's sides, filters down and across, and threads."""
+    """Draws noise or harsh edges, a group's sides, filters down and across, and threads."""
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
     shape = draw(st.sampled_from([(500, 450), *[rng.integers(1, 70, 2)] * 9]))
     levels = draw(st.sampled_from([range(256), [0, 255], [255]]))

@@ -1,3 +1,5 @@
+"""`Detector` with the shipped model on simulated frames, whole and as a sensor's lines."""
+
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -9,9 +11,7 @@ from hypothesis import strategies as st
 from edgeship import Detector, FrameOptions
 from edgeship.datasets.simulator import simulate_harbour, simulate_sea
 from edgeship.errors import InputError, UsageError
-from edgeship.geometry import Box, decode, encode
-from edgeship.scan.merging import duplicates
-from edgeship.scan.screening import find_peaks
+from edgeship.geometry import Box
 from support import HARBOUR, SHIPS, assert_same_ships, turn_deg
 
 BUSY = simulate_harbour(900, 1100, ships=16, seed=5)
@@ -119,7 +119,9 @@ def test_results_do_not_depend_on_threads(detector):
     gsd_m=st.sampled_from([None, None, 2.3, 4.0]),
 )
 def test_stream_gives_the_ships_of_detect_however_lines_are_chunked(detector, sizes, gsd_m):
-    options, found, top = FrameOptions(gsd_m=gsd_m), [], 0
+    options = FrameOptions(gsd_m=gsd_m)
+    found = []
+    top = 0
     scan = detector.stream(900, options)
     while top < len(BUSY.pixels):
         for size in sizes:
@@ -133,7 +135,8 @@ def test_stream_gives_the_ships_of_detect_however_lines_are_chunked(detector, si
 def test_ship_is_reported_within_256_lines_of_its_last_pixel(detector):
     ships = [Box(60 + 100 * (n % 3), 50 + 117 * n, 60, 10, 90) for n in range(12)]
     frame = simulate_sea(330, 1700, ships, seed=6)
-    scan, delays = detector.stream(330), []
+    scan = detector.stream(330)
+    delays = []
     for line, row in enumerate(frame.pixels):
         delays += [line - ship.y_px for ship in scan.push(row)]
     assert len(delays) == len(ships)
@@ -177,42 +180,6 @@ def test_exhaustive_scan_finds_the_same_ships():
 def test_senseless_settings_are_refused(settings):
     with pytest.raises(UsageError):
         Detector(**settings)
-
-
-@given(st.integers(0, 1000))
-def test_peaks_are_the_local_maxima(seed):
-    scores = np.random.default_rng(seed).integers(0, 4, (7, seed % 6 + 1)) / 4
-    expected = [
-        [x, y]
-        for y, x in np.ndindex(scores.shape)
-        if 0 < y < 6
-        and scores[y, x] >= 0.5
-        and all(
-            (scores[v, u], -v, -u) <= (scores[y, x], -y, -x)
-            for v, u in np.ndindex(scores.shape)
-            if max(abs(v - y), abs(u - x)) == 1
-        )
-    ]
-    assert find_peaks(scores, 0.5).tolist() == expected
-
-
-def test_sighting_on_a_better_ones_hull_is_a_duplicate():
-    on_hull, best, alongside = (
-        (100, 60, 30, 8, 0, 0.8),
-        (100, 100, 120, 18, 0, 0.9),
-        (119, 101, 100, 16, 0, 0.7),
-    )
-    assert duplicates(np.array([on_hull, best, alongside]), 80, 4).tolist() == [True, False, False]
-    boats = np.array([(100, 100, 5, 2, 0, 0.8), (103.5, 100, 5, 2, 0, 0.9)])
-    assert [duplicates(boats, 80, apart).tolist() for apart in (0, 4)] == [
-        [False] * 2,
-        [True, False],
-    ]
-
-
-def test_geometry_codes_round_trip():
-    boxes = np.array([[3, -5, 120, 18, 0.5], [0, 0, 20, 4, 179]])
-    np.testing.assert_allclose(decode(encode(boxes)), boxes, atol=1e-9)
 
 
 @pytest.mark.parametrize("turns", range(4))

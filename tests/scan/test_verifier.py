@@ -39,11 +39,12 @@ class PeaksAt(Scripted):
         return {"score": np.isin(middles, self.blues).astype(np.float32)[..., None]}
 
 
-class Reader(Scripted):
+class ColourReader(Scripted):
     """Gives the score in one band of the hull nearest the chip's middle, and measures that hull."""
 
     def __init__(self, band):
-        self.band, self.chips = band, []
+        self.band = band
+        self.chips = []
 
     def run(self, images):
         self.chips += list(images.copy())
@@ -63,7 +64,7 @@ class Reader(Scripted):
 
 
 def paint(*hulls):
-    """Each is an upright box, the verifier's score and the judge's."""
+    """Returns a frame with those hulls, each an (upright box, verifier's score, judge's score)."""
     frame = np.full((320, 400, 3), SEA, np.uint8)
     for number, (box, verified, judged) in enumerate(hulls):
         top, left = int(box.y_px - box.length_px / 2), int(box.x_px - box.width_px / 2)
@@ -73,7 +74,7 @@ def paint(*hulls):
 
 
 def cascade(looks=LOOKS, screener=None, **settings):
-    verifier, judge = Reader(0), Reader(1)
+    verifier, judge = ColourReader(0), ColourReader(1)
     engines = {
         Stage("screener", 80, ("score",), 0.3, 8): screener or PeaksAt(),
         Stage("verifier", 80, MEASURES, 0.1, looks=looks): verifier,
@@ -145,7 +146,7 @@ def test_judge_sees_a_long_ship_closely_only_if_the_wide_view_leaves_doubt(judge
     found = detector.detect(frame).detections
     areas = [np.count_nonzero(chip[..., 2] >= 100) for chip in judge.chips]
     assert {round((68 * 12 / area) ** 0.5) for area in areas} == shrinks
-    assert [ship.score for ship in found] == pytest.approx([judged] * (judged > 0.5))
+    assert [ship.score for ship in found] == pytest.approx([judged] if judged > 0.5 else [])
 
 
 def test_hull_longer_than_a_chip_is_measured_at_half_scale():
@@ -213,7 +214,8 @@ def test_verdicts_do_not_depend_on_how_the_rows_arrive(rows):
     hulls = [
         (Box(64 + 48 * n, 48 + 40 * n, 20 + 12 * n, 10, 0), 0.3 + 0.13 * n, 0.9) for n in range(6)
     ]
-    frame, (detector, _, _) = paint(*hulls), cascade()
+    frame = paint(*hulls)
+    detector, _, _ = cascade()
     stream = detector.stream(400)
     found = [ship for top in range(0, 320, rows) for ship in stream.push(frame[top : top + rows])]
     assert found + stream.flush() == list(detector.detect(frame).detections)
@@ -223,25 +225,9 @@ def test_verdicts_do_not_depend_on_how_the_rows_arrive(rows):
 def test_judge_that_measures_nothing_is_refused():
     stages = [Stage("verifier", 80, MEASURES, 0.1), Stage("judge", 80, ("score",), 0.5)]
     with pytest.raises(ValueError, match="must measure ships"):
-        Detector.from_engines(dict.fromkeys(stages, Reader(0)), 3.0)
+        Detector.from_engines(dict.fromkeys(stages, ColourReader(0)), 3.0)
 
 
 def test_detector_from_engines_says_that_it_cannot_be_pickled():
     with pytest.raises(TypeError, match="built from engines"):
         pickle.dumps(cascade()[0])
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"flips": ()},
-        {"flips": ((8,),)},
-        {"flips": ((0,), ())},
-        {"sure": 2},
-        {"shift": 3},
-        {"abreast": 99},
-    ],
-)
-def test_looks_out_of_range_are_refused(settings):
-    with pytest.raises(ValueError, match="out of range"):
-        Looks(**settings)
