@@ -1,1 +1,1 @@
-"""Speed and drift of every engine, in one table."""
+"""Measuring the speed and drift of every engine, for one table."""

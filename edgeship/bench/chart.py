@@ -1,4 +1,4 @@
-"""A bench table as bars. Needs the `charts` extra."""
+"""Drawing a bench table as a bar chart. It needs the `charts` extra."""
 
 import io
 from typing import Any
@@ -15,6 +15,7 @@ ENDINGS = (".png", ".svg", ".pdf")
 
 
 def draw_chart(bench: dict[str, Any], ending: str) -> bytes:
+    """Returns the chart as the content of a file with that ending."""
     rows = [row for row in bench["rows"] if not row["reason"]]
     labels = [
         "{model}, {engine} {precision}, batch {batch}".format(**row).replace("$", r"\$")

@@ -1,4 +1,4 @@
-"""Every model on every engine, beside Keras."""
+"""The bench table, which times every model on every engine, beside Keras."""
 
 import json
 import subprocess
@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from edgeship.bench.timing import machine
-from edgeship.bench.trial import Trial
+from edgeship.bench.trial import TimingTrial
 from edgeship.bundle import load_bundle
 from edgeship.console import track
 from edgeship.datasets.simulator import simulate_harbour
@@ -42,8 +42,8 @@ _HEADINGS = {
 
 
 @dataclass(frozen=True)
-class Plan:
-    """Without `frames` a simulated one is used. Without `batches`, each engine's usual one."""
+class BenchOptions:
+    """What to time. The defaults are a simulated frame, and each engine's usual batch size."""
 
     models: Sequence[str] = ("ships",)
     frames: Sequence[str] = ()
@@ -52,22 +52,22 @@ class Plan:
     quick: bool = False
 
 
-def run_bench(plan: Plan) -> dict[str, Any]:
-    """An engine that cannot run has a `reason`, and None for every figure."""
-    if not all(1 <= batch <= MAX_BATCH for batch in plan.batches):
+def run_bench(options: BenchOptions) -> dict[str, Any]:
+    """Times every engine. One that cannot run has a `reason`, and None for every figure."""
+    if not all(1 <= batch <= MAX_BATCH for batch in options.batches):
         raise UsageError(f"A batch holds 1 to {MAX_BATCH} chips.")
-    threads = thread_count(plan.threads)
-    names = {model: load_bundle(model).name for model in plan.models}
-    for path in plan.frames:
+    threads = thread_count(options.threads)
+    names = {model: load_bundle(model).name for model in options.models}
+    for path in options.frames:
         with open_frame(path):
             pass  # a bad frame is one error, not a reason on every row
     engines = [("keras", "fp32"), *candidates()]
     rows = []
     with TemporaryDirectory() as folder:
-        frames = list(plan.frames) or [_simulated_frame(Path(folder), plan.quick)]
+        frames = list(options.frames) or [_simulated_frame(Path(folder), options.quick)]
         for model, name in names.items():
             results = {
-                choice: _run_trial(plan, model, *choice, frames)
+                choice: _run_trial(options, model, *choice, frames)
                 for choice in track(engines, f"Timing {name}")
             }
             for (engine, precision), result in results.items():
@@ -75,7 +75,7 @@ def run_bench(plan: Plan) -> dict[str, Any]:
                 rows += [lead | row for row in _beside_keras(result, results[engines[0]])]
     return {
         "format_version": FORMAT_VERSION,
-        "frames": list(plan.frames) or "simulated",
+        "frames": list(options.frames) or "simulated",
         "threads": threads,
         "machine": machine(),
         "rows": rows,
@@ -99,23 +99,26 @@ def _simulated_frame(folder: Path, quick: bool) -> str:
     return str(folder / "simulated.jpg")
 
 
-def _run_trial(plan: Plan, model: str, engine: str, precision: str, frames: list[str]) -> Any:
+def _run_trial(
+    options: BenchOptions, model: str, engine: str, precision: str, frames: list[str]
+) -> Any:
+    """Times one engine in a new process. Returns its figures, or the `reason` why it has none."""
     try:
         if engine in GPU_ENGINES:
             driver.require_driver(engine)
     except EngineError as error:
         return {"reason": str(error).partition(". ")[0]}
-    chips, budget_s = (96, 0.3) if plan.quick else (600, 2.0)
-    trial = Trial(
-        model,
-        engine,
-        precision,
-        plan.threads,
-        frames,
-        list(plan.batches),
-        chips,
-        budget_s,
-        time.time(),
+    chips, budget_s = (96, 0.3) if options.quick else (600, 2.0)
+    trial = TimingTrial(
+        model=model,
+        engine=engine,
+        precision=precision,
+        threads=options.threads,
+        frames=frames,
+        batches=list(options.batches),
+        drift_chips=chips,
+        budget_s=budget_s,
+        started=time.time(),
     )
     process = subprocess.run(
         [sys.executable, "-P", "-m", "edgeship.bench.trial"],
@@ -131,6 +134,7 @@ def _run_trial(plan: Plan, model: str, engine: str, precision: str, frames: list
 
 
 def _beside_keras(result: dict[str, Any], keras: dict[str, Any]) -> list[dict[str, Any]]:
+    """Returns an engine's rows, with its speed-up over Keras and its drift from it."""
     blank = dict.fromkeys(_FIGURES) | {"reason": result.get("reason")}
     rows = [blank | row for row in result.get("rows", [{}])]
     if "scores" in result and "scores" in keras:

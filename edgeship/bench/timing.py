@@ -25,9 +25,10 @@ _LIBRARIES = (
 
 
 def times_s(work: Callable[[], object], budget_s: float, at_least: int = 3) -> list[float]:
-    """Of repeated calls, after one that is not counted."""
+    """Times repeated calls for about `budget_s`, after one warm-up call that is not counted."""
     work()
-    times, deadline = list[float](), time.perf_counter() + budget_s
+    times: list[float] = []
+    deadline = time.perf_counter() + budget_s
     while len(times) < at_least or time.perf_counter() < deadline:
         started = time.perf_counter()
         work()
@@ -36,21 +37,21 @@ def times_s(work: Callable[[], object], budget_s: float, at_least: int = 3) -> l
 
 
 def peak_memory_mb() -> float:
-    """Of this process. On Linux, `getrusage` would count the parent's peak too."""
+    """Returns this process's peak memory. On Linux, `getrusage` would count the parent's too."""
     if peak := _from_proc("self/status", "VmHWM"):
         return int(peak.split()[0]) * 1024 / 1e6
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
 def machine() -> dict[str, object]:
+    """Describes this machine, and the versions of the libraries that matter for speed."""
     versions = {"edgeship": edgeship.__version__, "python": platform.python_version()}
     for name in _LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
+    processor = _from_proc("cpuinfo", "model name") or platform.processor() or platform.machine()
     return {
-        "processor": _from_proc("cpuinfo", "model name")
-        or platform.processor()
-        or platform.machine(),
+        "processor": processor,
         "cores": os.cpu_count(),
         "system": f"{sys.platform} on {platform.machine()}",
         "versions": versions,

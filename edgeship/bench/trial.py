@@ -1,6 +1,6 @@
-"""One model on one engine, timed in a process of its own so that start-up and memory are its own.
+"""Timing one model on one engine, in a new process so that start-up and memory are its own.
 
-Run as a module, it takes a `Trial` as JSON on standard input and prints the figures as JSON.
+Run as a module, it takes a `TimingTrial` as JSON on standard input and prints the figures as JSON.
 """
 
 import json
@@ -13,8 +13,8 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Trial:
-    """`started` is when the process was launched, on the system's clock."""
+class TimingTrial:
+    """One model and engine to time. `started` is the process's launch, on the system's clock."""
 
     model: str
     engine: str
@@ -27,11 +27,12 @@ class Trial:
     started: float
 
 
-def measure(trial: Trial) -> dict[str, Any]:
+def measure(trial: TimingTrial) -> dict[str, Any]:
+    """Returns a row of figures for each batch size, and scores to compare with Keras's."""
     from edgeship.scan.detector import Detector
     from edgeship.scan.predictors import open_predictor
 
-    detector = open_predictor(trial.model, trial.engine, trial.precision, threads=trial.threads)
+    predictor = open_predictor(trial.model, trial.engine, trial.precision, threads=trial.threads)
     startup_s = time.time() - trial.started
 
     import numpy as np
@@ -45,28 +46,29 @@ def measure(trial: Trial) -> dict[str, Any]:
     def median_s(work: Any) -> float:
         return float(np.median(times_s(work, trial.budget_s, at_least=2)))
 
-    engine, stage = detector.engine, detector.bundle.last_stage
-    reports = list(map(detector.detect, trial.frames))
+    engine, stage = predictor.engine, predictor.bundle.last_stage
+    reports = list(map(predictor.detect, trial.frames))
     mpx = sum(report.reading.width_px * report.reading.height_px for report in reports) / 1e6
     scanned_mpx = sum(math.prod(report.reading.scanned_size_px) for report in reports) / 1e6
-    whole_s = median_s(lambda: to_geojson([detector.detect(path) for path in trial.frames]))
-    memory_mb, screener_mpx_per_s = peak_memory_mb(), None
-    if isinstance(detector, Detector) and "screener" in detector.bundle.stages:
-        with open_frame(trial.frames[0], model=detector.bundle.preprocessing) as frame:
+    whole_s = median_s(lambda: to_geojson([predictor.detect(path) for path in trial.frames]))
+    memory_mb = peak_memory_mb()
+    screener_mpx_per_s = None
+    if isinstance(predictor, Detector) and "screener" in predictor.bundle.stages:
+        with open_frame(trial.frames[0], model=predictor.bundle.preprocessing) as frame:
             strip = next(frame.strips()).pixels
-        screener_mpx_per_s = strip.size / 3e6 / median_s(partial(detector.score_map, strip))
+        screener_mpx_per_s = strip.size / 3e6 / median_s(partial(predictor.score_map, strip))
         if trial.engine == "keras":  # it may have had to score the strip twice
             from edgeship.engines.reference import paired
 
             screener_mpx_per_s *= len(paired(strip[None]))
 
-    fewer = max(1, stage.input_px**2 // 80**2)  # large chips go in smaller numbers
-    count, label = max(3, trial.drift_chips // fewer), detector.bundle.label
-    chips, _ = simulate_chips(count, stage.input_px, label=label)
+    area_ratio = max(1, stage.input_px**2 // 80**2)  # large chips go in smaller numbers
+    count = max(3, trial.drift_chips // area_ratio)
+    chips, _ = simulate_chips(count, stage.input_px, label=predictor.bundle.label)
     # A lone classifier covers ground only as fast as it scores windows, an eighth of a chip apart.
     window_mpx = max(1, stage.input_px // (1 if stage.kind == "unet" else 8)) ** 2 / 1e6
     rows = []
-    for batch in trial.batches or [max(1, engine.batch // fewer)]:
+    for batch in trial.batches or [max(1, engine.batch // area_ratio)]:
         times = times_s(
             partial(engine.run, np.resize(chips, (batch, *chips.shape[1:]))), trial.budget_s
         )
@@ -85,20 +87,15 @@ def measure(trial: Trial) -> dict[str, Any]:
                 "detail": engine.detail,
             }
         )
-    return {
-        "rows": rows,
-        "scores": chip_outputs(engine, chips)["score"][:, ::97]
-        .ravel()
-        .tolist(),  # a sample of a mask
-        "threshold": stage.threshold,
-    }
+    scores = chip_outputs(engine, chips)["score"][:, ::97]  # of a mask, a sample is enough
+    return {"rows": rows, "scores": scores.ravel().tolist(), "threshold": stage.threshold}
 
 
 if __name__ == "__main__":
     from edgeship.errors import EdgeshipError
 
     try:
-        result = measure(Trial(**json.load(sys.stdin)))
+        result = measure(TimingTrial(**json.load(sys.stdin)))
     except EdgeshipError as error:
         result = {"reason": str(error)}
     print(f"\n{json.dumps(result)}")

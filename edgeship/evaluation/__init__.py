@@ -1,1 +1,1 @@
-"""Accuracy against labels, and drift against Keras."""
+"""Measuring a model's accuracy against labels, and its drift from Keras."""

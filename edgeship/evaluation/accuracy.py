@@ -26,17 +26,20 @@ from edgeship.scan.predictors import Predictor
 
 
 def evaluate_on(
-    detector: Predictor,
+    predictor: Predictor,
     data: Path,
     options: FrameOptions | None = None,
     classes: Sequence[str] | None = None,
     split: str | None = None,
 ) -> dict[str, Any]:
-    """`seen_before` counts the frames that the model was trained or tuned on, by their names."""
-    if isinstance(detector, Detector):
-        detector.use_gpu()
-    bundle, provenance = detector.bundle, detector.provenance
-    setup = {
+    """Returns a predictor's figures on the tiles, labelled frames or chips in `data`.
+
+    `seen_before` counts the frames that the model was trained or tuned on, by their names.
+    """
+    if isinstance(predictor, Detector):
+        predictor.use_gpu()
+    bundle, provenance = predictor.bundle, predictor.provenance
+    model = {
         name: getattr(provenance, name) for name in ("model", "engine", "precision", "threshold")
     }
     has_frames = bundle.task != "segment" and not find_table(data) and has_scenes(data)
@@ -45,36 +48,62 @@ def evaluate_on(
     if provenance.min_length_m:
         if not has_frames:
             raise UsageError("--min-length is for labelled frames, and not for chips or tiles.")
-        setup["min_length_m"] = provenance.min_length_m
+        model["min_length_m"] = provenance.min_length_m
     if bundle.task == "segment":
-        tiles = load_tiles(data)
-        masked = tiles[tiles.masked]
-        tiles = masked[are_unseen(masked, bundle.training)]
-        pairs = (
-            _masks(detector, tiles.read(n), options) for n in track(range(len(tiles)), "Tiles")
-        )
-        return {"model": setup, **_left_out(len(masked) - len(tiles), bundle), **score_tiles(pairs)}
-    if has_frames:
-        scenes = load_scenes(data, options, classes, bundle.label)
-        scenes, split = for_evaluation(scenes, data, split)
-        seen = sum(scene.path.name in bundle.training.get("seen_frames", ()) for scene in scenes)
-        results = scan_scenes(detector, scenes)
-        say_if_size_is_assumed(report.reading for _, report in results)
-        figures = score_scenes(results).summary()
-        scored = {"split": split} if split else {}
-        return {"model": setup, **scored, "frames": len(scenes), "seen_before": seen, **figures}
+        figures = _on_tiles(predictor, data, options)
+    elif has_frames:
+        figures = _on_frames(predictor, data, options, classes, split)
+    else:
+        figures = _on_chips(predictor, data)
+    return {"model": model, **figures}
+
+
+def _on_tiles(segmenter: Predictor, data: Path, options: FrameOptions | None) -> dict[str, Any]:
+    tiles = load_tiles(data)
+    masked = tiles[tiles.masked]
+    unseen = masked[are_unseen(masked, segmenter.bundle.training)]
+    pairs = (
+        _labelled_and_detected_masks(segmenter, unseen.read(number), options)
+        for number in track(range(len(unseen)), "Tiles")
+    )
+    return {**_left_out(len(masked) - len(unseen), segmenter.bundle), **score_tiles(pairs)}
+
+
+def _on_frames(
+    predictor: Predictor,
+    data: Path,
+    options: FrameOptions | None,
+    classes: Sequence[str] | None,
+    split: str | None,
+) -> dict[str, Any]:
+    bundle = predictor.bundle
+    scenes = load_scenes(data, options, classes, bundle.label)
+    scenes, split = for_evaluation(scenes, data, split)
+    seen = sum(scene.path.name in bundle.training.get("seen_frames", ()) for scene in scenes)
+    results = scan_scenes(predictor, scenes)
+    say_if_size_is_assumed(report.reading for _, report in results)
+    figures = {"frames": len(scenes), "seen_before": seen, **score_scenes(results).summary()}
+    return {"split": split, **figures} if split else figures
+
+
+def _on_chips(predictor: Predictor, data: Path) -> dict[str, Any]:
+    bundle = predictor.bundle
     chips = load_chips(data, bundle.stage("verifier").input_px, bundle.label)
     left_out = {}
     if isinstance(chips.images, OnDisk):
         unseen = are_unseen(chips.images.tiles, bundle.training)
-        chips, left_out = chips[unseen], _left_out(int((~unseen).sum()), bundle)
-    scores = chip_scores(detector.engine, chips.images)
-    metrics = chip_metrics(chips.labels, scores, provenance.threshold)
-    return {"model": setup, "chips": len(chips), **left_out, **asdict(metrics)}
+        chips = chips[unseen]
+        left_out = _left_out(int((~unseen).sum()), bundle)
+    scores = chip_scores(predictor.engine, chips.images)
+    metrics = chip_metrics(chips.labels, scores, predictor.provenance.threshold)
+    return {"chips": len(chips), **left_out, **asdict(metrics)}
 
 
 def say_if_size_is_assumed(readings: Iterable[Reading]) -> None:
-    """Every length, and what a model learns of lengths, is wrong if that guess is."""
+    """Warns once if a frame's pixel size is only assumed.
+
+    Every length, and what a model learns of lengths, is wrong if that guess is.
+    """
     for reading in readings:
         if reading.pixel_size_from == ASSUMED_SIZE:
             say(
@@ -85,20 +114,21 @@ def say_if_size_is_assumed(readings: Iterable[Reading]) -> None:
 
 
 def _left_out(count: int, bundle: Bundle) -> dict[str, int | None]:
-    """Unknown for a model that has no record of its tiles."""
+    """Returns the count of seen tiles as a figure, which is None if the model has no record."""
     return {"left_out_as_seen": count if SEEN_TILES in bundle.training else None}
 
 
-def _masks(
+def _labelled_and_detected_masks(
     segmenter: Predictor, tile: Tile, options: FrameOptions | None
 ) -> tuple[list[Mask], list[Mask]]:
-    found = segmenter.detect(tile.pixels, options).detections
-    return tile.masks, [ship.mask for ship in found if ship.mask]
+    detections = segmenter.detect(tile.pixels, options).detections
+    return tile.masks, [detection.mask for detection in detections if detection.mask]
 
 
-def scan_scenes(detector: Predictor, scenes: Sequence[Scene]) -> list[tuple[Scene, Report]]:
+def scan_scenes(predictor: Predictor, scenes: Sequence[Scene]) -> list[tuple[Scene, Report]]:
+    """Scans each scene. Raises `InputError` if one can be read only in part."""
     results = [
-        (scene, detector.detect(scene.path, scene.options)) for scene in track(scenes, "Scanning")
+        (scene, predictor.detect(scene.path, scene.options)) for scene in track(scenes, "Scanning")
     ]
     for _, report in results:
         if report.status == "partial":

@@ -10,20 +10,22 @@ from edgeship.masks import Mask
 _IOU_PERCENTS = np.arange(50, 100, 5)
 
 
-def tile_f2(labelled: Sequence[Mask], found: Sequence[Mask]) -> float:
-    """F2, averaged over the IoU thresholds. A hit is a pair whose IoU is above the threshold."""
-    if not (labelled and found):
-        return float(not (labelled or found))
-    shared = np.array([[_shared_px(ship, mask) for mask in found] for ship in labelled])
-    areas = [[mask.bitmap.sum() for mask in masks] for masks in (labelled, found)]
+def tile_f2(labelled: Sequence[Mask], detected: Sequence[Mask]) -> float:
+    """Returns F2, averaged over IoU thresholds. A hit is a pair with an IoU above the threshold."""
+    if not labelled and not detected:
+        return 1.0
+    if not labelled or not detected:
+        return 0.0
+    shared = np.array([[_shared_px(ship, mask) for mask in detected] for ship in labelled])
+    areas = [[mask.bitmap.sum() for mask in masks] for masks in (labelled, detected)]
     unions = np.add.outer(*areas) - shared
     pairs = 100 * shared > _IOU_PERCENTS[:, None, None] * unions
     hits = np.minimum(pairs.any(axis=1).sum(axis=1), pairs.any(axis=2).sum(axis=1))
-    return float(np.mean(5 * hits / (4 * len(labelled) + len(found))))
+    return float(np.mean(5 * hits / (4 * len(labelled) + len(detected))))
 
 
 def score_tiles(tiles: Iterable[tuple[Sequence[Mask], Sequence[Mask]]]) -> dict[str, Any]:
-    """From each tile's labelled and found masks. `blank_f2` is the score for finding nothing."""
+    """Scores pairs of labelled and detected masks. `blank_f2` is the score of detecting nothing."""
     table = np.array([(tile_f2(*tile), bool(tile[0])) for tile in tiles]).reshape(-1, 2)
     scores, has_ships = table[:, 0], table[:, 1] > 0
 
@@ -42,6 +44,7 @@ def score_tiles(tiles: Iterable[tuple[Sequence[Mask], Sequence[Mask]]]) -> dict[
 
 def _shared_px(first: Mask, second: Mask) -> int:
     x, y = first.pixels()
-    x, y, (height, width) = x - second.left_px, y - second.top_px, second.bitmap.shape
+    x, y = x - second.left_px, y - second.top_px
+    height, width = second.bitmap.shape
     inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
     return int(second.bitmap[y[inside], x[inside]].sum())

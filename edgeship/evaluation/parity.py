@@ -23,7 +23,11 @@ from edgeship.scan.predictors import open_predictor
 
 @dataclass(frozen=True)
 class DriftBudget:
-    """The largest difference in a score, and the shares of decisions flipped and accuracy lost.
+    """How much drift a precision may have.
+
+    It limits the largest difference in a score, the share of decisions flipped, and the accuracy
+    lost. `mask_flips` is a share of the pixels in either mask, since nearly all others are plain
+    water.
 
     `mask_flips` is a share of the pixels in either mask, since nearly all others are plain water.
     """
@@ -55,10 +59,12 @@ _SAME_SHIP_PX = 16
 
 @dataclass(frozen=True)
 class Drift:
-    """One stage on one engine. `fault` says what is over budget; `skipped`, why it did not run.
+    """The drift of one stage on one engine.
 
-    On frames, the reference finds so many `ships`, and `forgiven` says why those that were gained
-    or lost are within budget.
+    ships: on frames, how many ships the reference detects.
+    forgiven: why the ships that were gained or lost are within budget.
+    fault: what is over budget.
+    skipped: why the engine did not run.
     """
 
     stage: str
@@ -84,14 +90,14 @@ class Drift:
         return f"the {self.stage} in {self.precision} on {self.engine}"
 
     def row(self) -> dict[str, Any]:
-        """For a table, where a verdict stands in for the explanations."""
+        """Returns the figures as a table's row, with a verdict in place of the explanations."""
         explanations = ("forgiven", "fault", "skipped")
         figures = {name: value for name, value in vars(self).items() if name not in explanations}
         return figures | {"within_budget": not self.fault}
 
 
 def candidates(engines: Collection[str] | None = None) -> list[tuple[str, str]]:
-    """Every (engine, precision) that might be compared with Keras."""
+    """Lists every (engine, precision) that might be compared with Keras."""
     names = GPU_ENGINES + CPU_ENGINES if engines is None else engines
     return [(name, precision) for name in names for precision in KINDS[name].precisions]
 
@@ -103,6 +109,7 @@ def chip_drifts(
     engines: Collection[str] | None = None,
     reference_engine: str = "keras",
 ) -> list[Drift]:
+    """Measures every stage on every engine and precision, on labelled chips."""
     drifts = []
     for stage in track(list(bundle.stages.values()), "Comparing engines"):
         reference = chip_outputs(open_engine(bundle, stage, reference_engine, "fp32"), images)
@@ -118,7 +125,7 @@ def stage_drifts(
     labels: Labels,
     choices: Iterable[tuple[str, str]],
 ) -> list[Drift]:
-    """One stage on each (engine, precision), against the `reference` outputs for those chips."""
+    """Measures one stage on each (engine, precision), against the `reference` outputs."""
     drifts = []
     for name, precision in choices:
         blank = Drift(stage.name, name, precision)
@@ -135,21 +142,23 @@ def stage_drifts(
 
 
 def compare(blank: Drift, stage: Stage, expected: Outputs, got: Outputs, labels: Labels) -> Drift:
+    """Fills in a `blank` drift from the reference's outputs and an engine's."""
     reference, scores = expected["score"].ravel(), got["score"].ravel()
-    budget, wanted = BUDGETS[blank.precision], reference >= stage.threshold
+    budget = BUDGETS[blank.precision]
+    is_positive = reference >= stage.threshold
     differences = np.abs(np.nan_to_num(scores - reference, nan=1))
     largest, mean = float(differences.max()), float(differences.mean())
     drift = replace(blank, max_difference=largest, mean_difference=mean)
     if stage.kind == "unet":
-        drift, faults = _in_masks(drift, wanted, scores >= stage.threshold)
+        drift, faults = _compare_masks(drift, is_positive, scores >= stage.threshold)
     else:
-        drift, faults = _in_decisions(drift, stage, reference, scores, labels)
+        drift, faults = _compare_decisions(drift, stage, reference, scores, labels)
     if largest > budget.difference:
         faults.append(f"differs by up to {largest:.3g}, over {budget.difference:g}")
     if mean > _MEAN_DIFFERENCE:
         faults.append(f"differs by {mean:.3g} on average, over {_MEAN_DIFFERENCE}")
-    if "geometry" in expected and wanted.any():
-        off = np.abs(got["geometry"] - expected["geometry"])[wanted].mean(axis=0).max()
+    if "geometry" in expected and is_positive.any():
+        off = np.abs(got["geometry"] - expected["geometry"])[is_positive].mean(axis=0).max()
         if not off <= _GEOMETRY_DIFFERENCE:
             faults.append(
                 f"is {off:.3g} off in a geometry code on average, over {_GEOMETRY_DIFFERENCE}"
@@ -157,43 +166,52 @@ def compare(blank: Drift, stage: Stage, expected: Outputs, got: Outputs, labels:
     return replace(drift, fault=" and ".join(faults) or None)
 
 
-def _in_decisions(
+def _compare_decisions(
     drift: Drift, stage: Stage, reference: Floats, scores: Floats, labels: Labels
 ) -> tuple[Drift, list[str]]:
-    budget, faults = BUDGETS[drift.precision], []
+    budget = BUDGETS[drift.precision]
+    faults = []
     flipped = (scores >= stage.threshold) != (reference >= stage.threshold)
     before, after = (chip_metrics(labels, s, stage.threshold) for s in (reference, scores))
     # An early stage's threshold is set far down, among negatives that the next will reject anyway.
     # What matters there is the positives that it loses.
     if stage.passes_on:
-        flips, lost, count = int(flipped[labels].sum()), before.tp - after.tp, int(labels.sum())
+        count = int(labels.sum())
+        flips = int(flipped[labels].sum())
+        lost = before.tp - after.tp
     else:
-        flips, count = int(flipped.sum()), len(labels)
+        count = len(labels)
+        flips = int(flipped.sum())
         lost = before.tp + before.tn - after.tp - after.tn
-    if flips > _allowed(budget.flips, count):
+    if flips > _allowed_count(budget.flips, count):
         faults.append(f"flips {flips / count:.2%} of decisions, over {budget.flips:.2%}")
-    if lost > _allowed(budget.accuracy_loss, count):
+    if lost > _allowed_count(budget.accuracy_loss, count):
         most = 100 * budget.accuracy_loss
         faults.append(f"loses {100 * lost / count:.2f} points of accuracy, over {most:g}")
-    return replace(
+    drift = replace(
         drift,
         flips=flips,
         accuracy_change=after.accuracy - before.accuracy,
         f1_change=after.f1 - before.f1,
         auc_change=None if after.auc is None or before.auc is None else after.auc - before.auc,
-    ), faults
+    )
+    return drift, faults
 
 
-def _in_masks(drift: Drift, wanted: Labels, found: Labels) -> tuple[Drift, list[str]]:
-    flips, count = int((wanted != found).sum()), int((wanted | found).sum())
-    share, faults = BUDGETS[drift.precision].mask_flips, []
-    if flips > _allowed(share, count):
+def _compare_masks(drift: Drift, expected_mask: Labels, mask: Labels) -> tuple[Drift, list[str]]:
+    flips, count = int((expected_mask != mask).sum()), int((expected_mask | mask).sum())
+    share = BUDGETS[drift.precision].mask_flips
+    faults = []
+    if flips > _allowed_count(share, count):
         faults.append(f"flips {flips / count:.1%} of the masks' pixels, over {share:.0%}")
     return replace(drift, flips=flips), faults
 
 
-def _allowed(share: float, count: int) -> int:
-    """Rounded up to whole chips, or one chip on the threshold would fail any small set."""
+def _allowed_count(share: float, count: int) -> int:
+    """Returns a share of a count, rounded up.
+
+    Otherwise one chip on the threshold would fail any small set.
+    """
     return math.ceil(round(share * count, 9))
 
 
@@ -203,23 +221,27 @@ def frame_drifts(
     engines: Collection[str] | None = None,
     reference_engine: str = "keras",
 ) -> list[Drift]:
-    """The whole pipeline on each engine. Only ships well clear of the threshold make a fault."""
+    """Measures the whole pipeline on each engine.
+
+    Only ships well clear of the threshold make a fault.
+    """
 
     def detections(engine: str, precision: str) -> list[Sequence[Detection]]:
         detector = open_predictor(bundle.path, engine, precision)
         return [detector.detect(frame).detections for frame in frames]
 
-    reference, drifts = detections(reference_engine, "fp32"), []
+    reference = detections(reference_engine, "fp32")
     if not any(reference):
         return [_nothing_to_compare(Drift("pipeline", reference_engine, "fp32"), bundle)]
+    drifts = []
     for name, precision in candidates(engines):
         blank = Drift("pipeline", name, precision)
         try:
-            found = detections(name, precision)
+            detected = detections(name, precision)
         except EngineError as error:
             drifts.append(_unmeasured(blank, error))
             continue
-        drifts.append(compare_ships(blank, bundle.last_stage.threshold, reference, found))
+        drifts.append(compare_ships(blank, bundle.last_stage.threshold, reference, detected))
     return drifts
 
 
@@ -227,15 +249,17 @@ def compare_ships(
     blank: Drift,
     threshold: float,
     reference: Sequence[Sequence[Detection]],
-    found: Sequence[Sequence[Detection]],
+    detected: Sequence[Sequence[Detection]],
 ) -> Drift:
-    """From each frame's detections, by the reference and by the engine."""
-    pairs, total = list(zip(reference, found, strict=True)), sum(map(len, reference))
-    lost = [ship for before, after in pairs for ship in _missing(before, after)]
-    gained = [ship for before, after in pairs for ship in _missing(after, before)]
+    """Fills in a `blank` drift from each frame's detections by the reference and by an engine."""
+    pairs = list(zip(reference, detected, strict=True))
+    total = sum(map(len, reference))
+    lost = [ship for before, after in pairs for ship in _unmatched(before, after)]
+    gained = [ship for before, after in pairs for ship in _unmatched(after, before)]
     near_score = min(threshold + _SHIP_MARGIN, (1 + threshold) / 2)
     near = sum(ship.score <= near_score for ship in lost + gained)
-    clear, allowed = len(lost + gained) - near, math.floor(_SHIP_SHARE * total)
+    clear = len(lost + gained) - near
+    allowed = math.floor(_SHIP_SHARE * total)
     drift = replace(blank, ships=total, ships_gained=len(gained), ships_lost=len(lost))
     drift = replace(drift, near_threshold=near, others_allowed=allowed)
     changes = f"loses {len(lost)} of {total} ships and gains {len(gained)}"
@@ -255,7 +279,7 @@ def compare_ships(
 
 
 def skipping_drift(bundle: Bundle, name: str, frames: Iterable[FrameLike]) -> Drift:
-    """What the native screener changes by passing over plain water, which must be nothing."""
+    """Measures what the native screener changes by skipping plain water, which must be nothing."""
     try:
         dense, skipping = (Detector(bundle.path, "native", skip_water=on) for on in (False, True))
     except EngineError as error:
@@ -263,8 +287,8 @@ def skipping_drift(bundle: Bundle, name: str, frames: Iterable[FrameLike]) -> Dr
     pairs = [
         (dense.detect(frame).detections, skipping.detect(frame).detections) for frame in frames
     ]
-    lost = sum(len(_missing(before, after)) for before, after in pairs)
-    gained = sum(len(_missing(after, before)) for before, after in pairs)
+    lost = sum(len(_unmatched(before, after)) for before, after in pairs)
+    gained = sum(len(_unmatched(after, before)) for before, after in pairs)
     total = sum(len(before) for before, _ in pairs)
     drift = Drift(name, "native", "int8", ships=total, ships_gained=gained, ships_lost=lost)
     if not total:
@@ -281,11 +305,15 @@ def _nothing_to_compare(blank: Drift, bundle: Bundle) -> Drift:
     return replace(blank, ships=0, fault=fault)
 
 
-def _missing(ships: Sequence[Detection], others: Sequence[Detection]) -> list[Detection]:
-    """Those left over when the closest are paired off, so that one hull cannot stand for two."""
+def _unmatched(ships: Sequence[Detection], others: Sequence[Detection]) -> list[Detection]:
+    """Returns the `ships` that have no partner among the `others`.
+
+    The closest are paired off first, and each only once, so that one hull cannot stand for two.
+    """
     first, second = (np.reshape([(d.x_px, d.y_px) for d in ds], (-1, 2)) for ds in (ships, others))
     gaps = np.linalg.norm(first[:, None] - second, axis=-1)
-    left, free = dict(enumerate(ships)), set(range(len(others)))
+    left = dict(enumerate(ships))
+    free = set(range(len(others)))
     for one, other in sorted(np.argwhere(gaps <= _SAME_SHIP_PX).tolist(), key=lambda at: gaps[*at]):
         if one in left and other in free:
             del left[one]
@@ -294,7 +322,7 @@ def _missing(ships: Sequence[Detection], others: Sequence[Detection]) -> list[De
 
 
 def _unmeasured(blank: Drift, error: EngineError) -> Drift:
-    """An engine that is absent is skipped; one that is here and wrong has failed."""
+    """Fills in the drift of an engine that did not run: skipped if absent, a fault if broken."""
     if isinstance(error, BrokenEngineError):
         return replace(blank, fault=f"fails at start-up. {error}".rstrip("."))
     return replace(blank, skipped=str(error))

@@ -1,13 +1,21 @@
-"""A training run as a detector or a segmenter, on Keras, so that it can be evaluated unexported."""
+"""Opening a training run as a predictor on Keras, so that it can be evaluated before export."""
 
 from pathlib import Path
+from typing import Any
 
 from edgeship.bundle import Bundle
 from edgeship.errors import UsageError, needs_extra
-from edgeship.run import load_run
+from edgeship.run import RECORD, load_run
 from edgeship.scan.detector import Detector
-from edgeship.scan.predictors import Predictor
+from edgeship.scan.predictors import Predictor, open_predictor
 from edgeship.scan.segmenter import Segmenter
+
+
+def open_bundle_or_run(model: str, **settings: Any) -> Predictor:
+    """Opens a shipped model, or the folder of a bundle or a run, as a predictor."""
+    if Path(model, RECORD).is_file():
+        return open_run(model, **settings)
+    return open_predictor(model, **settings)
 
 
 def open_run(
@@ -18,7 +26,7 @@ def open_run(
     threads: int | None = None,
     min_length_m: float | None = None,
 ) -> Predictor:
-    """With the settings of a `Detector`."""
+    """Opens a run as a predictor, with the settings that a `Detector` takes."""
     path = Path(folder)
     if engine not in ("auto", "keras") or precision not in (None, "fp32"):
         raise UsageError(f"{path} is a training run, which only Keras runs. Export it first.")

@@ -1,4 +1,4 @@
-"""Detections against the labels of whole scenes. docs/evaluation.md states the rule."""
+"""Scoring detections against the labels of whole scenes, by the rule in docs/evaluation.md."""
 
 import math
 from collections import Counter
@@ -23,9 +23,11 @@ _BOAT_PX = 10  # in coarse frames, labels that leave boats out also leave out lo
 
 @dataclass(frozen=True)
 class SceneScore:
-    """`hits` pairs each ship found with its detection. `pixel_sizes_m` has each scene's.
+    """The hits, misses and false alarms in a set of scenes.
 
-    `unlabelled_boats` are short detections that count neither way, as the labels have no boats.
+    hits: each labelled ship that was found, with its detection.
+    unlabelled_boats: short detections that count neither way, as the labels have no boats.
+    pixel_sizes_m: the pixel size of each scene.
     """
 
     hits: list[tuple[Scene, Ship, Detection]]
@@ -49,8 +51,12 @@ class SceneScore:
         return 2 * len(self.hits) / max(1, 2 * len(self.hits) + wrong)
 
     def summary(self) -> dict[str, Any]:
-        found = [(scene, ship) for scene, ship, _ in self.hits]
-        measured = [hit for hit in self.hits if hit[1].length_px > 0 and hit[2].length_m]
+        hit_ships = [(scene, ship) for scene, ship, _ in self.hits]
+        measured = [
+            (scene, ship, detection)
+            for scene, ship, detection in self.hits
+            if ship.length_px > 0 and detection.length_m
+        ]
         return {
             "ships": len(self.hits) + len(self.misses),
             "found": len(self.hits),
@@ -62,20 +68,21 @@ class SceneScore:
             "scanned_km2": self.scanned_km2,
             "false_alarms_per_100_km2": 100 * len(self.false_alarms) / (self.scanned_km2 or 1),
             "recall_by_kind": _recall(
-                *([s.kind for _, s in part] for part in (found, self.misses))
+                [ship.kind for _, ship in hit_ships], [ship.kind for _, ship in self.misses]
             ),
             "recall_by_length": _recall(
-                *([self._length_class(*pair) for pair in part] for part in (found, self.misses))
+                [self._length_class(scene, ship) for scene, ship in hit_ships],
+                [self._length_class(scene, ship) for scene, ship in self.misses],
             ),
             "measured": len(measured),
             "mean_length_error_m": _mean(
-                abs(found.length_m - ship.length_px * self.pixel_sizes_m[scene])
-                for scene, ship, found in measured
-                if found.length_m
+                abs(detection.length_m - ship.length_px * self.pixel_sizes_m[scene])
+                for scene, ship, detection in measured
+                if detection.length_m
             ),
             "mean_axis_error_deg": _mean(
-                abs((found.box.axis_deg - ship.axis_deg + 90) % 180 - 90)
-                for _, ship, found in measured
+                abs((detection.box.axis_deg - ship.axis_deg + 90) % 180 - 90)
+                for _, ship, detection in measured
             ),
         }
 
@@ -85,33 +92,43 @@ class SceneScore:
 
 
 def score_scenes(results: Sequence[tuple[Scene, Report]]) -> SceneScore:
-    sizes = {scene: math.prod(report.reading.pixel_size_m) ** 0.5 for scene, report in results}
-    are_boats = [ship.extent_px * sizes[scene] < _BOAT_M for scene in sizes for ship in scene.ships]
-    labels_boats = sum(are_boats) >= _BOAT_SHARE * len(are_boats)
-    hits, misses, boats = [], [], 0
+    """Matches each scene's detections with its labelled ships, the most confident first."""
+    pixel_sizes_m = {
+        scene: math.prod(report.reading.pixel_size_m) ** 0.5 for scene, report in results
+    }
+    are_boats = [
+        ship.extent_px * pixel_sizes_m[scene] < _BOAT_M
+        for scene in pixel_sizes_m
+        for ship in scene.ships
+    ]
+    has_boat_labels = sum(are_boats) >= _BOAT_SHARE * len(are_boats)
+    hits, misses = [], []
+    boats = 0
     alarms: list[tuple[Scene, Detection]] = []
-    small: list[tuple[Scene, Detection]] = []
+    small_alarms: list[tuple[Scene, Detection]] = []
     for scene, report in results:
-        unfound = list(scene.ships)
-        shortest_px = (report.provenance.min_length_m or 0) / sizes[scene]
-        margin_px = min(_HIT_MARGIN_PX, _HIT_MARGIN_M / sizes[scene])
-        for found in sorted(report.detections, key=lambda found: -found.score):
-            length_m = found.length_m or math.inf
-            if near := [ship for ship in unfound if _distance_px(found, ship) <= margin_px]:
-                centre = (found.x_px, found.y_px)
+        unmatched = list(scene.ships)
+        shortest_px = (report.provenance.min_length_m or 0) / pixel_sizes_m[scene]
+        margin_px = min(_HIT_MARGIN_PX, _HIT_MARGIN_M / pixel_sizes_m[scene])
+        for detection in sorted(report.detections, key=lambda detection: -detection.score):
+            length_m = detection.length_m or math.inf
+            if near := [ship for ship in unmatched if _distance_px(detection, ship) <= margin_px]:
+                centre = (detection.x_px, detection.y_px)
                 ship = min(near, key=lambda ship: math.dist(centre, (ship.box.x_px, ship.box.y_px)))
-                unfound.remove(ship)
+                unmatched.remove(ship)
                 if ship.extent_px >= shortest_px:
-                    hits.append((scene, ship, found))
-            elif length_m < max(_BOAT_M, _BOAT_PX * sizes[scene]) and not labels_boats:
+                    hits.append((scene, ship, detection))
+            elif length_m < max(_BOAT_M, _BOAT_PX * pixel_sizes_m[scene]) and not has_boat_labels:
                 boats += 1
-            elif not _is_excused(found, scene, report):
-                is_small = scene.ignore is None and length_m < _SMALL_SHIP_M
-                (small if is_small else alarms).append((scene, found))
-        misses += [(scene, ship) for ship in unfound if ship.extent_px >= shortest_px]
-    alarms += small[_SMALL_SHIPS_FORGIVEN_A_SCENE * len(results) :]
+            elif not _is_excused(detection, scene, report):
+                if scene.ignore is None and length_m < _SMALL_SHIP_M:
+                    small_alarms.append((scene, detection))
+                else:
+                    alarms.append((scene, detection))
+        misses += [(scene, ship) for ship in unmatched if ship.extent_px >= shortest_px]
+    alarms += small_alarms[_SMALL_SHIPS_FORGIVEN_A_SCENE * len(results) :]
     scanned_km2 = sum(_labelled_km2(scene, report) for scene, report in results)
-    return SceneScore(hits, misses, alarms, boats, scanned_km2, sizes)
+    return SceneScore(hits, misses, alarms, boats, scanned_km2, pixel_sizes_m)
 
 
 def _labelled_km2(scene: Scene, report: Report) -> float:
@@ -121,15 +138,17 @@ def _labelled_km2(scene: Scene, report: Report) -> float:
     return min(area_km2, report.coverage.scanned_km2)
 
 
-def _distance_px(found: Detection, ship: Ship) -> float:
+def _distance_px(detection: Detection, ship: Ship) -> float:
+    """Returns the distance from a detection's centre to a labelled ship's bounding box."""
     left, top, right, bottom = ship.bounds_px
-    dx = max(left - found.x_px, 0, found.x_px - right)
-    dy = max(top - found.y_px, 0, found.y_px - bottom)
+    dx = max(left - detection.x_px, 0, detection.x_px - right)
+    dy = max(top - detection.y_px, 0, detection.y_px - bottom)
     return math.hypot(dx, dy)
 
 
-def _is_excused(found: Detection, scene: Scene, report: Report) -> bool:
-    x, y = found.x_px, found.y_px
+def _is_excused(detection: Detection, scene: Scene, report: Report) -> bool:
+    """Whether an unmatched detection lies where the labels cannot say that it is wrong."""
+    x, y = detection.x_px, detection.y_px
     if scene.labelled_px is not None and not shapely.intersects_xy(scene.labelled_px, x, y):
         return True
     if scene.ignore is not None:

@@ -1,4 +1,4 @@
-"""Drift on whatever data the user has: chips, frames, both, or none."""
+"""Measuring drift on whatever data the user has: chips, frames, both, or none."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,20 +18,24 @@ from edgeship.frames.deliveries.listing import expand
 from edgeship.frames.opening import FrameLike, open_frame
 from edgeship.geometry import Pixels
 
-_SIMULATED_CHIPS, _FADED_SHIPS, _LAID_SHIPS, _SIMULATED_M = 300, 50, 25, 3.0
+_SIMULATED_CHIPS, _FADED_SHIPS, _FRAME_SHIPS, _SIMULATED_PIXEL_M = 300, 50, 25, 3.0
 _HAZES = ((214, 198, 184), (140, 148, 152), (62, 84, 76))  # dust, mist and the sea itself
 _MOST_TILES, _MOST_CHIP_PX = 60, 50_000_000  # of more, an even sample is taken
 
 
 def default_reference(bundle: Bundle) -> str:
-    """Keras, unless the bundle was made from an ONNX file."""
+    """Returns the engine to compare with: Keras, unless the bundle was made from an ONNX file."""
     return "keras" if bundle.has(bundle.last_stage, "keras") else "onnxruntime"
 
 
 def verify_on(bundle: Bundle, data: Sequence[Path], reference_engine: str = "keras") -> list[Drift]:
-    """Simulated chips or a simulated frame stand in for whichever is not given."""
+    """Returns every engine's drift on chips and on frames.
+
+    Simulated chips or a simulated frame stand in for whichever is not given.
+    """
     size_px = bundle.last_stage.input_px
-    chip_sets, frames = list[tuple[Any, Any]](), list[FrameLike]()
+    chip_sets: list[tuple[Any, Any]] = []
+    frames: list[FrameLike] = []
     for path in data:
         if find_table(path) and bundle.task == "segment":
             tiles = load_tiles(path)
@@ -54,9 +58,11 @@ def verify_on(bundle: Bundle, data: Sequence[Path], reference_engine: str = "ker
     if frames:
         of_frames = f"{len(frames)} frames"
     elif bundle.task == "classify" and labels.any():  # it may know nothing of simulated ships
-        of_frames, frames = "a frame made of some of them", [_as_frame(images[labels], _LAID_SHIPS)]
+        of_frames = "a frame made of some of them"
+        frames = [_as_frame(images[labels], _FRAME_SHIPS)]
     else:
-        of_frames, frames = "a simulated frame", [_simulated_frame(bundle)]
+        of_frames = "a simulated frame"
+        frames = [_simulated_frame(bundle)]
     say(f"Comparing with {reference_engine} on {of_chips} and {of_frames}")
     drifts = chip_drifts(bundle, images, labels, reference_engine=reference_engine)
     drifts += frame_drifts(bundle, frames, reference_engine=reference_engine)
@@ -68,29 +74,33 @@ def verify_on(bundle: Bundle, data: Sequence[Path], reference_engine: str = "ker
 
 
 def _simulated_frame(bundle: Bundle) -> Pixels:
-    """It is simulated at 3 m, so it is shrunk for a model that enlarges coarse frames."""
+    """Simulates a frame at 3 m, and shrinks it for a model that enlarges coarse frames."""
     frame = Image.fromarray(simulate_frame(bundle.label))
-    zoom = _SIMULATED_M / bundle.pixel_size_m if bundle.preprocessing.enlargement > 1 else 1
+    zoom = _SIMULATED_PIXEL_M / bundle.pixel_size_m if bundle.preprocessing.enlargement > 1 else 1
     size_px = (round(zoom * frame.width), round(zoom * frame.height))
     return np.asarray(frame.resize(size_px, Image.Resampling.BOX))
 
 
 def _as_frame(ships: Pixels, most: int) -> Pixels:
-    """Some of the chips side by side, each in a sea of its own colour."""
-    ships, margin = ships[:: len(ships) // most + 1], ships.shape[1] // 2
+    """Lays some of the chips side by side, each in a sea of its own colour."""
+    ships = ships[:: len(ships) // most + 1]
+    margin = ships.shape[1] // 2
     around = ((margin, margin), (margin, margin), (0, 0))
     return np.hstack([np.pad(ship, around, "median") for ship in ships])
 
 
 def _into_haze(ships: Pixels) -> Iterator[Pixels]:
-    """Some of the chips as one frame, which fades step by step."""
+    """Yields a frame made of some of the chips, faded step by step into each haze."""
     frame = _as_frame(ships, _FADED_SHIPS)
-    for air in _HAZES:
-        yield from faded(frame, air)
+    for haze in _HAZES:
+        yield from faded(frame, haze)
 
 
 def _holds_frames(path: Path, chip_px: int) -> bool:
-    """By the size of its first picture. One that is a little off is a chip of the wrong size."""
+    """Whether a path holds frames and not chips, by the size of its first picture.
+
+    A picture that is only a little too large is a chip of the wrong size.
+    """
     if path.suffix.lower() == ".json":
         return False
     with open_frame(expand(path)[0]) as frame:

@@ -1,1 +1,1 @@
-"""From a training run to a bundle. Needs the `train` extra and ONNX Runtime."""
+"""Turning a run or a user's classifier into a bundle. Needs the `train` extra and ONNX Runtime."""

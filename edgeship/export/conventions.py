@@ -17,7 +17,10 @@ Activation = Literal["sigmoid", "softmax", "logits", "probabilities"]
 
 @dataclass(frozen=True)
 class Scaling:
-    """A model takes (pixel − mean) / deviation. Both are in RGB order, for pixels of 0–255."""
+    """A model's input scaling, (pixel − mean) / deviation.
+
+    Both are in RGB order, for pixels of 0–255. With `bgr`, the bands are then reversed.
+    """
 
     name: str
     mean: tuple[float, ...] = (0, 0, 0)
@@ -47,7 +50,7 @@ SCALINGS = (
 
 
 def parse_scaling(text: str) -> Scaling:
-    """From the name of a usual one, or from MEAN/DEVIATION with one or three numbers in each."""
+    """Parses the name of a usual scaling, or MEAN/DEVIATION with one or three numbers in each."""
     named = {scaling.name: scaling for scaling in SCALINGS}
     if usual := named.get(text) or named.get(text.replace("-", "..")):
         return usual
@@ -67,8 +70,8 @@ def parse_scaling(text: str) -> Scaling:
 
 
 @dataclass(frozen=True)
-class Output:
-    """A model's `width` numbers for each chip, and the class that is sought.
+class OutputSpec:
+    """How to read a model's output: its `width` numbers for each chip, and the class sought.
 
     A lone number is that of class 1, and class 0 is its opposite.
     """
@@ -86,7 +89,7 @@ class Output:
         return f"a {'high' if self.class_index else 'low'} {kind or self.activation}"
 
     def scores(self, outputs: Any) -> Any:
-        """Shaped (count, 1)."""
+        """Returns the scores of the class that is sought, shaped (count, 1)."""
         outputs = ops.reshape(outputs, (-1, self.width))
         if self.activation == "logits":
             outputs = ops.sigmoid(outputs) if self.width == 1 else ops.softmax(outputs)

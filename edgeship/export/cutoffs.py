@@ -1,4 +1,4 @@
-"""How little contrast a window can have, and still hold a ship that the model would find.
+"""Choosing the cut-offs: how little contrast a window can have, and still hold a ship.
 
 A model learns to see through haze, so it finds far fainter ships on a bright ground than on a dark
 one. Each brightness therefore gets a cut-off of its own.
@@ -13,14 +13,17 @@ from edgeship.evaluation.metrics import chip_scores
 from edgeship.geometry import Pixels
 from edgeship.run import DevData
 
-_BANDS, _MARGIN = 8, 0.75
+_BRIGHTNESS_BANDS, _MARGIN = 8, 0.75
 _HIGHEST, _STEP = 16.0, 0.25
 _MOST_SHIPS = 150
 _TINTS = ((1, 1, 1), (1.06, 1, 0.94), (0.85, 1.1, 1.05))  # grey, dust and sea
 
 
 def choose_cutoffs(bundle: Bundle, dev: DevData) -> tuple[float, ...]:
-    """From the faintest ships that are still found as they fade; none if nothing can be skipped.
+    """Returns a cut-off for each band of brightness, or none if nothing can be skipped.
+
+    They come from the faintest ships that are still detected. To find those, real ships and
+    composite ones, boats among them, are faded into haze and into the dark of the sea.
 
     Real ships and composite ones, boats among them, fade into haze and into the dark of the sea.
     """
@@ -35,8 +38,11 @@ def choose_cutoffs(bundle: Bundle, dev: DevData) -> tuple[float, ...]:
     }
     last = list(engines)[-1]
 
-    def found(chips: Pixels) -> Pixels:
-        """A ship that the verifier is sure of needs no judge, so either may have the last word."""
+    def detected(chips: Pixels) -> Pixels:
+        """Returns the chips that the model accepts.
+
+        A ship that the verifier is sure of needs no judge, so either stage may accept one.
+        """
         accepted = []
         for stage, engine in engines.items():
             scores = chip_scores(engine, chips) if len(chips) else np.empty(0)
@@ -47,23 +53,33 @@ def choose_cutoffs(bundle: Bundle, dev: DevData) -> tuple[float, ...]:
             chips = chips[scores >= CUTOFFS_HOLD_FROM * stage.threshold]
         return np.concatenate(accepted)
 
-    ships = np.concatenate([found(chips)[:_MOST_SHIPS] for chips in (dev.images, dev.extras)])
-    faintest = np.full(_BANDS, np.inf)
+    ships = np.concatenate([detected(chips)[:_MOST_SHIPS] for chips in (dev.images, dev.extras)])
+    if not len(ships):
+        return (0.0,) * _BRIGHTNESS_BANDS
+    faintest = np.full(_BRIGHTNESS_BANDS, np.inf)
     for number, level in enumerate(range(8, 256, 16)):
-        air = tuple(level * np.array(_TINTS[number % len(_TINTS)]))
-        for chips in faded(ships, air) if len(ships) else ():
-            bands = np.median(chips[:, ::4, ::4].mean(axis=-1), axis=(1, 2)) * _BANDS // 256
+        haze = tuple(level * np.array(_TINTS[number % len(_TINTS)]))
+        for chips in faded(ships, haze):
+            bands = (
+                np.median(chips[:, ::4, ::4].mean(axis=-1), axis=(1, 2)) * _BRIGHTNESS_BANDS // 256
+            )
             for band in np.unique(bands).astype(int):
                 cutoff = min(faintest[band], _HIGHEST)
-                lost = found(_skipped(chips[bands == band], screener, cutoff))
-                while cutoff > 0 and len(lost := _skipped(lost, screener, cutoff)):
-                    faintest[band] = cutoff = cutoff - _STEP
+                lost = detected(_skipped_at(chips[bands == band], screener, cutoff))
+                while cutoff > 0:
+                    lost = _skipped_at(lost, screener, cutoff)
+                    if not len(lost):
+                        break
+                    cutoff -= _STEP
+                    faintest[band] = cutoff
     # A dark band that no faint ship fell into takes the lowest; with no such ship, all take 0.
     cutoffs = np.minimum.accumulate(faintest)
     cutoffs[np.isinf(cutoffs)] = cutoffs.min() if np.isfinite(cutoffs).any() else 0
     return tuple((_MARGIN * cutoffs).round(2).tolist())
 
 
-def _skipped(chips: Pixels, stage: Stage, cutoff: float) -> Pixels:
-    column, every = chips.reshape(-1, stage.input_px, 3), stage.input_px // stage.step_px
+def _skipped_at(chips: Pixels, stage: Stage, cutoff: float) -> Pixels:
+    """Returns the chips that the native screener would skip as plain water at this cut-off."""
+    column = chips.reshape(-1, stage.input_px, 3)
+    every = stage.input_px // stage.step_px
     return chips[~native.features(column, stage, [cutoff])[::every, 0]]

@@ -1,4 +1,4 @@
-"""Fuse, convert, calibrate, check: a run becomes a bundle, or nothing is written."""
+"""Exporting a training run as a bundle, which is written only if it passes its drift checks."""
 
 import shutil
 from collections.abc import Callable
@@ -14,29 +14,44 @@ from edgeship.engines.reference import load_keras
 from edgeship.evaluation.metrics import chip_outputs
 from edgeship.evaluation.parity import Drift
 from edgeship.export import compacting, graphs
+from edgeship.export.builder import BundleBuilder, is_compact
+from edgeship.export.calibration import most_calibration_pictures
 from edgeship.export.cutoffs import choose_cutoffs
-from edgeship.export.draft import Draft, is_compact, most_calibration_pictures
 from edgeship.geometry import Pixels
 from edgeship.run import DevData, Run
 from edgeship.storage import replacing_folder
 
 
 def export_run(run: Run, out: Path, log: Callable[[str], None] = lambda _: None) -> list[Drift]:
-    """Returns each engine's drift from Keras on the dev chips, all of it within budget."""
-    dev, drifts = run.dev_data(), list[Drift]()
+    """Writes a run's bundle to `out`.
+
+    Returns each engine's drift from Keras on the dev chips, all of it within budget.
+    """
+    dev = run.dev_data()
+    drifts: list[Drift] = []
     with replacing_folder(out, bundle_entries) as folder:
-        model = (run.task, run.label, run.preprocessing, list(run.stages), run.training)
-        draft = Draft(folder, *model, _calibration_pictures(dev), log)
+        builder = BundleBuilder(
+            folder,
+            run.task,
+            run.label,
+            run.preprocessing,
+            list(run.stages),
+            run.training,
+            _calibration_pictures(dev),
+            log,
+        )
         for stage in run.stages:
             log(f"Converting and calibrating the {stage.name}")
-            draft.write_graphs(stage, graphs.to_fp32(_write_keras(run, stage, folder), stage))
+            builder.write_graphs(stage, graphs.to_fp32(_write_keras(run, stage, folder), stage))
         log(f"Checking against Keras on {len(dev.images)} dev chips")
         for stage in run.stages:
-            reference = chip_outputs(open_engine(draft.seal(), stage, "keras"), dev.images)
-            drifts += draft.hold_to_budgets(stage, reference, dev.images, dev.labels)
-        cutoffs = choose_cutoffs(draft.finish(out, drifts), dev)
-        draft.stages[0] = replace(draft.stages[0], cutoffs=cutoffs)
-        draft.seal(drifts)
+            reference = chip_outputs(
+                open_engine(builder.write_manifest(), stage, "keras"), dev.images
+            )
+            drifts += builder.enforce_budgets(stage, reference, dev.images, dev.labels)
+        cutoffs = choose_cutoffs(builder.finish(out, drifts), dev)
+        builder.stages[0] = replace(builder.stages[0], cutoffs=cutoffs)
+        builder.write_manifest(drifts)
     return drifts
 
 
@@ -47,8 +62,9 @@ def _calibration_pictures(dev: DevData) -> Pixels:
 
 
 def _write_keras(run: Run, stage: Stage, folder: Path) -> keras.Model:
-    """Returns the model as the bundle has it."""
-    model, file = load_keras(run.model_file(stage)), folder / f"{stage.name}.keras"
+    """Writes a stage's Keras file, and returns the model as the bundle has it."""
+    model = load_keras(run.model_file(stage))
+    file = folder / f"{stage.name}.keras"
     if is_compact(stage):
         compacting.round_kernels(model.get_layer(stage.name))
         compacting.save_keras(model, file)

@@ -1,4 +1,4 @@
-"""A Keras model as ONNX graphs, in floating point and in Q/DQ form."""
+"""Converting a Keras model to ONNX graphs, in floating point and in Q/DQ form."""
 
 import copy
 import logging
@@ -18,23 +18,23 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
 
 from edgeship.bundle import Stage
-from edgeship.export.editing import drop_constant_inputs
-from edgeship.export.rounding import in_batches, with_corrected_biases
+from edgeship.export.bias_correction import with_corrected_biases
+from edgeship.export.calibration import in_batches
+from edgeship.export.graph_surgery import drop_constant_inputs
 from edgeship.geometry import Pixels
 
 OPSET = 17
 _WEIGHTED = ["Conv", "ConvTranspose", "Gemm", "MatMul"]
 # In a network of more layers than this, such as Inception, rounding errors pile up past the budget.
-# Only the stretch after its stem, which is the least sensitive, is quantised,
-# with corrected biases.
-_DEEP, _STRETCH = 30, (0.06, 0.32)
+# Only the stretch after its stem, the least sensitive, is then quantised, with corrected biases.
+_MANY_LAYERS, _QUANTISED_STRETCH = 30, (0.06, 0.32)
 
 
 def from_keras(model: keras.Model, shape: tuple[int | None, ...], dtype: str) -> onnx.ModelProto:
     signature = [tf.TensorSpec(shape, dtype, name="image")]
     function = tf.function(lambda image: model(image, training=False))
     logging.getLogger("tf2onnx").setLevel(logging.ERROR)
-    with _inlining():
+    with _eager_functions():
         graph: onnx.ModelProto = tf2onnx.convert.from_function(function, signature, opset=OPSET)[0]
     # tf2onnx makes an input of each tensor that a layer holds, such as a Normalization's mean.
     if len(graph.graph.input) > 1:
@@ -61,7 +61,10 @@ def to_fp32(model: keras.Model, stage: Stage) -> onnx.ModelProto:
 
 
 def to_fp16(fp32: onnx.ModelProto) -> onnx.ModelProto:
-    """From the last sigmoid on it stays in FP32, where scores near 1 can still be told apart."""
+    """Converts a graph to FP16, up to its last sigmoid or softmax.
+
+    From there on it stays in FP32, where scores near 1 can still be told apart.
+    """
     whole = OnnxModel(copy.deepcopy(fp32))
     tail = [node for node in whole.nodes() if node.op_type in ("Sigmoid", "Softmax")][-1:]
     for node in tail:  # it grows as it is read
@@ -80,7 +83,10 @@ def to_fp16(fp32: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def to_int8(fp32: onnx.ModelProto, pictures: Pixels, spared: int = 0) -> onnx.ModelProto:
-    """For CPUs. Weights keep to 7 bits, so that processors without VNNI do not saturate."""
+    """Quantises a graph for CPUs.
+
+    Weights keep to 7 bits, so that processors without VNNI do not saturate.
+    """
     return _quantised(
         fp32,
         pictures,
@@ -94,7 +100,7 @@ def to_int8(fp32: onnx.ModelProto, pictures: Pixels, spared: int = 0) -> onnx.Mo
 def to_int8_trt(
     fp32: onnx.ModelProto, pictures: Pixels, spared: int = 0, float_weights: bool = False
 ) -> onnx.ModelProto:
-    """TensorRT wants symmetric int8 on the inputs of weighted layers, and all else in float.
+    """Quantises a graph for TensorRT: symmetric int8 into weighted layers, all else in float.
 
     With `float_weights`, the graph keeps those of `fp32`, and quantises them as it is loaded.
     """
@@ -116,26 +122,30 @@ def to_int8_trt(
 def _quantised(
     fp32: onnx.ModelProto, pictures: Pixels, spared: int, **options: Any
 ) -> onnx.ModelProto:
-    """So many more layers are `spared` at each end and left in float, but never all of them."""
+    """Runs ONNX Runtime's quantiser.
+
+    It leaves `spared` more layers in float at each end of the network, but never all of them.
+    """
     names = [node.name for node in fp32.graph.node]
     weighted = [node.name for node in fp32.graph.node if node.op_type in _WEIGHTED]
     # The last layer is cheap, and its rounding would go straight into the score.
-    first, end, in_float = 0, len(weighted) - 1, weighted[-1:]
-    if len(weighted) > _DEEP:
-        first, end = (int(share * len(weighted)) for share in _STRETCH)
-    if (spared and weighted) or len(weighted) > _DEEP:
+    first, end = 0, len(weighted) - 1
+    in_float = weighted[-1:]
+    if len(weighted) > _MANY_LAYERS:
+        first, end = (int(share * len(weighted)) for share in _QUANTISED_STRETCH)
+    if (spared and weighted) or len(weighted) > _MANY_LAYERS:
         first = min(first + spared, end - 1)
         end = max(end - spared, first + 1)
         in_float = names[: names.index(weighted[first])] + names[names.index(weighted[end]) :]
         levels = 64 if options.get("reduce_range") else 127
         fp32 = with_corrected_biases(fp32, pictures, levels, in_float)
-    with tempfile.TemporaryDirectory() as folder, _quiet():
+    with tempfile.TemporaryDirectory() as folder, _without_warnings():
         source, target = Path(folder, "fp32.onnx"), Path(folder, "int8.onnx")
         onnx.save(fp32, source)
         quantization.quantize_static(
             source,
             target,
-            _Pictures(pictures),
+            _CalibrationReader(pictures),
             quantization.QuantFormat.QDQ,
             per_channel=True,
             weight_type=quantization.QuantType.QInt8,
@@ -146,8 +156,8 @@ def _quantised(
 
 
 def simplified(graph: onnx.ModelProto) -> onnx.ModelProto:
-    """With batch norm folded into the convolutions, and constants worked out."""
-    with tempfile.TemporaryDirectory() as folder, _quiet():
+    """Returns the graph with batch norm folded into the convolutions, and constants folded."""
+    with tempfile.TemporaryDirectory() as folder, _without_warnings():
         source, target = Path(folder, "raw.onnx"), Path(folder, "simple.onnx")
         onnx.save(graph, source)
         quantization.quant_pre_process(source, target, skip_symbolic_shape=True)
@@ -157,7 +167,7 @@ def simplified(graph: onnx.ModelProto) -> onnx.ModelProto:
     return simple
 
 
-class _Pictures(quantization.CalibrationDataReader):  # type: ignore[misc]
+class _CalibrationReader(quantization.CalibrationDataReader):  # type: ignore[misc]
     def __init__(self, pictures: Pixels) -> None:
         self._batches = ({"image": batch} for batch in in_batches(pictures))
 
@@ -166,8 +176,11 @@ class _Pictures(quantization.CalibrationDataReader):  # type: ignore[misc]
 
 
 @contextmanager
-def _inlining() -> Iterator[None]:
-    """Keras wraps grouped and channels-first convolutions in functions that tf2onnx cannot open."""
+def _eager_functions() -> Iterator[None]:
+    """Inlines TensorFlow's functions during the block.
+
+    Keras wraps grouped and channels-first convolutions in functions that tf2onnx cannot open.
+    """
     before = tf.config.functions_run_eagerly()
     tf.config.run_functions_eagerly(True)
     try:
@@ -177,8 +190,8 @@ def _inlining() -> Iterator[None]:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """The quantiser gives its advice through the root logger."""
+def _without_warnings() -> Iterator[None]:
+    """Silences warnings during the block, since the quantiser logs to the root logger."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:

@@ -1,7 +1,8 @@
-"""A user's own chip classifier becomes a bundle, with the help of their labelled chips."""
+"""Exporting a user's own chip classifier as a bundle, with the help of their labelled chips."""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,18 @@ from edgeship.bundle import Stage, bundle_entries, file_sha256
 from edgeship.datasets.chips import Chips, load_chips
 from edgeship.errors import InputError, UsageError
 from edgeship.evaluation.parity import Drift
-from edgeship.export import editing, fusing
-from edgeship.export.conventions import SCALINGS, Activation, Output, Scaling, parse_scaling
-from edgeship.export.draft import Draft, most_calibration_pictures
-from edgeship.export.originals import Input, KerasOriginal, Original, load_original, reporting
-from edgeship.export.rounding import in_batches
-from edgeship.export.trials import Trial, Trials
+from edgeship.export import fusing, graph_surgery
+from edgeship.export.builder import BundleBuilder
+from edgeship.export.calibration import in_batches, most_calibration_pictures
+from edgeship.export.conventions import SCALINGS, Activation, OutputSpec, Scaling, parse_scaling
+from edgeship.export.scaling_search import ScalingSearch, ScalingTrial
+from edgeship.export.user_models import (
+    InputSpec,
+    KerasUserModel,
+    UserModel,
+    as_input_error,
+    load_user_model,
+)
 from edgeship.geometry import Floats, Pixels
 from edgeship.preprocessing import Preprocessing
 from edgeship.scan.pipeline import screener_owner
@@ -28,8 +35,8 @@ _USUAL_CHIP_PX, _FEWEST_OF_A_CLASS, _MOST_CHECKED = 80, 10, 1000
 
 
 @dataclass(frozen=True)
-class Choices:
-    """What the user says of the model. What is None is found from the model and the chips."""
+class ImportOptions:
+    """What the user says about the model. What is None is found from the model and the chips."""
 
     scaling: str | None = None
     channel_order: str | None = None
@@ -41,37 +48,49 @@ class Choices:
 
 
 def export_model(
-    path: Path, data: Path, out: Path, choices: Choices, log: Callable[[str], None] = lambda _: None
+    path: Path,
+    data: Path,
+    out: Path,
+    options: ImportOptions,
+    log: Callable[[str], None] = lambda _: None,
 ) -> list[Drift]:
-    """Returns each engine's drift from the original, on chips that it was not calibrated on."""
-    original = load_original(path)
-    takes, scalings = original.input, _scalings(original, choices)
-    chip_px = takes.size_px or _USUAL_CHIP_PX if choices.chip_px is None else choices.chip_px
+    """Writes the bundle of the classifier at `path` to `out`.
+
+    Returns each engine's drift from the user's model, on chips that it was not calibrated on.
+    """
+    user_model = load_user_model(path)
+    input_spec = user_model.input_spec
+    scalings = _scalings_to_try(user_model, options)
+    chip_px = options.chip_px
+    if chip_px is None:
+        chip_px = input_spec.size_px or _USUAL_CHIP_PX
     try:
-        stage = Stage("verifier", chip_px, ("score",), choices.threshold)
-        preprocessing = Preprocessing(choices.pixel_size_m)
+        stage = Stage("verifier", chip_px, ("score",), options.threshold)
+        preprocessing = Preprocessing(options.pixel_size_m)
     except ValueError as error:
         raise UsageError(f"{path} cannot be exported so: {error}.") from error
-    chips = _shuffled_chips(data, chip_px, choices.label)
+    chips = _shuffled_chips(data, chip_px, options.label)
     images, labels = np.asarray(chips.images), chips.labels
-    calibrated = min(len(chips) // 2, most_calibration_pictures(chip_px))
-    checked = slice(calibrated, calibrated + _MOST_CHECKED)
+    calibration_count = min(len(chips) // 2, most_calibration_pictures(chip_px))
+    checked = slice(calibration_count, calibration_count + _MOST_CHECKED)
 
     with replacing_folder(out, bundle_entries) as folder:
-        if takes.size_px not in (None, chip_px):
-            log(f"Chips of {chip_px} px are resized to the {takes.size_px} px that it takes")
-        graph = original.graph(takes.size_px or chip_px)
+        if input_spec.size_px not in (None, chip_px):
+            log(f"Chips of {chip_px} px are resized to the {input_spec.size_px} px that it takes")
+        graph = user_model.graph(input_spec.size_px or chip_px)
         activation, _ = fusing.last_activation(graph.graph)
-        outputs = _outputs(original, activation, images[:32], scalings, choices.class_index)
-        either_order = choices.channel_order is None and takes.dtype != "uint8"
-        trials = Trials(path, lambda *given: _run(original, *given), outputs, images, labels)
-        found = trials.best(scalings, either_order)
+        outputs = _outputs_to_try(
+            user_model, activation, images[:32], scalings, options.class_index
+        )
+        either_order = options.channel_order is None and input_spec.dtype != "uint8"
+        search = ScalingSearch(path, partial(_run, user_model), outputs, images, labels)
+        best = search.best(scalings, either_order)
         log(
-            f"{path.name} takes {found.scaling.title}, and a {choices.label} is "
-            f"{found.output.title}: that gets {found.accuracy:.1%} of {len(found.labels)} chips "
+            f"{path.name} takes {best.scaling.title}, and a {options.label} is "
+            f"{best.output.title}: that gets {best.accuracy:.1%} of {len(best.labels)} chips "
             "right, with both classes counting alike"
         )
-        if not found.fits:
+        if not best.fits:
             log("That is too few to find anything with. Check --scaling, --class and the labels")
         elif len(scalings) > 1:
             log(
@@ -80,42 +99,44 @@ def export_model(
 
         record = {
             "imported": {"file": path.name, "sha256": file_sha256(path)},
-            "scaling": asdict(found.scaling),
-            "output": asdict(found.output),
-            "chips": {"calibrated": calibrated, "checked": len(labels[checked])},
+            "scaling": asdict(best.scaling),
+            "output": asdict(best.output),
+            "chips": {"calibrated": calibration_count, "checked": len(labels[checked])},
         }
-        model = ("classify", choices.label, preprocessing, [stage], record)
-        draft = Draft(folder, *model, images[:calibrated], log)
-        log(f"Converting it, and calibrating on {calibrated} chips")
-        with reporting(path, "converted"):
-            fp32 = fusing.fused(graph, takes, found.scaling, found.output, chip_px)
-            editing.session(fp32).run(None, {"image": images[:3]})
-            draft.write_graphs(stage, fp32)
-        if isinstance(original, KerasOriginal):
-            _keras_stage(original, found, chip_px).save(folder / f"{stage.name}.keras")
+        pictures = images[:calibration_count]
+        builder = BundleBuilder(
+            folder, "classify", options.label, preprocessing, [stage], record, pictures, log
+        )
+        log(f"Converting it, and calibrating on {calibration_count} chips")
+        with as_input_error(path, "converted"):
+            fp32 = fusing.fuse(graph, input_spec, best.scaling, best.output, chip_px)
+            graph_surgery.session(fp32).run(None, {"image": images[:3]})
+            builder.write_graphs(stage, fp32)
+        if isinstance(user_model, KerasUserModel):
+            _keras_stage(user_model, best, chip_px).save(folder / f"{stage.name}.keras")
 
         log(f"Checking against the original on {len(labels[checked])} other chips")
-        scores = found.output.scores(_run(original, images[checked], found.scaling))
+        scores = best.output.scores(_run(user_model, images[checked], best.scaling))
         reference = {"score": np.asarray(scores)}
-        drifts = draft.hold_to_budgets(stage, reference, images[checked], labels[checked])
-        owner = screener_owner(draft.finish(out, drifts))
+        drifts = builder.enforce_budgets(stage, reference, images[checked], labels[checked])
+        owner = screener_owner(builder.finish(out, drifts))
     windows = f"the windows that the screener of {owner.name} picks" if owner else "every window"
     log(
-        f"In frames brought to {choices.pixel_size_m:g} m a pixel (--gsd), it will score "
-        f"{windows}, and report those from {choices.threshold:g} (--threshold)"
+        f"In frames brought to {options.pixel_size_m:g} m a pixel (--gsd), it will score "
+        f"{windows}, and report those from {options.threshold:g} (--threshold)"
     )
     return drifts
 
 
-def _scalings(original: Original, choices: Choices) -> list[Scaling]:
-    """Those to try. A model that takes bytes does any scaling itself."""
-    scalings = [parse_scaling(choices.scaling)] if choices.scaling else list(SCALINGS)
-    if original.input.dtype == "uint8":
+def _scalings_to_try(user_model: UserModel, options: ImportOptions) -> list[Scaling]:
+    """Lists the scalings to try. A model that takes bytes does any scaling itself."""
+    scalings = [parse_scaling(options.scaling)] if options.scaling else list(SCALINGS)
+    if user_model.input_spec.dtype == "uint8":
         if scalings[0] != SCALINGS[0]:
-            raise UsageError(f"{original.path} takes pixels as bytes. Leave out --scaling.")
+            raise UsageError(f"{user_model.path} takes pixels as bytes. Leave out --scaling.")
         scalings = scalings[:1]
-    if choices.channel_order:
-        return [replace(each, bgr=choices.channel_order == "bgr") for each in scalings]
+    if options.channel_order:
+        return [replace(each, bgr=options.channel_order == "bgr") for each in scalings]
     return scalings
 
 
@@ -141,46 +162,50 @@ def _shuffled_chips(data: Path, chip_px: int, label: str) -> Chips:
     return chips[np.argsort(places, kind="stable")]
 
 
-def _outputs(
-    original: Original,
+def _outputs_to_try(
+    user_model: UserModel,
     activation: Activation | None,
     images: Pixels,
     scalings: list[Scaling],
     class_index: int | None,
-) -> list[Output]:
-    """The classes to try. Bare outputs are logits, unless no input takes them out of 0 to 1."""
-    probes = scalings[:1] if activation or original.input.dtype == "uint8" else SCALINGS
-    values = np.concatenate([_run(original, images, scaling) for scaling in probes])
-    are_bounded, width = ((values >= 0) & (values <= 1)).all(), values.shape[1]
-    activation = activation or ("probabilities" if are_bounded else "logits")
+) -> list[OutputSpec]:
+    """Lists the classes to try. Bare outputs are logits, unless they always lie in 0 to 1."""
+    probes = scalings[:1] if activation or user_model.input_spec.dtype == "uint8" else SCALINGS
+    values = np.concatenate([_run(user_model, images, scaling) for scaling in probes])
+    width = values.shape[1]
+    if activation is None:
+        are_bounded = ((values >= 0) & (values <= 1)).all()
+        activation = "probabilities" if are_bounded else "logits"
     classes = range(max(2, width))
     if class_index is not None and class_index not in classes:
-        raise UsageError(f"{original.path} has no class {class_index}. Give 0 to {classes[-1]}.")
-    return [Output(activation, width, n) for n in classes if class_index in (None, n)]
+        raise UsageError(f"{user_model.path} has no class {class_index}. Give 0 to {classes[-1]}.")
+    return [OutputSpec(activation, width, n) for n in classes if class_index in (None, n)]
 
 
-def _prepared(images: Any, scaling: Scaling, takes: Input) -> Any:
-    """Chips, or a Keras tensor of them, as the original takes them."""
+def _preprocess(images: Any, scaling: Scaling, input_spec: InputSpec) -> Any:
+    """Returns chips, or a Keras tensor of them, in the form that the user's model takes."""
     values = scaling.apply(images)
-    if takes.size_px not in (None, images.shape[1]):
-        values = ops.image.resize(values, (takes.size_px,) * 2, data_format="channels_last")
-    if takes.channels_first:
+    if input_spec.size_px not in (None, images.shape[1]):
+        values = ops.image.resize(values, (input_spec.size_px,) * 2, data_format="channels_last")
+    if input_spec.channels_first:
         values = ops.transpose(values, (0, 3, 1, 2))
-    return ops.cast(values, takes.dtype)
+    return ops.cast(values, input_spec.dtype)
 
 
-def _run(original: Original, images: Pixels, scaling: Scaling) -> Floats:
-    with reporting(original.path, f"run on chips of {images.shape[1]} pixels"):
+def _run(user_model: UserModel, images: Pixels, scaling: Scaling) -> Floats:
+    with as_input_error(user_model.path, f"run on chips of {images.shape[1]} pixels"):
         parts = [
-            original.run(np.asarray(_prepared(batch, scaling, original.input)))
+            user_model.run(np.asarray(_preprocess(batch, scaling, user_model.input_spec)))
             for batch in in_batches(images)
         ]
         return np.concatenate(parts).reshape(len(images), -1)
 
 
-def _keras_stage(original: KerasOriginal, found: Trial, chip_px: int) -> keras.Model:
-    """The original with its scaling and class, as the reference for `verify` and `bench`."""
+def _keras_stage(user_model: KerasUserModel, best: ScalingTrial, chip_px: int) -> keras.Model:
+    """Returns the user's model with its scaling and class, for `verify` and `bench`."""
     image = keras.Input((chip_px, chip_px, 3), dtype="uint8", name="image")
-    original.model.name = "original"
-    (outputs,) = keras.tree.flatten(original.model(_prepared(image, found.scaling, original.input)))
-    return keras.Model(image, {"score": found.output.scores(outputs)})
+    user_model.model.name = "original"
+    (outputs,) = keras.tree.flatten(
+        user_model.model(_preprocess(image, best.scaling, user_model.input_spec))
+    )
+    return keras.Model(image, {"score": best.output.scores(outputs)})

@@ -18,45 +18,56 @@ from edgeship.engines.operations import (
     SumPool,
     Window,
 )
-from edgeship.export.editing import Nodes
+from edgeship.export.graph_surgery import NodeBuilder
 from edgeship.export.graphs import OPSET
 
 
 def to_int8(operations: Sequence[Operation], stage: Stage) -> onnx.ModelProto:
-    """With unsigned bytes between all layers, as on the native engine."""
-    return _UnsignedGraph(operations).model(stage)
+    """Returns the graph for CPUs, with unsigned bytes between layers as on the native engine."""
+    return _UnsignedQdqGraph(operations).model(stage)
 
 
 def to_int8_trt(operations: Sequence[Operation], stage: Stage) -> onnx.ModelProto:
-    """TensorRT wants signed bytes about zero, so what has passed a ReLU keeps 7 bits."""
-    return _SignedGraph(operations).model(stage)
+    """Returns the graph for TensorRT, which wants signed bytes about zero.
+
+    So what has passed a ReLU keeps 7 bits.
+    """
+    return _SignedQdqGraph(operations).model(stage)
 
 
-class _Graph(Nodes, ABC):
-    """Tensor n holds unit × (byte − zero), so that sums and means need no factors of their own."""
+class _QdqGraph(NodeBuilder, ABC):
+    """Builds a Q/DQ graph from the native engine's operations.
+
+    Each tensor holds step × (byte − zero), with steps chosen so that sums and means need no factors
+    of their own.
+    """
 
     def __init__(self, operations: Sequence[Operation]) -> None:
         super().__init__()
-        self._operations, count = operations, len(operations) + 1
-        self._units, self._zeros = [1.0] * count, [0] * count
+        self._operations = operations
+        count = len(operations) + 1
+        self._steps, self._zeros = [1.0] * count, [0] * count
         for number, operation in reversed(list(enumerate(operations, 1))):
-            unit = self._units[number]
+            step = self._steps[number]
             if isinstance(operation, Add):
                 for source, factor, zero in operation.terms:
-                    self._units[source], self._zeros[source] = unit * factor / ADD_UNIT, zero
+                    self._steps[source], self._zeros[source] = step * factor / ADD_UNIT, zero
             elif isinstance(operation, SumPool):
                 area = operation.window.height * operation.window.width
-                self._units[operation.source] = unit * operation.scale * area
+                self._steps[operation.source] = step * operation.scale * area
             elif isinstance(operation, MaxPool):
-                self._units[operation.source] = unit
+                self._steps[operation.source] = step
 
     @abstractmethod
-    def _picture(self, convolution: Convolution) -> tuple[str, Any]:
-        """The picture less a level in each band, which is the padding if any, and those levels."""
+    def _input(self, convolution: Convolution) -> tuple[str, Any]:
+        """Adds nodes that take a level off each band of the image.
+
+        Returns their result and the levels, which are the convolution's padding if it has any.
+        """
 
     @abstractmethod
     def _rounded(self, values: str, tensor: int) -> str:
-        """The tensor, after it has been through bytes."""
+        """Adds nodes that quantise and dequantise a tensor, and returns their result."""
 
     @abstractmethod
     def _bias(self, bias: Any, step: Any) -> str: ...
@@ -69,11 +80,7 @@ class _Graph(Nodes, ABC):
             elif isinstance(operation, Add):
                 values = self.node("Add", tensors[operation.first], tensors[operation.second])
             else:
-                kind = "MaxPool" if isinstance(operation, MaxPool) else "AveragePool"
-                counting = {"count_include_pad": 1} if kind == "AveragePool" else {}
-                values = self.node(
-                    kind, tensors[operation.source], **_sliding(operation.window), **counting
-                )
+                values = self._pool(operation, tensors[operation.source])
             is_last = number == len(self._operations)
             tensors.append(values if is_last else self._rounded(values, number))
         sides: list[int | str] = ["height", "width"] if stage.stride_px else [stage.input_px] * 2
@@ -82,34 +89,39 @@ class _Graph(Nodes, ABC):
         graph = helper.make_graph(self.nodes, stage.name, [image], outputs, self.constants)
         return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)])
 
+    def _pool(self, pool: MaxPool | SumPool, inputs: str) -> str:
+        attributes = _window_attributes(pool.window)
+        if isinstance(pool, MaxPool):
+            return self.node("MaxPool", inputs, **attributes)
+        return self.node("AveragePool", inputs, **attributes, count_include_pad=1)
+
     def _convolution(self, layer: Convolution, number: int, tensors: Sequence[str]) -> str:
-        inputs, zeros = (
-            (tensors[layer.source], self._zeros[layer.source])
-            if layer.source
-            else self._picture(layer)
-        )
-        sliding = _sliding(layer.window)
+        zeros: Any
+        if layer.source:
+            inputs, zeros = tensors[layer.source], self._zeros[layer.source]
+        else:
+            inputs, zeros = self._input(layer)
+        attributes = _window_attributes(layer.window)
         if np.any(zeros != layer.padding) and any(layer.window.pads):
-            inputs, sliding["pads"] = self._padded(inputs, layer, zeros), (0, 0, 0, 0)
-        step = layer.scale * np.float32(self._units[number])
-        bias = layer.bias + (np.reshape(zeros, (-1, 1)) * layer.weights.sum(axis=(0, 1))).sum(
-            axis=0
-        )
-        bias = bias - self._zeros[number] / layer.scale
+            inputs = self._padded(inputs, layer, zeros)
+            attributes["pads"] = (0, 0, 0, 0)
+        step = layer.scale * np.float32(self._steps[number])
+        from_zeros = (np.reshape(zeros, (-1, 1)) * layer.weights.sum(axis=(0, 1))).sum(axis=0)
+        bias = layer.bias + from_zeros - self._zeros[number] / layer.scale
         weights = layer.weights.transpose(3, 2, 0, 1)
-        weight_step = step / np.float32(self._units[layer.source])
+        weight_step = step / np.float32(self._steps[layer.source])
         return self.node(
             "Conv",
             inputs,
             self._dequantised(weights, weight_step),
             self._bias(bias, step),
-            **sliding,
+            **attributes,
         )
 
     def _padded(self, inputs: str, layer: Convolution, zeros: Any) -> str:
-        """With another byte in each channel, which a convolution's own padding cannot do."""
+        """Pads each channel with a byte of its own, which a convolution's padding cannot do."""
         top, left, bottom, right = layer.window.pads
-        levels = (layer.padding.astype(int) - zeros) * self._units[layer.source]
+        levels = (layer.padding.astype(int) - zeros) * self._steps[layer.source]
         shift = levels.astype(np.float32)[:, None, None]
         pads = np.array([0, 0, top, left, 0, 0, bottom, right])
         padded = self.node("Add", self.node("Pad", self.node("Sub", inputs, shift), pads), shift)
@@ -118,15 +130,17 @@ class _Graph(Nodes, ABC):
     def _outputs(self, last: str, stage: Stage) -> list[onnx.ValueInfoProto]:
         final = self._operations[-1]
         assert isinstance(final, Convolution)
-        leading = ["batch", "rows", "columns"] if stage.stride_px else ["batch"]
-        logits = (
-            self.node("Transpose", last, perm=(0, 2, 3, 1))
-            if stage.stride_px
-            else self.node("Flatten", last)
-        )
-        widths = [1, len(final.bias) - 1][: len(stage.outputs)]
-        if len(widths) > 1:
-            inputs, logits = [logits, self.constant(np.array(widths))], "score_logit"
+        if stage.stride_px:
+            leading = ["batch", "rows", "columns"]
+            logits = self.node("Transpose", last, perm=(0, 2, 3, 1))
+        else:
+            leading = ["batch"]
+            logits = self.node("Flatten", last)
+        widths = [1]
+        if len(stage.outputs) > 1:
+            widths.append(len(final.bias) - 1)
+            inputs = [logits, self.constant(np.array(widths))]
+            logits = "score_logit"
             self.nodes.append(
                 helper.make_node("Split", inputs, [logits, stage.outputs[1]], axis=-1)
             )
@@ -147,8 +161,8 @@ class _Graph(Nodes, ABC):
         )
 
 
-class _UnsignedGraph(_Graph):
-    def _picture(self, convolution: Convolution) -> tuple[str, Any]:
+class _UnsignedQdqGraph(_QdqGraph):
+    def _input(self, convolution: Convolution) -> tuple[str, Any]:
         padding = convolution.padding
         zero = self._zeros[0] = int(padding[0]) if len(set(padding)) == 1 else 0
         planes = self.node("Transpose", "image", perm=(0, 3, 1, 2))
@@ -156,14 +170,14 @@ class _UnsignedGraph(_Graph):
 
     def _rounded(self, values: str, tensor: int) -> str:
         # Clamping to 0–255 is the ReLU too.
-        return self._through_bytes(values, self._units[tensor], np.uint8(self._zeros[tensor]))
+        return self._through_bytes(values, self._steps[tensor], np.uint8(self._zeros[tensor]))
 
     def _bias(self, bias: Any, step: Any) -> str:
         return self._dequantised(np.rint(bias).astype(np.int32), step)
 
 
-class _SignedGraph(_Graph):
-    def _picture(self, convolution: Convolution) -> tuple[str, Any]:
+class _SignedQdqGraph(_QdqGraph):
+    def _input(self, convolution: Convolution) -> tuple[str, Any]:
         zeros = convolution.padding.astype(int) if any(convolution.window.pads) else np.full(3, 128)
         centred = self.node(
             "Sub", self.node("Cast", "image", to=TensorProto.FLOAT), np.float32(zeros)
@@ -177,12 +191,12 @@ class _SignedGraph(_Graph):
             return values
         if not isinstance(self._operations[tensor - 1], MaxPool | SumPool):
             values = self.node("Relu", values)
-        return self._through_bytes(values, self._units[tensor] * 255 / 127, np.int8(0))
+        return self._through_bytes(values, self._steps[tensor] * 255 / 127, np.int8(0))
 
     def _bias(self, bias: Any, step: Any) -> str:
         return self.constant(np.float32(bias * step))
 
 
-def _sliding(window: Window) -> dict[str, Any]:
+def _window_attributes(window: Window) -> dict[str, Any]:
     size, strides = (window.height, window.width), (window.stride,) * 2
     return {"kernel_shape": size, "strides": strides, "pads": window.pads}

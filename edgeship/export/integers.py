@@ -1,4 +1,4 @@
-"""Calibration: a network in floating point becomes the native engine's integers.
+"""Calibration, which turns a network in floating point into the native engine's integers.
 
 ONNX Runtime's quantiser is not used here because the native kernel is fastest on weights that obey
 a bound of its own; see `_excess`.
@@ -25,7 +25,7 @@ from edgeship.engines.operations import (
     is_stack,
 )
 from edgeship.export import layers
-from edgeship.export.rounding import in_batches
+from edgeship.export.calibration import in_batches
 from edgeship.geometry import Floats, Pixels
 
 _MAX_WEIGHT, _MAX_BYTE, _MAX_BIAS = 63, 255, 2**29
@@ -33,12 +33,12 @@ _ROOM_IN_16_BITS = 32767 // _MAX_BYTE
 CLIP_PERCENTILE, _HEADROOM = 99.999, 1.1
 _MOST_PATCHES, _MOST_PATCH_VALUES = 60_000, 50_000_000
 # The covariance of more inputs than this takes too long to invert, so their weights round alone.
-_MOST_CORRELATED, _BLOCK = 5000, 128
+_MOST_CORRELATED_INPUTS, _BLOCK = 5000, 128
 
 
 @dataclass(frozen=True)
-class _Tensor:
-    """What the integer network gives for the pictures. Each channel means step × (byte − zero)."""
+class _QuantisedTensor:
+    """A layer's output on the calibration pictures. A byte means step × (byte − zero)."""
 
     data: Pixels
     steps: Floats
@@ -48,66 +48,85 @@ class _Tensor:
 def quantise(
     network: layers.FloatNetwork, pictures: Pixels, percentile: float = CLIP_PERCENTILE
 ) -> list[Operation]:
-    """Layer by layer, each calibrated on what the integer layers before it really put out.
+    """Quantises each layer in turn, calibrated on what the integer layers before it put out.
 
     Every channel gets a step of its own, which the next layer's weights absorb. Only the tensors
     of a sum have one step for all channels, as ONNX Runtime and TensorRT need. Activations far
     past the `percentile` are clipped.
     """
-    tensors = {0: _Tensor(pictures, network.gain, -network.offset / network.gain)}
+    tensors = {0: _QuantisedTensor(pictures, network.gain, -network.offset / network.gain)}
     operations: list[Operation] = []
-    summed, in_stack = _summed_tensors(network.layers), is_stack(network.layers, layers.Convolution)
+    summed = _summed_tensors(network.layers)
+    in_stack = is_stack(network.layers, layers.FloatConvolution)
     for number, layer in enumerate(network.layers, 1):
         operation: Operation
-        if isinstance(layer, layers.Sum):
+        if isinstance(layer, layers.FloatAdd):
             terms = tensors[layer.first], tensors[layer.second]
             operation, tensors[number] = _add(layer, *terms, percentile)
-        elif isinstance(layer, layers.Pool):
+        elif isinstance(layer, layers.FloatPool):
             operation, tensors[number] = _pool(layer, tensors[layer.source])
         else:
-            role = (
-                "logits" if number == len(network.layers) else "summed" if number in summed else ""
+            operation, tensors[number] = _convolution(
+                layer,
+                tensors[layer.source],
+                percentile,
+                is_last=number == len(network.layers),
+                is_summed=number in summed,
+                in_stack=in_stack,
             )
-            source = tensors[layer.source]
-            operation, tensors[number] = _convolution(layer, source, role, in_stack, percentile)
         operations.append(operation)
         needed = {source for later in network.layers[number:] for source in _sources(later)}
         tensors = {key: tensor for key, tensor in tensors.items() if key in needed}
     return operations
 
 
-def _sources(layer: layers.Layer) -> tuple[int, ...]:
-    return (layer.first, layer.second) if isinstance(layer, layers.Sum) else (layer.source,)
+def _sources(layer: layers.FloatLayer) -> tuple[int, ...]:
+    return (layer.first, layer.second) if isinstance(layer, layers.FloatAdd) else (layer.source,)
 
 
-def _summed_tensors(network: Sequence[layers.Layer]) -> set[int]:
-    """Those that go into a sum, directly or through pools."""
+def _summed_tensors(network: Sequence[layers.FloatLayer]) -> set[int]:
+    """Returns the numbers of the tensors that go into a sum, directly or through pools."""
     summed = set[int]()
     for number, layer in reversed(list(enumerate(network, 1))):
-        if isinstance(layer, layers.Sum) or (isinstance(layer, layers.Pool) and number in summed):
+        if isinstance(layer, layers.FloatAdd) or (
+            isinstance(layer, layers.FloatPool) and number in summed
+        ):
             summed.update(_sources(layer))
     return summed
 
 
 def _convolution(
-    layer: layers.Convolution, source: _Tensor, role: str, in_stack: bool, percentile: float
-) -> tuple[Convolution, _Tensor]:
-    channels, padding = len(layer.bias), np.rint(source.zeros)
-    if any(layer.window.pads) and not (padding == padding.clip(0, _MAX_BYTE)).all():
-        raise layers.UnsupportedLayerError("padding with a value that no pixel has")
-    padding = padding.clip(0, _MAX_BYTE).astype(np.uint8) * any(layer.window.pads)
+    layer: layers.FloatConvolution,
+    source: _QuantisedTensor,
+    percentile: float,
+    *,
+    is_last: bool,
+    is_summed: bool,
+    in_stack: bool,
+) -> tuple[Convolution, _QuantisedTensor]:
+    """Quantises a convolution. The last one gives logits, which are not scaled into bytes."""
+    channels = len(layer.bias)
+    padding = np.zeros(len(source.zeros), np.uint8)
+    if any(layer.window.pads):
+        levels = np.rint(source.zeros)
+        if not (levels == levels.clip(0, _MAX_BYTE)).all():
+            raise layers.UnsupportedLayerError("padding with a value that no pixel has")
+        padding = levels.astype(np.uint8)
     on_bytes = layer.weights * source.steps[:, None]
     bias = layer.bias - source.zeros @ on_bytes.sum(axis=(0, 1))
-    weights, patches = on_bytes.reshape(-1, channels), _patches(source.data, layer.window, padding)
+    weights = on_bytes.reshape(-1, channels)
+    patches = _patches(source.data, layer.window, padding)
     row_bytes = len(weights) // layer.window.height if in_stack else len(weights)
 
     steps: Floats = np.ones(channels)
     zeros: Floats = np.zeros(channels)
-    if role != "logits":
+    bias_room = np.abs(bias)
+    if not is_last:
         values = patches @ weights.astype(np.float32) + bias
-        steps, zeros = _steps_and_zeros(values, layer.relu, percentile, alike=role == "summed")
+        steps, zeros = _steps_and_zeros(values, layer.relu, percentile, per_tensor=is_summed)
+        bias_room = bias_room + _MAX_BYTE * steps
     # A channel whose weights have all but vanished needs a step in which its bias still fits.
-    least_steps = (np.abs(bias) + _MAX_BYTE * steps * (role != "logits")) / _MAX_BIAS
+    least_steps = bias_room / _MAX_BIAS
     rounded, weight_steps = _round_weights(weights, patches, row_bytes, least_steps)
     # What rounding does to the mean of each channel is taken out again by its bias.
     bias = (
@@ -123,23 +142,29 @@ def _convolution(
         np.rint(bias / weight_steps).clip(-(2**30), 2**30).astype(np.int32),
         (weight_steps / steps).astype(np.float32),
     )
-    return operation, _Tensor(_run([replace(operation, source=0)], source.data), steps, zeros)
+    return operation, _QuantisedTensor(
+        _run([replace(operation, source=0)], source.data), steps, zeros
+    )
 
 
 def _steps_and_zeros(
-    values: Floats, relu: bool, percentile: float, alike: bool
+    values: Floats, relu: bool, percentile: float, per_tensor: bool
 ) -> tuple[Floats, Floats]:
-    """So that bytes span nearly all of each column of values, or of all columns `alike`."""
-    ends = np.percentile(values, (100 - percentile, percentile), None if alike else 0)
-    low, high = _HEADROOM * ends[0].clip(max=0) * (not relu), _HEADROOM * ends[1].clip(0)
+    """Chooses the steps and zero points with which bytes span nearly all of the values.
+
+    Each column of values gets its own, or with `per_tensor` all get the same.
+    """
+    ends = np.percentile(values, (100 - percentile, percentile), None if per_tensor else 0)
+    high = _HEADROOM * ends[1].clip(0)
+    low = np.zeros_like(high) if relu else _HEADROOM * ends[0].clip(max=0)
     spans = np.maximum(high - low, max(0.2 * np.median(high - low), 1e-3))
     steps = spans / _MAX_BYTE * np.ones(values.shape[1])
     return steps, np.rint(-low / steps)
 
 
 def _add(
-    layer: layers.Sum, first: _Tensor, second: _Tensor, percentile: float
-) -> tuple[Add, _Tensor]:
+    layer: layers.FloatAdd, first: _QuantisedTensor, second: _QuantisedTensor, percentile: float
+) -> tuple[Add, _QuantisedTensor]:
     terms = (first, second)
     every = first.data[0].size * len(first.data) // _MOST_PATCH_VALUES * 4 + 1
     values = sum(
@@ -147,22 +172,28 @@ def _add(
         for term in terms
     )
     columns = np.reshape(values, (-1, len(first.steps)))
-    steps, zeros = _steps_and_zeros(columns, True, percentile, alike=True)
+    steps, zeros = _steps_and_zeros(columns, True, percentile, per_tensor=True)
     factors = [round(ADD_UNIT * term.steps[0] / steps[0]) for term in terms]
     add = Add(layer.first, layer.second, *factors, *(int(term.zeros[0]) for term in terms))
     # The engine takes one input, so the terms go in side by side and are then told apart.
     halves = np.split(np.eye(2 * len(steps)), 2, axis=1)
     both = np.concatenate([first.data, second.data], axis=-1)
     operations: list[Operation] = [
-        *(_copy(0, half) for half in halves),
+        *(_select_channels(0, half) for half in halves),
         replace(add, first=1, second=2),
     ]
-    return add, _Tensor(_run([*operations, _copy(3, np.eye(len(steps)))], both), steps, zeros)
+    return add, _QuantisedTensor(
+        _run([*operations, _select_channels(3, np.eye(len(steps)))], both), steps, zeros
+    )
 
 
-def _pool(layer: layers.Pool, source: _Tensor) -> tuple[MaxPool | SumPool, _Tensor]:
+def _pool(
+    layer: layers.FloatPool, source: _QuantisedTensor
+) -> tuple[MaxPool | SumPool, _QuantisedTensor]:
     def pooled(pool: MaxPool | SumPool) -> Pixels:
-        return _run([replace(pool, source=0), _copy(1, np.eye(len(source.steps)))], source.data)
+        return _run(
+            [replace(pool, source=0), _select_channels(1, np.eye(len(source.steps)))], source.data
+        )
 
     if not layer.is_average:
         largest = MaxPool(layer.source, layer.window)
@@ -171,11 +202,11 @@ def _pool(layer: layers.Pool, source: _Tensor) -> tuple[MaxPool | SumPool, _Tens
     mean = SumPool(layer.source, layer.window, 1 / (layer.window.height * layer.window.width))
     stretch = max(1.0, _MAX_BYTE / (_HEADROOM * (int(pooled(mean).max()) + 1)))
     stretched = replace(mean, scale=mean.scale * stretch)
-    return stretched, _Tensor(pooled(stretched), source.steps / stretch, source.zeros)
+    return stretched, _QuantisedTensor(pooled(stretched), source.steps / stretch, source.zeros)
 
 
-def _copy(source: int, choice: Floats) -> Convolution:
-    """The channels that a matrix of ones and zeros picks."""
+def _select_channels(source: int, choice: Floats) -> Convolution:
+    """Returns a convolution that copies the channels which a matrix of ones and zeros picks."""
     inputs, outputs = choice.shape
     weights = np.ascontiguousarray(choice[None, None], np.int8)
     bias, scale = np.zeros(outputs, np.int32), np.ones(outputs, np.float32)
@@ -183,22 +214,24 @@ def _copy(source: int, choice: Floats) -> Convolution:
 
 
 def _run(operations: Sequence[Operation], inputs: Pixels) -> Pixels:
-    """On the native engine, with the last operation's results as bytes."""
+    """Runs operations on the native engine, and returns the last one's results as bytes."""
     count, height, width, channels = inputs.shape
     try:
         network = _native.Network((height, width, channels), operations, instruction_set())
     except ValueError as error:
         raise layers.UnsupportedLayerError(f"a layer past its limits ({error})") from error
-    outputs, done = np.empty((count, *network.output_shape), np.uint8), 0
+    outputs = np.empty((count, *network.output_shape), np.uint8)
+    done = 0
     for batch in in_batches(inputs):
         values = np.empty((len(batch), *network.output_shape), np.float32)
         network.run(np.ascontiguousarray(batch), values, thread_count(None))
-        outputs[done : (done := done + len(batch))] = np.clip(np.rint(values), 0, _MAX_BYTE)
+        outputs[done : done + len(batch)] = np.clip(np.rint(values), 0, _MAX_BYTE)
+        done += len(batch)
     return outputs
 
 
 def _patches(data: Pixels, window: Window, padding: Pixels) -> Floats:
-    """A sample of what the window sees, with a row for each place."""
+    """Returns a sample of the patches that the window sees, with a row for each."""
     top, left, bottom, right = window.pads
     if any(window.pads):  # bytes wrap around, so the padding comes out as it should
         data = np.pad(data - padding, ((0, 0), (top, bottom), (left, right), (0, 0))) + padding
@@ -213,12 +246,13 @@ def _patches(data: Pixels, window: Window, padding: Pixels) -> Floats:
 def _round_weights(
     weights: Floats, patches: Floats, row_bytes: int, least_steps: Floats
 ) -> tuple[Floats, Floats]:
-    """Integers within the kernel's bounds, and each channel's step."""
-    spread = _error_spread(patches) if len(weights) <= _MOST_CORRELATED else None
+    """Rounds weights to integers within the kernel's bounds. Returns each channel's step too."""
+    spread = _error_spread(patches) if len(weights) <= _MOST_CORRELATED_INPUTS else None
     steps = np.maximum(np.abs(weights).max(axis=0), 1e-6 * np.abs(weights).max() + 1e-12)
     steps = np.maximum(steps / _MAX_WEIGHT, least_steps)
     steps *= np.maximum(_excess(weights / steps, row_bytes), 1)
-    rounded, over = np.empty_like(weights), np.arange(len(steps))
+    rounded = np.empty_like(weights)
+    over = np.arange(len(steps))  # the channels that may still be over the bounds
     while len(over):
         exact = weights[:, over] / steps[over]
         rounded[:, over] = np.rint(exact) if spread is None else _round_together(exact, spread)
@@ -229,7 +263,7 @@ def _round_weights(
 
 
 def _error_spread(patches: Floats) -> Floats:
-    """Row i says how an error in weight i is best passed on to the weights after it."""
+    """Returns a matrix whose row i says how best to pass weight i's error on to later weights."""
     count, size = patches.shape
     centred = patches - patches.mean(axis=0)
     covariance = (centred.T @ centred).astype(float) / count
@@ -241,9 +275,13 @@ def _error_spread(patches: Floats) -> Floats:
 
 
 def _round_together(exact: Floats, spread: Floats) -> Floats:
-    """Each weight's rounding error is passed on to the weights not yet rounded whose inputs move
-    with its own, as GPTQ does."""
-    rounded, errors = exact.copy(), np.zeros(exact.shape, np.float32)
+    """Rounds weights one after another, as GPTQ does.
+
+    Each one's error is passed on to the weights not yet rounded whose inputs correlate with its
+    own.
+    """
+    rounded = exact.copy()
+    errors = np.zeros(exact.shape, np.float32)
     for start in range(0, len(exact), _BLOCK):
         end = min(start + _BLOCK, len(exact))
         rounded[start:end] += spread[:start, start:end].T @ errors[:start]
@@ -254,14 +292,15 @@ def _round_together(exact: Floats, spread: Floats) -> Floats:
 
 
 def _excess(weights: Floats, row_bytes: int) -> Floats:
-    """For each channel, how far its weights are over the kernel's bounds, as a ratio.
+    """Returns how far each channel's weights are over the kernel's bounds, as a ratio.
 
     AVX2 adds up three or four quads in 16 bits before it widens them, but only where no
     activations could overflow that; see `fits_16_bits` in cpp_ext/pack.cpp.
     """
     excess = np.abs(weights).max(axis=0) / _MAX_WEIGHT
-    if run := next((run for run in (4, 3) if row_bytes % (4 * run) == 0), None):
-        halves = weights.reshape(-1, run, 2, 2, weights.shape[1])
+    quads = next((count for count in (4, 3) if row_bytes % (4 * count) == 0), None)
+    if quads:
+        halves = weights.reshape(-1, quads, 2, 2, weights.shape[1])
         for signed in (halves, -halves):
             sums = np.maximum(signed, 0).sum(axis=(1, 3)).max(axis=(0, 1))
             excess = np.maximum(excess, sums / _ROOM_IN_16_BITS)

@@ -1,4 +1,4 @@
-"""An ONNX graph as the few kinds of layer that the native engine runs, still in floating point."""
+"""Reading an ONNX graph as the few kinds of layer that the native engine runs, still in float."""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -18,7 +18,7 @@ class UnsupportedLayerError(Exception):
 
 
 @dataclass
-class Convolution:
+class FloatConvolution:
     source: int
     window: Window
     weights: Floats  # (height, width, inputs, outputs)
@@ -27,96 +27,103 @@ class Convolution:
 
 
 @dataclass
-class Pool:
+class FloatPool:
     source: int
     window: Window
     is_average: bool
 
 
 @dataclass
-class Sum:
+class FloatAdd:
     first: int
     second: int
     relu: bool = False
 
 
-Layer = Convolution | Pool | Sum
+FloatLayer = FloatConvolution | FloatPool | FloatAdd
 
 
 @dataclass
 class FloatNetwork:
-    """Tensor 0 is gain × pixel + offset, and tensor n + 1 is what layer n gives.
+    """A list of layers, whose sources are the numbers of tensors.
 
-    The last gives logits: the score's, and then any second output.
+    Tensor 0 is gain × pixel + offset, and tensor n + 1 is the output of layer n. The last layer
+    gives logits: the score's, and then those of any second output.
     """
 
     gain: Floats = field(default_factory=lambda: np.ones(3))
     offset: Floats = field(default_factory=lambda: np.zeros(3))
-    layers: list[Layer] = field(default_factory=list)
+    layers: list[FloatLayer] = field(default_factory=list)
 
 
 def float_network(graph: onnx.ModelProto, stage: Stage) -> FloatNetwork:
-    """Scaling and batch norm are folded into the convolutions."""
-    return _Reader(graph.graph, stage).read()
+    """Reads a graph, and folds its scaling and batch norm into the convolutions.
+
+    Raises `UnsupportedLayerError` if the native engine could not run it.
+    """
+    return _GraphReader(graph.graph, stage).read()
 
 
 @dataclass(frozen=True)
 class _Value:
-    """A value of the graph, as a tensor of ours and what is yet to be done to it."""
+    """A value of the ONNX graph: a tensor of the network, and what is yet to be done to it."""
 
     tensor: int
     shape: tuple[int, int, int]  # height, width, channels
     channels_first: bool = False
     pads: tuple[int, ...] = (0, 0, 0, 0)
-    mix: Floats | None = None  # from the tensor's channels to the value's
+    mix: Floats | None = None  # a matrix from the tensor's channels to the value's
     is_shared: bool = False  # whether other nodes read the tensor too, so that it cannot change
 
 
-class _Reader:
+class _GraphReader:
+    """Builds a `FloatNetwork` node by node. `_HANDLERS` names the method for each operator."""
+
     def __init__(self, graph: onnx.GraphProto, stage: Stage) -> None:
-        self._graph, self._network = graph, FloatNetwork()
+        self._graph = graph
+        self._network = FloatNetwork()
         self._constants = {tensor.name: tensor for tensor in graph.initializer}
         self._values = {graph.input[0].name: _Value(0, (stage.input_px, stage.input_px, 3))}
-        self._readers = Counter(name for node in graph.node for name in node.input)
+        self._consumer_counts = Counter(name for node in graph.node for name in node.input)
 
     def read(self) -> FloatNetwork:
         for node in self._graph.node:
             self._node = node
-            self._settings = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+            self._attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
             handler = _HANDLERS.get(node.op_type)
             inputs = [self._values[name] for name in node.input if name in self._values]
             self._require(handler is not None and len(inputs) > 0)
-            self._require(
-                node.op_type in ("Conv", "MaxPool") or not any(any(v.pads) for v in inputs)
-            )
+            is_padded = any(any(value.pads) for value in inputs)
+            self._require(node.op_type in ("Conv", "MaxPool") or not is_padded)
             assert handler is not None
             results = handler(self, *inputs)
-            for name, value in zip(
-                node.output, results if isinstance(results, list) else [results], strict=True
-            ):
-                self._values[name] = replace(
-                    value, is_shared=value.is_shared or self._readers[name] > 1
-                )
+            if not isinstance(results, list):
+                results = [results]
+            for name, value in zip(node.output, results, strict=True):
+                is_shared = value.is_shared or self._consumer_counts[name] > 1
+                self._values[name] = replace(value, is_shared=is_shared)
         layers = self._network.layers
         outputs = [self._values[output.name] for output in self._graph.output]
         last = layers[-1] if layers else None
         if (
-            not isinstance(last, Convolution)
+            not isinstance(last, FloatConvolution)
             or last.relu
             or {v.tensor for v in outputs} != {len(layers)}
         ):
             raise UnsupportedLayerError("outputs that do not come from one last, linear layer")
-        if any(isinstance(layer, Sum) and not layer.relu for layer in layers):
+        if any(isinstance(layer, FloatAdd) and not layer.relu for layer in layers):
             raise UnsupportedLayerError("a sum that no ReLU follows")
         mix = np.hstack([self._mix(value) for value in outputs])
         last.weights, last.bias = last.weights @ mix, last.bias @ mix
         return self._network
 
     def _require(self, condition: object) -> None:
+        """Refuses the current node unless the condition holds."""
         if not condition:
             raise UnsupportedLayerError(f"the {self._node.op_type} layer {self._node.name}")
 
     def _constant(self, number: int, default: Any = None) -> Floats:
+        """Returns the current node's constant input with that number, or else the default."""
         names = self._node.input
         if number >= len(names) or not names[number]:
             return np.asarray(default)
@@ -126,40 +133,41 @@ class _Reader:
     def _mix(self, value: _Value) -> Floats:
         return np.eye(value.shape[2]) if value.mix is None else value.mix
 
-    def _maker(self, value: _Value) -> Layer | None:
+    def _producer(self, value: _Value) -> FloatLayer | None:
         return self._network.layers[value.tensor - 1] if value.tensor else None
 
-    def _open_convolution(self, value: _Value) -> Convolution:
-        """The convolution that gives the value, which may still be changed."""
-        maker = self._maker(value)
-        self._require(isinstance(maker, Convolution) and not maker.relu)
+    def _editable_convolution(self, value: _Value) -> FloatConvolution:
+        """Returns the convolution that gives the value. It must still be safe to change."""
+        producer = self._producer(value)
+        self._require(isinstance(producer, FloatConvolution) and not producer.relu)
         self._require(value.mix is None and not value.is_shared)
-        assert isinstance(maker, Convolution)
-        return maker
+        assert isinstance(producer, FloatConvolution)
+        return producer
 
-    def _append(self, layer: Layer, value: _Value, channels: int) -> _Value:
+    def _append(self, layer: FloatLayer, value: _Value, channels: int) -> _Value:
         self._network.layers.append(layer)
         height, width, _ = value.shape
-        if not isinstance(layer, Sum):
+        if not isinstance(layer, FloatAdd):
             window = layer.window
             height = (height + window.top + window.bottom - window.height) // window.stride + 1
             width = (width + window.left + window.right - window.width) // window.stride + 1
         return _Value(len(self._network.layers), (height, width, channels), value.channels_first)
 
     def _window(self, value: _Value, height: int, width: int) -> Window:
-        settings = self._settings
-        down, across = settings.get("strides", (1, 1))
-        self._require(down == across and set(settings.get("dilations", [1])) == {1})
-        self._require(settings.get("auto_pad", b"NOTSET") in (b"NOTSET", b"VALID"))
-        self._require(not settings.get("ceil_mode") and settings.get("group", 1) == 1)
-        pads = np.add(settings.get("pads", 0), value.pads)
+        attributes = self._attributes
+        down, across = attributes.get("strides", (1, 1))
+        self._require(down == across and set(attributes.get("dilations", [1])) == {1})
+        self._require(attributes.get("auto_pad", b"NOTSET") in (b"NOTSET", b"VALID"))
+        self._require(not attributes.get("ceil_mode") and attributes.get("group", 1) == 1)
+        pads = np.add(attributes.get("pads", 0), value.pads)
         self._require((pads < (height, width) * 2).all())
         return Window(height, width, down, *pads.tolist())
 
     def _convolve(self, value: _Value, window: Window, weights: Floats, bias: Floats) -> _Value:
         channels = weights.shape[-1]
-        weights = weights if value.mix is None else value.mix @ weights
-        layer = Convolution(value.tensor, window, weights, np.zeros(channels) + bias.ravel())
+        if value.mix is not None:
+            weights = value.mix @ weights
+        layer = FloatConvolution(value.tensor, window, weights, np.zeros(channels) + bias.ravel())
         return self._append(layer, value, channels)
 
     def conv(self, value: _Value) -> _Value:
@@ -168,32 +176,34 @@ class _Reader:
         return self._convolve(value, window, weights, self._constant(2, 0))
 
     def dense(self, value: _Value) -> _Value:
-        settings, (height, width, channels) = self._settings, value.shape
-        self._require(not settings.get("transA"))
-        matrix = self._constant(1).T if settings.get("transB") else self._constant(1)
+        attributes = self._attributes
+        height, width, channels = value.shape
+        self._require(not attributes.get("transA"))
+        matrix = self._constant(1).T if attributes.get("transB") else self._constant(1)
         self._require(matrix.ndim == 2 and len(matrix) == height * width * channels)
         if value.channels_first:
             weights = matrix.reshape(channels, height, width, -1).transpose(1, 2, 0, 3)
         else:
             weights = matrix.reshape(height, width, channels, -1)
-        weights, bias = (
-            settings.get("alpha", 1) * weights,
-            settings.get("beta", 1) * self._constant(2, 0),
-        )
+        weights = attributes.get("alpha", 1) * weights
+        bias = attributes.get("beta", 1) * self._constant(2, 0)
         return self._convolve(value, Window(height, width), weights, bias)
 
     def pool(self, value: _Value) -> _Value:
-        window = self._window(value, *self._settings.get("kernel_shape", value.shape[:2]))
-        is_average, maker = "Max" not in self._node.op_type, self._maker(value)
+        window = self._window(value, *self._attributes.get("kernel_shape", value.shape[:2]))
+        is_average = "Max" not in self._node.op_type
+        producer = self._producer(value)
         # Pools work on bytes that start at zero, and pad with those.
-        self._require(value.mix is None and (isinstance(maker, Pool) or (maker and maker.relu)))
         self._require(
-            not (is_average and any(window.pads)) or self._settings.get("count_include_pad")
+            value.mix is None and (isinstance(producer, FloatPool) or (producer and producer.relu))
         )
-        return self._append(Pool(value.tensor, window, is_average), value, value.shape[2])
+        self._require(
+            not (is_average and any(window.pads)) or self._attributes.get("count_include_pad")
+        )
+        return self._append(FloatPool(value.tensor, window, is_average), value, value.shape[2])
 
     def pad(self, value: _Value) -> _Value:
-        self._require(self._settings.get("mode", b"constant") == b"constant")
+        self._require(self._attributes.get("mode", b"constant") == b"constant")
         self._require(not self._constant(2, 0) and self._constant(1).size == 8)
         pads = self._constant(1).astype(int).reshape(2, 4)
         sides = pads[:, 2:] if value.channels_first else pads[:, 1:3]
@@ -201,17 +211,22 @@ class _Reader:
         return replace(value, pads=tuple(sides.ravel().tolist()))
 
     def relu(self, value: _Value) -> _Value:
-        maker = self._maker(value)
+        producer = self._producer(value)
         self._require(not value.is_shared)
-        (maker if isinstance(maker, Sum) else self._open_convolution(value)).relu = True
+        layer = producer if isinstance(producer, FloatAdd) else self._editable_convolution(value)
+        layer.relu = True
         return value
 
     def leaky_relu(self, value: _Value) -> _Value:
-        """It is relu(x) − slope × relu(−x), and the next layer takes that difference."""
-        layer, same = self._open_convolution(value), np.eye(value.shape[2])
-        both = np.hstack([same, -same])
-        layer.weights, layer.bias, layer.relu = layer.weights @ both, layer.bias @ both, True
-        return replace(value, mix=np.vstack([same, -self._settings.get("alpha", 0.01) * same]))
+        """Reads it as relu(x) − slope × relu(−x), and has the next layer take that difference."""
+        layer = self._editable_convolution(value)
+        identity = np.eye(value.shape[2])
+        both = np.hstack([identity, -identity])
+        layer.weights, layer.bias = layer.weights @ both, layer.bias @ both
+        layer.relu = True
+        return replace(
+            value, mix=np.vstack([identity, -self._attributes.get("alpha", 0.01) * identity])
+        )
 
     def arithmetic(self, value: _Value, other: _Value | None = None) -> _Value:
         kind = self._node.op_type
@@ -220,17 +235,15 @@ class _Reader:
         if other:
             self._require(kind == "Add" and value.shape == other.shape)
             self._require(all(v.mix is None and v.tensor for v in (value, other)))
-            return self._append(Sum(value.tensor, other.tensor), value, value.shape[2])
+            return self._append(FloatAdd(value.tensor, other.tensor), value, value.shape[2])
         is_first = self._node.input[0] in self._constants
         constant = self._constant(0 if is_first else 1)
         self._require(
             constant.size in (1, value.shape[2]) and (kind in ("Add", "Mul") or not is_first)
         )
-        constant = constant.ravel()
-        gain = constant ** {"Mul": 1, "Div": -1}.get(kind, 0)
-        offset = constant * {"Add": 1, "Sub": -1}.get(kind, 0)
+        gain, offset = _as_gain_and_offset(kind, constant.ravel())
         if value.tensor:
-            layer = self._open_convolution(value)
+            layer = self._editable_convolution(value)
             layer.weights, layer.bias = layer.weights * gain, layer.bias * gain + offset
         else:
             network = self._network
@@ -246,50 +259,68 @@ class _Reader:
         return [replace(value, shape=(1, 1, part.shape[1]), mix=part) for part in parts]
 
     def gather(self, value: _Value) -> _Value:
-        """Some of the channels, or all in another order."""
-        (height, width, _), chosen = value.shape, self._constant(1).astype(int)
-        axes = (1,) if value.channels_first else (3, -1)
-        axis = self._settings.get("axis", 0)
-        self._require(chosen.ndim == 1 and axis in ((1, -1) if height * width == 1 else axes))
+        """Picks some of the channels, or all of them in another order."""
+        height, width, _ = value.shape
+        chosen = self._constant(1).astype(int)
+        channel_axes: tuple[int, ...] = (1,) if value.channels_first else (3, -1)
+        if height * width == 1:
+            channel_axes = (1, -1)
+        self._require(chosen.ndim == 1 and self._attributes.get("axis", 0) in channel_axes)
         mix = self._mix(value)[:, chosen]
         return replace(value, shape=(height, width, len(chosen)), mix=mix)
 
     def mean(self, value: _Value) -> _Value:
-        """Over height and width, which is how PyTorch writes a global average pool."""
-        axes = np.atleast_1d(self._constant(1, self._settings.get("axes", 0))) % 4
+        """Reads a mean over height and width, which is how PyTorch writes a global average pool."""
+        axes = np.atleast_1d(self._constant(1, self._attributes.get("axes", 0))) % 4
         self._require(sorted(axes) == ([2, 3] if value.channels_first else [1, 2]))
         return self.pool(value)
 
     def transpose(self, value: _Value) -> _Value:
         self._require(
-            self._settings["perm"] == ([0, 2, 3, 1] if value.channels_first else [0, 3, 1, 2])
+            self._attributes["perm"] == ([0, 2, 3, 1] if value.channels_first else [0, 3, 1, 2])
         )
         return replace(value, channels_first=not value.channels_first)
 
     def sigmoid(self, value: _Value) -> _Value:
-        """The engine takes the sigmoid of the score's logit itself, so no layer may follow."""
+        """Ends the network, since the engine takes the sigmoid of the score's logit itself."""
         self._require(value.shape[2] == 1 and value.tensor == len(self._network.layers))
         return replace(value, is_shared=True)
 
-    def same(self, value: _Value) -> _Value:
-        """The order of the numbers does not change."""
+    def identity(self, value: _Value) -> _Value:
+        """Passes the value on, for a node that keeps the numbers and their order."""
         return value
 
 
+def _as_gain_and_offset(operator: str, constant: Floats) -> tuple[Floats, Floats]:
+    """Writes Add, Sub, Mul or Div with a constant as gain × value + offset."""
+    ones, zeros = np.ones_like(constant), np.zeros_like(constant)
+    match operator:
+        case "Add":
+            return ones, constant
+        case "Sub":
+            return ones, -constant
+        case "Mul":
+            return constant, zeros
+        case _:
+            return 1 / constant, zeros
+
+
 _HANDLERS: dict[str, Any] = {
-    "Conv": _Reader.conv,
-    "Pad": _Reader.pad,
-    "Relu": _Reader.relu,
-    "LeakyRelu": _Reader.leaky_relu,
-    "Split": _Reader.split,
-    "Gather": _Reader.gather,
-    "ReduceMean": _Reader.mean,
-    "Transpose": _Reader.transpose,
-    "Sigmoid": _Reader.sigmoid,
-    **dict.fromkeys(("Gemm", "MatMul"), _Reader.dense),
-    **dict.fromkeys(("MaxPool", "GlobalMaxPool", "AveragePool", "GlobalAveragePool"), _Reader.pool),
-    **dict.fromkeys(("Add", "Sub", "Mul", "Div"), _Reader.arithmetic),
+    "Conv": _GraphReader.conv,
+    "Pad": _GraphReader.pad,
+    "Relu": _GraphReader.relu,
+    "LeakyRelu": _GraphReader.leaky_relu,
+    "Split": _GraphReader.split,
+    "Gather": _GraphReader.gather,
+    "ReduceMean": _GraphReader.mean,
+    "Transpose": _GraphReader.transpose,
+    "Sigmoid": _GraphReader.sigmoid,
+    **dict.fromkeys(("Gemm", "MatMul"), _GraphReader.dense),
     **dict.fromkeys(
-        ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"), _Reader.same
+        ("MaxPool", "GlobalMaxPool", "AveragePool", "GlobalAveragePool"), _GraphReader.pool
+    ),
+    **dict.fromkeys(("Add", "Sub", "Mul", "Div"), _GraphReader.arithmetic),
+    **dict.fromkeys(
+        ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"), _GraphReader.identity
     ),
 }

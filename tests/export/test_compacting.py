@@ -21,7 +21,7 @@ CHIPS = simulate_chips(40, 16)[0]
 
 @pytest.fixture
 def model():
-    """Its batch norms are far from the identity, and its second kernel is large."""
+    """A model whose batch norms are far from the identity, and whose second kernel is large."""
     keras.utils.set_random_seed(0)
     image = keras.Input((16, 16, 3), dtype="uint8", name="image")
     x = conv_unit(conv_unit(keras.layers.Rescaling(1 / 64, -2)(image), 4, 4, 32), 4, 1, 64)

@@ -14,7 +14,7 @@ from edgeship.engines import open_engine
 from edgeship.errors import DriftError, EngineError
 from edgeship.evaluation.parity import Drift, chip_drifts, compare_ships, skipping_drift
 from edgeship.export import integers
-from edgeship.export.draft import Draft
+from edgeship.export.builder import BundleBuilder
 from edgeship.export.exporter import export_run
 from edgeship.run import DevData, Run
 from support import HARBOUR, SHIPS, assert_same_ships, write_chips, write_picture
@@ -36,7 +36,7 @@ def run_of(model, folder):
 
 
 def damage_native_weights(monkeypatch, is_damaged):
-    """Those of the calibrations, counted from 0, for which `is_damaged` holds."""
+    """Damages the weights of each calibration, counted from 0, for which `is_damaged` holds."""
     quantise, calls = integers.quantise, count()
 
     def damaged(*arguments):
@@ -46,19 +46,21 @@ def damage_native_weights(monkeypatch, is_damaged):
     monkeypatch.setattr(integers, "quantise", damaged)
 
 
-def draft_of_verifier(folder):
+def builder_of_verifier(folder):
     bundle = load_bundle("ships-fast")
     stage = bundle.stage("verifier")
-    draft = Draft(folder, "classify", "ship", bundle.preprocessing, [stage], {}, CHIPS, print)
-    draft.write_graphs(stage, onnx.load(bundle.file(stage, "fp32.onnx")))
-    return draft, stage
+    builder = BundleBuilder(
+        folder, "classify", "ship", bundle.preprocessing, [stage], {}, CHIPS, print
+    )
+    builder.write_graphs(stage, onnx.load(bundle.file(stage, "fp32.onnx")))
+    return builder, stage
 
 
 def test_stage_that_another_calibration_recovers_stays_on_the_native_engine(tmp_path, monkeypatch):
     damage_native_weights(monkeypatch, lambda call: call == 0)
-    draft, stage = draft_of_verifier(tmp_path)
-    reference = open_engine(draft.seal(), stage, "onnxruntime", "fp32").run(CHIPS)
-    bundle = draft.finish(tmp_path, draft.hold_to_budgets(stage, reference, CHIPS, LABELS))
+    builder, stage = builder_of_verifier(tmp_path)
+    reference = open_engine(builder.write_manifest(), stage, "onnxruntime", "fp32").run(CHIPS)
+    bundle = builder.finish(tmp_path, builder.enforce_budgets(stage, reference, CHIPS, LABELS))
     assert open_engine(bundle, stage).name == "native"
 
 
@@ -67,7 +69,7 @@ def test_judge_over_budget_is_quantised_again_and_the_other_stages_stay_native(
     tmp_path, monkeypatch
 ):
     damage_native_weights(monkeypatch, lambda call: call >= 2)
-    monkeypatch.setattr("edgeship.export.draft._OTHER_PERCENTILES", (99.99,))
+    monkeypatch.setattr("edgeship.export.builder._OTHER_PERCENTILES", (99.99,))
     said = list[str]()
     drifts = export_run(run_of("ships", tmp_path / "run"), tmp_path / "bundle", said.append)
     assert not any(drift.fault for drift in drifts)
@@ -82,7 +84,7 @@ def test_judge_over_budget_is_quantised_again_and_the_other_stages_stay_native(
 @pytest.mark.recipes
 def test_stage_that_stays_over_budget_is_kept_in_float(tmp_path, monkeypatch):
     damage_native_weights(monkeypatch, lambda call: call != 1)
-    monkeypatch.setattr("edgeship.export.draft._SPARED", ())
+    monkeypatch.setattr("edgeship.export.builder._SPARED_LAYER_COUNTS", ())
     said = list[str]()
     export_run(run_of("ships-fast", tmp_path / "run"), tmp_path / "bundle", said.append)
     assert any("keeps the screener in fp32" in line for line in said)
@@ -101,19 +103,19 @@ def test_stage_that_stays_over_budget_is_kept_in_float(tmp_path, monkeypatch):
 
 
 def test_precision_that_no_stage_has_is_refused_only_by_name(tmp_path):
-    draft, stage = draft_of_verifier(tmp_path)
+    builder, stage = builder_of_verifier(tmp_path)
     for name in ("verifier.int8.onnx", "verifier.native.npz"):
         (tmp_path / name).unlink()
-    assert open_engine(draft.seal(), stage, "onnxruntime").precision == "fp32"
+    assert open_engine(builder.write_manifest(), stage, "onnxruntime").precision == "fp32"
     with pytest.raises(EngineError, match=r"has no graph in int8.* choose fp32"):
-        open_engine(draft.seal(), stage, "onnxruntime", "int8")
+        open_engine(builder.write_manifest(), stage, "onnxruntime", "int8")
 
 
 def test_graph_that_is_wrong_even_in_fp32_is_refused(tmp_path):
-    draft, stage = draft_of_verifier(tmp_path)
-    drifts = draft.hold_to_budgets(stage, {"score": np.full((40, 1), 0.5)}, CHIPS, LABELS)
+    builder, stage = builder_of_verifier(tmp_path)
+    drifts = builder.enforce_budgets(stage, {"score": np.full((40, 1), 0.5)}, CHIPS, LABELS)
     with pytest.raises(DriftError, match=r"not written.*verifier in fp32 .* differs by up to"):
-        draft.finish(tmp_path, drifts)
+        builder.finish(tmp_path, drifts)
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def residual(image):
 
 
 def plain(image):
-    """Each band has a mean of its own, so the padding is another byte in each."""
+    """A CNN whose bands each have a mean of their own, so that each is padded with another byte."""
     x = layers.Rescaling([0.017, 0.018, 0.016], [-2.1, -2.0, -1.6])(image)
     x = layers.MaxPooling2D()(convolution(x, 12, activation="relu"))
     x = layers.AveragePooling2D(2)(convolution(x, 20, (1, 3), activation="relu"))
@@ -50,9 +50,9 @@ def plain(image):
 
 
 def with_a_dead_channel(image):
-    """Pretrained networks have channels that are all bias."""
+    """A CNN with a channel that is all bias, as pretrained networks have."""
     x = layers.Rescaling(1 / 255)(image)
-    dying = layers.Conv2D(8, 3, activation="relu", bias_initializer="ones")
+    dying = layers.Conv2D(8, 3, 3, activation="relu", bias_initializer="ones")
     x = dying(x)
     dying.kernel.assign(dying.kernel * np.float32([1e-12, *[0.05] * 7]))
     return layers.Dense(1, "sigmoid")(flat(x))

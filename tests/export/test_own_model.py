@@ -18,11 +18,11 @@ from edgeship.bundle import Stage, load_bundle
 from edgeship.datasets.simulator import simulate_chips
 from edgeship.errors import InputError, UsageError
 from edgeship.export import fusing, graphs
-from edgeship.export.conventions import SCALINGS, Output, parse_scaling
-from edgeship.export.editing import Nodes
+from edgeship.export.conventions import SCALINGS, OutputSpec, parse_scaling
+from edgeship.export.graph_surgery import NodeBuilder
 from edgeship.export.layers import UnsupportedLayerError, float_network
-from edgeship.export.originals import load_original
-from edgeship.export.trials import Trials
+from edgeship.export.scaling_search import ScalingSearch
+from edgeship.export.user_models import load_user_model
 from support import HARBOUR, SHIPS, write_chips
 
 SIZE = 16
@@ -32,8 +32,8 @@ IMAGENET = parse_scaling("imagenet")
 
 
 def write_onnx(path, width=2, ending=None, batch="n", opset=13, relu="Relu"):
-    """Channels first and with random weights, as PyTorch would write it."""
-    rng, nodes = np.random.default_rng(0), Nodes()
+    """Writes a classifier with channels first and random weights, as PyTorch would."""
+    rng, nodes = np.random.default_rng(0), NodeBuilder()
 
     def weights(*shape):
         return np.float32(rng.normal(0, 0.3, shape))
@@ -71,27 +71,34 @@ def softmax(logits):
 @pytest.mark.parametrize(
     ("form", "output", "expected", "obstacle"),
     [
-        ({"width": 1}, Output("logits", 1, 1), lambda y: 1 / (1 + np.exp(-y[:, 0])), None),
-        ({"width": 1, "ending": "Sigmoid"}, Output("sigmoid", 1, 0), lambda y: 1 - y[:, 0], None),
-        ({"batch": 1, "opset": 11}, Output("logits", 2, 0), lambda y: softmax(y)[:, 0], None),
-        ({"batch": 4, "ending": "Softmax"}, Output("softmax", 2, 1), lambda y: y[:, 1], None),
-        ({"ending": "LogSoftmax"}, Output("logits", 2, 1), lambda y: np.exp(y[:, 1]), None),
-        ({"width": 3, "ending": "Sigmoid"}, Output("sigmoid", 3, 2), lambda y: y[:, 2], None),
-        ({"opset": 20}, Output("logits", 2, 1), lambda y: softmax(y)[:, 1], None),
-        ({"width": 4}, Output("logits", 4, 2), lambda y: softmax(y)[:, 2], "over 4 classes"),
+        ({"width": 1}, OutputSpec("logits", 1, 1), lambda y: 1 / (1 + np.exp(-y[:, 0])), None),
+        (
+            {"width": 1, "ending": "Sigmoid"},
+            OutputSpec("sigmoid", 1, 0),
+            lambda y: 1 - y[:, 0],
+            None,
+        ),
+        ({"batch": 1, "opset": 11}, OutputSpec("logits", 2, 0), lambda y: softmax(y)[:, 0], None),
+        ({"batch": 4, "ending": "Softmax"}, OutputSpec("softmax", 2, 1), lambda y: y[:, 1], None),
+        ({"ending": "LogSoftmax"}, OutputSpec("logits", 2, 1), lambda y: np.exp(y[:, 1]), None),
+        ({"width": 3, "ending": "Sigmoid"}, OutputSpec("sigmoid", 3, 2), lambda y: y[:, 2], None),
+        ({"opset": 20}, OutputSpec("logits", 2, 1), lambda y: softmax(y)[:, 1], None),
+        ({"width": 4}, OutputSpec("logits", 4, 2), lambda y: softmax(y)[:, 2], "over 4 classes"),
         (
             {"width": 1, "ending": "HardSigmoid"},
-            Output("probabilities", 1, 1),
+            OutputSpec("probabilities", 1, 1),
             lambda y: y[:, 0],
             "HardSigmoid",
         ),
     ],
 )
 def test_fused_graph_gives_the_originals_score(tmp_path, form, output, expected, obstacle):
-    original, chips = load_original(write_onnx(tmp_path / "a.onnx", **form)), CHIPS[:7]
+    user_model, chips = load_user_model(write_onnx(tmp_path / "a.onnx", **form)), CHIPS[:7]
     scaled = (chips / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
-    outputs = original.run(np.float32(scaled[..., ::-1].transpose(0, 3, 1, 2)))
-    graph = fusing.fused(original.graph(SIZE), original.input, IMAGENET.reordered(), output, SIZE)
+    outputs = user_model.run(np.float32(scaled[..., ::-1].transpose(0, 3, 1, 2)))
+    graph = fusing.fuse(
+        user_model.graph(SIZE), user_model.input_spec, IMAGENET.reordered(), output, SIZE
+    )
     np.testing.assert_allclose(scores_of(graph, chips)[:, 0], expected(outputs), atol=1e-5)
     np.testing.assert_allclose(np.ravel(output.scores(outputs)), expected(outputs), atol=1e-5)
     np.testing.assert_allclose(
@@ -113,14 +120,14 @@ def test_keras_model_with_its_preprocessing_inside_runs_on_the_native_engine(tmp
     x = layers.Conv2D(4, 3, activation="relu", data_format=layout)(x)
     model = keras.Model(image, layers.Dense(1, "sigmoid")(layers.Flatten()(x)))
     model.save(tmp_path / "a.keras")
-    original, output = load_original(tmp_path / "a.keras"), Output("sigmoid", 1, 1)
-    graph = fusing.fused(original.graph(SIZE), original.input, SCALINGS[0], output, SIZE)
+    user_model, output = load_user_model(tmp_path / "a.keras"), OutputSpec("sigmoid", 1, 1)
+    graph = fusing.fuse(user_model.graph(SIZE), user_model.input_spec, SCALINGS[0], output, SIZE)
     np.testing.assert_allclose(scores_of(graph, CHIPS), model(chips), atol=1e-4)
     assert len(float_network(graph, STAGE).layers) == 2
 
 
-def found(fits, width=2, ship=1, scalings=SCALINGS):
-    """With a scripted model, whose logit for a ship is so high under each scaling that `fits`."""
+def best_scaling_and_class(fits, width=2, ship=1, scalings=SCALINGS):
+    """Searches a scripted model, whose logit for a ship under each scaling is in `fits`."""
     numbers = np.arange(len(LABELS))
 
     def run(chosen, scaling):
@@ -128,45 +135,47 @@ def found(fits, width=2, ship=1, scalings=SCALINGS):
         logits[:, ship] = fits.get(scaling, 0) * np.where(LABELS[chosen], 1, -1)
         return logits
 
-    outputs = [Output("logits", width, number) for number in range(width)]
-    best = Trials(Path("a.onnx"), run, outputs, numbers, LABELS).best(scalings, True)
+    outputs = [OutputSpec("logits", width, number) for number in range(width)]
+    best = ScalingSearch(Path("a.onnx"), run, outputs, numbers, LABELS).best(scalings, True)
     return best.scaling, best.output.class_index
 
 
 @pytest.mark.parametrize("scaling", [*SCALINGS, SCALINGS[1].reordered()], ids=lambda s: s.title)
 def test_scaling_and_class_that_fit_best_are_found(scaling):
     fits = dict.fromkeys(SCALINGS, 1) | {scaling: 5}
-    assert found(fits, width=3, ship=2) == (scaling, 2)
+    assert best_scaling_and_class(fits, width=3, ship=2) == (scaling, 2)
 
 
 def test_band_order_is_not_guessed_from_a_class_that_fits_in_neither():
     def run(chosen, scaling):
         return np.where(LABELS[chosen], -1.0, 1.0)[:, None] * (1 if scaling.bgr else 5)
 
-    trials = Trials(Path("a.onnx"), run, [Output("logits", 1, 1)], np.arange(len(LABELS)), LABELS)
-    best = trials.best([IMAGENET], True)
+    search = ScalingSearch(
+        Path("a.onnx"), run, [OutputSpec("logits", 1, 1)], np.arange(len(LABELS)), LABELS
+    )
+    best = search.best([IMAGENET], True)
     assert (best.scaling, best.fits) == (IMAGENET, False)
 
 
 def test_bands_keep_their_usual_order_unless_the_other_is_clearly_better():
-    assert found({IMAGENET: 5, IMAGENET.reordered(): 5.1}) == (IMAGENET, 1)
+    assert best_scaling_and_class({IMAGENET: 5, IMAGENET.reordered(): 5.1}) == (IMAGENET, 1)
 
 
 def test_two_scalings_that_fit_alike_are_refused_until_one_is_named():
     fits = {SCALINGS[1]: 5, IMAGENET: 6}
     with pytest.raises(InputError, match=r"unclear .* imagenet \(RGB\) .*; 0..1 .* --scaling"):
-        found(fits)
-    assert found(fits, scalings=[SCALINGS[1]]) == (SCALINGS[1], 1)
+        best_scaling_and_class(fits)
+    assert best_scaling_and_class(fits, scalings=[SCALINGS[1]]) == (SCALINGS[1], 1)
 
 
 def test_scaling_that_only_makes_the_model_surer_is_not_taken_for_the_right_one():
     with pytest.raises(InputError, match="unclear"):
-        found({SCALINGS[2]: 2.5, IMAGENET: 6})
+        best_scaling_and_class({SCALINGS[2]: 2.5, IMAGENET: 6})
 
 
 def test_model_that_fits_in_no_way_is_refused():
     with pytest.raises(InputError, match="does not tell these chips apart"):
-        found({})
+        best_scaling_and_class({})
 
 
 def test_scaling_is_a_name_or_a_mean_and_deviation():
@@ -184,7 +193,7 @@ def test_lambda_layer_is_refused_before_keras_reads_the_file(tmp_path, monkeypat
     keras.Sequential([keras.Input((SIZE, SIZE, 3)), inner]).save(tmp_path / name)
     monkeypatch.setattr(keras.saving, "load_model", None)
     with pytest.raises(InputError, match=r"Lambda layer scale, which could run code.*Rescaling"):
-        load_original(tmp_path / name)
+        load_user_model(tmp_path / name)
 
 
 @pytest.mark.parametrize(
@@ -201,7 +210,7 @@ def test_anything_but_plain_keras_is_refused(tmp_path, part):
         config = {"module": "keras", "class_name": "Sequential", "config": {"layers": [part]}}
         archive.writestr("config.json", json.dumps(config))
     with pytest.raises(InputError, match="could run code"):
-        load_original(tmp_path / "a.keras")
+        load_user_model(tmp_path / "a.keras")
 
 
 def test_custom_onnx_operator_is_refused(tmp_path):
@@ -209,7 +218,7 @@ def test_custom_onnx_operator_is_refused(tmp_path):
     model.graph.node[1].domain = "my.ops"
     onnx.save(model, path)
     with pytest.raises(InputError, match=r"custom operator my\.ops\.Relu"):
-        load_original(path)
+        load_user_model(path)
 
 
 @pytest.mark.parametrize("location", ["weights.bin", "../weights.bin", "link.bin"])
@@ -225,11 +234,11 @@ def test_external_weights_are_read_from_the_models_folder_alone(tmp_path, locati
     tensor.ClearField("raw_data")
     path.write_bytes(model.SerializeToString())
     if location == "weights.bin":
-        loaded = load_original(path).graph(SIZE).graph.initializer[0]
+        loaded = load_user_model(path).graph(SIZE).graph.initializer[0]
         np.testing.assert_array_equal(numpy_helper.to_array(loaded), weights)
     else:
         with pytest.raises(InputError, match="outside its folder"):
-            load_original(path)
+            load_user_model(path)
 
 
 @pytest.fixture(scope="module")
@@ -291,7 +300,7 @@ def test_chips_are_resized_to_a_model_of_another_size(cli, tmp_path, size_px):
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    """It takes 0 to 1, and its first class is the ship."""
+    """A folder with chips and a classifier, which takes 0 to 1 and has the ship as class 0."""
     keras.utils.set_random_seed(0)
     images, labels = simulate_chips(600, seed=1)
     model = keras.Sequential(

@@ -14,7 +14,7 @@ from onnx import TensorProto, external_data_helper, helper
 
 from edgeship.engines.reference import load_keras, paired
 from edgeship.errors import BundleError, EdgeshipError, InputError
-from edgeship.export import editing, graphs
+from edgeship.export import graph_surgery, graphs
 from edgeship.geometry import Floats
 
 ENDINGS = (".keras", ".h5", ".hdf5", ".onnx")
@@ -22,8 +22,8 @@ _INPUT_TYPES = ("float32", "uint8")
 
 
 @dataclass(frozen=True)
-class Input:
-    """What a model takes. `batch` and `size_px` are None where it takes any."""
+class InputSpec:
+    """The input that a model takes. `batch` and `size_px` are None where it takes any."""
 
     batch: int | None
     size_px: int | None
@@ -34,10 +34,13 @@ class Input:
         return (batch, 3, size_px, size_px) if self.channels_first else (batch, size_px, size_px, 3)
 
 
-class KerasOriginal:
+class KerasUserModel:
+    """A classifier from a .keras or .h5 file."""
+
     def __init__(self, path: Path) -> None:
+        self.path = path
         try:
-            self.path, self.model = path, load_keras(path)
+            self.model = load_keras(path)
         except BundleError as error:
             raise InputError(str(error)) from error
         try:
@@ -46,16 +49,18 @@ class KerasOriginal:
             raise InputError(
                 f"{path} does not say what it takes. Start it with keras.Input, and save it again."
             ) from error
-        self.input = _input_of(path, [(each.shape, each.dtype) for each in inputs], len(outputs))
+        self.input_spec = _input_spec(
+            path, [(each.shape, each.dtype) for each in inputs], len(outputs)
+        )
 
     def run(self, inputs: Any) -> Floats:
         (outputs,) = keras.tree.flatten(self.model.predict_on_batch(paired(inputs)))
         return np.asarray(outputs[: len(inputs)], np.float32)
 
     def graph(self, size_px: int) -> onnx.ModelProto:
-        with reporting(self.path, "converted to ONNX"):
-            shape = self.input.shape(self.input.batch, size_px)
-            graph = graphs.from_keras(self.model, shape, self.input.dtype)
+        with as_input_error(self.path, "converted to ONNX"):
+            shape = self.input_spec.shape(self.input_spec.batch, size_px)
+            graph = graphs.from_keras(self.model, shape, self.input_spec.dtype)
         if operator := _custom_operator(graph):
             raise InputError(
                 f"{self.path} needs TensorFlow's operation {operator}, which ONNX lacks. Replace "
@@ -64,20 +69,27 @@ class KerasOriginal:
         return graph
 
 
-class OnnxOriginal:
+class OnnxUserModel:
+    """A classifier from an .onnx file."""
+
     def __init__(self, path: Path) -> None:
-        with reporting(path, "read as ONNX"):
+        with as_input_error(path, "read as ONNX"):
             model = onnx.load(path, "protobuf", load_external_data=False)
             _load_external_data(path, model)
-            model = onnx.inliner.inline_local_functions(model) if model.functions else model
+            if model.functions:
+                model = onnx.inliner.inline_local_functions(model)
             _require_standard_operators(path, model)
-            editing.drop_constant_inputs(model)
-            self.path, self._model, self._session = path, model, editing.session(model)
+            graph_surgery.drop_constant_inputs(model)
+            self._session = graph_surgery.session(model)
+        self.path = path
+        self._model = model
         inputs = [_shape_and_type(each) for each in model.graph.input]
-        self.input = _input_of(path, inputs, len(model.graph.output))
+        self.input_spec = _input_spec(path, inputs, len(model.graph.output))
 
     def run(self, inputs: Any) -> Floats:
-        name, batch = self._model.graph.input[0].name, self.input.batch or len(inputs)
+        name = self._model.graph.input[0].name
+        batch = self.input_spec.batch or len(inputs)
+        # A model with a fixed batch needs its last batch filled up.
         filled = np.resize(inputs, (len(inputs) + -len(inputs) % batch, *inputs.shape[1:]))
         parts = [
             self._session.run(None, {name: part})[0].reshape(batch, -1)
@@ -89,18 +101,18 @@ class OnnxOriginal:
         return self._model
 
 
-Original = KerasOriginal | OnnxOriginal
+UserModel = KerasUserModel | OnnxUserModel
 
 
-def load_original(path: Path) -> Original:
+def load_user_model(path: Path) -> UserModel:
     if path.suffix not in ENDINGS or not path.is_file():
         cause = "is not a .keras, .h5 or .onnx file" if path.exists() else "does not exist"
         raise InputError(f"{path} {cause}. Give a classifier saved by Keras, or exported to ONNX.")
-    return OnnxOriginal(path) if path.suffix == ".onnx" else KerasOriginal(path)
+    return OnnxUserModel(path) if path.suffix == ".onnx" else KerasUserModel(path)
 
 
 @contextmanager
-def reporting(path: Path, action: str) -> Iterator[None]:
+def as_input_error(path: Path, action: str) -> Iterator[None]:
     """Turns whatever a library raises over the model into an `InputError`."""
     try:
         yield
@@ -114,7 +126,7 @@ def reporting(path: Path, action: str) -> Iterator[None]:
         ) from error
 
 
-def _input_of(path: Path, inputs: list[tuple[Any, str]], outputs: int) -> Input:
+def _input_spec(path: Path, inputs: list[tuple[Any, str]], outputs: int) -> InputSpec:
     if (len(inputs), outputs) != (1, 1):
         raise InputError(
             f"{path} has {len(inputs)} inputs and {outputs} outputs. Give a classifier with one "
@@ -125,7 +137,7 @@ def _input_of(path: Path, inputs: list[tuple[Any, str]], outputs: int) -> Input:
         channels_first = shape[3] != 3
         height, width = shape[2:] if channels_first else shape[1:3]
         if height == width and dtype in _INPUT_TYPES:
-            return Input(shape[0], height, channels_first, dtype)
+            return InputSpec(shape[0], height, channels_first, dtype)
     raise InputError(
         f"{path} takes {dtype} of shape {tuple(shape)}. Give a classifier that takes a batch of "
         f"square chips of three bands, as {' or '.join(_INPUT_TYPES)}."
@@ -141,9 +153,12 @@ def _shape_and_type(value: onnx.ValueInfoProto) -> tuple[list[int | None], str]:
 
 
 def _load_external_data(path: Path, model: onnx.ModelProto) -> None:
-    """From the model's own folder alone, or any file on this machine could end up in the bundle."""
+    """Loads the weights that a model keeps in other files.
+
+    They must lie in the model's own folder, or any file on this machine could end up in the bundle.
+    """
     folder = path.parent.resolve()
-    for tensor in editing.parts(model, TensorProto):
+    for tensor in graph_surgery.find_all(model, TensorProto):
         if not external_data_helper.uses_external_data(tensor):
             continue
         for location in (entry.value for entry in tensor.external_data if entry.key == "location"):
@@ -160,7 +175,7 @@ def _load_external_data(path: Path, model: onnx.ModelProto) -> None:
 
 
 def _custom_operator(model: onnx.ModelProto) -> str | None:
-    for node in editing.parts(model.graph, onnx.NodeProto):
+    for node in graph_surgery.find_all(model.graph, onnx.NodeProto):
         if node.domain not in ("", "ai.onnx") or not onnx.defs.has(node.op_type):
             return ".".join(filter(None, (node.domain, node.op_type)))
     return None

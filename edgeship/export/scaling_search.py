@@ -13,33 +13,33 @@ import numpy as np
 from edgeship.engines.protocol import logit, sigmoid
 from edgeship.errors import InputError
 from edgeship.evaluation.metrics import Labels, chip_metrics
-from edgeship.export.conventions import Output, Scaling
+from edgeship.export.conventions import OutputSpec, Scaling
 from edgeship.geometry import Floats, Pixels
 
 # More chips are tried only on the scalings that fewer could not tell apart.
-_ROUNDS = (128, 512, 2048)
+_CHIPS_BY_ROUND = (128, 512, 2048)
 # A loss is clearly lower if it is so by this many standard errors, and by this much.
-_ERRORS, _GAP = 2.5, 0.02
+_STANDARD_ERRORS, _LOSS_GAP = 2.5, 0.02
 _LEAST_LIKELIHOOD = 1e-3  # or one wrong label could decide
 _LEAST_ACCURACY = 0.7
-_GAINS = (1, 1.5, 2, 3)
+_LOGIT_GAINS = (1, 1.5, 2, 3)
 
-Runner = Callable[[Pixels, Scaling], Floats]
-"""Gives the model's outputs for chips, with a row for each."""
+RunModel = Callable[[Pixels, Scaling], Floats]
+"""A function that returns the model's outputs for chips, with a row for each chip."""
 
 
 @dataclass(frozen=True)
-class Trial:
-    """One scaling and one class, on some of the chips."""
+class ScalingTrial:
+    """A model's scores on some of the chips, with one scaling and one class."""
 
     scaling: Scaling
-    output: Output
+    output: OutputSpec
     labels: Labels
     scores: Floats
 
     @property
     def losses(self) -> Floats:
-        """For each chip, weighted so that both classes count the same."""
+        """The log loss of each chip, weighted so that both classes count the same."""
         likelihoods = np.where(self.labels, self.scores, 1 - self.scores)
         share = np.where(self.labels, self.labels.mean(), 1 - self.labels.mean())
         return np.asarray(-np.log(likelihoods.clip(_LEAST_LIKELIHOOD, 1)) / (2 * share))
@@ -50,9 +50,9 @@ class Trial:
 
     @property
     def sharpened_loss(self) -> float:
-        """The least that it has with its logits scaled up, so that timid scores cost nothing."""
+        """The lowest loss with the logits scaled up, so that underconfidence costs nothing."""
         logits = logit(self.scores)
-        return min(replace(self, scores=sigmoid(gain * logits)).loss for gain in _GAINS)
+        return min(replace(self, scores=sigmoid(gain * logits)).loss for gain in _LOGIT_GAINS)
 
     @property
     def accuracy(self) -> float:
@@ -60,7 +60,7 @@ class Trial:
 
     @property
     def fits(self) -> bool:
-        """Whether it tells the classes apart at all."""
+        """Whether the scores tell the classes apart at all."""
         return self.accuracy >= _LEAST_ACCURACY
 
     @property
@@ -69,29 +69,39 @@ class Trial:
             f"{self.scaling.title} gets {self.accuracy:.1%} right, with a loss of {self.loss:.2f}"
         )
 
-    def beats(self, other: "Trial") -> bool:
-        """Clearly, and not just by being surer, which too much contrast makes a model too."""
-        if other.sharpened_loss - self.sharpened_loss < _GAP / 2:
+    def beats(self, other: "ScalingTrial") -> bool:
+        """Whether this trial's loss is clearly lower than the other's.
+
+        Being more confident is not enough, since too much contrast makes a model confident too.
+        """
+        if other.sharpened_loss - self.sharpened_loss < _LOSS_GAP / 2:
             return False
         gaps = other.losses - self.losses
-        return bool(gaps.mean() > max(_GAP, _ERRORS * gaps.std() / np.sqrt(len(gaps))))
+        return bool(
+            gaps.mean() > max(_LOSS_GAP, _STANDARD_ERRORS * gaps.std() / np.sqrt(len(gaps)))
+        )
 
 
-class Trials:
-    """A model on chips of both classes, which come in random order."""
+class ScalingSearch:
+    """Tries scalings and classes of a model on chips of both classes, given in random order."""
 
     def __init__(
-        self, path: Path, run: Runner, outputs: Sequence[Output], images: Pixels, labels: Labels
+        self,
+        path: Path,
+        run: RunModel,
+        outputs: Sequence[OutputSpec],
+        images: Pixels,
+        labels: Labels,
     ) -> None:
         self._path, self._run, self._outputs = path, run, outputs
         # The classes take turns, so that the first few chips hold enough of the rarer one.
         turns = np.where(labels, np.cumsum(labels), np.cumsum(~labels))
-        order = np.argsort(turns, kind="stable")[: _ROUNDS[-1]]
+        order = np.argsort(turns, kind="stable")[: _CHIPS_BY_ROUND[-1]]
         self._images, self._labels = images[order], labels[order]
         self._results: dict[Scaling, Floats] = {}
 
-    def best(self, scalings: Sequence[Scaling], either_order: bool) -> Trial:
-        """The scaling and class that fit clearly best. Raises `InputError` if none does.
+    def best(self, scalings: Sequence[Scaling], either_order: bool) -> ScalingTrial:
+        """Returns the trial that fits clearly best. Raises `InputError` if none does.
 
         With `either_order`, bands in the unusual order are taken where they fit clearly better.
         """
@@ -107,13 +117,13 @@ class Trials:
             )
         if rivals:
             flags = " or ".join(f"--scaling {trial.scaling.name}" for trial in (best, *rivals))
-            more = ", or more chips" if len(best.labels) < _ROUNDS[-1] else ""
+            more = ", or more chips" if len(best.labels) < _CHIPS_BY_ROUND[-1] else ""
             raise InputError(
                 f"The input scaling of {self._path} is unclear from {len(best.labels)} chips: "
                 f"{'; '.join(trial.summary for trial in (best, *rivals))}. Give the one that it "
                 f"was trained with, as {flags}{more}."
             )
-        for other in self._classes(best.scaling, len(best.labels))[1:]:
+        for other in self._try_classes(best.scaling, len(best.labels))[1:]:
             if not best.beats(other):
                 first, second = best.output.class_index, other.output.class_index
                 raise InputError(
@@ -124,14 +134,15 @@ class Trials:
 
     def _in_better_order(self, scaling: Scaling) -> Scaling:
         usual, other = (
-            self._classes(each, _ROUNDS[0])[0] for each in (scaling, scaling.reordered())
+            self._try_classes(each, _CHIPS_BY_ROUND[0])[0]
+            for each in (scaling, scaling.reordered())
         )
         return other.scaling if other.fits and other.beats(usual) else scaling
 
-    def _unbeaten(self, scalings: Sequence[Scaling]) -> list[Trial]:
-        """The best, and then those that are not clearly worse."""
-        for count in _ROUNDS:
-            trials = [self._classes(scaling, count)[0] for scaling in scalings]
+    def _unbeaten(self, scalings: Sequence[Scaling]) -> list[ScalingTrial]:
+        """Returns the best trial, followed by those that are not clearly worse."""
+        for count in _CHIPS_BY_ROUND:
+            trials = [self._try_classes(scaling, count)[0] for scaling in scalings]
             best, *others = sorted(trials, key=lambda trial: trial.loss)
             unbeaten = [best, *(other for other in others if not best.beats(other))]
             scalings = [trial.scaling for trial in unbeaten]
@@ -139,15 +150,19 @@ class Trials:
                 break
         return unbeaten
 
-    def _classes(self, scaling: Scaling, count: int) -> list[Trial]:
-        """A trial of each class on the first chips, the best first."""
+    def _try_classes(self, scaling: Scaling, count: int) -> list[ScalingTrial]:
+        """Returns a trial of each class on the first `count` chips, the best first."""
         known = self._results.get(scaling)
-        if len(new := self._images[0 if known is None else len(known) : count]):
+        done = 0 if known is None else len(known)
+        new = self._images[done:count]
+        if len(new):
             outputs = self._run(new, scaling)
             self._results[scaling] = outputs if known is None else np.concatenate([known, outputs])
         outputs, labels = self._results[scaling][:count], self._labels[:count]
         trials = [
-            Trial(scaling, output, labels, np.nan_to_num(output.scores(outputs), nan=0.5)[:, 0])
+            ScalingTrial(
+                scaling, output, labels, np.nan_to_num(output.scores(outputs), nan=0.5)[:, 0]
+            )
             for output in self._outputs
         ]
         return sorted(trials, key=lambda trial: trial.loss)

@@ -1,4 +1,4 @@
-"""Making up for the rounding of a graph's weights, before a quantiser rounds them."""
+"""Bias correction, which makes up for the rounding of weights before a quantiser rounds them."""
 
 import copy
 from collections.abc import Collection
@@ -8,22 +8,15 @@ import onnx
 from numpy.lib.stride_tricks import sliding_window_view
 from onnx import helper, numpy_helper
 
-from edgeship.export.editing import probing_session
+from edgeship.export.calibration import in_batches
+from edgeship.export.graph_surgery import probing_session
 from edgeship.geometry import Floats, Pixels
-
-_BATCH_PX = 16 * 80 * 80
-
-
-def in_batches(pictures: Pixels) -> list[Pixels]:
-    """Small enough that every activation of a batch can be held at once."""
-    step = max(1, _BATCH_PX // pictures[0, ..., 0].size)
-    return [pictures[start : start + step] for start in range(0, len(pictures), step)]
 
 
 def with_corrected_biases(
     fp32: onnx.ModelProto, pictures: Pixels, levels: int, unrounded: Collection[str]
 ) -> onnx.ModelProto:
-    """A copy whose biases cancel the mean error that weights within ±`levels` will make.
+    """Returns a copy whose biases cancel the mean error of rounding weights to ±`levels`.
 
     Inputs that have passed a ReLU are far from zero on average, so that mean is most of the error.
     """
@@ -50,7 +43,7 @@ def with_corrected_biases(
 
 
 def _is_plain_convolution(node: onnx.NodeProto) -> bool:
-    """With a bias, and without groups, dilation or automatic padding."""
+    """Whether it is a convolution with a bias, and no groups, dilation or automatic padding."""
     settings = {each.name: helper.get_attribute_value(each) for each in node.attribute}
     usual = {"group": 1, "dilations": [1, 1], "auto_pad": b"NOTSET"}
     is_usual = all(settings.get(name, value) == value for name, value in usual.items())
@@ -67,12 +60,10 @@ def _mean_values(fp32: onnx.ModelProto, names: list[str], pictures: Pixels) -> d
 
 
 def _mean_patch(node: onnx.NodeProto, mean: Floats, kernel_shape: tuple[int, ...]) -> Floats:
-    """What each weight is multiplied by on average, the zeros of the padding included."""
+    """Returns what each weight is multiplied by on average, the padding's zeros included."""
     settings = {attribute.name: attribute.ints for attribute in node.attribute}
-    (top, left, bottom, right), (down, across) = (
-        settings.get("pads", [0] * 4),
-        settings.get("strides", [1, 1]),
-    )
+    top, left, bottom, right = settings.get("pads", [0] * 4)
+    down, across = settings.get("strides", [1, 1])
     padded = np.pad(mean, ((0, 0), (top, bottom), (left, right)))
     patches = sliding_window_view(padded, kernel_shape[2:], axis=(1, 2))
     return np.asarray(patches[:, ::down, ::across].mean(axis=(1, 2)))
