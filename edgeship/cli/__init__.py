@@ -7,7 +7,7 @@ import sys
 import click
 
 from edgeship import __version__
-from edgeship.cli import detect, evaluate, search, survey, train, unattended
+from edgeship.cli import detect, evaluate, search, stream, survey, train, watch
 from edgeship.cli.commands import command_of
 from edgeship.console import say, stdout_error
 from edgeship.errors import EdgeshipError
@@ -28,7 +28,7 @@ def app() -> None:
     """Finds ships in satellite frames. Start with `edgeship demo`."""
 
 
-for _module in (detect, search, survey, unattended, train, evaluate):
+for _module in (detect, search, survey, watch, stream, train, evaluate):
     for _function in _module.COMMANDS:
         app.add_command(command_of(_function))
 

@@ -1,4 +1,4 @@
-"""Click commands from annotated functions, whose dataclass parameters are groups of flags."""
+"""Making Click commands from annotated functions, whose dataclass parameters group flags."""
 
 import inspect
 import os
@@ -18,7 +18,10 @@ from edgeship.storage import remove_scratch_folders
 
 
 class Option:
-    """Without `names`, the flag is called after its parameter. `kind` may narrow its type."""
+    """Marks a parameter as a flag.
+
+    Without `names`, the flag is called after the parameter. `kind` may narrow its type.
+    """
 
     def __init__(
         self,
@@ -32,12 +35,14 @@ class Option:
 
 @dataclass(frozen=True)
 class Argument:
+    """Marks a parameter as a positional argument."""
+
     help: str
     metavar: str | None = None
 
 
 class _Command(click.Command):
-    """Click's help says nothing of arguments."""
+    """A command whose help also describes its arguments, which Click's does not."""
 
     arguments: list[tuple[str, str]]
 
@@ -49,35 +54,42 @@ class _Command(click.Command):
 
 
 def command_of(function: Callable[..., int | None]) -> click.Command:
-    """What the function returns is the exit code."""
-    own = inspect.signature(function).parameters
-    groups: dict[str, Any] = {n: p.annotation for n, p in own.items() if is_dataclass(p.annotation)}
+    """Makes a command of a function. What the function returns is the exit code."""
+    declared = inspect.signature(function).parameters
+    groups: dict[str, Any] = {
+        name: each.annotation for name, each in declared.items() if is_dataclass(each.annotation)
+    }
     fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     def run(**values: Any) -> None:
-        made = {name: groups[name](**{f: values.pop(f) for f in fields[name]}) for name in groups}
+        grouped = {
+            name: group(**{field: values.pop(field) for field in fields[name]})
+            for name, group in groups.items()
+        }
         try:
             with _reporting_bugs():
-                code = function(**values, **made) or 0
+                code = function(**values, **grouped) or 0
         except KeyboardInterrupt:
-            # As a shell has it; Click's 1 would say that the other inputs were done. All is
-            # cleaned up by now, but a usual exit would wait for threads that are stuck in a read.
+            # 130 is a shell's code for Ctrl-C; Click's 1 would say that the other inputs were done.
+            # All is cleaned up by now, but a usual exit would wait for threads stuck in a read.
             remove_scratch_folders()
             os._exit(130)
         click.get_current_context().exit(code)
 
-    flat = [part for name, p in own.items() for part in fields.get(name, {name: p}).values()]
+    flat: list[inspect.Parameter] = []
+    for name, each in declared.items():
+        flat += fields[name].values() if name in groups else [each]
     parameters = [_parameter(part, function.__name__) for part in flat]
     command = _Command(function.__name__, callback=run, params=parameters, help=function.__doc__)
     command.epilog = (
         f"Each option can also come from the environment: --some-option as "
-        f"{_variable(function.__name__, '--some-option')}."
+        f"{_environment_variable(function.__name__, '--some-option')}."
     )
-    command.arguments = [
-        (parameter.human_readable_name, about.help)
-        for parameter, declared in zip(parameters, flat, strict=True)
-        if isinstance(about := get_args(declared.annotation)[1], Argument)
-    ]
+    command.arguments = []
+    for parameter, part in zip(parameters, flat, strict=True):
+        _, about = get_args(part.annotation)
+        if isinstance(about, Argument):
+            command.arguments.append((parameter.human_readable_name, about.help))
     return command
 
 
@@ -96,12 +108,12 @@ def _reporting_bugs() -> Iterator[None]:
 
 @contextmanager
 def unattended() -> Iterator[None]:
-    """For a command whose log is JSON lines, in which a bug is an event too."""
+    """Makes a command log in JSON lines, in which a bug is an event too."""
     with json_log(), _reporting_bugs():
         yield
 
 
-def _variable(command: str, name: str) -> str:
+def _environment_variable(command: str, name: str) -> str:
     return f"EDGESHIP_{command}_{name.lstrip('-')}".upper().replace("-", "_")
 
 
@@ -109,19 +121,24 @@ def _parameter(declared: inspect.Parameter, command: str) -> click.Parameter:
     kind, about = get_args(declared.annotation)
     if get_origin(kind) in (Union, UnionType):
         (kind,) = set(get_args(kind)) - {NoneType}
-    if repeats := get_origin(kind) is list:
+    repeats = get_origin(kind) is list
+    if repeats:
         (kind,) = get_args(kind)
-    settings: dict[str, Any] = {"metavar": about.metavar, "type": _type(kind)}
+    settings: dict[str, Any] = {"metavar": about.metavar, "type": _click_type(kind)}
     settings["required"] = declared.default is declared.empty
     if not settings["required"] and declared.default is not None:
         settings["default"] = declared.default
     if isinstance(about, Argument):
-        variable = None if repeats else _variable(command, declared.name)
+        variable = None if repeats else _environment_variable(command, declared.name)
         nargs = -1 if repeats else 1
         return click.Argument([declared.name], nargs=nargs, envvar=variable, **settings)
     names = about.names or [f"--{declared.name.replace('_', '-')}"]
-    settings |= {"type": about.kind or settings["type"], "is_flag": kind is bool or None}
-    settings |= {"help": about.help, "envvar": _variable(command, names[0]), "show_default": True}
+    settings |= {"type": about.kind or settings["type"], "is_flag": True if kind is bool else None}
+    settings |= {
+        "help": about.help,
+        "envvar": _environment_variable(command, names[0]),
+        "show_default": True,
+    }
     if repeats or not (kind is Path or about.metavar == "PATH"):
         return click.Option([*names, declared.name], multiple=repeats, **settings)
     if "default" in settings:
@@ -130,7 +147,10 @@ def _parameter(declared: inspect.Parameter, command: str) -> click.Parameter:
 
 
 class _OnePath(click.Option):
-    """It takes several paths only to refuse them, so one from the environment is not split."""
+    """An option for one path.
+
+    It accepts several only to refuse them, so a value from the environment must not be split.
+    """
 
     def value_from_envvar(self, ctx: click.Context) -> Any:
         value = self.resolve_envvar_value(ctx)
@@ -138,13 +158,13 @@ class _OnePath(click.Option):
 
 
 def _only_one(_: click.Context, parameter: click.Parameter, values: tuple[Any, ...]) -> Any:
-    """Click would keep the last of several files, and drop the others without a word."""
+    """Refuses a repeated option, of which Click would silently keep the last value."""
     if len(values) > 1:
         raise UsageError(f"{parameter.opts[0]} is given {len(values)} times. Give it once.")
     return values[0] if values else None
 
 
-def _type(kind: Any) -> Any:
+def _click_type(kind: Any) -> Any:
     if get_origin(kind) is Literal:
         return click.Choice(get_args(kind))
     return click.Path(path_type=Path, readable=False) if kind is Path else kind

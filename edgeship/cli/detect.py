@@ -1,7 +1,6 @@
-"""demo, detect, segment and inspect."""
+"""The commands `demo`, `detect`, `segment` and `inspect`."""
 
-import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -42,22 +41,18 @@ def demo(
     seed: Annotated[int, Option(kind=IntRange(0), help="Another seed gives another harbour.")] = 3,
 ) -> None:
     """Simulate a harbour, find its ships, and save a picture."""
-    from edgeship.datasets.simulator import simulate_harbour
+    from edgeship.jobs.demo import run_demo
     from edgeship.reports.formats import choose_format, write_report
     from edgeship.reports.tables import to_table
-    from edgeship.scan.detector import Detector
 
     choose_format(None, output)
     require_writable(output)
-    harbour, detector = simulate_harbour(seed=seed), Detector()
-    started = time.perf_counter()
-    report = replace(detector.detect(harbour.pixels, pictures=True), frame="simulated harbour")
-    elapsed_ms = 1e3 * (time.perf_counter() - started)
-    write_stdout(to_table([report]))
-    write_report(output, report)
+    result = run_demo(seed)
+    write_stdout(to_table([result.report]))
+    write_report(output, result.report)
     say(
-        f"{len(harbour.ships)} ships were simulated. The scan took {elapsed_ms:.0f} ms on the "
-        f"{report.provenance.engine} engine, and its picture is {output}."
+        f"{result.simulated_ships} ships were simulated. The scan took {result.scan_ms:.0f} ms on "
+        f"the {result.report.provenance.engine} engine, and its picture is {output}."
     )
 
 
@@ -86,9 +81,9 @@ def detect(
     workers: WorkerFlags,
 ) -> int:
     """Find the ships in frames."""
-    from edgeship.jobs.batch import Batch
+    from edgeship.jobs.batch import FrameBatch
 
-    batch = Batch(frames)
+    batch = FrameBatch(frames)
     inputs = chain(batch.files(), reading.area_files, ais.files())
     writer = out.writer(batch.names, inputs, downlink=link.downlink)
     downlink = link.writer(len(batch.names))
@@ -106,11 +101,11 @@ def segment(
     workers: WorkerFlags,
 ) -> int:
     """Find each ship's mask and outline."""
-    from edgeship.jobs.batch import Batch
+    from edgeship.jobs.batch import FrameBatch
     from edgeship.jobs.job import Job
     from edgeship.scan.segmenter import Segmenter
 
-    batch = Batch(frames)
+    batch = FrameBatch(frames)
     writer = out.writer(batch.names, chain(batch.files(), reading.area_files), has_masks=True)
     settings = ModelSettings(model, **vars(flags))
     job = Job(settings, reading.options(), writer.wants_pictures, Segmenter.of)

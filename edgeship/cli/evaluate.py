@@ -1,4 +1,4 @@
-"""evaluate, verify, bench and doctor."""
+"""The commands `evaluate`, `verify`, `bench` and `doctor`."""
 
 import json
 from dataclasses import asdict
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from edgeship.cli.commands import Argument, Option
-from edgeship.cli.flags import EngineFlags, Json, LabelFlags, PixelFlags, Threads, numbers
+from edgeship.cli.flags import EngineFlags, Json, LabelFlags, PixelFlags, Threads, parse_numbers
 from edgeship.console import print_json, say, write_stdout
 from edgeship.errors import UsageError, needs_extra
 from edgeship.storage import refuse_overwriting, require_writable, write_file
@@ -28,13 +28,11 @@ def evaluate(
 ) -> None:
     """Measure a model's accuracy against labels."""
     from edgeship.evaluation.accuracy import evaluate_on
-    from edgeship.evaluation.runs import open_run
+    from edgeship.evaluation.runs import open_bundle_or_run
     from edgeship.reports.tables import listed
-    from edgeship.run import RECORD
-    from edgeship.scan.predictors import open_predictor
 
-    opener = open_run if Path(model, RECORD).is_file() else open_predictor
-    figures = evaluate_on(opener(model, **vars(flags)), data, pixels.options(), labels.names, split)
+    predictor = open_bundle_or_run(model, **vars(flags))
+    figures = evaluate_on(predictor, data, pixels.options(), labels.names, split)
     if as_json:
         print_json(figures)
     else:
@@ -93,7 +91,7 @@ def bench(
     chart: Annotated[Path | None, Option(help="A PNG, SVG or PDF file for a chart.")] = None,
 ) -> None:
     """Time every engine, beside Keras."""
-    from edgeship.bench.table import Plan, as_text, run_bench
+    from edgeship.bench.table import BenchOptions, as_text, run_bench
 
     refuse_overwriting([json_file, chart], map(Path, frames or ()))
     for output in filter(None, (json_file, chart)):
@@ -103,8 +101,8 @@ def bench(
             from edgeship.bench.chart import ENDINGS, draw_chart
         if chart.suffix.lower() not in ENDINGS:
             raise UsageError(f"The chart's name must end in {' or '.join(ENDINGS)}.")
-    sizes = numbers(batches, int, "--batches") or ()
-    results = run_bench(Plan(model or ["ships"], frames or (), sizes, threads, quick))
+    sizes = parse_numbers(batches, int, "--batches") or ()
+    results = run_bench(BenchOptions(model or ["ships"], frames or (), sizes, threads, quick))
     write_stdout(as_text(results))
     if json_file:
         write_file(json_file, (json.dumps(results, indent=2) + "\n").encode())
@@ -123,7 +121,8 @@ def doctor(
     from edgeship.reports.tables import aligned, listed
 
     diagnoses = diagnose_engines(load_bundle(model))
-    rows, auto = list(map(asdict, diagnoses)), auto_choice(diagnoses)
+    rows = list(map(asdict, diagnoses))
+    auto = auto_choice(diagnoses)
     if as_json:
         print_json({"auto": auto, "engines": rows, "machine": machine()})
     else:

@@ -33,8 +33,8 @@ FormatName = Annotated[
 ]
 
 
-def numbers[Number: (int, float)](text: str | None, kind: type[Number], flag: str) -> Any:
-    """A tuple from `3,2,1`. How many there must be is checked where they are used."""
+def parse_numbers[Number: (int, float)](text: str | None, kind: type[Number], flag: str) -> Any:
+    """Parses `3,2,1` into a tuple, whose length is checked where it is used."""
     try:
         return None if text is None else tuple(map(kind, text.split(",")))
     except ValueError as error:
@@ -94,7 +94,10 @@ class PixelFlags:
     ] = None
 
     def options(self) -> FrameOptions:
-        bands, scale = numbers(self.bands, int, "--bands"), numbers(self.scale, float, "--scale")
+        bands, scale = (
+            parse_numbers(self.bands, int, "--bands"),
+            parse_numbers(self.scale, float, "--scale"),
+        )
         return FrameOptions(self.gsd, bands, scale)
 
 
@@ -215,7 +218,8 @@ class DownlinkFlags:
         return ByteBudget(self.budget_bytes, self.packet_bytes)
 
     def writer(self, frame_count: int) -> "DownlinkWriter | None":
-        if not (budget := self.budget()) or not self.downlink:
+        budget = self.budget()
+        if not budget or not self.downlink:
             return None
         from edgeship.downlink.writer import DownlinkWriter
 
@@ -223,10 +227,13 @@ class DownlinkFlags:
 
 
 def parse_time(text: str | None, flag: str) -> datetime | None:
+    """Parses a time in ISO 8601, which is in UTC unless it names a zone."""
+    if text is None:
+        return None
     try:
-        if text is not None and len(text) <= len("2024-03-01"):
+        if len(text) <= len("2024-03-01"):
             raise ValueError("a date alone is not a time")
-        return None if text is None else as_utc(datetime.fromisoformat(text))
+        return as_utc(datetime.fromisoformat(text))
     except (ValueError, OverflowError) as error:
         raise UsageError(
             f"{flag} takes a time such as 2024-03-01T18:09:01Z, not {text!r}."

@@ -1,4 +1,4 @@
-"""search."""
+"""The command `search`."""
 
 import json
 import sys
@@ -31,28 +31,30 @@ def search(
     collection: Annotated[str, Option(help="The collection to search.")] = "sentinel-2-l2a",
 ) -> None:
     """List the Sentinel-2 products of an area, for `detect -`."""
-    period = _period(dates)
+    period = _parse_period(dates)
     with needs_extra("search", "Searching a catalogue"):
         from edgeship.frames.deliveries import search as catalogue
     from edgeship.reports.tables import aligned
 
     found = catalogue.search(catalog, collection, aoi, period, max_cloud)
     if sys.stdout.isatty():
-        rows = [
-            {
-                "id": item["id"],
-                "time": item["properties"].get("datetime"),
-                "cloud_percent": None if cloud is None else round(cloud),
-            }
-            for item in found.items
-            for cloud in [catalogue.cloud_percent(item)]
-        ]
+        rows = []
+        for item in found.items:
+            cloud = catalogue.cloud_percent(item)
+            rows.append(
+                {
+                    "id": item["id"],
+                    "time": item["properties"].get("datetime"),
+                    "cloud_percent": None if cloud is None else round(cloud),
+                }
+            )
         write_stdout(aligned(rows))
     else:
         # An empty answer is a collection too, so that `detect -` can tell it from a failure.
         write_stdout(json.dumps({"type": "FeatureCollection", "features": found.items}) + "\n")
     count = len(found.items)
-    line = f"Found {count or 'no'} item{'s' * (count != 1)} of {collection} for the area in {dates}"
+    noun = "item" if count == 1 else "items"
+    line = f"Found {count or 'no'} {noun} of {collection} for the area in {dates}"
     if found.too_cloudy:
         line += (
             f", and left out {found.too_cloudy} with over {max_cloud:g}% cloud (see --max-cloud)"
@@ -60,8 +62,8 @@ def search(
     say(f"{line}.")
 
 
-def _period(dates: str) -> tuple[datetime, datetime]:
-    """From the start of the first day to the end of the last, unless they have times."""
+def _parse_period(dates: str) -> tuple[datetime, datetime]:
+    """Parses FROM/TO. A day without a time counts from its start, or to its end."""
 
     def moment(text: str, clock: time) -> datetime:
         try:

@@ -1,4 +1,4 @@
-"""match and survey, which work on reports."""
+"""The commands `match` and `survey`, which work on reports."""
 
 from pathlib import Path
 from typing import Annotated

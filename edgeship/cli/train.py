@@ -1,4 +1,4 @@
-"""train, compare, export and build."""
+"""The commands `train`, `compare`, `export` and `build`."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -131,8 +131,8 @@ def export(
     given = {name: value for name, value in vars(flags).items() if value is not None}
     if data and not (model / RECORD).exists():
         with needs_extra("train,cpu", "Exporting"):
-            from edgeship.export.importer import Choices, export_model
-        drifts = export_model(model, data, out, Choices(**given), say)
+            from edgeship.export.importer import ImportOptions, export_model
+        drifts = export_model(model, data, out, ImportOptions(**given), say)
     elif model.is_file():
         raise UsageError(f"{model} needs labelled chips to calibrate on. Give them with --data.")
     else:

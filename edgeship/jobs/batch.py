@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from edgeship.reports.writer import ReportWriter
 
 
-class Batch:
+class FrameBatch:
     """The frames in files, folders, zips, URLs or, for `-`, the STAC items on standard input.
 
     `locations` has each frame once, and `failures` a report for each input that holds none.
@@ -28,7 +28,9 @@ class Batch:
     """
 
     def __init__(self, inputs: Sequence[str]) -> None:
-        listing = list_frames(_piped() if name == "-" else name for name in dict.fromkeys(inputs))
+        listing = list_frames(
+            _read_stdin() if name == "-" else name for name in dict.fromkeys(inputs)
+        )
         for name in listing.without_items:
             say(f"{name} lists no STAC items, so no sea was scanned and there is no report of it.")
         for file in listing.passed_over:
@@ -38,7 +40,7 @@ class Batch:
         self.failures = [Report.failed(name, reason) for name, reason in listing.empty.items()]
 
     def files(self) -> Iterator[Path | None]:
-        """The frames' files, with their tiles, sources and sidecars."""
+        """Yields the frames' files, with their tiles, sources and sidecars; None for a URL."""
         for location in self.locations:
             yield location.path
             if location.path and not location.member:
@@ -51,10 +53,11 @@ class Batch:
         ais: "Ais | None" = None,
         downlink: "DownlinkWriter | None" = None,
     ) -> None:
-        """Scan every frame under a progress bar, and write its report."""
+        """Scans every frame under a progress bar, and writes its report."""
         for failure in self.failures:
             writer.add(failure)
-        count, done = len(self.locations), 0
+        count = len(self.locations)
+        done = 0
         with (
             progress_bar("Scanning") as show,
             closing(runner.run(self.locations, lambda share: show((done + share) / count))) as run,
@@ -70,7 +73,7 @@ class Batch:
             downlink.finish()
 
 
-def _piped() -> bytes:
+def _read_stdin() -> bytes:
     if sys.stdin is None or sys.stdin.isatty():
         raise UsageError(
             "- reads STAC items from a pipe, as in `edgeship search … | edgeship detect -`."

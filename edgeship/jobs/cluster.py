@@ -1,4 +1,4 @@
-"""Frames spread over Dask workers. Needs the `cluster` extra.
+"""Scanning frames on Dask workers. It needs the `cluster` extra.
 
 When a worker dies, Dask blames every task that it held, also those that only waited there. So each
 task leaves a mark on the scheduler while it runs. A task that finds its own mark was running in a
@@ -26,9 +26,11 @@ from edgeship.jobs.job import Job, forget_predictor
 from edgeship.reports.records import Report
 from edgeship.scan.defaults import FINE_MODEL
 
-_CONNECT_S, _WORKERS_S = 15, 120
+_CONNECT_S = 15
+_CHECK_EVERY_S = 15  # whether any worker is left, while a result is awaited
+_WORKERS_S = 120  # how long to wait for one to come
 _RETRIES = 2
-_AHEAD = 512
+_MOST_TASKS_AHEAD = 512
 
 
 class _Task(NamedTuple):
@@ -36,12 +38,13 @@ class _Task(NamedTuple):
     future: Any
 
 
-def run_on(
+def run_on_cluster(
     address: str | None, processes: int | None, job: Job, locations: Iterable[Location]
 ) -> Generator[Report, None, None]:
-    """Reports in the order of the frames, which the workers must see under the same paths."""
+    """Yields a report for each frame, in order. Workers must see them under the same paths."""
     job, model_sha256 = _for_workers(job, processes)
-    running, to_come = deque[_Task](), iter(locations)
+    running = deque[_Task]()
+    remaining = iter(locations)
     with _connect(address, processes) as client:
 
         def submit(location: Location) -> _Task:
@@ -52,26 +55,26 @@ def run_on(
         def next_report() -> Report:
             location = running[0].location
             if (report := _result(running[0].future)) is None:
-                _await([task.future for task in running])
+                _wait_for([task.future for task in running])
                 report = _result(submit(location).future)
             running.popleft()
             return _renamed(report, location)
 
         try:
-            for location in to_come:
+            for location in remaining:
                 running.append(submit(location))
-                if len(running) > _AHEAD:
+                if len(running) > _MOST_TASKS_AHEAD:
                     yield next_report()
             while running:
                 yield next_report()
         except (CancelledError, OSError) as error:  # the reports so far must still be written
-            for location in chain((task.location for task in running), to_come):
+            for location in chain((task.location for task in running), remaining):
                 cause = f"the Dask cluster has gone, or has no workers left ({error})"
                 yield Report.failed(location.name, f"{location.name} was not scanned, as {cause}.")
 
 
 def _for_workers(job: Job, processes: int | None) -> tuple[Job, str]:
-    """The job with paths that hold in any folder, and the checksum of its model."""
+    """Returns the job with paths that hold in any folder, and the checksum of its model."""
     settings = job.settings
     bundle = load_bundle(FINE_MODEL if settings.model is None else settings.model)
     if settings.model is not None:
@@ -88,7 +91,7 @@ def _for_workers(job: Job, processes: int | None) -> tuple[Job, str]:
 
 @contextmanager
 def _connect(address: str | None, processes: int | None) -> Iterator[Any]:
-    """A client of the scheduler at `address`, or else of workers started here for the purpose."""
+    """Yields a client of the scheduler at `address`, or else of workers that it starts here."""
     with ExitStack() as stack:
         # Whoever can reach a Dask port can run code, so even on loopback ours need a throwaway key.
         cluster = address or stack.enter_context(
@@ -115,7 +118,7 @@ def _connect(address: str | None, processes: int | None) -> Iterator[Any]:
 
 
 def _work(job: Job, model_sha256: str, location: Location, mark: str) -> Report | None:
-    """On a worker. None if this task was running on one that died."""
+    """Scans a frame on a worker. Returns None if this task was running on one that died."""
     if job.predictor.bundle.sha256 != model_sha256:
         forget_predictor()  # the bundle may have been replaced since this worker loaded it
     if job.predictor.bundle.sha256 != model_sha256:
@@ -134,28 +137,28 @@ def _work(job: Job, model_sha256: str, location: Location, mark: str) -> Report 
 
 
 def _result(future: Any) -> Report | None:
-    """None if a worker died with it."""
+    """Waits for a task's report. Returns None if a worker died with the task."""
     while True:
-        _await([future])
+        _wait_for([future])
         try:
-            return cast("Report | None", future.result(_CONNECT_S))
+            return cast("Report | None", future.result(_CHECK_EVERY_S))
         except KilledWorker:
             return None
         except TimeoutError:  # a finished result can still be lost with its worker
             continue
 
 
-def _await(futures: Sequence[Any]) -> None:
-    """Raises `TimeoutError` if no worker is left, and none comes."""
+def _wait_for(futures: Sequence[Any]) -> None:
+    """Waits for the tasks. Raises `TimeoutError` if no worker is left, and none comes."""
     while not all(future.done() for future in futures):
         with suppress(TimeoutError):
-            wait(futures, _CONNECT_S)  # type: ignore[no-untyped-call]
+            wait(futures, _CHECK_EVERY_S)  # type: ignore[no-untyped-call]
             return
         futures[0].client.wait_for_workers(1, _WORKERS_S)
 
 
 def _renamed(report: Report | None, location: Location) -> Report:
-    """The report under the name that the user gave, which the worker saw as an absolute path."""
+    """Returns the report under the name that the user gave; the worker saw an absolute path."""
     if report is None:
         return Report.failed(location.name, f"{location.name} killed each worker that took it.")
     if report.error and location.path:

@@ -6,17 +6,18 @@ from edgeship.bundle import load_bundle
 from edgeship.errors import InputError
 from edgeship.frames.opening import open_frame
 from edgeship.frames.options import FrameOptions
-from edgeship.jobs.batch import Batch
+from edgeship.jobs.batch import FrameBatch
 from edgeship.scan.defaults import default_model, default_preprocessing
 
 
 def inspect_frames(
     inputs: list[str], options: FrameOptions, model: str | None
 ) -> tuple[list[dict[str, Any]], list[str]]:
-    """A record for each frame that opens, and a message for each input that does not."""
+    """Returns a record for each frame that opens, and a message for each input that does not."""
     preprocessing = default_preprocessing if model is None else load_bundle(model).preprocessing
-    batch = Batch(inputs)
-    records, errors = [], [failure.headline() for failure in batch.failures]
+    batch = FrameBatch(inputs)
+    records = []
+    errors = [failure.headline() for failure in batch.failures]
     for location in batch.locations:
         try:
             with open_frame(location, options, preprocessing) as frame:

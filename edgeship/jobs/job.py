@@ -31,7 +31,7 @@ _loading = Lock()
 
 @dataclass(frozen=True)
 class Job:
-    """What to do with each frame. `load` makes a detector or a segmenter from the settings."""
+    """The work to do on each frame. `load` makes the predictor from the settings."""
 
     settings: ModelSettings
     options: FrameOptions
@@ -42,38 +42,38 @@ class Job:
     def predictor(self) -> "Predictor":
         """The detector or segmenter, which each process loads once."""
         with _loading:
-            return _loaded(self.load, self.settings)
+            return _load_once(self.load, self.settings)
 
     def run(self, location: Location, progress: Progress | None = None) -> Report:
-        """The frame's report, also if it fails. Only what would fail every frame is raised."""
+        """Returns the frame's report, even if it fails. Raises only what would fail any frame."""
         predictor = self.predictor
         try:
             return predictor.detect(
                 location, self.options, pictures=self.pictures, progress=progress
             )
         except InputError as error:
-            return failure(location.name, error)
+            return failure_report(location.name, error)
         except (EdgeshipError, InterruptedError):
             raise
         except Exception as error:
-            return failure(location.name, error)
+            return failure_report(location.name, error)
 
 
-def failure(frame: str, error: Exception) -> Report:
-    """The report of a frame that met an error. One that edgeship did not foresee is a bug."""
+def failure_report(frame: str, error: Exception) -> Report:
+    """Returns the report of a frame that met an error. An unforeseen error is reported as a bug."""
     if isinstance(error, InputError):
-        return Report(frame, error=str(error), is_worth_retrying=_lies_outside(error))
+        return Report(frame, error=str(error), is_worth_retrying=_has_outside_cause(error))
     if isinstance(error, MemoryError):
         message = f"{frame} needs more memory than there is. Cut it into parts."
         return Report(frame, error=message, is_worth_retrying=True)
-    if isinstance(error, OSError) and _lies_outside(error):
+    if isinstance(error, OSError) and _has_outside_cause(error):
         message = f"{frame} cannot be read: {error.strerror}."
         return Report(frame, error=message, is_worth_retrying=True)
     message = f"{frame} met a bug in edgeship ({error!r}). Please report it."
     return Report(frame, error=message, traceback="".join(traceback.format_exception(error)))
 
 
-def _lies_outside(error: BaseException | None) -> bool:
+def _has_outside_cause(error: BaseException | None) -> bool:
     """Whether the error, or one that led to it, is no fault of the frame."""
     while error:
         if isinstance(error, AreaError | MemoryError):
@@ -85,10 +85,13 @@ def _lies_outside(error: BaseException | None) -> bool:
 
 
 @lru_cache(maxsize=1)
-def _loaded(load: Callable[[ModelSettings], "Predictor"], settings: ModelSettings) -> "Predictor":
+def _load_once(
+    load: Callable[[ModelSettings], "Predictor"], settings: ModelSettings
+) -> "Predictor":
     return load(settings)
 
 
 def forget_predictor() -> None:
+    """Drops this process's predictor, so that the next job loads its model again."""
     with _loading:
-        _loaded.cache_clear()
+        _load_once.cache_clear()

@@ -1,4 +1,4 @@
-"""Many small files, shared among processes.
+"""Scanning many small files in worker processes.
 
 A small frame spends most of its time in Python, so threads would only wait for each other. The
 frames are dealt out in turn, and each worker sends its results down a pipe of its own. A full pipe
@@ -36,10 +36,11 @@ _QUICK_S, _TRIAL_FRAMES = 0.025, 7
 _OWN_DESCRIPTORS = ("/dev/fd/", "/dev/std", "/proc/")
 
 
-def run_while_it_pays(job: Job, locations: Sequence[Location]) -> Generator[Report, None, None]:
-    """The reports of the first frames, which may be none of them, or all.
+def run_if_worthwhile(job: Job, locations: Sequence[Location]) -> Generator[Report, None, None]:
+    """Yields the reports of the first frames, and leaves the rest to the caller.
 
-    Those of a few trial frames come first and, if they were quick, the rest come from workers.
+    It yields none unless there are many small files. It then times a few trial frames in this
+    process and, if they were quick, has workers scan the others.
     """
     count = min(job.predictor.threads, len(locations) // _FRAMES_A_PROCESS, _MOST_PROCESSES)
     areas = as_paths(job.options.aoi) + as_paths(job.options.exclude)
@@ -48,9 +49,9 @@ def run_while_it_pays(job: Job, locations: Sequence[Location]) -> Generator[Repo
     times_s = []
     for location in locations[:_TRIAL_FRAMES]:
         started = time.process_time()
-        result = job.run(location)
+        report = job.run(location)
         times_s.append(time.process_time() - started)
-        yield result
+        yield report
     if statistics.median(times_s) > _QUICK_S or job.predictor.provenance.engine not in CPU_ENGINES:
         return
     try:
@@ -62,18 +63,18 @@ def run_while_it_pays(job: Job, locations: Sequence[Location]) -> Generator[Repo
 def _from_workers(
     job: Job, locations: Sequence[Location], count: int
 ) -> Generator[Report, None, None]:
-    alone = replace(job, settings=replace(job.settings, threads=1))
+    one_thread_job = replace(job, settings=replace(job.settings, threads=1))
     batches = list(batched(locations, 1 if job.pictures else _FRAMES_A_BATCH))
     with ExitStack() as stack:
         pipes = [stack.enter_context(_start_worker()) for _ in range(count)]
         for first, pipe in enumerate(pipes):
-            pipe.send((alone, job.predictor.provenance, batches[first::count]))
+            pipe.send((one_thread_job, job.predictor.provenance, batches[first::count]))
         for pipe in islice(cycle(pipes), len(batches)):
             yield from pipe.recv()
 
 
 def _start_worker() -> Connection:
-    """The pipe to a new worker, which ends when that is closed."""
+    """Starts a worker, and returns the pipe to it. The worker ends when that is closed."""
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
     # The worker inherits this, and so leaves Ctrl-C to its parent even while it starts.
@@ -87,7 +88,7 @@ def _start_worker() -> Connection:
 
 
 def _work(pipe: Connection) -> None:
-    """A worker. It ends without a word at any fault, since its parent then does the work."""
+    """Runs a worker. It ends silently at any fault, since its parent then does the work."""
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
     def stop_if_closed(_: float) -> None:
@@ -115,5 +116,5 @@ def _is_small_file(location: Location) -> bool:
 
 
 def _opens_anywhere(path: Path) -> bool:
-    """Whether another process would read the same there, unlike at `<(command)` or in a FIFO."""
+    """Whether another process would read the same data there, unlike at `<(command)` or a FIFO."""
     return not (str(path).startswith(_OWN_DESCRIPTORS) or path.is_fifo())

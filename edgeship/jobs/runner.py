@@ -19,7 +19,7 @@ _FRAMES_AT_ONCE = 2
 
 @dataclass(frozen=True)
 class Runner:
-    """Runs a job here or, with `workers` or the address of a `cluster`, on Dask."""
+    """Runs a job in this process or, with `workers` or the address of a `cluster`, on Dask."""
 
     job: Job
     workers: int | None = None
@@ -32,15 +32,15 @@ class Runner:
     def run(
         self, locations: Iterable[Location], progress: Progress = lambda _: None
     ) -> Generator[Report, None, None]:
-        """A report for each frame, in their order. Closing it stops those that are under way.
+        """Yields a report for each frame, in order. Closing it stops the frames under way.
 
-        `progress` hears how much of the next report's frame is done, and may raise to end the work.
-        An iterator of frames is drawn from only a few frames ahead of the reports.
+        `progress` is told how much of the next report's frame is done, and may raise to end the
+        work. An iterator of frames is read only a few frames ahead of the reports.
         """
         if self.cluster or (self.workers or 1) > 1:
             with needs_extra("cluster", "Spreading frames over workers"):
                 from edgeship.jobs import cluster
-            yield from cluster.run_on(self.cluster, self.workers, self.job, locations)
+            yield from cluster.run_on_cluster(self.cluster, self.workers, self.job, locations)
         elif not isinstance(locations, Sequence):
             yield from self._on_threads(locations, progress)
         elif len(locations) == 1:
@@ -49,7 +49,7 @@ class Runner:
             from edgeship.jobs import processes
 
             done = 0
-            with closing(processes.run_while_it_pays(self.job, locations)) as reports:
+            with closing(processes.run_if_worthwhile(self.job, locations)) as reports:
                 for report in reports:
                     done += 1
                     yield report
@@ -58,7 +58,8 @@ class Runner:
     def _on_threads(
         self, locations: Iterable[Location], progress: Progress
     ) -> Generator[Report, None, None]:
-        closed, done = Event(), 0
+        closed = Event()
+        done = 0
 
         def advance(number: int, share: float) -> None:
             if closed.is_set():

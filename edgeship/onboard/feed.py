@@ -1,4 +1,4 @@
-"""Whole lines from a pipe, with a choice of what happens when they come too fast."""
+"""Reading whole sensor lines from a pipe, and waiting or dropping when they come too fast."""
 
 import fcntl
 import os
@@ -18,7 +18,7 @@ _IDLE_S = 1.0
 
 
 def open_source(source: Path | None) -> int:
-    """The file descriptor of a FIFO or a file or, for None or `-`, of standard input."""
+    """Returns the file descriptor of a FIFO or a file or, for None or `-`, of standard input."""
     if source is None or str(source) == "-":
         if sys.stdin is None:
             raise InputError("Standard input is closed. Pipe the lines in, or name their file.")
@@ -31,14 +31,16 @@ def open_source(source: Path | None) -> int:
 
 
 class Feed:
-    """Reads `source` until it ends or `stop` becomes readable; both are file descriptors.
+    """Reads lines from `source` until it ends or `stop` becomes readable.
 
-    `has_ended` tells the former. `left_over_bytes` is what has come of a line that is not whole.
+    Both are file descriptors. `has_ended` says whether the source has ended. `left_over_bytes`
+    counts the bytes that have come of an incomplete line.
     """
 
     def __init__(self, source: int, line_bytes: int, stop: int) -> None:
         self._source, self._line_bytes, self._stop = source, line_bytes, stop
-        self.left_over_bytes, self.has_ended = 0, False
+        self.left_over_bytes = 0
+        self.has_ended = False
         with suppress(OSError, AttributeError):  # a larger pipe means fewer switches of process
             fcntl.fcntl(source, fcntl.F_SETPIPE_SZ, _READ_BYTES)
 
@@ -47,13 +49,16 @@ class Feed:
         return bool(select.select([self._stop], [], [], 0)[0])
 
     def blocking(self) -> Iterator[memoryview]:
-        """Each block is valid until the next. Nothing is read meanwhile, so the writer waits.
+        """Yields blocks of whole lines, and an empty block every second while none come.
 
-        While no lines come, there is an empty block every second.
+        Each block is valid until the next. Nothing is read meanwhile, so the writer waits.
         """
         buffer = memoryview(bytearray(_READ_BYTES + self._line_bytes))
         watched = [self._source, self._stop]
-        while self._stop not in (readable := select.select(watched, [], [], _IDLE_S)[0]):
+        while True:
+            readable, _, _ = select.select(watched, [], [], _IDLE_S)
+            if self._stop in readable:
+                return
             if not readable:
                 yield buffer[:0]
                 continue
@@ -67,41 +72,45 @@ class Feed:
                 self.has_ended = True
                 return
             filled = self.left_over_bytes + count
-            whole, self.left_over_bytes = (
-                filled - filled % self._line_bytes,
-                filled % self._line_bytes,
-            )
+            self.left_over_bytes = filled % self._line_bytes
+            whole = filled - self.left_over_bytes
             if whole:
                 yield buffer[:whole]
                 buffer[: self.left_over_bytes] = buffer[whole:filled]
 
     def dropping(self) -> Iterator[bytes | int]:
-        """Blocks of lines and, wherever the queue was full, the number of lines that were dropped.
+        """Yields blocks of lines and, wherever the queue was full, the number of lines dropped.
 
         Once full, the queue drains to half before it takes more, so that gaps are few and long,
         and the ground between them is worth scanning.
         """
         queue: deque[bytes | int] = deque()
-        changed, faults = Condition(), []
-        queued, ended = 0, False
+        changed = Condition()
+        faults = []
+        queued_bytes = 0
+        ended = False
 
         def read() -> None:
-            nonlocal queued, ended
+            nonlocal queued_bytes, ended
             dropped = 0
             try:
                 for block in self.blocking():
                     with changed:
-                        if queued > _QUEUE_BYTES / (2 if dropped else 1):
+                        if queued_bytes > _QUEUE_BYTES / (2 if dropped else 1):
                             dropped += len(block) // self._line_bytes
                             continue
-                        queue.extend([dropped, bytes(block)] if dropped else [bytes(block)])
-                        queued, dropped = queued + len(block), 0
+                        if dropped:
+                            queue.append(dropped)
+                            dropped = 0
+                        queue.append(bytes(block))
+                        queued_bytes += len(block)
                         changed.notify()
             except InputError as error:
                 faults.append(error)
             finally:
                 with changed:
-                    queue.extend([dropped] * bool(dropped))
+                    if dropped:
+                        queue.append(dropped)
                     ended = True
                     changed.notify()
 
@@ -112,7 +121,8 @@ class Feed:
                 if not queue:
                     break
                 item = queue.popleft()
-                queued -= len(item) if isinstance(item, bytes) else 0
+                if isinstance(item, bytes):
+                    queued_bytes -= len(item)
             yield item
         if faults:
             raise faults[0]

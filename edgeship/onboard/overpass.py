@@ -1,4 +1,4 @@
-"""A pass on board: sensor lines in; downlink packets and JSON lines out."""
+"""A pass on board, which turns sensor lines into downlink packets and JSON lines."""
 
 import json
 import sys
@@ -29,7 +29,10 @@ GROUND_SPEED_M_S = 7050.0
 
 @dataclass
 class Pass:
-    """Ships go to the `downlink` first, and then to the `output`. Events go to the log."""
+    """One pass of a live sensor.
+
+    Detections go to the `downlink` first, and then to the `output`. Events go to the log.
+    """
 
     stream: Stream
     lines: LineFormat
@@ -57,33 +60,40 @@ class Pass:
 
     def _scan_and_summarise(self, feed: Feed, drop: bool) -> tuple[bool, int]:
         """Returns whether the downlink was saved, and the bytes of a last line that was cut."""
-        stream, is_whole = self.stream, False
+        stream = self.stream
+        is_complete = False
         if self.downlink:
             self.downlink.save(stream, ended_early=True)
         try:
             self._scan(feed.dropping() if drop else feed.blocking())
-            is_whole = feed.has_ended and not (feed.left_over_bytes or self._is_unheard)
-            is_whole &= stream.lines > 0
+            is_complete = (
+                feed.has_ended
+                and stream.lines > 0
+                and not feed.left_over_bytes
+                and not self._has_no_receiver
+            )
         finally:
             started = time.perf_counter()
             try:
                 self._emit(stream.flush())
             except BaseException:
-                is_whole = False
+                is_complete = False
                 raise
             finally:
-                is_saved = not self.downlink or self.downlink.save(stream, not is_whole)
+                is_saved = not self.downlink or self.downlink.save(
+                    stream, ended_early=not is_complete
+                )
             self._busy_s += time.perf_counter() - started
-        cut = feed.left_over_bytes if feed.has_ended else 0
-        if cut:
+        cut_bytes = feed.left_over_bytes if feed.has_ended else 0
+        if cut_bytes:
             line_bytes = self.lines.line_bytes
-            log_event("cut_short", line=stream.lines, bytes=cut, expected_bytes=line_bytes)
-        self._log_summary(is_whole)
-        return is_saved, cut
+            log_event("cut_short", line=stream.lines, bytes=cut_bytes, expected_bytes=line_bytes)
+        self._log_summary(is_complete)
+        return is_saved, cut_bytes
 
     @property
-    def _is_unheard(self) -> bool:
-        """Whether there is nowhere left for ships to go."""
+    def _has_no_receiver(self) -> bool:
+        """Whether there is nowhere left for detections to go."""
         return bool(self.output.fault and not self.downlink)
 
     def _scan(self, blocks: Iterable[bytes | memoryview | int]) -> None:
@@ -102,31 +112,32 @@ class Pass:
             if self.downlink:
                 self.downlink.update(stream)
             self._busy_s += time.perf_counter() - started
-            if self._is_unheard:
+            if self._has_no_receiver:
                 return
 
-    def _emit(self, ships: list[Detection]) -> None:
-        if not ships:
+    def _emit(self, detections: list[Detection]) -> None:
+        if not detections:
             return
         if self.downlink:
-            self.downlink.add(ships)
-        if self.stream.track and (unplaced := [ship for ship in ships if ship.lon is None]):
+            self.downlink.add(detections)
+        unplaced = [detection for detection in detections if detection.lon is None]
+        if self.stream.track and unplaced:
             if not self._off_track:
                 log_event("off_track", line=int(unplaced[0].y_px))
             self._off_track += len(unplaced)
         lines = []
-        for row in Report("stream", tuple(ships)).rows():
+        for row in Report("stream", tuple(detections)).rows():
             row |= {"line": int(row["y_px"]), "column": int(row["x_px"])}
             lines.append(json.dumps(row | {"pixel_size_from": self.stream.plan.pixel_size_from}))
         self.output.write(*lines)
 
-    def _log_summary(self, is_whole: bool) -> None:
+    def _log_summary(self, is_complete: bool) -> None:
         stream = self.stream
         log_event(
             "summary",
             format_version=FORMAT_VERSION,
-            status=stream.coverage.status(stream.found) if is_whole else "partial",
-            ended_early=not is_whole,
+            status=stream.coverage.status(stream.found) if is_complete else "partial",
+            ended_early=not is_complete,
             lines_seen=stream.lines,
             lines_skipped=self._skipped,
             ships=stream.found,
@@ -151,7 +162,7 @@ def open_pass(
     downlink: Path | None,
     budget: ByteBudget | None,
 ) -> Pass:
-    """A pass that writes to standard output. Bad settings are refused before any line comes."""
+    """Opens a pass that writes to standard output. It refuses bad settings before any line."""
     if options.time and not line_rate_hz:
         raise UsageError("--start-time needs --line-rate, to give each ship the time of its line.")
     if downlink:
@@ -167,12 +178,12 @@ def open_pass(
             track=ground_track,
             pictures=bool(budget),
         )
-        stream.push(lines.rows(b""))  # for the wrong bands, or a missing scale
+        stream.push(lines.rows(b""))  # raises for wrong bands or a missing scale
     except InputError as error:
         raise UsageError(str(error)) from error
-    packets = None
+    downlink_file = None
     if downlink and budget:
         period_s = 1 / line_rate_hz if line_rate_hz else 0
-        packets = DownlinkFile(downlink, budget, stream.provenance, options.time, period_s)
+        downlink_file = DownlinkFile(downlink, budget, stream.provenance, options.time, period_s)
     real_rate_hz = line_rate_hz or GROUND_SPEED_M_S / stream.plan.pixel_size_m[1]
-    return Pass(stream, lines, real_rate_hz, Outlet(sys.stdout.fileno()), packets)
+    return Pass(stream, lines, real_rate_hz, Outlet(sys.stdout.fileno()), downlink_file)

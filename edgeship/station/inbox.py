@@ -1,4 +1,4 @@
-"""The frames in a watched folder, and whether they have stopped changing."""
+"""Listing the frames in a watched folder, and telling whether they have changed."""
 
 import hashlib
 import os
@@ -18,10 +18,11 @@ from edgeship.station.outbox import PICTURES_MARK
 
 
 @dataclass(frozen=True)
-class Arrival:
-    """A frame or a zip, with its tiles, sidecars and sources in `files`.
+class InboxFile:
+    """A frame or a zip in the inbox.
 
-    `path` is from the inbox.
+    path: its path from the inbox.
+    files: all the files that it is made of, with its tiles, sidecars and sources.
     """
 
     path: Path
@@ -29,12 +30,15 @@ class Arrival:
     files: tuple[Path, ...]
 
     def stamp(self) -> str:
-        """Changes whenever the content may have. A copy can set mtime, but never ctime."""
+        """Returns the files' sizes and times, which change whenever their content may have.
+
+        They include ctime, because a copy can set mtime but never ctime.
+        """
         stats = map(Path.stat, self.files)
         return " ".join(f"{s.st_size}:{s.st_mtime_ns}:{s.st_ctime_ns}" for s in stats)
 
     def parts(self, inbox: Path) -> list[Path]:
-        """From the inbox, its first file and the others that could pass for frames alone."""
+        """Returns the inbox paths of its first file, and of others that could pass for frames."""
         first, *others = self.files
         frames = (file for file in others if names.is_image(file) or names.is_index(file.name))
         return [Path(os.path.relpath(file, inbox)) for file in (first, *frames)]
@@ -53,9 +57,10 @@ class Arrival:
         return has_urls or read_index(self.location).is_remote
 
     def age_s(self) -> float:
+        """Returns the time since any of its files last changed."""
         return time.time() - max(file.stat().st_ctime for file in self.files)
 
-    def content(self) -> str:
+    def content_hash(self) -> str:
         if special := [file for file in self.files if file.exists() and not file.is_file()]:
             raise InputError(f"{special[0]} is not a regular file.")
         first, *others = map(file_sha256, self.files)
@@ -63,27 +68,37 @@ class Arrival:
 
 
 def arrivals(
-    inbox: Path, outputs: Collection[Path], unlisted: Callable[[Path], None]
-) -> tuple[list[Arrival], list[PassedOver]]:
-    """Hidden files, such as those that rsync is writing, and a frame's companions are no frames."""
-    folders, drawn = dict[Path, list[str]](), list[Path]()
-    for folder, listed in walk(inbox, unlisted, outputs):
-        if drawn and folder.is_relative_to(drawn[-1]):
+    inbox: Path, output_folders: Collection[Path], on_unlisted: Callable[[Path], None]
+) -> tuple[list[InboxFile], list[PassedOver]]:
+    """Lists the frames and zips in an inbox, and the files that are passed over.
+
+    Hidden files, such as those that rsync is writing, and a frame's companions are not frames.
+    `on_unlisted` is called with each folder that cannot be read.
+    """
+    folders: dict[Path, list[str]] = {}
+    picture_folders: list[Path] = []
+    for folder, listed in walk(inbox, on_unlisted, output_folders):
+        if picture_folders and folder.is_relative_to(picture_folders[-1]):
             continue
         if PICTURES_MARK in listed and folder != inbox:
-            drawn.append(folder)
+            picture_folders.append(folder)
         else:
             folders[folder] = listed
     found = (Location(folder / name) for folder, files in folders.items() for name in files)
     files, unknown = sort_out(found)
     frames, covered = group(files)
-    pictures = [PassedOver(str(folder), "it holds a watcher's pictures") for folder in drawn]
+    pictures = [
+        PassedOver(str(folder), "it holds a watcher's pictures") for folder in picture_folders
+    ]
     present = {folder: set(files) for folder, files in folders.items()}
-    return [_arrival(frame, inbox, present) for frame in frames], unknown + covered + pictures
+    return [_inbox_file(frame, inbox, present) for frame in frames], unknown + covered + pictures
 
 
-def _arrival(frame: Location, inbox: Path, present: dict[Path, set[str]]) -> Arrival:
-    """A file that an index lists is taken in when it comes, which makes the frame a new one."""
+def _inbox_file(frame: Location, inbox: Path, present: dict[Path, set[str]]) -> InboxFile:
+    """Gathers a frame's files.
+
+    A file that an index lists counts only once it has come, and then makes the frame a new one.
+    """
     assert frame.path is not None
     if frame.product or frame.tiles or names.is_index(frame.file_name):
         parts = (part.path for part in (*parts_of(frame), *mask_files(frame)))
@@ -93,4 +108,4 @@ def _arrival(frame: Location, inbox: Path, present: dict[Path, set[str]]) -> Arr
         companions = names.sidecar_names(frame.file_name) + mask_paths(frame.file_name)
         sidecars = present[folder].intersection(companions)
         files = [frame.path, *(folder / sidecar for sidecar in sorted(sidecars))]
-    return Arrival(Path(os.path.relpath(frame.name, inbox)), frame, tuple(files or [frame.path]))
+    return InboxFile(Path(os.path.relpath(frame.name, inbox)), frame, tuple(files or [frame.path]))

@@ -15,12 +15,14 @@ _BUCKETS_S = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
 
 
 class Address(NamedTuple):
+    """The host and port at which metrics are served."""
+
     host: str
     port: int
 
     @classmethod
     def parse(cls, text: str) -> "Address":
-        """From a port, which is then on loopback, or from HOST:PORT."""
+        """Parses HOST:PORT, or a port alone, which is then on loopback."""
         try:
             parts = urlsplit(f"//{text}" if ":" in text else f"//:{text}")
             if parts.port is None or parts.path:
@@ -34,7 +36,7 @@ class Address(NamedTuple):
 
 
 class Metrics:
-    """They count from the start of the process. docs/watch.md lists them."""
+    """A watcher's metrics, which count from the start of the process. See docs/watch.md."""
 
     def __init__(self) -> None:
         self._registry = registry = prometheus.CollectorRegistry()
@@ -46,7 +48,7 @@ class Metrics:
         self.backlog = prometheus.Gauge(
             "edgeship_backlog_frames", "Files that wait for their report.", registry=registry
         )
-        self.last_look = prometheus.Gauge(
+        self.last_poll = prometheus.Gauge(
             "edgeship_last_look_timestamp_seconds", "When the inbox was listed.", registry=registry
         )
         self.latency = prometheus.Histogram(
@@ -67,13 +69,13 @@ class Metrics:
         for status in ("done", "partial", "failed", "pending"):
             self.frames.labels(status)  # so that a rate can be taken from the first one on
 
-    def note_engine(self, provenance: Provenance) -> None:
+    def set_engine(self, provenance: Provenance) -> None:
         names = ("engine", "precision", "model", "model_sha256")
         self._engine.info({name: getattr(provenance, name) for name in names})
 
     @contextmanager
     def served(self, address: Address) -> Iterator[Address]:
-        """Yields the address, in which a port of 0 has become a free one."""
+        """Serves the metrics during the block. Yields the address, with a free port for port 0."""
         try:
             server, _ = prometheus.start_http_server(address.port, address.host, self._registry)
         except OSError as error:

@@ -25,7 +25,7 @@ _DIGEST_CHARACTERS, _LONGEST_NAME_BYTES = 12, 255
 
 @dataclass(frozen=True)
 class Outbox:
-    """A file is first staged under a hidden name, and published once the ledger has it.
+    """A folder whose files are staged under hidden names, and published once in the ledger.
 
     So whenever the watcher is killed, a report is either made again unseen, or is there to be
     published as it is. Files are named by their paths from the `folder`.
@@ -34,17 +34,18 @@ class Outbox:
     folder: Path
 
     def stage(self, name: Path, content: bytes) -> None:
+        """Writes a file under its hidden name."""
         if (self.folder / name).is_dir():
             raise OutputError(f"{self.folder / name} cannot be written: it is a folder.")
         if len(os.fsencode(name.name)) + 1 + _DIGEST_CHARACTERS > _LONGEST_NAME_BYTES:
             raise InputError(
                 f"{name} is too long a name for a report. Give the frame a shorter one."
             )
-        write_file(self._staged(name), content)
+        write_file(self._staged_path(name), content)
 
     def publish(self, name: Path) -> None:
         """Puts what is staged for the name in its place, if anything is."""
-        staged, file = self._staged(name), self.folder / name
+        staged, file = self._staged_path(name), self.folder / name
         with writing(file):
             if not staged.exists():
                 return
@@ -56,7 +57,7 @@ class Outbox:
             sync_folder(file.parent)
 
     def retire(self, name: Path) -> None:
-        """Moves a file to the earlier ones, if it is there."""
+        """Moves a file into the folder of earlier ones, if the file exists."""
         if not (file := self.folder / name).is_file():
             return
         with writing(file):
@@ -66,19 +67,20 @@ class Outbox:
             sync_folder(kept.parent)
 
     def recover(self, finished: Iterable[Path]) -> None:
-        """After a crash, publishes the staged files that are `finished`.
+        """Publishes the staged files among the `finished` names, which a crash has left behind.
 
         Others stay, as they may be another watcher's. They are replaced when their frame is done.
         """
         remove_drafts(self.folder)
         if left := set(self.folder.rglob(_STAGED.format("*"))):
-            for name in (name for name in finished if self._staged(name) in left):
+            for name in (name for name in finished if self._staged_path(name) in left):
                 try:
                     self.publish(name)
                 except OutputError as error:
                     say(f"{error} It is tried again at the next start.")
 
     def mark_as_pictures(self) -> None:
+        """Leaves a mark that keeps watchers from taking this folder's pictures for frames."""
         if not (mark := self.folder / PICTURES_MARK).exists():
             write_file(mark, b"")
 
@@ -112,6 +114,6 @@ class Outbox:
         if not is_held:
             raise InputError(f"{self.folder} has been moved or unmounted. Start the watcher again.")
 
-    def _staged(self, name: Path) -> Path:
+    def _staged_path(self, name: Path) -> Path:
         digest = hashlib.sha256(bytes(name)).hexdigest()[:16]
         return (self.folder / name).with_name(_STAGED.format(digest))

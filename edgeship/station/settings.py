@@ -1,4 +1,4 @@
-"""What a watcher is asked to do."""
+"""The settings of a watcher."""
 
 import hashlib
 import json
@@ -23,11 +23,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class WatchSettings:
-    """An inbox, an outbox, and how a frame in the one becomes reports in the other.
+    """The inbox, the outbox, and how a frame in the one becomes reports in the other.
 
+    settle_s: how long a file must stay unchanged before it is scanned.
     chips: a folder for the ships' chips, which mirrors the inbox as the outbox does.
     redo: whether to scan again what was finished with another model or other options.
-    metrics: where to serve them.
+    metrics: the address at which to serve metrics.
     """
 
     inbox: Path
@@ -43,17 +44,18 @@ class WatchSettings:
     def __post_init__(self) -> None:
         if not self.inbox.is_dir():
             raise UsageError(f"{self.inbox} is not a folder. Create the inbox first.")
-        if any(map(self.inbox.resolve().is_relative_to, self.outputs)):
+        if any(map(self.inbox.resolve().is_relative_to, self.output_folders)):
             raise UsageError("The inbox cannot be an output folder, or lie in one. Choose another.")
         self.refuse_pictures_as_frames()
         for folder in filter(None, (self.outbox, self.chips)):
             require_writable(folder, is_folder=True)
 
     @property
-    def outputs(self) -> set[Path]:
+    def output_folders(self) -> set[Path]:
         return {folder.resolve() for folder in (self.outbox, self.chips) if folder}
 
     def refuse_pictures_as_frames(self) -> None:
+        """Raises `UsageError` if the inbox is, or lies in, a folder of a watcher's pictures."""
         inbox = self.inbox.resolve()
         for folder in (inbox, *inbox.parents):
             if (mark := folder / PICTURES_MARK).exists():
@@ -62,30 +64,32 @@ class WatchSettings:
                     f"inbox or, if no watcher writes there any more, delete {mark}."
                 )
 
-    def setup(self) -> str:
-        """A hash of all that decides a report, other than the frame.
+    def compute_hash(self) -> str:
+        """Returns a hash of everything that decides a report, other than the frame.
 
-        Raises `AreaError` while a file of areas is missing, or is half written.
+        The files of areas are hashed on every call, since they may be edited while the watcher
+        runs. Raises `AreaError` while one is missing or half written.
         """
-        options, provenance = asdict(self.job.options), self.job.predictor.provenance.as_json()
+        predictor = self.job.predictor
+        options = asdict(self.job.options)
+        provenance = predictor.provenance.as_json()
         for name in ("aoi", "exclude"):
             options[name] = " ".join(map(_checked_sha256, as_paths(options[name]))) or None
         del provenance["edgeship"]
         for name in ("engine", "screener"):  # the two give the same reports
             provenance[name] = provenance[name].replace("native-cuda", "native")
         endings = sorted(form.endings[0] for form in self.formats)
-        # Not the AIS file itself: tomorrow's must not undo today's matches.
+        # The AIS files are left out, since tomorrow's must not undo today's matches.
         parts = [provenance, options, *endings, bool(self.ais), bool(self.chips)]
-        predictor = self.job.predictor
-        if (
-            isinstance(predictor, Detector)
-            and (coarse := predictor.for_pixel_size(10)) is not predictor
-        ):
-            parts.append(coarse.bundle.sha256)
+        if isinstance(predictor, Detector):
+            coarse = predictor.for_pixel_size(10)
+            if coarse is not predictor:
+                parts.append(coarse.bundle.sha256)
         return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()
 
 
 def _checked_sha256(areas: Path) -> str:
+    """Returns the hash of a file of areas, or raises `AreaError` if it does not load."""
     from edgeship.frames.geo.areas import load_areas
 
     load_areas(areas)

@@ -20,7 +20,7 @@ _HEARTBEAT_S = 2.0
 
 @contextmanager
 def heartbeat(outbox: Path, figures: Callable[[], dict[str, Any]]) -> Iterator[None]:
-    """Keeps the file fresh during the block. However that ends, the state is then `stopped`."""
+    """Keeps the status file fresh during the block, and marks it `stopped` however that ends."""
     ended = Event()
 
     def write(state: str) -> None:
@@ -34,7 +34,8 @@ def heartbeat(outbox: Path, figures: Callable[[], dict[str, Any]]) -> Iterator[N
             write("running")
 
     write("running")
-    (thread := Thread(target=beat, daemon=True)).start()
+    thread = Thread(target=beat, daemon=True)
+    thread.start()
     try:
         yield
     finally:

@@ -1,112 +1,30 @@
-"""watch, stream and decode."""
+"""The command `stream`, which runs on board, and `decode`, which reads its downlink."""
 
 import os
-import signal
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from threading import Event
 from typing import Annotated, Literal
 
 from click import FloatRange, IntRange
 
 from edgeship.cli.commands import Argument, Option, unattended
 from edgeship.cli.flags import (
-    AisFlags,
     DownlinkFlags,
-    FrameFlags,
     ModelFlags,
     OutputFlags,
     PixelFlags,
-    numbers,
+    parse_numbers,
     parse_time,
 )
-from edgeship.console import json_log, say
+from edgeship.cli.stopping import log_in_background, on_stop_signals
+from edgeship.console import say
 from edgeship.errors import UsageError
-from edgeship.outlet import Outlet
 from edgeship.storage import refuse_overwriting
 
 Track = Annotated[
     Path | None,
     Option(help="A CSV file of line,first_lon,first_lat,last_lon,last_lat, to place ships with."),
 ]
-
-
-@contextmanager
-def _on_stop_signals(stop: Callable[[], object]) -> Iterator[None]:
-    """Under nohup, a hang-up stays ignored."""
-    numbers = [signal.SIGTERM, signal.SIGINT]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-        numbers.append(signal.SIGHUP)
-    before = {number: signal.signal(number, lambda *_: stop()) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
-@contextmanager
-def _log_in_background(is_stopped: Callable[[], bool]) -> Iterator[None]:
-    """A reader of the log who stalls then holds up neither the work nor a signal."""
-    log = Outlet(sys.stderr.fileno())
-    try:
-        with json_log(log.write):
-            yield
-    finally:
-        log.close(is_stopped)
-
-
-@unattended()
-def watch(
-    inbox: Annotated[Path, Argument(help="The folder in which frames arrive.")],
-    outbox: Annotated[
-        Path, Option("--output", "-o", metavar="OUTBOX", help="The folder for reports.")
-    ],
-    model: ModelFlags,
-    reading: FrameFlags,
-    ais: AisFlags,
-    format: Annotated[
-        list[str] | None,
-        Option(
-            metavar="FORMAT",
-            help="geojson, gpkg, csv, kml, html, png, jpeg or table; repeat for several.  "
-            "[default: geojson]",
-        ),
-    ] = None,
-    chips: Annotated[Path | None, Option(help="A folder for a picture of each ship.")] = None,
-    once: Annotated[bool, Option(help="Do what is there now, and end.")] = False,
-    redo: Annotated[
-        bool, Option(help="Scan again what was finished with another model or other options.")
-    ] = False,
-    settle: Annotated[
-        float,
-        Option(kind=FloatRange(0, 86400), help="Seconds for which a file must not have changed."),
-    ] = 2.0,
-    metrics: Annotated[
-        str | None,
-        Option(metavar="[HOST:]PORT", help="Serve Prometheus metrics; on loopback without a host."),
-    ] = None,
-) -> int:
-    """Report on every frame that arrives in a folder."""
-    stop = Event()
-    with _on_stop_signals(stop.set), _log_in_background(stop.is_set):
-        from edgeship.reports.formats import choose_format
-        from edgeship.station import watcher
-        from edgeship.station.metrics import Address
-        from edgeship.station.settings import WatchSettings
-
-        names = " ".join(format or ()).replace(",", " ").split() or ["geojson"]
-        forms = list(dict.fromkeys(map(choose_format, names)))
-        pictures = any(form.shows_pictures for form in forms) or bool(chips)
-        job, address = model.job(reading.options(), pictures), metrics and Address.parse(metrics)
-        station = WatchSettings(
-            inbox, outbox, job, forms, settle, ais.load(), chips, redo, address or None
-        )
-        all_well = watcher.watch(station, stop, once)
-    return 1 if once and not all_well else 0
 
 
 @dataclass(frozen=True)
@@ -142,8 +60,8 @@ def stream(
     track: Track = None,
 ) -> int:
     """Find ships in raw sensor lines as they arrive."""
-    stop, stopper = os.pipe()
-    with _on_stop_signals(lambda: os.write(stopper, b".")):
+    stop_reader, stop_writer = os.pipe()
+    with on_stop_signals(lambda: os.write(stop_writer, b".")):
         from edgeship.frames.sensor import LineFormat
         from edgeship.onboard.feed import Feed, open_source
         from edgeship.onboard.overpass import open_pass
@@ -156,14 +74,14 @@ def stream(
                 sensor.width, sensor.band_count, sensor.bits, sensor.interleave, sensor.big_endian
             ),
             replace(pixels.options(), time=parse_time(sensor.start_time, "--start-time")),
-            band_offsets=numbers(sensor.band_offsets, int, "--band-offsets"),
+            band_offsets=parse_numbers(sensor.band_offsets, int, "--band-offsets"),
             line_rate_hz=sensor.line_rate,
             track=track,
             downlink=link.downlink,
             budget=link.budget(),
         )
-        feed = Feed(open_source(source), overpass.lines.line_bytes, stop)
-        with _log_in_background(lambda: feed.is_stopped):
+        feed = Feed(open_source(source), overpass.lines.line_bytes, stop_reader)
+        with log_in_background(lambda: feed.is_stopped):
             return 0 if overpass.run(feed, sensor.on_overrun == "drop") else 1
 
 
@@ -198,4 +116,4 @@ def decode(
     return 1 if losses else 0
 
 
-COMMANDS = (watch, stream, decode)
+COMMANDS = (stream, decode)
