@@ -224,7 +224,9 @@ def test_ogrinfo_finds_the_ships_where_they_were_put(cli, tmp_path, ending):
         "-o",
         f"r.{ending}",
     )
-    columns = ["-oo", "X_POSSIBLE_NAMES=lon", "-oo", "Y_POSSIBLE_NAMES=lat"] * (ending == "csv")
+    columns = []
+    if ending == "csv":
+        columns = ["-oo", "X_POSSIBLE_NAMES=lon", "-oo", "Y_POSSIBLE_NAMES=lat"]
     ran = subprocess.run(
         ["ogrinfo", "-al", f"r.{ending}", *columns], capture_output=True, text=True
     )

@@ -51,7 +51,7 @@ def workers_ended():
 
 
 def shared(job, locations):
-    """The reports, and how many of them this process made."""
+    """Returns the reports from the runner, and how many of them this process made."""
     own, detect = [], Detector.detect
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Detector, "detect", lambda *a, **k: own.append(1) or detect(*a, **k))

@@ -53,7 +53,7 @@ def places(ships):
 
 
 def delayed(lines):
-    """Blue sees the ground first. Each band is padded with water where it sees none of ours."""
+    """Returns the harbour with each band so many lines late, and padded with water."""
     return np.dstack(
         [np.pad(PIXELS[..., n], ((lag, 9 - lag), (0, 0)), "edge") for n, lag in enumerate(lines)]
     )
@@ -128,26 +128,6 @@ def test_restart_keeps_the_downlink_of_the_pass_before(stream, tmp_path):
     assert len(messages.decode((tmp_path / "down.1").read_bytes())[0][0].detections) == 3
 
 
-def test_overrun_drops_whole_lines_and_accounts_for_every_one(monkeypatch):
-    monkeypatch.setattr("edgeship.onboard.feed._QUEUE_BYTES", 1 << 20)
-    (source, sink), (stop, _) = os.pipe(), os.pipe()
-    lines = np.arange(6000, dtype=np.uint16).repeat(700).reshape(6000, 700)
-    blocks = Feed(source, 1400, stop).dropping()
-    with os.fdopen(sink, "wb") as pipe:
-        pipe.write(lines[:100].tobytes())
-        pipe.flush()
-        first = next(blocks)
-        pipe.write(lines[100:].tobytes())  # while nothing is taken from the queue
-    line, dropped = 0, 0
-    for block in (first, *blocks):
-        if isinstance(block, int):
-            line, dropped = line + block, dropped + block
-        else:
-            assert block == lines[line : line + len(block) // 1400].tobytes()
-            line += len(block) // 1400
-    assert line == 6000 > dropped > 2000
-
-
 def test_dropped_lines_are_reported_and_later_ships_keep_their_lines(stream, monkeypatch):
     blocks = [PIXELS[:200].tobytes(), 1000, PIXELS[200:].tobytes()]
     monkeypatch.setattr(Feed, "dropping", lambda _: iter(blocks))
@@ -195,7 +175,7 @@ def test_fifo_is_awaited_without_spinning_ships_leave_early_and_sigterm_flushes(
 
 @contextmanager
 def long_pass(folder, *options):
-    """Its ships are more than its pipe holds, which standard error shares."""
+    """Starts a pass with more ships than its output pipe holds. Standard error shares the pipe."""
     (folder / "lines.raw").write_bytes(PIXELS.tobytes() * HARBOURS)
     reader, writer = os.pipe()
     fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096)

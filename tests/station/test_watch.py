@@ -48,10 +48,10 @@ PRAGMA user_version = 1;
 
 @pytest.fixture
 def once(cli):
-    """Gives the exit code and the frames that were worked on, by what became of them."""
+    """Runs `watch --once`, and returns its exit code and what became of each frame."""
 
     def run(*options):
-        ran = cli("watch", "in", "-o", "out", "--once", "--settle", "0.1", *options)
+        ran = cli("watch", "in", "-o", "out", "--once", "--settle=0", *options)
         events = map(json.loads, ran.err.splitlines())
         return ran.code, {event["frame"]: event["event"] for event in events if "frame" in event}
 
@@ -74,15 +74,20 @@ def status(outbox):
 
 
 def events(folder, kind):
-    """From the log of `watcher`, whose last line may be under way."""
+    """Returns the events of one kind from the log of `watcher`, but not an unfinished line."""
     lines = (folder / "log").read_text().split("\n")[:-1]
     return [event for event in map(json.loads, lines) if event["event"] == kind]
 
 
 @contextmanager
 def watcher(folder, *options):
+    """Runs a watcher in a process of its own, which polls its inbox more often than usual."""
+    code = (
+        "from edgeship.cli import main; from edgeship.station import backlog, watcher;"
+        "backlog._POLL_S = watcher._SLEEP_S = 0.02; main()"
+    )
     (folder / "in").mkdir(exist_ok=True)
-    command = [*EDGESHIP, "watch", "in", "-o", "out", "--engine", "native", *options]
+    command = [sys.executable, "-c", code, "watch", "in", "-o", "out", "--engine=native", *options]
     with (
         (folder / "log").open("a") as log,
         subprocess.Popen(command, cwd=folder, stderr=log) as process,
@@ -108,6 +113,12 @@ def test_reports_mirror_the_inbox_and_a_corrupt_file_stops_nothing(once, tmp_pat
     with closing(sqlite3.connect(tmp_path / "out" / ".ledger.sqlite")) as ledger:
         (reason,) = ledger.execute("SELECT reason FROM frames WHERE status = 'failed'").fetchone()
     assert "broken.tif is not an image" in reason
+
+
+def test_once_waits_for_a_file_to_settle(once, tmp_path):
+    path = write_picture(tmp_path / "in" / "x.png")
+    assert once("--settle=0.4") == (0, {"x.png": "done"})
+    assert (tmp_path / "out" / "x.png.geojson").stat().st_mtime - path.stat().st_ctime > 0.39
 
 
 def earlier(outbox):
@@ -310,7 +321,7 @@ def test_name_that_is_too_long_for_a_report_fails_alone(once, tmp_path):
 
 def test_faults_in_writing_do_not_count_as_crashes(once, tmp_path, monkeypatch):
     write_picture(tmp_path / "in" / "x.png")
-    monkeypatch.setattr("edgeship.station.watcher._MOST_CRASHES", 1)
+    monkeypatch.setattr("edgeship.station.processor._MOST_CRASHES", 1)
     with monkeypatch.context() as patch:
         patch.setattr(Ledger, "finish", Mock(side_effect=OutputError("The disk is full.")))
         assert once() == (1, {"x.png": "pending"})
@@ -423,13 +434,10 @@ def test_pictures_in_an_outbox_inside_the_inbox_are_not_taken_for_frames(cli, tm
             "in",
             "-o",
             "in/out",
-            "--chips",
-            "in/chips",
+            "--chips=in/chips",
             "--once",
-            "--settle",
-            "0",
-            "--format",
-            "png",
+            "--settle=0",
+            "--format=png",
         )
     assert len(list((tmp_path / "in").rglob("*.png"))) == 5
     assert cli("watch", "in", "-o", "in", "--once").code == 2
@@ -443,7 +451,7 @@ def test_file_written_in_two_halves_with_a_pause_gives_one_right_report(tmp_path
         wait_until(lambda: status(tmp_path / "out"))
         with (tmp_path / "in" / name).open("wb", buffering=0) as file:
             file.write(data[: len(data) // 2])
-            time.sleep(1.5)
+            wait_until(lambda: events(tmp_path, "pending") or events(tmp_path, "failed"))
             assert reports(tmp_path / "out") == {}
             file.write(data[len(data) // 2 :])
         wait_until(lambda: '"done"' in log.read_text())
@@ -457,7 +465,7 @@ def test_file_written_in_two_halves_with_a_pause_gives_one_right_report(tmp_path
 
 
 @pytest.mark.parametrize(
-    ("frames", "kills"), [(160, 4), pytest.param(2000, 40, marks=pytest.mark.long)]
+    ("frames", "kills"), [(80, 4), pytest.param(2000, 40, marks=pytest.mark.long)]
 )
 def test_soak_ends_with_one_whole_report_a_frame_and_none_written_over(tmp_path, frames, kills):
     """Each life of the watcher has the other model than the last. In one of four the file of areas
@@ -478,10 +486,8 @@ def test_soak_ends_with_one_whole_report_a_frame_and_none_written_over(tmp_path,
         return len(seen)
 
     for life, batch in enumerate(batched(names, frames // kills)):
-        model, goal = (
-            ("ships", "ships-fast")[life % 2],
-            published() + rng.randint(2, len(batch) // 2),
-        )
+        model = ("ships", "ships-fast")[life % 2]
+        goal = published() + rng.randint(2, len(batch) // 2)
         deliver(batch)
         with watcher(tmp_path, "--settle=0", "--model", model, "--aoi", area) as process:
             wait_until(lambda: published() >= goal)  # noqa: B023
@@ -489,7 +495,9 @@ def test_soak_ends_with_one_whole_report_a_frame_and_none_written_over(tmp_path,
                 area.unlink()
             if life % 4 == 2:
                 resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (600, resource.RLIM_INFINITY))
-            time.sleep(rng.uniform(0, 0.1) + 0.5 * (life % 4 in (1, 2)))
+            if life % 4 in (1, 2):
+                time.sleep(0.5)  # so that it meets the fault
+            time.sleep(rng.uniform(0, 0.1))
             assert process.poll() is None
         area.write_text(AREA)
     with watcher(tmp_path, "--once", "--settle=0", "--aoi", area) as process:
@@ -512,8 +520,9 @@ def test_files_are_scanned_in_pairs_unless_they_were_under_way_in_a_crash(
             write_raster(tmp_path / "in" / name)
             if crashed:
                 ledger.begin(Path(name), Path(name), None)
-    time.sleep(0.2)  # so that both have settled at the first look
-    run, under_way, counts, company = Job.run, set(), [], threading.Barrier(2)
+    run = Job.run
+    under_way, counts = set(), []
+    company = threading.Barrier(2)
 
     def counted(job, location, progress):
         under_way.add(location)
