@@ -28,12 +28,12 @@ from edgeship.datasets.simulator import simulate_chips, simulate_harbour
 from edgeship.engines import GPU_ENGINES, open_engine, thread_count
 from edgeship.engines.gpu import driver
 from edgeship.engines.native import ENDING, NativeEngine
-from edgeship.engines.operations import Convolution, MaxPool, Window, save_operations
+from edgeship.engines.operations import Convolution, KernelWindow, MaxPool, save_operations
 from edgeship.errors import BrokenEngineError, EngineError
 from edgeship.evaluation.parity import chip_drifts
 from edgeship.geometry import Pixels
 from edgeship.preprocessing import Preprocessing
-from edgeship.reports.tables import aligned
+from edgeship.text_tables import aligned
 from racing import print_ratio, race
 from tiling import load_scenes, tiled
 
@@ -55,10 +55,8 @@ class Setup:
 
 
 def tests(_: Setup) -> bool:
-    return (
-        subprocess.run([sys.executable, "-m", "pytest", "-q", "--noconftest", TESTS]).returncode
-        == 0
-    )
+    command = [sys.executable, "-m", "pytest", "-q", "--noconftest", "-o", "addopts=", TESTS]
+    return subprocess.run(command).returncode == 0
 
 
 def parity(setup: Setup) -> bool:
@@ -169,12 +167,16 @@ def vgg16(setup: Setup) -> bool:
 
 def random_vgg16() -> list[Convolution | MaxPool]:
     """Scaled so that its activations neither die out nor saturate."""
-    rng, padded = np.random.default_rng(0), Window(3, 3, 1, 1, 1, 1, 1)
-    layers = [*((padded, width) for width in VGG16), (Window(2, 2), 1024), (Window(1, 1), 1)]
+    rng, padded = np.random.default_rng(0), KernelWindow(3, 3, 1, 1, 1, 1, 1)
+    layers = [
+        *((padded, width) for width in VGG16),
+        (KernelWindow(2, 2), 1024),
+        (KernelWindow(1, 1), 1),
+    ]
     operations, inputs = [], 3
     for source, (window, outputs) in enumerate(layers):
         if not outputs:
-            operations.append(MaxPool(source, Window(2, 2, 2)))
+            operations.append(MaxPool(source, KernelWindow(2, 2, 2)))
             continue
         weights = rng.integers(-63, 64, (window.height, window.width, inputs, outputs), np.int8)
         gain = (1.3 if outputs > 1 else 0.01) / np.linalg.norm(weights.reshape(-1, outputs), axis=0)

@@ -22,7 +22,7 @@ import rasterio.shutil
 from PIL import Image
 
 from edgeship import Detector
-from edgeship.frames.sources.pictures import MAX_COSTLY_PICTURE_MPX, MAX_PICTURE_MPX
+from edgeship.frames.sources.png_jpeg import MAX_COSTLY_PICTURE_MPX, MAX_PICTURE_MPX
 from edgeship.frames.sources.source import MAX_WIDTH_PX
 from scale import MEASURED, TILE, write_tiff
 

@@ -17,10 +17,10 @@ import numpy as np
 from edgeship.datasets.splits import Split
 from edgeship.datasets.tiles import Tiles, load_tiles
 from edgeship.geometry import Integers
-from edgeship.reports.tables import aligned
+from edgeship.text_tables import aligned
 from edgeship.training.fitting.fitter import Fitter
 from edgeship.training.recipe import SegmenterRecipe, load_recipe
-from edgeship.training.trainers.segmenter import SegmenterCourse
+from edgeship.training.trainers.segmenter import SegmenterTrainer
 
 FOLDS = 3
 
@@ -55,16 +55,16 @@ def main(data: Path, work: Path, recipe: SegmenterRecipe) -> None:
     tiles, shared, rows = load_tiles(data), work / "shared.weights.h5", []
     if not shared.exists():
         boxed = tiles[boxed_split(tiles, recipe)[0]]
-        course = SegmenterCourse(with_phases(recipe, np.s_[:1]), Split(boxed, boxed, boxed), None)
+        trainer = SegmenterTrainer(with_phases(recipe, np.s_[:1]), Split(boxed, boxed, boxed), None)
         with closing(Fitter("shared", work / "logs", recipe.unet.phases[0].rounds)) as fitter:
-            course.fit("unet", fitter)
-        course.networks["unet"].save_weights(shared)
+            trainer.fit("unet", fitter)
+        trainer.networks["unet"].save_weights(shared)
     for fold, split in enumerate(splits(tiles, recipe), 1):
         if not (result := work / f"fold{fold}.json").exists():
-            course = SegmenterCourse(with_phases(recipe, np.s_[1:]), split, None)
-            course.networks["unet"].load_weights(shared)
-            with closing(Fitter(f"fold {fold}", work / "logs", course.epochs)) as fitter:
-                result.write_text(json.dumps(course.run(fitter).results["test"]))
+            trainer = SegmenterTrainer(with_phases(recipe, np.s_[1:]), split, None)
+            trainer.networks["unet"].load_weights(shared)
+            with closing(Fitter(f"fold {fold}", work / "logs", trainer.epochs)) as fitter:
+                result.write_text(json.dumps(trainer.run(fitter).results["test"]))
         rows.append({"fold": fold, **json.loads(result.read_text())})
     weights = {"f2": "tiles", "blank_f2": "tiles", "f2_with_ships": "tiles_with_ships"}
     total = {count: sum(row[count] for row in rows) for count in weights.values()}

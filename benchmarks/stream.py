@@ -20,7 +20,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from edgeship.datasets.simulator import simulate_sea
-from edgeship.reports.tables import aligned
+from edgeship.text_tables import aligned
 from scale import TILE, run
 
 LINES, LINE_RATE_HZ, ROUNDS = 50_000, 2350, 3

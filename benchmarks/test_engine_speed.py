@@ -6,9 +6,9 @@ from edgeship.bundle import load_bundle
 from edgeship.datasets.simulator import simulate_chips
 from edgeship.engines import open_engine
 from edgeship.errors import BrokenEngineError, EngineError
-from edgeship.evaluation.parity import candidates
+from edgeship.evaluation.parity import engine_choices
 
-pytestmark = pytest.mark.parametrize("choice", [*candidates(), ("keras", "fp32")], ids="-".join)
+pytestmark = pytest.mark.parametrize("choice", [*engine_choices(), ("keras", "fp32")], ids="-".join)
 
 
 def engine_for(stage, choice):

@@ -8,8 +8,8 @@ from edgeship.frames.opening import open_frame
 from edgeship.preprocessing import Preprocessing
 from edgeship.reports.formats import FORMATS
 from edgeship.scan.chips import cut_chips, cuts_at
-from edgeship.scan.merging import duplicates
-from edgeship.scan.screening import find_peaks
+from edgeship.scan.duplicates import duplicates
+from edgeship.scan.screeners import find_peaks
 from support import as_reflectance, write_picture, write_raster
 
 FILES = {
@@ -54,7 +54,7 @@ def test_gathering_256_chips(benchmark, harbour, shrink, flips):
     assert len(benchmark(cut_chips, harbour, cuts, 80)) == 256
 
 
-def test_merging_5000_sightings(benchmark):
+def test_merging_5000_detections(benchmark):
     ships = np.random.default_rng(0).uniform(0, (8000, 8000, 130, 20, 180, 1), (5000, 6))
     assert benchmark(duplicates, ships[np.argsort(ships[:, 1])], 80, 56).any()
 

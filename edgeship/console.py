@@ -8,6 +8,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from edgeship.errors import OutputError
 
@@ -84,6 +85,22 @@ def say_bug(error: Exception) -> None:
     else:
         for line in (*lines.splitlines(), message):
             say(line)
+
+
+@contextmanager
+def muted_stderr() -> Iterator[None]:
+    """Discards what native code prints on standard error during the block.
+
+    It is for importing TensorFlow, which announces oneDNN there whatever its log level.
+    """
+    saved = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
 
 
 def utc_now() -> str:

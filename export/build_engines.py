@@ -10,13 +10,13 @@ import argparse
 import sys
 
 from edgeship.bundle import load_bundle
-from edgeship.engines import KINDS, open_engine
+from edgeship.engines import ENGINE_SPECS, open_engine
 from edgeship.engines.gpu.tensorrt_builder import build_ahead
 from edgeship.errors import EdgeshipError, needs_extra
 
 
 def main(models: list[str]) -> None:
-    kind = KINDS["tensorrt"]
+    kind = ENGINE_SPECS["tensorrt"]
     for bundle in map(load_bundle, models):
         with needs_extra(kind.extra, "Building engines"):
             for path, _ in build_ahead(bundle, kind.precisions):

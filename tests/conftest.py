@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -11,6 +12,7 @@ from hypothesis import HealthCheck, settings
 
 from edgeship import Detector
 from edgeship.cli import main
+from edgeship.jobs.job import forget_predictor
 from support import HARBOUR, ROOT, gpu_stand_in
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -111,6 +113,24 @@ def cuda(monkeypatch, tmp_path, emulated_kernels):
     """A stand-in for a GPU."""
     monkeypatch.setenv("EDGESHIP_CACHE", str(tmp_path / "cache"))
     return gpu_stand_in.install(monkeypatch, emulated_kernels)
+
+
+@pytest.fixture
+def tensorrt(cuda, monkeypatch):
+    """The stand-in GPU, with a stand-in TensorRT whose version `install` changes."""
+    from edgeship.engines.gpu import tensorrt_builder
+
+    def install(version):
+        cuda.trt = gpu_stand_in.tensorrt_module(cuda, version)
+        library = tensorrt_builder.TensorRt(cuda.trt)
+        monkeypatch.setattr(tensorrt_builder, "load_tensorrt", lambda: library)
+
+    cuda.install = install
+    install("10.7.0")
+    yield cuda
+    cuda._failing = None
+    forget_predictor()
+    gc.collect()
 
 
 @pytest.fixture

@@ -17,8 +17,6 @@ from edgeship.ais.files import list_files, open_file, unpack
 from edgeship.ais.tables import CsvLayout, DateOrder, StagedTable
 from edgeship.errors import InputError
 
-__all__ = ["list_files", "load_positions"]
-
 _START_CHARS = 1 << 16
 _BATCH_BYTES = 1 << 27
 _LEFT_OUT = {"no_position": "with no valid position", "no_mmsi": "with no MMSI"}

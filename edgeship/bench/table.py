@@ -21,9 +21,9 @@ from edgeship.datasets.simulator import simulate_harbour
 from edgeship.engines import GPU_ENGINES, thread_count
 from edgeship.engines.gpu import driver
 from edgeship.errors import EngineError, UsageError
-from edgeship.evaluation.parity import candidates
+from edgeship.evaluation.parity import engine_choices
 from edgeship.frames.opening import open_frame
-from edgeship.reports.tables import aligned
+from edgeship.text_tables import aligned
 
 FORMAT_VERSION = 1
 MAX_BATCH = 8192
@@ -61,7 +61,7 @@ def run_bench(options: BenchOptions) -> dict[str, Any]:
     for path in options.frames:
         with open_frame(path):
             pass  # a bad frame is one error, not a reason on every row
-    engines = [("keras", "fp32"), *candidates()]
+    engines = [("keras", "fp32"), *engine_choices()]
     rows = []
     with TemporaryDirectory() as folder:
         frames = list(options.frames) or [_simulated_frame(Path(folder), options.quick)]

@@ -20,6 +20,7 @@ from edgeship.cli.flags import (
 from edgeship.console import print_json, say, write_stdout
 from edgeship.scan.settings import ModelSettings
 from edgeship.storage import require_writable
+from edgeship.text_tables import listed
 
 if TYPE_CHECKING:
     from edgeship.jobs.job import Job
@@ -123,7 +124,6 @@ def inspect(
 ) -> int:
     """Show how frames would be read, without running a model."""
     from edgeship.jobs.inspection import inspect_frames
-    from edgeship.reports.tables import listed
 
     readings, errors = inspect_frames(frames, reading.options(), model)
     if as_json:

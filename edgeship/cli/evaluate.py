@@ -10,6 +10,7 @@ from edgeship.cli.flags import EngineFlags, Json, LabelFlags, PixelFlags, Thread
 from edgeship.console import print_json, say, write_stdout
 from edgeship.errors import UsageError, needs_extra
 from edgeship.storage import refuse_overwriting, require_writable, write_file
+from edgeship.text_tables import aligned, listed
 
 Model = Annotated[str, Argument(help="A shipped model, or the folder of a bundle.")]
 
@@ -29,7 +30,6 @@ def evaluate(
     """Measure a model's accuracy against labels."""
     from edgeship.evaluation.accuracy import evaluate_on
     from edgeship.evaluation.runs import open_bundle_or_run
-    from edgeship.reports.tables import listed
 
     predictor = open_bundle_or_run(model, **vars(flags))
     figures = evaluate_on(predictor, data, pixels.options(), labels.names, split)
@@ -57,7 +57,6 @@ def verify(
     """Measure how far every engine and precision drifts from Keras."""
     from edgeship.bundle import load_bundle
     from edgeship.evaluation.verification import default_reference, verify_on
-    from edgeship.reports.tables import aligned
 
     bundle = load_bundle(model)
     engine = reference or default_reference(bundle)
@@ -118,7 +117,6 @@ def doctor(
     from edgeship.bench.timing import machine
     from edgeship.bundle import load_bundle
     from edgeship.engines.diagnosis import auto_choice, diagnose_engines
-    from edgeship.reports.tables import aligned, listed
 
     diagnoses = diagnose_engines(load_bundle(model))
     rows = list(map(asdict, diagnoses))

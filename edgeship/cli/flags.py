@@ -188,7 +188,7 @@ class AisFlags:
         if not self.ais:
             return []
         with needs_extra("ais", "AIS matching"):
-            from edgeship.ais.loading import list_files
+            from edgeship.ais.files import list_files
         return list_files(self.ais)
 
     def load(self) -> "Ais | None":

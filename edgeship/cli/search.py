@@ -12,6 +12,7 @@ from edgeship.cli.commands import Option
 from edgeship.console import say, write_stdout
 from edgeship.errors import UsageError, needs_extra
 from edgeship.frames.times import as_utc
+from edgeship.text_tables import aligned
 
 EARTH_SEARCH = "https://earth-search.aws.element84.com/v1"
 
@@ -34,7 +35,6 @@ def search(
     period = _parse_period(dates)
     with needs_extra("search", "Searching a catalogue"):
         from edgeship.frames.deliveries import search as catalogue
-    from edgeship.reports.tables import aligned
 
     found = catalogue.search(catalog, collection, aoi, period, max_cloud)
     if sys.stdout.isatty():

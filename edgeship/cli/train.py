@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 
 from edgeship.cli.commands import Argument, Option
 from edgeship.cli.flags import LabelFlags, PixelFlags
-from edgeship.console import say, write_stdout
+from edgeship.console import muted_stderr, say, write_stdout
 from edgeship.errors import UsageError, needs_extra
+from edgeship.text_tables import aligned
 
 Out = Annotated[Path, Option("--output", "-o", help="The folder to write.")]
 
@@ -43,7 +44,6 @@ def train(
     ] = False,
 ) -> None:
     """Train a model from a recipe."""
-    from edgeship.reports.tables import aligned
     from edgeship.run import RANGE_TEST
 
     with needs_extra("train,cpu", "Training"):
@@ -52,29 +52,25 @@ def train(
 
         chosen = with_split(load_recipe(recipe), flags.split)
         sources = find_sources(flags.data, chosen.label, pixels.options(), labels.names, dev)
-
-        from edgeship.training.train import find_learning_rates
-        from edgeship.training.train import train as train_recipe
+        with muted_stderr():  # only now, as TensorFlow takes seconds to load
+            from edgeship.training.train import find_learning_rates
+            from edgeship.training.train import train as train_recipe
     if find_lr:
         sweeps = find_learning_rates(chosen, sources, out, init=init, weights=flags.weights)
         write_stdout(aligned([{"network": s.name, "suggested_rate": s.suggested} for s in sweeps]))
         say(f"The plot is {out / RANGE_TEST}.")
         return
-    outcome = train_recipe(chosen, sources, out, init=init, weights=flags.weights)
-    write_stdout(aligned(outcome.rows()))
-    if change := outcome.change:
+    result = train_recipe(chosen, sources, out, init=init, weights=flags.weights)
+    write_stdout(aligned(result.rows()))
+    if change := result.change:
         write_stdout(aligned(change.rows()))
         say(change.verdict())
-    say(
-        f"The run is in {out}, with the threshold {outcome.threshold:g}; see {out / 'report.html'}."
-    )
+    say(f"The run is in {out}, with the threshold {result.threshold:g}; see {out / 'report.html'}.")
 
 
 def compare(flags: DataFlags, out: Out) -> None:
     """Train VGG16 and Inception in three ways each, and compare them."""
-    from edgeship.reports.tables import aligned
-
-    with needs_extra("train,cpu", "Training"):
+    with needs_extra("train,cpu", "Training"), muted_stderr():
         from edgeship.training import comparison
         from edgeship.training.sources import find_sources
     rows, winner = comparison.compare(
@@ -125,12 +121,11 @@ def export(
     ] = None,
 ) -> None:
     """Turn a run or your own classifier into a bundle, checked against the original."""
-    from edgeship.reports.tables import aligned
     from edgeship.run import RECORD, load_run
 
     given = {name: value for name, value in vars(flags).items() if value is not None}
     if data and not (model / RECORD).exists():
-        with needs_extra("train,cpu", "Exporting"):
+        with needs_extra("train,cpu", "Exporting"), muted_stderr():
             from edgeship.export.importer import ImportOptions, export_model
         drifts = export_model(model, data, out, ImportOptions(**given), say)
     elif model.is_file():
@@ -141,7 +136,7 @@ def export(
             raise UsageError(f"{model} is a run, with its own chips and settings. Give only -o.")
         if out.resolve() == model.resolve():
             raise UsageError("The bundle cannot go into the run's own folder. Choose another.")
-        with needs_extra("train,cpu", "Exporting"):
+        with needs_extra("train,cpu", "Exporting"), muted_stderr():
             from edgeship.export.exporter import export_run
         drifts = export_run(run, out, say)
     write_stdout(aligned([drift.row() for drift in drifts if not drift.skipped]))

@@ -27,7 +27,7 @@ _TILE_QUALITY = 75
 
 
 @dataclass(frozen=True)
-class OnDisk:
+class LazyTileChips:
     """Tiles that serve as chips, and stay on disk until they are needed.
 
     Indexing chooses among them, and `np.asarray` reads and shrinks them.
@@ -43,8 +43,8 @@ class OnDisk:
     def __len__(self) -> int:
         return len(self.tiles)
 
-    def __getitem__(self, which: Selection) -> "OnDisk":
-        return OnDisk(self.tiles[which], self.size_px)
+    def __getitem__(self, which: Selection) -> "LazyTileChips":
+        return LazyTileChips(self.tiles[which], self.size_px)
 
     def __array__(self, dtype: object = None, copy: object = None) -> Pixels:
         with ThreadPoolExecutor() as readers:
@@ -57,7 +57,7 @@ class OnDisk:
             return np.asarray(Image.open(file).resize((self.size_px,) * 2, Image.Resampling.BOX))
 
 
-Images = Pixels | OnDisk
+Images = Pixels | LazyTileChips
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,9 @@ def load_chips(path: Path, size_px: int, label: str = "ship") -> Chips:
                 "Give it chips, or use a recipe such as convdense."
             )
         tiles = load_tiles(path)
-        return Chips(OnDisk(tiles, size_px), tiles.labels, tiles.names, np.full(len(tiles), ""))
+        return Chips(
+            LazyTileChips(tiles, size_px), tiles.labels, tiles.names, np.full(len(tiles), "")
+        )
     if path.is_dir():
         found = _from_folder(path, label)
     elif path.suffix.lower() == ".json":

@@ -22,7 +22,7 @@ from edgeship.frames.deliveries.names import is_image
 from edgeship.frames.opening import open_frame
 from edgeship.geometry import Pixels
 from edgeship.masks import COLUMNS, Mask, parse_rle
-from edgeship.scan.masking import squares_of
+from edgeship.scan.mask_cascade import squares_of
 
 Selection = NDArray[np.integer] | NDArray[np.bool_] | slice
 
@@ -31,7 +31,7 @@ _JPEG_END = b"\xff\xd9"
 
 
 @dataclass(frozen=True)
-class Tile:
+class LabelledTile:
     """A tile's pixels, with a mask for each ship or else only a box round each."""
 
     pixels: Pixels
@@ -46,7 +46,7 @@ class Square(NamedTuple):
     ships: Pixels
 
     @classmethod
-    def of_tile(cls, tile: Tile) -> "Square":
+    def of_tile(cls, tile: LabelledTile) -> "Square":
         ships = np.zeros(tile.pixels.shape[:2], np.uint8)
         for ship in tile.boxes:
             left, top, right, bottom = (max(0, round(side)) for side in ship.bounds_px)
@@ -84,17 +84,17 @@ class Tiles:
             self, names=self.names[which], labels=self.labels[which], masked=self.masked[which]
         )
 
-    def __iter__(self) -> Iterator[Tile]:
+    def __iter__(self) -> Iterator[LabelledTile]:
         return map(self.read, range(len(self)))
 
     def path(self, number: int) -> Path:
         return self.table.parent / str(self.names[number])
 
-    def read(self, number: int) -> Tile:
+    def read(self, number: int) -> LabelledTile:
         path = self.path(number)
         pixels = read_pixels(path)
         if not self.masked[number]:
-            return Tile(pixels, [], _boxes(path))
+            return LabelledTile(pixels, [], _boxes(path))
         masks = []
         query = "SELECT line, code FROM ships WHERE name = ? AND code != '' ORDER BY line"
         for line, code in self.rows.execute(query, [path.name]).fetchall():
@@ -102,7 +102,7 @@ class Tiles:
                 masks.append(Mask.of_rle(code, (pixels.shape[1], len(pixels))))
             except ValueError as error:
                 raise _bad_row(self.table, line, error) from error
-        return Tile(pixels, masks, [])
+        return LabelledTile(pixels, masks, [])
 
 
 def read_pixels(path: Path) -> Pixels:

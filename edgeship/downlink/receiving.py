@@ -10,8 +10,8 @@ from edgeship.errors import InputError, UsageError
 from edgeship.frames.geo.ground_track import read_track
 from edgeship.frames.reading import UNSTATED_SIZE
 from edgeship.geometry import east_north_m
+from edgeship.reports.geolocation import with_track
 from edgeship.reports.records import Report
-from edgeship.reports.tracking import with_track
 
 _MAX_DOWNLINK_MB = 100
 _FAR_MOVE_M = 100

@@ -28,7 +28,7 @@ class EngineSpec:
         return precision or self.precisions[0]
 
 
-KINDS = {
+ENGINE_SPECS = {
     "native-cuda": EngineSpec("gpu.native_cuda", "NativeCudaEngine", "native-cuda", ("int8",)),
     "tensorrt": EngineSpec(
         "gpu.tensorrt_runtime", "TensorRtEngine", "tensorrt", ("int8-trt", "fp16", "fp32")
@@ -66,8 +66,8 @@ def open_engine(
     `auto` prefers the native engine to a GPU, unless the caller says that `gpu_pays`. It adds the
     engines that it finds broken to `broken`, and does not try those again.
     """
-    if engine != "auto" and engine not in KINDS:
-        raise UsageError(f"There is no engine {engine!r}. Choose auto, {', '.join(KINDS)}.")
+    if engine != "auto" and engine not in ENGINE_SPECS:
+        raise UsageError(f"There is no engine {engine!r}. Choose auto, {', '.join(ENGINE_SPECS)}.")
     if precision is not None and precision not in PRECISIONS:
         raise UsageError(f"There is no precision {precision!r}. Choose {', '.join(PRECISIONS)}.")
     threads = thread_count(threads)
@@ -117,7 +117,7 @@ def thread_count(threads: int | None) -> int:
 
 
 def _open(name: str, bundle: Bundle, stage: Stage, precision: str | None, threads: int) -> Engine:
-    spec = KINDS[name]
+    spec = ENGINE_SPECS[name]
     is_named = precision is not None
     precision = spec.resolve(precision)
     if precision not in spec.precisions:

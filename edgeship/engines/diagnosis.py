@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from edgeship.bundle import Bundle
 from edgeship.console import track
-from edgeship.engines import AUTO_ORDER, KINDS, open_engine
+from edgeship.engines import AUTO_ORDER, ENGINE_SPECS, open_engine
 from edgeship.errors import BundleError, EngineError
 
 
@@ -18,7 +18,7 @@ class Diagnosis:
 
 
 def diagnose_engines(bundle: Bundle) -> list[Diagnosis]:
-    return [_diagnose(bundle, name) for name in track(list(KINDS), "Trying engines")]
+    return [_diagnose(bundle, name) for name in track(list(ENGINE_SPECS), "Trying engines")]
 
 
 def auto_choice(diagnoses: list[Diagnosis]) -> str | None:

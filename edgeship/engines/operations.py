@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 ADD_UNIT = 1 << 16
 
 
-class Window(NamedTuple):
+class KernelWindow(NamedTuple):
     """The size, stride and padding of the window that a convolution or a pool slides."""
 
     height: int
@@ -47,7 +47,7 @@ class Convolution:
 
     kind: ClassVar[str] = "convolution"
     source: int
-    window: Window
+    window: KernelWindow
     padding: NDArray[np.uint8]  # the byte that stands for zero, in each input channel
     weights: NDArray[np.int8]  # (height, width, inputs, outputs)
     bias: NDArray[np.int32]
@@ -60,7 +60,7 @@ class MaxPool:
 
     kind: ClassVar[str] = "max_pool"
     source: int
-    window: Window
+    window: KernelWindow
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class SumPool:
 
     kind: ClassVar[str] = "sum_pool"
     source: int
-    window: Window
+    window: KernelWindow
     scale: float
 
 
@@ -151,7 +151,7 @@ def load_operations(path: Path) -> list[Operation]:
         values = {field.name: arrays[f"{number}.{field.name}"] for field in fields(_KINDS[name])}
         values |= {key: value.item() for key, value in values.items() if value.ndim == 0}
         if "window" in values:
-            values["window"] = Window(*values["window"].tolist())
+            values["window"] = KernelWindow(*values["window"].tolist())
         if "weights" in values:
             values["weights"] = values["weights"].transpose(2, 3, 1, 0).copy()
         operations.append(_KINDS[name](**values))
@@ -164,5 +164,5 @@ def _format_1_layer(arrays: dict[str, Any], number: int) -> Convolution:
         arrays[f"{number}.{name}"] for name in ("weights", "bias", "scale", "stride")
     )
     height, width, inputs, _ = weights.shape
-    window = Window(height, width, int(stride))
+    window = KernelWindow(height, width, int(stride))
     return Convolution(number, window, np.zeros(inputs, np.uint8), weights, bias, scale)

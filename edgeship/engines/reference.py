@@ -5,14 +5,17 @@ from contextlib import suppress
 from pathlib import Path
 from zipfile import BadZipFile
 
-import keras
-
 from edgeship.bundle import Bundle, Stage
+from edgeship.console import muted_stderr
 from edgeship.engines.gpu import driver
-from edgeship.engines.keras_files import code_in
 from edgeship.engines.protocol import Outputs
 from edgeship.errors import BundleError
 from edgeship.geometry import Pixels
+
+with muted_stderr():
+    import keras
+
+    from edgeship.engines.keras_files import code_in
 
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or TensorFlow takes all the memory
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from edgeship.bundle import Bundle
 from edgeship.console import say, track
-from edgeship.datasets.chips import OnDisk, load_chips
+from edgeship.datasets.chips import LazyTileChips, load_chips
 from edgeship.datasets.labels import Scene
 from edgeship.datasets.scene_splits import for_evaluation
 from edgeship.datasets.scenes import has_scenes, load_scenes
-from edgeship.datasets.tiles import Tile, find_table, load_tiles
+from edgeship.datasets.tiles import LabelledTile, find_table, load_tiles
 from edgeship.errors import InputError, UsageError
 from edgeship.evaluation.metrics import chip_metrics, chip_scores
 from edgeship.evaluation.overlap import score_tiles
@@ -90,7 +90,7 @@ def _on_chips(predictor: Predictor, data: Path) -> dict[str, Any]:
     bundle = predictor.bundle
     chips = load_chips(data, bundle.stage("verifier").input_px, bundle.label)
     left_out = {}
-    if isinstance(chips.images, OnDisk):
+    if isinstance(chips.images, LazyTileChips):
         unseen = are_unseen(chips.images.tiles, bundle.training)
         chips = chips[unseen]
         left_out = _left_out(int((~unseen).sum()), bundle)
@@ -119,7 +119,7 @@ def _left_out(count: int, bundle: Bundle) -> dict[str, int | None]:
 
 
 def _labelled_and_detected_masks(
-    segmenter: Predictor, tile: Tile, options: FrameOptions | None
+    segmenter: Predictor, tile: LabelledTile, options: FrameOptions | None
 ) -> tuple[list[Mask], list[Mask]]:
     detections = segmenter.detect(tile.pixels, options).detections
     return tile.masks, [detection.mask for detection in detections if detection.mask]

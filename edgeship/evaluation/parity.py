@@ -10,7 +10,7 @@ import numpy as np
 from edgeship.bundle import Bundle, Stage
 from edgeship.console import track
 from edgeship.datasets.chips import Images
-from edgeship.engines import CPU_ENGINES, GPU_ENGINES, KINDS, open_engine, stored_precision
+from edgeship.engines import CPU_ENGINES, ENGINE_SPECS, GPU_ENGINES, open_engine, stored_precision
 from edgeship.engines.protocol import Outputs
 from edgeship.errors import BrokenEngineError, EngineError
 from edgeship.evaluation.metrics import Labels, chip_metrics, chip_outputs
@@ -96,10 +96,10 @@ class Drift:
         return figures | {"within_budget": not self.fault}
 
 
-def candidates(engines: Collection[str] | None = None) -> list[tuple[str, str]]:
+def engine_choices(engines: Collection[str] | None = None) -> list[tuple[str, str]]:
     """Lists every (engine, precision) that might be compared with Keras."""
     names = GPU_ENGINES + CPU_ENGINES if engines is None else engines
-    return [(name, precision) for name in names for precision in KINDS[name].precisions]
+    return [(name, precision) for name in names for precision in ENGINE_SPECS[name].precisions]
 
 
 def chip_drifts(
@@ -113,7 +113,7 @@ def chip_drifts(
     drifts = []
     for stage in track(list(bundle.stages.values()), "Comparing engines"):
         reference = chip_outputs(open_engine(bundle, stage, reference_engine, "fp32"), images)
-        drifts += stage_drifts(bundle, stage, reference, images, labels, candidates(engines))
+        drifts += stage_drifts(bundle, stage, reference, images, labels, engine_choices(engines))
     return drifts
 
 
@@ -135,13 +135,15 @@ def stage_drifts(
             continue
         try:
             outputs = chip_outputs(open_engine(bundle, stage, name, precision), images)
-            drifts.append(compare(blank, stage, reference, outputs, labels))
+            drifts.append(compare_outputs(blank, stage, reference, outputs, labels))
         except EngineError as error:
             drifts.append(_unmeasured(blank, error))
     return drifts
 
 
-def compare(blank: Drift, stage: Stage, expected: Outputs, got: Outputs, labels: Labels) -> Drift:
+def compare_outputs(
+    blank: Drift, stage: Stage, expected: Outputs, got: Outputs, labels: Labels
+) -> Drift:
     """Fills in a `blank` drift from the reference's outputs and an engine's."""
     reference, scores = expected["score"].ravel(), got["score"].ravel()
     budget = BUDGETS[blank.precision]
@@ -234,7 +236,7 @@ def frame_drifts(
     if not any(reference):
         return [_nothing_to_compare(Drift("pipeline", reference_engine, "fp32"), bundle)]
     drifts = []
-    for name, precision in candidates(engines):
+    for name, precision in engine_choices(engines):
         blank = Drift("pipeline", name, precision)
         try:
             detected = detections(name, precision)

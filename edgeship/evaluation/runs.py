@@ -9,6 +9,7 @@ from edgeship.run import RECORD, load_run
 from edgeship.scan.detector import Detector
 from edgeship.scan.predictors import Predictor, open_predictor
 from edgeship.scan.segmenter import Segmenter
+from edgeship.scan.unsaved_model import UnsavedModel
 
 
 def open_bundle_or_run(model: str, **settings: Any) -> Predictor:
@@ -37,4 +38,5 @@ def open_run(
     stages = {stage.name: stage for stage in run.stages}
     bundle = Bundle(path, "", run.task, run.label, run.preprocessing, stages, {}, run.training)
     kind = Segmenter if run.task == "segment" else Detector
-    return kind.of_unsaved(bundle, engines, threshold, threads, min_length_m=min_length_m)
+    model = UnsavedModel(bundle, engines)
+    return kind(model, threshold=threshold, threads=threads, min_length_m=min_length_m)

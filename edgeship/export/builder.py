@@ -24,7 +24,7 @@ from edgeship.engines.operations import save_operations
 from edgeship.engines.protocol import Outputs
 from edgeship.errors import DriftError
 from edgeship.evaluation.metrics import Labels
-from edgeship.evaluation.parity import Drift, candidates, stage_drifts
+from edgeship.evaluation.parity import Drift, engine_choices, stage_drifts
 from edgeship.export import compacting, graphs, integer_graphs, integers
 from edgeship.export.layers import UnsupportedLayerError, float_network
 from edgeship.geometry import Pixels
@@ -106,7 +106,7 @@ class BundleBuilder:
         """
 
         def measure(precision: str) -> list[Drift]:
-            choices = [choice for choice in candidates(CPU_ENGINES) if choice[1] == precision]
+            choices = [choice for choice in engine_choices(CPU_ENGINES) if choice[1] == precision]
             return stage_drifts(self.write_manifest(), stage, reference, images, labels, choices)
 
         drifts = measure("fp32")

@@ -11,6 +11,7 @@ import numpy as np
 from edgeship.bundle import Stage, bundle_entries
 from edgeship.engines import open_engine
 from edgeship.engines.reference import load_keras
+from edgeship.errors import InputError
 from edgeship.evaluation.metrics import chip_outputs
 from edgeship.evaluation.parity import Drift
 from edgeship.export import compacting, graphs
@@ -20,6 +21,8 @@ from edgeship.export.cutoffs import choose_cutoffs
 from edgeship.geometry import Pixels
 from edgeship.run import DevData, Run
 from edgeship.storage import replacing_folder
+
+_LARGEST_WEIGHT = float(np.finfo(np.float16).max)  # the FP16 graph could not hold a larger one
 
 
 def export_run(run: Run, out: Path, log: Callable[[str], None] = lambda _: None) -> list[Drift]:
@@ -64,6 +67,11 @@ def _calibration_pictures(dev: DevData) -> Pixels:
 def _write_keras(run: Run, stage: Stage, folder: Path) -> keras.Model:
     """Writes a stage's Keras file, and returns the model as the bundle has it."""
     model = load_keras(run.model_file(stage))
+    if not all(np.abs(weight).max() < _LARGEST_WEIGHT for weight in model.trainable_weights):
+        raise InputError(
+            f"The {stage.name} of {run.path} diverged in training: its weights are enormous. "
+            "Train it again with a lower learning_rate."
+        )
     file = folder / f"{stage.name}.keras"
     if is_compact(stage):
         compacting.round_kernels(model.get_layer(stage.name))

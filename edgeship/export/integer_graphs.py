@@ -13,10 +13,10 @@ from edgeship.engines.operations import (
     ADD_UNIT,
     Add,
     Convolution,
+    KernelWindow,
     MaxPool,
     Operation,
     SumPool,
-    Window,
 )
 from edgeship.export.graph_surgery import NodeBuilder
 from edgeship.export.graphs import OPSET
@@ -197,6 +197,6 @@ class _SignedQdqGraph(_QdqGraph):
         return self.constant(np.float32(bias * step))
 
 
-def _window_attributes(window: Window) -> dict[str, Any]:
+def _window_attributes(window: KernelWindow) -> dict[str, Any]:
     size, strides = (window.height, window.width), (window.stride,) * 2
     return {"kernel_shape": size, "strides": strides, "pads": window.pads}

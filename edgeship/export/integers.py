@@ -18,10 +18,10 @@ from edgeship.engines.operations import (
     ADD_UNIT,
     Add,
     Convolution,
+    KernelWindow,
     MaxPool,
     Operation,
     SumPool,
-    Window,
     is_stack,
 )
 from edgeship.export import layers
@@ -210,7 +210,7 @@ def _select_channels(source: int, choice: Floats) -> Convolution:
     inputs, outputs = choice.shape
     weights = np.ascontiguousarray(choice[None, None], np.int8)
     bias, scale = np.zeros(outputs, np.int32), np.ones(outputs, np.float32)
-    return Convolution(source, Window(1, 1), np.zeros(inputs, np.uint8), weights, bias, scale)
+    return Convolution(source, KernelWindow(1, 1), np.zeros(inputs, np.uint8), weights, bias, scale)
 
 
 def _run(operations: Sequence[Operation], inputs: Pixels) -> Pixels:
@@ -230,7 +230,7 @@ def _run(operations: Sequence[Operation], inputs: Pixels) -> Pixels:
     return outputs
 
 
-def _patches(data: Pixels, window: Window, padding: Pixels) -> Floats:
+def _patches(data: Pixels, window: KernelWindow, padding: Pixels) -> Floats:
     """Returns a sample of the patches that the window sees, with a row for each."""
     top, left, bottom, right = window.pads
     if any(window.pads):  # bytes wrap around, so the padding comes out as it should

@@ -9,7 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from edgeship.bundle import Stage
-from edgeship.engines.operations import Window
+from edgeship.engines.operations import KernelWindow
 from edgeship.geometry import Floats
 
 
@@ -20,7 +20,7 @@ class UnsupportedLayerError(Exception):
 @dataclass
 class FloatConvolution:
     source: int
-    window: Window
+    window: KernelWindow
     weights: Floats  # (height, width, inputs, outputs)
     bias: Floats
     relu: bool = False
@@ -29,7 +29,7 @@ class FloatConvolution:
 @dataclass
 class FloatPool:
     source: int
-    window: Window
+    window: KernelWindow
     is_average: bool
 
 
@@ -153,7 +153,7 @@ class _GraphReader:
             width = (width + window.left + window.right - window.width) // window.stride + 1
         return _Value(len(self._network.layers), (height, width, channels), value.channels_first)
 
-    def _window(self, value: _Value, height: int, width: int) -> Window:
+    def _window(self, value: _Value, height: int, width: int) -> KernelWindow:
         attributes = self._attributes
         down, across = attributes.get("strides", (1, 1))
         self._require(down == across and set(attributes.get("dilations", [1])) == {1})
@@ -161,9 +161,11 @@ class _GraphReader:
         self._require(not attributes.get("ceil_mode") and attributes.get("group", 1) == 1)
         pads = np.add(attributes.get("pads", 0), value.pads)
         self._require((pads < (height, width) * 2).all())
-        return Window(height, width, down, *pads.tolist())
+        return KernelWindow(height, width, down, *pads.tolist())
 
-    def _convolve(self, value: _Value, window: Window, weights: Floats, bias: Floats) -> _Value:
+    def _convolve(
+        self, value: _Value, window: KernelWindow, weights: Floats, bias: Floats
+    ) -> _Value:
         channels = weights.shape[-1]
         if value.mix is not None:
             weights = value.mix @ weights
@@ -187,7 +189,7 @@ class _GraphReader:
             weights = matrix.reshape(height, width, channels, -1)
         weights = attributes.get("alpha", 1) * weights
         bias = attributes.get("beta", 1) * self._constant(2, 0)
-        return self._convolve(value, Window(height, width), weights, bias)
+        return self._convolve(value, KernelWindow(height, width), weights, bias)
 
     def pool(self, value: _Value) -> _Value:
         window = self._window(value, *self._attributes.get("kernel_shape", value.shape[:2]))

@@ -29,7 +29,7 @@ from edgeship.frames.radiometry.zones import Zone, find_floors, map_zones
 from edgeship.frames.reading import ASSUMED_SIZE, TRACK
 from edgeship.frames.resampling import scaled, zoom_for
 from edgeship.frames.rows import RowReader
-from edgeship.frames.sources.source import MAX_WIDTH_PX, Header, Rows
+from edgeship.frames.sources.source import MAX_WIDTH_PX, FrameHeader, Rows
 from edgeship.geometry import Floats
 from edgeship.preprocessing import Preprocessing
 
@@ -160,7 +160,7 @@ def _plan_for_size(
 
 
 def _stated_size(
-    header: Header | None, given_m: float | None
+    header: FrameHeader | None, given_m: float | None
 ) -> tuple[tuple[float, float] | None, str]:
     """Returns the pixel size that the user or the file states, if any, and its source."""
     if given_m:
@@ -170,7 +170,7 @@ def _stated_size(
     return None, ASSUMED_SIZE
 
 
-def _areas(name: str, header: Header, options: FrameOptions) -> "Areas | None":
+def _areas(name: str, header: FrameHeader, options: FrameOptions) -> "Areas | None":
     if not (options.aoi or options.exclude):
         return None
     if not (header.georeference and header.georeference.crs):
@@ -289,7 +289,7 @@ def _all_rows(reader: RowReader, bands: Bands) -> Iterator[Rows]:
     return map(bands.colours, reader.all_rows(bands.to_read))
 
 
-def _units(header: Header, bands: Bands) -> Units:
+def _units(header: FrameHeader, bands: Bands) -> Units:
     if not header.scales or bands.offset:
         return Units()
     scales = [header.scales[band - 1] or 1 for band in bands.rgb]

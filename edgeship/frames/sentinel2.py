@@ -13,7 +13,7 @@ from edgeship.frames.deliveries import band_names
 from edgeship.frames.deliveries.locations import DnOffset
 from edgeship.frames.deliveries.safe import OFFSET_DN, offset_of_baseline
 from edgeship.frames.radiometry import tone
-from edgeship.frames.sources.source import Header, Rows
+from edgeship.frames.sources.source import FrameHeader, Rows
 from edgeship.geometry import Floats
 
 _FINEST_M = 8
@@ -25,7 +25,7 @@ _DARKEST_IF_EXPECTED_DN = 500
 _LOWEST_WITH_OFFSET_DN = 400
 
 
-def is_sentinel_2(header: Header) -> bool:
+def is_sentinel_2(header: FrameHeader) -> bool:
     """Returns whether a frame has Sentinel-2's band names, or else its pixel size."""
     layers = band_names.described_layers(header.descriptions)
     if {*layers} >= {*band_names.RGB} and not band_names.are_generic_numbers(layers):
@@ -34,7 +34,7 @@ def is_sentinel_2(header: Header) -> bool:
     return size_m is not None and _FINEST_M <= min(size_m) <= max(size_m) <= _COARSEST_M
 
 
-def choose_offset(header: Header, rgb: Sequence[int], patches: Floats) -> DnOffset | None:
+def choose_offset(header: FrameHeader, rgb: Sequence[int], patches: Floats) -> DnOffset | None:
     """Returns the offset that the product or file states, or else that the `patches` suggest.
 
     It is None if the values are not digital numbers, or their declared units are not ESA's.

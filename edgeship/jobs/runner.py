@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from threading import Event
 
-from edgeship.ahead import side_by_side
+from edgeship.background import threaded_map
 from edgeship.errors import UsageError, needs_extra
 from edgeship.frames.deliveries.locations import Location
 from edgeship.jobs.job import Job
@@ -73,7 +73,7 @@ class Runner:
 
         threads = min(_FRAMES_AT_ONCE, self.job.predictor.threads)
         try:
-            for report in side_by_side(run, enumerate(locations), threads):
+            for report in threaded_map(run, enumerate(locations), threads):
                 done += 1
                 yield report
         finally:

@@ -36,7 +36,10 @@ class Format:
 def _picture_format(kind: str, *endings: str) -> Format:
     def render(reports: Sequence[Report]) -> bytes:
         if len(reports) != 1 or reports[0].overview is None:
-            raise UsageError(f"A {kind} picture shows one frame, scanned with its pictures kept.")
+            raise UsageError(
+                f"A {kind} picture shows one frame, scanned with its pictures kept. "
+                "A stored report has no pictures, so choose html or kml for it."
+            )
         return encoded(annotate(reports[0]), kind)
 
     return Format(endings, render, shows_pictures=True, is_picture=True)

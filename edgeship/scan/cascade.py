@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from edgeship.geometry import Floats, Integers, Pixels
+from edgeship.scan.duplicates import duplicates, merge_reach_px
 from edgeship.scan.held_frame import HeldFrame
-from edgeship.scan.merging import duplicates, merge_reach_px
 from edgeship.scan.ship_table import NO_DETECTIONS, NO_SHIPS, SCORE, RawDetections, X, Y
 from edgeship.scan.verifier import Verifier
 

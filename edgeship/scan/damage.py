@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgeship.frames.cells import CELL_PX, Cell
-from edgeship.frames.radiometry.runs import Runs
+from edgeship.frames.radiometry.runs import PixelRuns
 from edgeship.frames.strips import Strip
 from edgeship.geometry import Box, Floats
 from edgeship.scan.ship_table import SCORE
@@ -25,7 +25,7 @@ class Damage:
 
     def note(self, strip: Strip) -> None:
         if strip.counts_px[Cell.UNREADABLE]:
-            rows, starts, ends = Runs.of(strip.cells == Cell.UNREADABLE)
+            rows, starts, ends = PixelRuns.of(strip.cells == Cell.UNREADABLE)
             boxes = CELL_PX * np.column_stack([starts, rows, ends, rows + 1])
             self._parts.append((boxes + np.array([0, 1, 0, 1]) * strip.top_px) * self._zoom)
 

@@ -114,17 +114,6 @@ class Detector:
         bundle = Bundle(Path("unsaved"), "", "detect", label, preprocessing, stages, {}, {})
         return cls(UnsavedModel(bundle, engines), threshold=threshold, **settings)
 
-    @classmethod
-    def of_unsaved(
-        cls,
-        bundle: Bundle,
-        engines: Mapping[Stage, Engine],
-        threshold: float | None,
-        threads: int | None,
-        **settings: Any,
-    ) -> Self:
-        return cls(UnsavedModel(bundle, engines), threshold=threshold, threads=threads, **settings)
-
     @property
     def engine(self) -> Engine:
         """The engine of the last stage."""

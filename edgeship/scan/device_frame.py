@@ -12,7 +12,7 @@ from edgeship.engines.protocol import Outputs
 from edgeship.geometry import Floats, Integers, Pixels
 from edgeship.scan.chips import ChipScorer
 from edgeship.scan.held_frame import DATA_PX, HeldFrame
-from edgeship.scan.screening import DenseScreener, ExhaustiveScreener, Screener, is_peak
+from edgeship.scan.screeners import DenseScreener, ExhaustiveScreener, Screener, is_peak
 
 _BAND_PX = 80_000_000
 

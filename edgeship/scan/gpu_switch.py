@@ -17,7 +17,7 @@ from edgeship.engines.native import NativeEngine
 from edgeship.engines.protocol import Engine
 from edgeship.errors import BrokenEngineError, BundleError, EngineError
 from edgeship.scan.pipeline import Pipeline
-from edgeship.scan.screening import ExhaustiveScreener
+from edgeship.scan.screeners import ExhaustiveScreener
 from edgeship.scan.settings import ModelSettings
 
 # Round figures from docs/figures.md. Being off by half costs a second at most.

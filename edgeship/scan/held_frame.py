@@ -14,7 +14,7 @@ from edgeship.engines.native import place_rows
 from edgeship.engines.protocol import Outputs
 from edgeship.geometry import Floats, Integers, Pixels
 from edgeship.scan.chips import ChipScorer, cut_chips, cuts_at
-from edgeship.scan.screening import OFF_THE_MAP, Screener, find_peaks
+from edgeship.scan.screeners import OFF_THE_MAP, Screener, find_peaks
 
 DATA_PX = 4  # the side of the square that is tested for no-data; one black pixel may be a shadow
 _SPARE_ROWS = 160

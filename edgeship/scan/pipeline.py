@@ -11,7 +11,7 @@ from edgeship.reports.records import Provenance
 from edgeship.scan.cascade import Cascade
 from edgeship.scan.held_frame import HeldFrame, HostFrame
 from edgeship.scan.scanner import provenance_of
-from edgeship.scan.screening import DenseScreener, ExhaustiveScreener, Screener
+from edgeship.scan.screeners import DenseScreener, ExhaustiveScreener, Screener
 from edgeship.scan.settings import ModelSettings
 from edgeship.scan.verifier import Verifier
 

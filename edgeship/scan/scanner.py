@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgeship import __version__
-from edgeship.ahead import one_ahead
+from edgeship.background import prefetch
 from edgeship.bundle import Bundle
 from edgeship.engines.protocol import Engine
 from edgeship.errors import UsageError
@@ -69,7 +69,7 @@ class Scan:
         """
         decoded = self._frame.strips()
         ahead = self._frame.is_worth_reading_ahead
-        with closing(one_ahead(decoded) if ahead else decoded) as strips:
+        with closing(prefetch(decoded) if ahead else decoded) as strips:
             try:
                 yield self._record_and_split(strips, max_rows)
             finally:

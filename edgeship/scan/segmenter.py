@@ -1,7 +1,6 @@
 """`Segmenter`, the public class that finds ships as masks and outlines, with gates and U-Nets."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import astuple, replace
 from pathlib import Path
 from threading import Lock
@@ -9,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from edgeship.bundle import Bundle, Stage, load_bundle
+from edgeship.bundle import Stage, load_bundle
 from edgeship.engines import open_engine, thread_count
 from edgeship.engines.protocol import Engine
 from edgeship.errors import UsageError
@@ -19,7 +18,7 @@ from edgeship.frames.options import FrameOptions
 from edgeship.geometry import Box, wrap_deg
 from edgeship.masks import Mask, Outline
 from edgeship.reports.records import Report
-from edgeship.scan.masking import Ensemble, Masker
+from edgeship.scan.mask_cascade import Ensemble, MaskCascade
 from edgeship.scan.scanner import Progress, Scan, provenance_of
 from edgeship.scan.settings import ModelSettings
 from edgeship.scan.ship_table import RawDetections
@@ -68,7 +67,7 @@ class Segmenter:
         gates = [open_stage(stage) for stage in bundle.stages.values() if stage.kind == "gate"]
         unets = [open_stage(stage) for stage in bundle.stages.values() if stage.kind == "unet"]
         threshold = threshold or unet.threshold
-        self._cascade = Masker(
+        self._cascade = MaskCascade(
             Ensemble(gates, gate.threshold),
             Ensemble(unets, threshold, unet.flips),
             unet.input_px,
@@ -89,17 +88,6 @@ class Segmenter:
             settings.threads,
             min_length_m=settings.min_length_m,
         )
-
-    @classmethod
-    def of_unsaved(
-        cls,
-        bundle: Bundle,
-        engines: Mapping[Stage, Engine],
-        threshold: float | None,
-        threads: int | None,
-        **settings: Any,
-    ) -> Self:
-        return cls(UnsavedModel(bundle, engines), threshold=threshold, threads=threads, **settings)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles the settings alone, from which another process loads the model again."""

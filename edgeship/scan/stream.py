@@ -20,8 +20,8 @@ from edgeship.frames.strips import Strip, StripMaker
 from edgeship.frames.times import as_utc
 from edgeship.geometry import Floats
 from edgeship.preprocessing import Preprocessing
+from edgeship.reports.geolocation import on_track
 from edgeship.reports.records import Coverage, Detection, Provenance
-from edgeship.reports.tracking import on_track
 from edgeship.scan.cascade import Cascade
 from edgeship.scan.damage import Damage
 from edgeship.scan.locator import Locator

@@ -9,7 +9,7 @@ from pathlib import Path
 from edgeship import __version__
 from edgeship.console import log_event
 from edgeship.frames.deliveries.grouping import PassedOver
-from edgeship.station.inbox import InboxFile, arrivals
+from edgeship.station.inbox import InboxFile, list_inbox
 from edgeship.station.ledger import FileStatus, Ledger, LedgerRow
 from edgeship.station.settings import WatchSettings
 
@@ -66,7 +66,7 @@ class Backlog:
         settings = self._settings
         started = time.monotonic()
         self.next_poll = started + _POLL_S
-        found, passed_over = arrivals(settings.inbox, settings.output_folders, self._log_unlisted)
+        found, passed_over = list_inbox(settings.inbox, settings.output_folders, self._log_unlisted)
         log_passed_over(file for file in passed_over if file not in self._passed_over)
         self._passed_over = set(passed_over)
         self.present = {file.path for file in found}

@@ -10,7 +10,7 @@ from pathlib import Path
 from edgeship.bundle import file_sha256
 from edgeship.errors import InputError
 from edgeship.frames.deliveries import names
-from edgeship.frames.deliveries.grouping import PassedOver, group, sort_out, walk
+from edgeship.frames.deliveries.grouping import PassedOver, group, select_frame_files, walk
 from edgeship.frames.deliveries.indexes import parts_of, read_index
 from edgeship.frames.deliveries.locations import Location
 from edgeship.frames.sources.cloud_masks import mask_files, mask_paths
@@ -67,7 +67,7 @@ class InboxFile:
         return hashlib.sha256("".join([first, *others]).encode()).hexdigest() if others else first
 
 
-def arrivals(
+def list_inbox(
     inbox: Path, output_folders: Collection[Path], on_unlisted: Callable[[Path], None]
 ) -> tuple[list[InboxFile], list[PassedOver]]:
     """Lists the frames and zips in an inbox, and the files that are passed over.
@@ -85,7 +85,7 @@ def arrivals(
         else:
             folders[folder] = listed
     found = (Location(folder / name) for folder, files in folders.items() for name in files)
-    files, unknown = sort_out(found)
+    files, unknown = select_frame_files(found)
     frames, covered = group(files)
     pictures = [
         PassedOver(str(folder), "it holds a watcher's pictures") for folder in picture_folders

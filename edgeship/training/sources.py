@@ -19,9 +19,9 @@ from edgeship.frames.deliveries.listing import expand
 from edgeship.frames.opening import open_frame
 from edgeship.frames.options import FrameOptions
 from edgeship.geometry import Pixels
-from edgeship.scan.masking import squares_of
+from edgeship.scan.mask_cascade import squares_of
 from edgeship.training.recipe import Recipe
-from edgeship.training.synthesis.backdrops import COARSE_PIXEL_M
+from edgeship.training.synthesis.labelled_pictures import COARSE_PIXEL_M
 
 _SHIPSNET_PX = 80
 _SENTINEL_2 = FrameOptions(COARSE_PIXEL_M, bands=(3, 2, 1))  # B02, B03, B04 and B08

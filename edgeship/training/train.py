@@ -24,7 +24,7 @@ from edgeship.training.sources import Sources, land_pictures, split_chips, split
 from edgeship.training.trainers.cascade import CascadeTrainer
 from edgeship.training.trainers.chip_cascade import ChipCascadeTrainer
 from edgeship.training.trainers.classifier import ClassifierTrainer
-from edgeship.training.trainers.segmenter import SegmenterCourse
+from edgeship.training.trainers.segmenter import SegmenterTrainer
 
 
 class Trainer(Protocol):
@@ -110,7 +110,7 @@ def _trainer_for(
     if init or sources.dev_scenes:
         raise UsageError(f"--init and --dev are for the ship cascade, and not for {recipe.name}.")
     if isinstance(recipe, SegmenterRecipe):
-        return SegmenterCourse(recipe, split_tiles(sources.chips, recipe), weights)
+        return SegmenterTrainer(recipe, split_tiles(sources.chips, recipe), weights)
     split = split_chips(sources.chips, recipe)
     if isinstance(recipe, ChipCascadeRecipe):
         return ChipCascadeTrainer(recipe, split, land_pictures(sources, recipe))

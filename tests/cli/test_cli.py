@@ -273,10 +273,10 @@ def test_commands_import_only_what_they_need(tmp_path):
 @pytest.mark.parametrize(
     ("module", "arguments", "extra"),
     [
-        ("onnxruntime", ["detect", "a.png", "--engine", "onnxruntime"], ".[cpu]"),
-        ("duckdb", ["detect", "a.png", "--ais", "a.csv"], ".[ais]"),
-        ("distributed", ["detect", "a.png", "--jobs", "2"], ".[cluster]"),
-        ("keras", ["train", "ships", "--data", ".", "-o", "run"], ".[train,cpu]"),
+        ("onnxruntime", ["detect", "a.png", "--engine", "onnxruntime"], "edgeship[cpu]"),
+        ("duckdb", ["detect", "a.png", "--ais", "a.csv"], "edgeship[ais]"),
+        ("distributed", ["detect", "a.png", "--jobs", "2"], "edgeship[cluster]"),
+        ("keras", ["train", "ships", "--data", ".", "-o", "run"], "edgeship[train,cpu]"),
     ],
 )
 def test_missing_extra_gives_one_line_that_says_what_to_install(tmp_path, module, arguments, extra):

@@ -77,10 +77,10 @@ def test_folder_gives_each_ship_its_place_length_and_axis(tmp_path, writer):
 
 def test_oriented_labels_reach_the_training_targets(tmp_path):
     from edgeship.training.batches.targets import POSITIVE, WindowGrid
-    from edgeship.training.synthesis.backdrops import Backdrop
+    from edgeship.training.synthesis.labelled_pictures import LabelledPicture
 
     (scene,) = find_sources(dota(tmp_path, {"a": [Label(SHIPS[0])]}), "ship").scenes
-    targets = WindowGrid(80, 8, 6, 20).targets(Backdrop.of_scene(scene, None))
+    targets = WindowGrid(80, 8, 6, 20).targets(LabelledPicture.of_scene(scene, None))
     _, _, length_px, _, axis_deg = decode(targets[targets[..., POSITIVE] > 0][:, 3:]).mean(axis=0)
     assert (length_px, axis_deg) == pytest.approx((70, 30), abs=0.01)
 

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from edgeship import _native
 from edgeship.engines.operations import (
     Add,
+    KernelWindow,
     MaxPool,
     SumPool,
-    Window,
     is_stack,
     load_operations,
     save_operations,
@@ -82,21 +82,23 @@ def test_networks_agree_with_numpy_bit_for_bit_on_every_instruction_set(tmp_path
 @pytest.mark.parametrize(
     ("operation", "message"),
     [
-        (MaxPool(2, Window(2, 2)), "not yet made"),
-        (MaxPool(-1, Window(2, 2)), "not yet made"),
-        (MaxPool(1, Window(9, 2)), "larger than its input"),
-        (MaxPool(1, Window(2, 2, 0)), "stride"),
-        (MaxPool(1, Window(2, 2, 1, 2)), "padding"),
-        (MaxPool(1.5, Window(2, 2)), "wrong type"),
-        (MaxPool(0, Window(2, 2)), "a byte for each input channel"),
-        (SumPool(1, Window(2, 2), np.inf), "not finite"),
+        (MaxPool(2, KernelWindow(2, 2)), "not yet made"),
+        (MaxPool(-1, KernelWindow(2, 2)), "not yet made"),
+        (MaxPool(1, KernelWindow(9, 2)), "larger than its input"),
+        (MaxPool(1, KernelWindow(2, 2, 0)), "stride"),
+        (MaxPool(1, KernelWindow(2, 2, 1, 2)), "padding"),
+        (MaxPool(1.5, KernelWindow(2, 2)), "wrong type"),
+        (MaxPool(0, KernelWindow(2, 2)), "a byte for each input channel"),
+        (SumPool(1, KernelWindow(2, 2), np.inf), "not finite"),
         (Add(0, 1, 1, 1, 0, 0), "differ in shape"),
         (Add(1, 1, 2**24, 1, 0, 0), "out of range"),
     ],
 )
 def test_operations_that_do_not_fit_are_refused(operation, message):
     rng = np.random.default_rng(0)
-    first, last = (random_convolution(rng, n, Window(1, 1), c, 8) for n, c in ((0, 3), (2, 8)))
+    first, last = (
+        random_convolution(rng, n, KernelWindow(1, 1), c, 8) for n, c in ((0, 3), (2, 8))
+    )
     with pytest.raises(ValueError, match=message):
         _native.Network((8, 8, 3), [first, operation, last], "portable")
 
@@ -158,11 +160,11 @@ def test_the_gil_is_released_while_the_kernel_runs():
         (lambda layer: replace(layer, weights=np.full_like(layer.weights, 64)), "-63 to 63"),
         (lambda layer: replace(layer, padding=layer.padding[:5]), "inputs are not"),
         (lambda layer: replace(layer, weights=layer.weights[:, :1].copy()), "window's size"),
-        (lambda layer: replace(layer, window=Window(2, 2, 1, 1)), "without padding"),
+        (lambda layer: replace(layer, window=KernelWindow(2, 2, 1, 1)), "without padding"),
         (lambda layer: replace(layer, bias=layer.bias[:3].copy()), "differ in size"),
         (lambda layer: replace(layer, scale=layer.scale * np.nan), "not finite"),
         (lambda layer: replace(layer, bias=np.full_like(layer.bias, 2**31 - 1)), "overflow"),
-        (lambda layer: replace(layer, window=Window(2, 2, 0)), "stride"),
+        (lambda layer: replace(layer, window=KernelWindow(2, 2, 0)), "stride"),
     ],
 )
 def test_layers_that_do_not_fit_are_refused(change, message):

@@ -167,7 +167,7 @@ def test_gpu_kernels_are_clean_under_the_sanitizers(tmp_path):
         "ASAN_OPTIONS": "detect_leaks=0",
     }
     tests = [ROOT / "tests/engines/gpu/test_native_cuda.py", "-k", "random or (peaks and 0.3)"]
-    command = [sys.executable, "-m", "pytest", "-qxs", "-p", "no:cacheprovider", *tests]
+    command = [sys.executable, "-m", "pytest", "-qxs", "-n0", "-p", "no:cacheprovider", *tests]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from edgeship.bundle import SHIPPED, load_bundle
-from edgeship.evaluation.parity import Drift, compare
+from edgeship.evaluation.parity import Drift, compare_outputs
 from support import write_chips, write_picture
 from support.damaged_bundles import with_wrong_native_scale
 
@@ -48,7 +48,7 @@ def test_budgets(precision, flips, fault):
     labels = np.arange(4000) < 1000
     reference = np.where(labels, 0.99, 0.01)
     scores = np.where(np.arange(4000) < flips, 0.02, reference)
-    drift = compare(
+    drift = compare_outputs(
         Drift("judge", "x", precision),
         BUNDLE.stage("judge"),
         {"score": reference},
@@ -62,7 +62,7 @@ def test_budgets(precision, flips, fault):
 def test_wrong_lengths_are_over_budget_even_if_every_score_is_right():
     right = {"score": np.full((9, 1), 0.99), "geometry": np.zeros((9, 6))}
     longer = right | {"geometry": np.tile([0, 0, 0.1, 0, 0, 0], (9, 1))}
-    drift = compare(
+    drift = compare_outputs(
         Drift("verifier", "x", "int8"), BUNDLE.stage("verifier"), right, longer, np.ones(9, bool)
     )
     assert "geometry" in drift.fault

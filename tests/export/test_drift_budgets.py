@@ -1,4 +1,4 @@
-"""What export does with a graph that is over its budget, and what `verify` forgives."""
+"""What export does with a graph that is over its budget."""
 
 from dataclasses import replace
 from itertools import count
@@ -11,16 +11,16 @@ from edgeship import Detector
 from edgeship.bundle import load_bundle
 from edgeship.datasets.simulator import simulate_chips
 from edgeship.engines import open_engine
-from edgeship.errors import DriftError, EngineError
-from edgeship.evaluation.parity import Drift, chip_drifts, compare_ships, skipping_drift
+from edgeship.engines.reference import load_keras
+from edgeship.errors import DriftError, EngineError, InputError
+from edgeship.evaluation.parity import chip_drifts
 from edgeship.export import integers
 from edgeship.export.builder import BundleBuilder
 from edgeship.export.exporter import export_run
 from edgeship.run import DevData, Run
-from support import HARBOUR, SHIPS, assert_same_ships, write_chips, write_picture
+from support import HARBOUR, SHIPS, assert_same_ships
 
 CHIPS, LABELS = simulate_chips(40)
-BLACK = np.zeros((200, 200, 3), np.uint8)
 
 
 def run_of(model, folder):
@@ -118,27 +118,13 @@ def test_graph_that_is_wrong_even_in_fp32_is_refused(tmp_path):
         builder.finish(tmp_path, drifts)
 
 
-@pytest.mark.parametrize(
-    ("lost_scores", "is_over", "reason"),
-    [
-        ([], False, None),
-        ([0.55] * 5, False, "loses 5 of 40 ships and gains 0: 5 scored at most 0.6, near the"),
-        ([0.55, 0.9, 0.9], False, "threshold of 0.5; 2 scored over 0.6, within the 2 (5%) that"),
-        ([0.9] * 3, True, "3 of them clear of the threshold, over the 2 (5%) that may change"),
-    ],
-)
-def test_lost_ships_are_forgiven_or_not_with_a_reason(clean, lost_scores, is_over, reason):
-    scores = [*lost_scores, *[0.99] * (40 - len(lost_scores))]
-    ships = [replace(clean.detections[0], x_px=100 * n, score=s) for n, s in enumerate(scores)]
-    drift = compare_ships(Drift("pipeline", "x", "int8"), 0.5, [ships], [ships[len(lost_scores) :]])
-    assert (drift.ships, drift.ships_lost, bool(drift.fault)) == (40, len(lost_scores), is_over)
-    assert reason in (drift.fault or drift.forgiven) if reason else drift.forgiven is None
-
-
-def test_verify_fails_on_frames_in_which_the_reference_finds_nothing(cli, tmp_path):
-    frames = write_picture(tmp_path / "frames" / "a.png", BLACK + 60).parent
-    data = ("--data", frames, "--data", write_chips(tmp_path / "chips", 4))
-    ran = cli("verify", "ships-fast", *data, "--reference", "onnxruntime")
-    assert ran.code == 1
-    assert "Nothing to compare: the pipeline in fp32 on onnxruntime finds no ship" in ran.err
-    assert "finds no ship" in skipping_drift(load_bundle("ships-fast"), "skipping", [BLACK]).fault
+def test_run_that_diverged_is_refused_with_the_cause(tmp_path):
+    run = run_of("ships-fast", tmp_path / "run")
+    file = run.model_file(run.stages[0])
+    model = load_keras(file)
+    model.trainable_weights[0].assign(model.trainable_weights[0] * 1e12)
+    file.unlink()  # it is a link to the shipped file
+    model.save(file)
+    with pytest.raises(InputError, match=r"screener of .* diverged .* lower learning_rate"):
+        export_run(run, tmp_path / "bundle")
+    assert not (tmp_path / "bundle").exists()

@@ -64,7 +64,13 @@ def inputs(tmp_path_factory):
     scene = write_raster(
         folder / "scene.tif", edit=lambda frame: frame.update_tags(ACQUISITIONDATETIME=TAKEN)
     )
-    for name in ("harbour.tif", "inbox/a.tif", "INBOX/a.tif", "frames/a.tif", "shared/frames/a.tif"):
+    for name in (
+        "harbour.tif",
+        "inbox/a.tif",
+        "INBOX/a.tif",
+        "frames/a.tif",
+        "shared/frames/a.tif",
+    ):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(scene, folder / name)
     write_picture(folder / "airport.png")
@@ -154,7 +160,9 @@ def test_examples_run(code, inputs, cli, tmp_path, monkeypatch, request):
         for name, value in settings.items():
             monkeypatch.setenv(f"EDGESHIP_{name}", value)
         if "decode pass.bin" in text:
-            shell.run("sensor | edgeship stream --width 8000 --downlink pass.bin --budget-bytes 900")
+            shell.run(
+                "sensor | edgeship stream --width 8000 --downlink pass.bin --budget-bytes 900"
+            )
         python_names = {}
         for language, block in code:
             if language == "python":

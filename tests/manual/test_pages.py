@@ -37,12 +37,17 @@ SOURCES = {
     "Ships in ports that it has never seen": [("F1", 2), ("Ships found", 2), ("False alarms", 2)],
     "Ships on another sensor": [("F1", 3), ("Ships found", 3), ("False alarms", 3)],
     "Ships in Sentinel-2": [("L2A", 3), ("L2A", 1), ("L2A", 2)],
-    "Speed of the whole scan": [("The whole `detect` with `ships`, from memory", 1), ("The whole `detect` with `ships`, from memory", 2)],
+    "Speed of the whole scan": [
+        ("The whole `detect` with `ships`, from memory", 1),
+        ("The whole `detect` with `ships`, from memory", 2),
+    ],
     "A large file": [("… in tiles of 512", 1), ("… in tiles of 512", 2)],
 }
 
 
-@pytest.mark.parametrize(("subject", "result", "measured_on"), HEADLINES, ids=lambda cell: cell[:24])
+@pytest.mark.parametrize(
+    ("subject", "result", "measured_on"), HEADLINES, ids=lambda cell: cell[:24]
+)
 def test_readme_figure_is_that_of_the_page_that_it_links_to(subject, result, measured_on):
     title, file, anchor = re.fullmatch(r"\[(.*)\]\((.*)#(.*)\)", subject).groups()
     section = sections(ROOT / file)[anchor]

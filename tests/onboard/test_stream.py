@@ -21,7 +21,6 @@ from edgeship.downlink.packets import CLOCK, SUMMARY, find_packets
 from edgeship.geometry import Box
 from edgeship.onboard import downlink_file
 from edgeship.onboard.feed import Feed
-from edgeship.outlet import Outlet
 from edgeship.scan.stream import Stream
 from support import EDGESHIP, HARBOUR, SHIPS, assert_same_ships, wait_until
 
@@ -216,16 +215,6 @@ def test_without_a_downlink_the_pass_ends_when_its_reader_leaves(tmp_path):
         assert json.loads(shell.stdout.read())["id"] == 1
     summary, lost = map(json.loads, (tmp_path / "log").read_text().splitlines())
     assert (summary["status"], lost["event"]) == ("partial", "output_lost")
-
-
-def test_outlet_that_overflows_counts_what_it_loses_and_writes_whole_lines(monkeypatch):
-    monkeypatch.setattr("edgeship.outlet._QUEUE_BYTES", 100_000)
-    reader, writer = os.pipe()
-    (outlet := Outlet(writer)).write(*["x" * 999] * 1000)
-    outlet.close(lambda: True)
-    unwritten, lines = outlet.unwritten, os.read(reader, 10**6).splitlines()
-    assert (len(lines) + unwritten, set(lines)) == (1000, {b"x" * 999})
-    assert 0 < len(lines) < 100
 
 
 def test_disk_that_is_full_at_the_start_costs_neither_the_pass_nor_the_one_before(

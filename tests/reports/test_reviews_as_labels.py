@@ -57,7 +57,7 @@ def test_train_takes_a_review(review):
 
 
 def test_what_lay_outside_the_area_is_not_taken_for_empty_sea(cli, tmp_path):
-    from edgeship.training.synthesis.backdrops import Backdrop
+    from edgeship.training.synthesis.labelled_pictures import LabelledPicture
 
     ring = [lonlat_of(x, y) for x, y in ((0, 0), (200, 0), (200, 200), (0, 200), (0, 0))]
     (tmp_path / "aoi.geojson").write_text(json.dumps({"type": "Polygon", "coordinates": [ring]}))
@@ -69,7 +69,7 @@ def test_what_lay_outside_the_area_is_not_taken_for_empty_sea(cli, tmp_path):
     figures = json.loads(cli("evaluate", "ships", "--data", ".", "--json").out)
     assert (figures["found"], figures["false_alarms"]) == (1, 0)
     assert figures["scanned_km2"] == pytest.approx(0.36, rel=0.05)
-    pixels = Backdrop.of_scene(load_scenes(tmp_path)[0], None).pixels
+    pixels = LabelledPicture.of_scene(load_scenes(tmp_path)[0], None).pixels
     assert (pixels[:190, :190].all(), pixels[:, 210:].any()) == (True, False)
 
 

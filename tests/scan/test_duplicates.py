@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgeship.scan.merging import duplicates
+from edgeship.scan.duplicates import duplicates
 
 
 def test_detection_on_a_better_ones_hull_is_a_duplicate():

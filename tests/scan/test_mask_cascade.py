@@ -13,7 +13,7 @@ from scipy import ndimage
 from edgeship import Segmenter
 from edgeship.bundle import Bundle, Stage
 from edgeship.preprocessing import Preprocessing
-from edgeship.scan.masking import Ensemble, Masker
+from edgeship.scan.mask_cascade import Ensemble, MaskCascade
 from edgeship.scan.unsaved_model import UnsavedModel
 from support import rectangle
 from support.painted_masks import painted
@@ -48,7 +48,7 @@ def ships_in(bitmap, size_px, needs=0, smallest_px=1, unets=None, strip=5):
     pixels = np.dstack([255 * bitmap, bitmap * 0 + 9, 0 * bitmap]).astype(np.uint8)
     ensembles = Ensemble([RedEngine(needs)], 0.5), Ensemble(unets or [RedEngine()], 0.5)
     strips = (pixels[top : top + strip] for top in range(0, len(pixels), strip))
-    return Masker(*ensembles, size_px, smallest_px).ships(strips)
+    return MaskCascade(*ensembles, size_px, smallest_px).ships(strips)
 
 
 @given(

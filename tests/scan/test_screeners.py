@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgeship.scan.screening import find_peaks
+from edgeship.scan.screeners import find_peaks
 
 
 @given(st.integers(0, 1000))

@@ -9,7 +9,7 @@ from edgeship.datasets.fading import faded
 from edgeship.engines import open_engine
 from edgeship.evaluation.parity import skipping_drift
 from edgeship.frames.deliveries.listing import expand
-from edgeship.scan.screening import DenseScreener
+from edgeship.scan.screeners import DenseScreener
 from support import HARBOUR, RELEASED, SHIPS
 
 DENSE = Detector(engine="native", skip_water=False)
@@ -53,7 +53,7 @@ def test_busy_picture_is_scored_whole_and_gives_the_same_candidates(monkeypatch)
     pixels[:120, :120] = 70
     assert screener.score_map(pixels).all()
     whole = screener.candidates_map(pixels)
-    monkeypatch.setattr("edgeship.scan.screening._BUSY_SHARE", 1)
+    monkeypatch.setattr("edgeship.scan.screeners._BUSY_SHARE", 1)
     assert not screener.score_map(pixels)[:4, :4].any()
     np.testing.assert_array_equal(whole, screener.candidates_map(pixels))
 

@@ -349,7 +349,7 @@ def test_bug_fails_its_frame_with_a_traceback(cli, tmp_path, monkeypatch, step):
 
 def test_bug_in_the_watcher_itself_is_an_event_and_stops_it(cli, tmp_path, monkeypatch):
     (tmp_path / "in").mkdir()
-    monkeypatch.setattr("edgeship.station.backlog.arrivals", Mock(side_effect=KeyError("a bug")))
+    monkeypatch.setattr("edgeship.station.backlog.list_inbox", Mock(side_effect=KeyError("a bug")))
     ran = cli("watch", "in", "-o", "out")
     bug = json.loads(ran.err.splitlines()[-1])
     assert (ran.code, bug["event"], status(tmp_path / "out")["state"]) == (70, "bug", "stopped")

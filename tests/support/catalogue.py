@@ -67,5 +67,3 @@ def serving(items, folder):
         Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
         stack.callback(proxy.shutdown)
         yield proxy
-
-

@@ -3,7 +3,7 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from edgeship.engines.operations import ADD_UNIT, Add, Convolution, MaxPool, SumPool, Window
+from edgeship.engines.operations import ADD_UNIT, Add, Convolution, KernelWindow, MaxPool, SumPool
 from edgeship.frames.resampling import bicubic, scaled
 
 
@@ -102,7 +102,7 @@ def random_convolution(rng, source, window, inputs, outputs, largest_weight=63):
 def random_layers(rng, shapes, inputs=3, largest_weight=63):
     layers = []
     for kernel, stride, outputs in shapes:
-        window = Window(kernel, kernel, stride)
+        window = KernelWindow(kernel, kernel, stride)
         layers.append(random_convolution(rng, len(layers), window, inputs, outputs, largest_weight))
         inputs = outputs
     return layers
@@ -120,10 +120,10 @@ def network_cases(draw):
 
     def any_window(height, width):
         if rng.random() < 0.15:
-            return Window(height, width)
+            return KernelWindow(height, width)
         size = rng.integers(1, np.minimum((height, width), 6) + 1)
         pads = rng.integers(0, np.tile(size, 2)) * (rng.random() < 0.7)
-        return Window(*size.tolist(), int(rng.choice([1, 1, 2, 3])), *pads.tolist())
+        return KernelWindow(*size.tolist(), int(rng.choice([1, 1, 2, 3])), *pads.tolist())
 
     def append(operation, channels):
         operations.append(operation)
@@ -148,7 +148,7 @@ def network_cases(draw):
             scale = rng.choice([0.5, rng.uniform(0.5, 3) / (window.height * window.width)])
             append(SumPool(source, window, float(scale)), channels)
         else:
-            convolve(source, Window(3, 3, 1, 1, 1, 1, 1), channels)
+            convolve(source, KernelWindow(3, 3, 1, 1, 1, 1, 1), channels)
             factors = rng.integers(0, 2 * ADD_UNIT, 2).tolist()
             operations.append(
                 Add(source, len(operations), *factors, *rng.integers(0, 150, 2).tolist())

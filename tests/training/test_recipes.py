@@ -16,7 +16,7 @@ from edgeship.datasets.simulator import simulate_airfield, simulate_sea
 from edgeship.engines import PRECISIONS
 from edgeship.engines.gpu import tensorrt_builder
 from edgeship.evaluation.overlap import tile_f2
-from edgeship.evaluation.parity import Drift, compare
+from edgeship.evaluation.parity import Drift, compare_outputs
 from edgeship.export import integer_graphs
 from edgeship.export.exporter import export_run
 from edgeship.geometry import Box
@@ -160,8 +160,10 @@ def test_mask_drift_counts_against_the_masks_and_not_the_water():
     stage, blank = Stage("unet", 100, ("score",), 0.5), Drift("unet", "onnxruntime", "int8")
     scores, labels = np.zeros((1, 10_000), np.float32), np.array([True])
     scores[0, :100] = 1
-    assert not compare(blank, stage, {"score": scores}, {"score": np.roll(scores, 2)}, labels).fault
-    drift = compare(blank, stage, {"score": scores}, {"score": np.roll(scores, 4)}, labels)
+    assert not compare_outputs(
+        blank, stage, {"score": scores}, {"score": np.roll(scores, 2)}, labels
+    ).fault
+    drift = compare_outputs(blank, stage, {"score": scores}, {"score": np.roll(scores, 4)}, labels)
     assert "7.7% of the masks" in drift.fault
 
 

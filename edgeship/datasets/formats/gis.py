@@ -20,7 +20,7 @@ from edgeship.datasets.formats.annotations import AnnotatedFrame, Annotation, re
 from edgeship.datasets.outlines import is_upright
 from edgeship.errors import InputError
 from edgeship.frames.geo.shapes import load_shapes
-from edgeship.frames.sources.source import Header
+from edgeship.frames.sources.source import FrameHeader
 from edgeship.frames.times import find_time
 from edgeship.geometry import east_north_m, wrap_deg
 
@@ -93,7 +93,7 @@ def read_for_frames(file: Path, candidates: Sequence[Path]) -> list[AnnotatedFra
     return frames
 
 
-def _located_header(picture: Path, file: Path) -> Header:
+def _located_header(picture: Path, file: Path) -> FrameHeader:
     """Reads a picture's header, and refuses a picture that has no georeference."""
     header = pictures.read_header(picture)
     if not (header.georeference and header.georeference.crs):
@@ -104,7 +104,7 @@ def _located_header(picture: Path, file: Path) -> Header:
     return header
 
 
-def _surroundings(header: Header) -> list[Any]:
+def _surroundings(header: FrameHeader) -> list[Any]:
     """Returns a box in degrees well round a frame, and its copies beyond the antimeridian."""
     assert header.georeference
     right, bottom = header.width_px, header.height_px
@@ -114,7 +114,7 @@ def _surroundings(header: Header) -> list[Any]:
     return list(shapely.buffer(boxes, np.ptp(lat) / 10))
 
 
-def _annotation(feature: _LabelPolygon, header: Header) -> Annotation | None:
+def _annotation(feature: _LabelPolygon, header: FrameHeader) -> Annotation | None:
     """Returns the shape in a frame's pixels, or None if it does not touch the frame.
 
     A shape whose centre lies outside is cut too short to count, and is marked as ignored.

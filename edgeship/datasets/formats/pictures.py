@@ -10,7 +10,7 @@ from edgeship.datasets.formats.annotations import Size
 from edgeship.frames.deliveries import names
 from edgeship.frames.deliveries.locations import Location
 from edgeship.frames.sources.decoders import open_source
-from edgeship.frames.sources.source import Header
+from edgeship.frames.sources.source import FrameHeader
 
 _SPLITS = {
     "train": "train", "training": "train", "trainval": "train",
@@ -51,7 +51,7 @@ def is_mask(file: Path) -> bool:
     return names.is_companion(file.name) or file.parent.name in _MASK_FOLDERS
 
 
-def read_header(picture: Path) -> Header:
+def read_header(picture: Path) -> FrameHeader:
     """Reads a picture's size and georeference, without decoding any pixels."""
     with open_source(Location(picture)) as source:
         return source.header

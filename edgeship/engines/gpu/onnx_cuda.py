@@ -36,8 +36,8 @@ class CudaEngine(GpuEngine):
     def __init__(self, bundle: Bundle, stage: Stage, precision: str, threads: int) -> None:
         if _PROVIDER not in onnxruntime.get_available_providers():
             raise EngineError(
-                "The cuda engine needs onnxruntime-gpu, and this is the CPU build. In the edgeship "
-                'checkout, run: pip uninstall -y onnxruntime && pip install ".[gpu]"'
+                "The cuda engine needs onnxruntime-gpu, and this is the CPU build. "
+                'Run: pip uninstall -y onnxruntime && pip install "edgeship[gpu]"'
             )
         with redirect_stdout(sys.stderr):  # it prints its complaints, and stdout is the report
             onnxruntime.preload_dlls()

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edgeship.bundle import Bundle, Stage
-from edgeship.engines import KINDS, stored_precision
+from edgeship.engines import ENGINE_SPECS, stored_precision
 from edgeship.engines.gpu import cache, driver
 from edgeship.engines.gpu.chunks import Chunker
 from edgeship.errors import BrokenEngineError, EngineError, UsageError
@@ -117,7 +117,7 @@ def build_plan(bundle: Bundle, stage: Stage, precision: str) -> bytes:
 
 def build_ahead(bundle: Bundle, precisions: Sequence[str]) -> Iterator[tuple[Path, bool]]:
     """Fills the cache. Yields each engine's file, and whether it had to be built."""
-    spec = KINDS["tensorrt"]
+    spec = ENGINE_SPECS["tensorrt"]
     precisions = [spec.resolve(name) for name in precisions]
     if unknown := set(precisions) - set(spec.precisions):
         raise UsageError(f"There is no precision {unknown.pop()!r}. Choose int8, fp16 or fp32.")

@@ -38,7 +38,7 @@ def walk(
         yield Path(folder), sorted(files)
 
 
-def sort_out(files: Iterable[Location]) -> tuple[list[Location], list[PassedOver]]:
+def select_frame_files(files: Iterable[Location]) -> tuple[list[Location], list[PassedOver]]:
     """Keeps the images, indexes, products and zips among the files found in a folder or zip."""
     kept = []
     passed_over = []

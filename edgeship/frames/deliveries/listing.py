@@ -11,7 +11,7 @@ from edgeship.errors import InputError
 from edgeship.forks import no_fork
 from edgeship.frames.deliveries import archives, names, products, safe, stac
 from edgeship.frames.deliveries.copies import without_same_files, without_same_scenes
-from edgeship.frames.deliveries.grouping import PassedOver, group, sort_out, walk
+from edgeship.frames.deliveries.grouping import PassedOver, group, select_frame_files, walk
 from edgeship.frames.deliveries.locations import Location
 from edgeship.frames.sources.decoders import list_images
 
@@ -176,7 +176,7 @@ def _frames_in(container: Location, listing: Listing) -> list[Location]:
     else:
         folder_name = f"{container.member}/" if container.member else ""
         files = [f for f in _members(container.path) if (f.member or "").startswith(folder_name)]
-    files = listing.take(sort_out(files))
+    files = listing.take(select_frame_files(files))
     files = listing.take(without_same_files(files))
     frames = listing.take(group(files))
     return listing.take(without_same_scenes(frames)) + unlisted

@@ -5,7 +5,7 @@ from enum import Enum
 
 import numpy as np
 
-from edgeship.frames.radiometry.runs import Runs
+from edgeship.frames.radiometry.runs import PixelRuns
 from edgeship.frames.radiometry.tone import DARKEST_WATER, percentile
 from edgeship.frames.sources.source import Rows
 from edgeship.geometry import Floats
@@ -43,7 +43,7 @@ def classify_lighting(
         return Lighting.GLARE
     if not is_nearly_all_dark(levels):
         return Lighting.DAY
-    lit = (Runs.of(rows.values[..., 1] >= DARKEST_WATER * stretch) for rows in sample)
+    lit = (PixelRuns.of(rows.values[..., 1] >= DARKEST_WATER * stretch) for rows in sample)
     lengths = np.concatenate([runs.lengths for runs in lit])
     if (lengths > hull_px).any():
         return Lighting.PATCH

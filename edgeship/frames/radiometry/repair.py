@@ -3,7 +3,7 @@
 import numpy as np
 
 from edgeship import _native
-from edgeship.frames.radiometry.runs import Runs
+from edgeship.frames.radiometry.runs import PixelRuns
 from edgeship.frames.radiometry.validity import NoData, in_all_bands
 from edgeship.frames.sources.source import Booleans, Rows, Values, mask_union
 from edgeship.geometry import Integers, Pixels
@@ -206,7 +206,7 @@ def fill_specks(pixels: Pixels, blank: Booleans) -> int:
 
     Returns the number of pixels filled.
     """
-    runs = Runs.of(blank)
+    runs = PixelRuns.of(blank)
     is_inside = (runs.starts > 0) & (runs.ends < blank.shape[1])
     runs = runs.where(is_inside & (runs.lengths <= THICKEST_REPAIR_PX))
     rows, starts, ends = runs
@@ -253,7 +253,7 @@ def _thin_gaps(dead: Booleans, axis: int) -> tuple[Values, Values, Values, Value
 
 def _thick_gaps(is_blank: Booleans, is_lit: Booleans) -> Booleans:
     """Marks the lines of each gap that is too thick to fill, and has a lit line on each side."""
-    runs = Runs.of(is_blank[None])
+    runs = PixelRuns.of(is_blank[None])
     is_lit = np.append(is_lit, False)  # at index -1, it is also the line before the first
     is_thick = (runs.lengths > THICKEST_REPAIR_PX) & (runs.lengths <= THICKEST_LOSS_PX)
     lost = runs.where(is_thick & is_lit[runs.starts - 1] & is_lit[runs.ends])

@@ -8,7 +8,7 @@ from edgeship.frames.sources.source import Booleans
 from edgeship.geometry import Integers
 
 
-class Runs(NamedTuple):
+class PixelRuns(NamedTuple):
     """Runs of marked pixels. Run n covers `starts[n]:ends[n]` in row `rows[n]`."""
 
     rows: Integers
@@ -16,7 +16,7 @@ class Runs(NamedTuple):
     ends: Integers
 
     @classmethod
-    def of(cls, marked: Booleans) -> "Runs":
+    def of(cls, marked: Booleans) -> "PixelRuns":
         """Finds the runs in a mask."""
         edges = np.diff(marked, axis=1, prepend=False, append=False)
         rows, columns = np.divmod(np.flatnonzero(edges), edges.shape[1])
@@ -26,8 +26,8 @@ class Runs(NamedTuple):
     def lengths(self) -> Integers:
         return self.ends - self.starts
 
-    def where(self, chosen: Booleans) -> "Runs":
-        return Runs(self.rows[chosen], self.starts[chosen], self.ends[chosen])
+    def where(self, chosen: Booleans) -> "PixelRuns":
+        return PixelRuns(self.rows[chosen], self.starts[chosen], self.ends[chosen])
 
     def mask(self, shape: tuple[int, ...]) -> Booleans:
         """Returns a mask of this shape in which the runs are marked."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgeship.frames.radiometry.runs import Runs
+from edgeship.frames.radiometry.runs import PixelRuns
 from edgeship.frames.sources.source import Booleans, Rows, Values, mask_union
 from edgeship.geometry import Floats
 
@@ -120,7 +120,7 @@ class NoData:
 
     def _beyond_hulls(self, marked: Booleans, shortest_px: int = 1) -> Booleans:
         """Keeps the marked runs that are longer than any hull, or that reach the frame's edge."""
-        runs = Runs.of(marked)
+        runs = PixelRuns.of(marked)
         at_edge = (runs.starts == 0) | (runs.ends == marked.shape[1])
         at_edge &= runs.lengths >= shortest_px
         return runs.where(at_edge | (runs.lengths > self.hull_px)).mask(marked.shape)
@@ -136,7 +136,7 @@ def find_fills(sample: Sequence[Values]) -> tuple[float, ...]:
     filled_px = Counter[float]()
     for values in sample:
         for fill in _flat_values(values):
-            runs = Runs.of(in_all_bands(values == fill))
+            runs = PixelRuns.of(in_all_bands(values == fill))
             runs = runs.where(runs.lengths >= min(_SHORTEST_FILL_PX, values.shape[1]))
             if len(runs.rows):
                 steps.setdefault(fill, []).append(_steps(values, runs, fill))
@@ -194,7 +194,7 @@ def _is_saturated_cloud(value: float, sample: Sequence[Values]) -> bool:
     jumps = []
     reach = np.arange(_PAST_RINGING_PX + 1)
     for values in sample:
-        runs = Runs.of(in_all_bands(values == value))
+        runs = PixelRuns.of(in_all_bands(values == value))
         runs = runs.where(runs.lengths >= _SHORTEST_FILL_PX)
         columns = np.concatenate([runs.starts[:, None] - reach, runs.ends[:, None] - 1 + reach])
         inside = (columns[:, -1] >= 0) & (columns[:, -1] < values.shape[1])
@@ -226,7 +226,7 @@ def _flat_values(values: Values) -> list[float]:
     return list(found[np.argsort(-counts)[: 2 * _MOST_FILLS]].tolist())
 
 
-def _steps(values: Values, runs: Runs, fill: float) -> Values:
+def _steps(values: Values, runs: PixelRuns, fill: float) -> Values:
     """Returns how far the values differ from the fill, a little beyond each end of each run."""
     columns = np.concatenate([runs.starts - _PAST_RINGING_PX, runs.ends + _PAST_RINGING_PX])
     inside = (columns >= 0) & (columns < values.shape[1])

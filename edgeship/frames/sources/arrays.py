@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from edgeship.errors import InputError
-from edgeship.frames.sources.source import Header, Rows, Source, Values, choose_bands
+from edgeship.frames.sources.source import FrameHeader, Rows, Source, Values, choose_bands
 
 _MOST_BANDS = 16
 _COLOURS = {1: ("gray",), 3: ("red", "green", "blue"), 4: ("red", "green", "blue", "maybe-alpha")}
@@ -25,7 +25,7 @@ class ArraySource(Source):
         height, width, bands = array.shape
         colours = _COLOURS.get(bands, ("undefined",) * bands)
         masked = type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray)
-        self.header = Header("array", width, height, array.dtype, colours, has_mask=masked)
+        self.header = FrameHeader("array", width, height, array.dtype, colours, has_mask=masked)
 
     def read(self, bands: Sequence[int], top: int, count: int) -> Rows:
         values = choose_bands(self._array[top : top + count], bands)

@@ -6,13 +6,13 @@ from functools import partial, reduce
 
 import numpy as np
 
-from edgeship.ahead import awaited, in_background
+from edgeship.background import in_background, wait_for_result
 from edgeship.errors import InputError
 from edgeship.forks import no_fork
 from edgeship.frames.deliveries import band_names, safe
 from edgeship.frames.deliveries.locations import Location
 from edgeship.frames.regions import Region
-from edgeship.frames.sources.source import Header, Rows, Source, mapped_zeros, mask_union
+from edgeship.frames.sources.source import FrameHeader, Rows, Source, mapped_zeros, mask_union
 
 _COLOURS = ("red", "green", "blue")
 
@@ -52,7 +52,7 @@ class BandFilesSource(Source):
         }
         if self._threads > 1 or self._files[0].url:  # reading a URL is mostly waiting
             started = {band: in_background(read) for band, read in reads.items()}
-            reads = {band: partial(awaited, future) for band, future in started.items()}
+            reads = {band: partial(wait_for_result, future) for band, future in started.items()}
         try:
             planes = {band: read() for band, read in reads.items()}
         except BaseException:
@@ -114,7 +114,7 @@ def open_product(location: Location, open_file: Callable[..., Source], threads: 
     return source
 
 
-def _share_a_grid(first: Header, other: Header) -> bool:
+def _share_a_grid(first: FrameHeader, other: FrameHeader) -> bool:
     size_px = np.array([other.width_px, other.height_px])
     if (first.width_px, first.height_px, first.dtype) != (*size_px, other.dtype):
         return False

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import rasterio.windows
 
-from edgeship.ahead import awaited, in_background
+from edgeship.background import in_background, wait_for_result
 from edgeship.frames import gdal
 from edgeship.frames.regions import Region
 from edgeship.frames.sources.gdal_files import GdalFile
@@ -105,7 +105,7 @@ class BlockReader:
             if own:
                 own()
             for task in others:
-                awaited(task, self._cancelled)
+                wait_for_result(task, self._cancelled)
         except BaseException:
             self.cancel()
             raise

@@ -10,7 +10,7 @@ from edgeship.console import say
 from edgeship.errors import InputError
 from edgeship.frames.deliveries import band_names, names
 from edgeship.frames.deliveries.locations import Location
-from edgeship.frames.sources.source import CloudMask, Header, Source
+from edgeship.frames.sources.source import CloudMask, FrameHeader, Source
 
 _UDM2_CLOUD_BAND = 6
 
@@ -59,7 +59,7 @@ def find_cloud_mask(
     return None
 
 
-def _covers(mask: Header, frame: Header) -> bool:
+def _covers(mask: FrameHeader, frame: FrameHeader) -> bool:
     """Returns whether the corners of the two agree to within a pixel of the coarser."""
     mask_px, frame_px = (np.array([each.width_px, each.height_px]) for each in (mask, frame))
     slack_px = max(1.0, frame.width_px / mask.width_px) + 0.01

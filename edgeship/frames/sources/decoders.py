@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from edgeship.ahead import awaited, in_background
+from edgeship.background import in_background, wait_for_result
 from edgeship.errors import InputError
 from edgeship.forks import no_fork
 from edgeship.frames.deliveries import band_names, names, safe
@@ -20,7 +20,7 @@ from edgeship.frames.deliveries.locations import Location, Product
 from edgeship.frames.sources.band_files import open_product
 from edgeship.frames.sources.cloud_masks import find_cloud_mask
 from edgeship.frames.sources.mosaics import MisfitError, MosaicSource
-from edgeship.frames.sources.pictures import PictureSource, is_8_bit_picture, upright_tiff
+from edgeship.frames.sources.png_jpeg import PictureSource, is_8_bit_picture, upright_tiff
 from edgeship.frames.sources.source import Source
 from edgeship.storage import scratch_folder
 
@@ -107,7 +107,9 @@ def _open_file(location: Location, crs: str | None, threads: int, stack: ExitSta
     name = location.name
     if location.url:
         folder = stack.enter_context(scratch_folder())
-        source = awaited(in_background(partial(_open_remote, location, folder, crs, threads)))
+        source = wait_for_result(
+            in_background(partial(_open_remote, location, folder, crs, threads))
+        )
     else:
         if location.member:
             location = _unpack(location, stack.enter_context(scratch_folder()))

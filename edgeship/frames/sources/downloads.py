@@ -12,7 +12,7 @@ import requests
 from edgeship.errors import InputError
 from edgeship.frames.deliveries import names, stac
 from edgeship.frames.deliveries.locations import Location
-from edgeship.frames.sources.pictures import is_8_bit_picture
+from edgeship.frames.sources.png_jpeg import is_8_bit_picture
 
 _TIMEOUT_S = 30
 _PAUSES_S = (0.2, 1.0, 2.0)

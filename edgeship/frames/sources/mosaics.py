@@ -11,7 +11,7 @@ from edgeship.errors import InputError
 from edgeship.frames.deliveries.locations import Location
 from edgeship.frames.deliveries.names import tile_number
 from edgeship.frames.radiometry.validity import NoData
-from edgeship.frames.sources.source import Booleans, Header, Rows, Source
+from edgeship.frames.sources.source import Booleans, FrameHeader, Rows, Source
 
 _OFF_GRID_PX = 0.51
 
@@ -23,7 +23,7 @@ class MisfitError(InputError):
 @dataclass(frozen=True)
 class _PlacedTile:
     location: Location
-    header: Header
+    header: FrameHeader
     left_px: int
     top_px: int
 
@@ -143,7 +143,7 @@ def _absent_tiles(tiles: Sequence[Location]) -> list[str]:
     ]
 
 
-def _places_by_transform(headers: dict[Location, Header]) -> list[tuple[int, int]] | None:
+def _places_by_transform(headers: dict[Location, FrameHeader]) -> list[tuple[int, int]] | None:
     """Returns each tile's top left corner in the first one's pixels, or None if grids differ."""
     first = next(iter(headers.values())).georeference
     places = []
@@ -158,7 +158,7 @@ def _places_by_transform(headers: dict[Location, Header]) -> list[tuple[int, int
     return places if len(set(places)) == len(places) else None
 
 
-def _places_by_number(headers: dict[Location, Header]) -> list[tuple[int, int]] | None:
+def _places_by_number(headers: dict[Location, FrameHeader]) -> list[tuple[int, int]] | None:
     """Returns the top left corner of each tile that has no transform, as in a product with RPCs."""
     if any(h.georeference and h.georeference.is_transform for h in headers.values()):
         return None

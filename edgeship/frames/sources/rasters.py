@@ -21,7 +21,7 @@ from edgeship.frames.regions import Region
 from edgeship.frames.sources.blocks import BlockLayout, BlockReader
 from edgeship.frames.sources.gdal_files import GdalFile, image_paths
 from edgeship.frames.sources.missing_files import find_missing_files
-from edgeship.frames.sources.source import Booleans, Header, Rows, Source, choose_bands
+from edgeship.frames.sources.source import Booleans, FrameHeader, Rows, Source, choose_bands
 from edgeship.frames.sources.unwritten import find_unwritten
 
 # GDAL holds a block packed, unpacked and cached, beside our own copy.
@@ -115,7 +115,9 @@ class RasterSource(Source):
         return layout
 
 
-def read_sidecars(location: Location, name: str, crs: str | None) -> tuple[Header, Booleans | None]:
+def read_sidecars(
+    location: Location, name: str, crs: str | None
+) -> tuple[FrameHeader, Booleans | None]:
     """Returns the header and the mask that a picture's sidecars give, for its pixels as stored."""
     file = GdalFile(location, name)
     with gdal.calling(), file.open() as dataset:
@@ -192,12 +194,12 @@ def _refuse_several(name: str, count: int) -> None:
         raise InputError(f"{name} holds {count} images. Name each, from {name}#1 on.")
 
 
-def _header(dataset: Any, location: Location, name: str, crs: str | None) -> Header:
+def _header(dataset: Any, location: Location, name: str, crs: str | None) -> FrameHeader:
     if not dataset.count:
         raise InputError(f"{name} has no bands. Give the image that it refers to.")
     dtype = np.dtype(complex) if "complex" in dataset.dtypes[0] else np.dtype(dataset.dtypes[0])
     flags = set(dataset.mask_flag_enums[0])
-    header = Header(
+    header = FrameHeader(
         dataset.driver,
         dataset.width,
         dataset.height,
@@ -235,7 +237,9 @@ def _layout(dataset: Any, name: str) -> BlockLayout:
     return BlockLayout(block, block, is_stream, is_planar and dataset.driver == "GTiff")
 
 
-def _complete_header(header: Header, index: IndexContents, number: int, tile: Header) -> Header:
+def _complete_header(
+    header: FrameHeader, index: IndexContents, number: int, tile: FrameHeader
+) -> FrameHeader:
     """Completes the header of a DIMAP or a TIL with what only its tile `number` says."""
     count = len(header.colours)
     colours = header.colours

@@ -30,7 +30,7 @@ _FEWEST_MAPPED_BYTES = 500_000
 
 
 @dataclass(frozen=True)
-class Header:
+class FrameHeader:
     """A frame's size, bands and metadata.
 
     colours: each band's colour interpretation, such as `red`, `alpha` or `undefined`.
@@ -130,7 +130,7 @@ class CloudMask(NamedTuple):
 class Source(ABC):
     """Decodes one frame. `damage` is the cause of the first unreadable pixels, if any."""
 
-    header: Header
+    header: FrameHeader
     damage: str | None = None
     cloud_mask: CloudMask | None = None
 

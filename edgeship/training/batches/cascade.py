@@ -20,11 +20,11 @@ from edgeship.training.batches.targets import (
 from edgeship.training.recipe import Mix
 from edgeship.training.synthesis import weather
 from edgeship.training.synthesis.augmentation import flip
-from edgeship.training.synthesis.backdrops import Backdrop, random_square
+from edgeship.training.synthesis.labelled_pictures import LabelledPicture, random_square
 from edgeship.training.synthesis.materials import Materials
 from edgeship.training.synthesis.synthesiser import Synthesiser
 
-Spot = tuple[Backdrop, Point]
+Spot = tuple[LabelledPicture, Point]
 
 _CHIPS_ACROSS = 3
 CHIPS_A_SHEET = _CHIPS_ACROSS**2
@@ -64,7 +64,7 @@ def stack_batches(
 
 def picture_batches(
     rng: Generator, synthesiser: Synthesiser, grid: WindowGrid, mix: Mix, hard: HardExamples
-) -> Iterator[list[Backdrop]]:
+) -> Iterator[list[LabelledPicture]]:
     """Yields endless batches of labelled pictures. Composites stand in for missing frames."""
     size = _CHIPS_ACROSS * grid.size_px
     materials = synthesiser.materials
@@ -73,19 +73,21 @@ def picture_batches(
     pooled = partial(_pooled, rng, _FRESH_SHARE / enlargement)
     composite = pooled(lambda: synthesiser.composite(rng, size))
 
-    def real(name: str, populated: float = 0, most_berths: int = 0) -> Callable[[], Backdrop]:
+    def real(
+        name: str, populated: float = 0, most_berths: int = 0
+    ) -> Callable[[], LabelledPicture]:
         """Returns a source of pieces of real frames, of which a share is `populated` with ships."""
         frames = getattr(materials, name)
         spots = hard.spots[name]
         if not frames:
             return composite
 
-        def piece() -> Backdrop:
+        def piece() -> LabelledPicture:
             is_hard = spots and rng.random() < 0.75
             frame, near = one_of(rng, spots) if is_hard else (one_of(rng, frames), None)
             return random_square(rng, frame, size, near)
 
-        def with_ships() -> Backdrop:
+        def with_ships() -> LabelledPicture:
             return synthesiser.populated(rng, piece(), int(rng.integers(most_berths + 1)))
 
         painted = _pooled(rng, 1 / enlargement**2, with_ships)
@@ -122,7 +124,7 @@ def real_chips(
         yield chip.pixels, target
 
 
-def _augmented_chip(rng: Generator, materials: Materials, number: int) -> Backdrop:
+def _augmented_chip(rng: Generator, materials: Materials, number: int) -> LabelledPicture:
     """Returns a chip that is flipped, a little off centre, and most often in other colours."""
     shift = _CHIP_SHIFT_PX
     ship = materials.chip_ships[number]
@@ -131,18 +133,18 @@ def _augmented_chip(rng: Generator, materials: Materials, number: int) -> Backdr
     padded = cv2.copyMakeBorder(materials.chips[number], *[shift] * 4, cv2.BORDER_REFLECT)
     moved = np.array([[1, 0, shift - left], [0, 1, shift - top]], float)
     pixels = padded[top : top + size, left : left + size]
-    chip = flip(rng, Backdrop(pixels, pixels[..., 0], (ship.warped(moved),) if ship else ()))
+    chip = flip(rng, LabelledPicture(pixels, pixels[..., 0], (ship.warped(moved),) if ship else ()))
     change = one_of(rng, (weather.recolour, weather.degrade, None))
     return replace(chip, pixels=change(rng, chip.pixels)) if change else chip
 
 
 def _pooled(
-    rng: Generator, fresh_share: float, make: Callable[[], Backdrop]
-) -> Callable[[], Backdrop]:
+    rng: Generator, fresh_share: float, make: Callable[[], LabelledPicture]
+) -> Callable[[], LabelledPicture]:
     """Wraps `make` so that it runs in only a share of the calls, and the rest reuse a picture."""
-    pool: list[Backdrop] = []
+    pool: list[LabelledPicture] = []
 
-    def draw() -> Backdrop:
+    def draw() -> LabelledPicture:
         if rng.random() < max(fresh_share, 1 - len(pool) / _FIRST_PICTURES):
             pool.append(make())
             del pool[:-_POOL_SIZE]

@@ -15,12 +15,12 @@ from numpy.random import Generator
 from edgeship.engines.protocol import sigmoid
 from edgeship.geometry import Box, Floats, Pixels, Point, decode
 from edgeship.scan.chips import cut_chips, cuts_at
-from edgeship.scan.screening import find_peaks
+from edgeship.scan.screeners import find_peaks
 from edgeship.training.batches.cascade import CHIPS_A_SHEET, HardExamples, real_chips
 from edgeship.training.batches.mining import LogitFunction
 from edgeship.training.batches.targets import MEASURED, NEGATIVE, POSITIVE, WindowGrid
 from edgeship.training.recipe import Mix
-from edgeship.training.synthesis.backdrops import Backdrop
+from edgeship.training.synthesis.labelled_pictures import LabelledPicture
 from edgeship.training.synthesis.materials import Materials
 
 Example = tuple[Pixels, Floats]
@@ -44,7 +44,7 @@ _ABEAM_SHARE = 0.25
 
 def judge_batches(
     rng: Generator,
-    batches_of_pictures: Iterator[list[Backdrop]],
+    batches_of_pictures: Iterator[list[LabelledPicture]],
     materials: Materials,
     verifier: LogitFunction,
     grid: WindowGrid,
@@ -67,7 +67,7 @@ def judge_batches(
 
 
 def examples(
-    rng: Generator, picture: Backdrop, logits: Floats, grid: WindowGrid
+    rng: Generator, picture: LabelledPicture, logits: Floats, grid: WindowGrid
 ) -> Iterator[Example]:
     """Yields the chips to learn from in one picture, chosen by the verifier's `logits`."""
     size = grid.size_px
@@ -91,7 +91,7 @@ def examples(
 
 
 def _ship_places(
-    rng: Generator, picture: Backdrop, scores: Floats, grid: WindowGrid
+    rng: Generator, picture: LabelledPicture, scores: Floats, grid: WindowGrid
 ) -> Iterator[tuple[Point, float]]:
     """Yields places near some ships' centres, and a few abeam, each with the ship's length."""
     centres = grid.centres(len(picture.pixels))
@@ -114,7 +114,7 @@ def _ship_places(
 
 
 def _false_alarm_places(
-    rng: Generator, picture: Backdrop, logits: Floats, scores: Floats, grid: WindowGrid
+    rng: Generator, picture: LabelledPicture, logits: Floats, scores: Floats, grid: WindowGrid
 ) -> Iterator[tuple[Point, float]]:
     """Yields the verifier's worst false alarms, each with the length that it estimates.
 

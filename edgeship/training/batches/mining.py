@@ -7,10 +7,10 @@ from numpy.random import Generator
 
 from edgeship.engines.protocol import sigmoid
 from edgeship.geometry import Floats, Pixels
-from edgeship.scan.screening import find_peaks
+from edgeship.scan.screeners import find_peaks
 from edgeship.training.batches.cascade import HardExamples, Spot
 from edgeship.training.batches.targets import NEGATIVE, WindowGrid
-from edgeship.training.synthesis.backdrops import Backdrop
+from edgeship.training.synthesis.labelled_pictures import LabelledPicture
 from edgeship.training.synthesis.materials import Materials
 
 LogitFunction = Callable[
@@ -38,7 +38,7 @@ def mine(
     return HardExamples(_chip_odds(verifier, materials), spots)
 
 
-def _some_of(rng: Generator, frames: Sequence[Backdrop]) -> list[Backdrop]:
+def _some_of(rng: Generator, frames: Sequence[LabelledPicture]) -> list[LabelledPicture]:
     """Returns frames at random, until they have as many pixels as one round may mine."""
     shuffled = [frames[number] for number in rng.permutation(len(frames))]
     total_px = np.cumsum([frame.taken.size for frame in shuffled])
@@ -55,7 +55,7 @@ def _chip_odds(verifier: LogitFunction, materials: Materials) -> Floats:
 
 
 def _false_alarms(
-    verifier: LogitFunction, frames: Sequence[Backdrop], grid: WindowGrid
+    verifier: LogitFunction, frames: Sequence[LabelledPicture], grid: WindowGrid
 ) -> list[Spot]:
     """Returns the verifier's peaks outside all labels. The surer a mistake, the more copies."""
     spots = []

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from edgeship.datasets.tiles import Tile
+from edgeship.datasets.tiles import LabelledTile
 from edgeship.geometry import Box, Integers, Pixels
 from edgeship.masks import Mask
 
@@ -17,10 +17,10 @@ _SLIMNESS = np.geomspace(1.5, 8, 9)  # length over width
 _MARGIN_PX = 6
 
 
-def with_masks(tile: Tile) -> Tile:
+def with_masks(tile: LabelledTile) -> LabelledTile:
     """Returns the tile with a guessed mask in place of each box."""
     guessed = (_fitted(tile.pixels, ship.bounds_px) for ship in tile.boxes)
-    return Tile(tile.pixels, [*tile.masks, *filter(None, guessed)], [])
+    return LabelledTile(tile.pixels, [*tile.masks, *filter(None, guessed)], [])
 
 
 def pixels_in_box(ship: Box, shape: tuple[int, ...]) -> tuple[Integers, Integers]:

@@ -13,7 +13,7 @@ from keras import ops
 from numpy.typing import NDArray
 
 from edgeship.geometry import GEOMETRY_CHANNELS, Box, Floats, encode
-from edgeship.training.synthesis.backdrops import Backdrop
+from edgeship.training.synthesis.labelled_pictures import LabelledPicture
 
 # The channels of a target. The first three are weights; a geometry that is not known is NaN.
 POSITIVE, NEGATIVE, MEASURED = range(3)
@@ -45,7 +45,7 @@ class WindowGrid:
         """Returns the coordinates of the windows' centres along one side of a picture."""
         return np.arange(0, extent_px - self.size_px + 1, self.stride_px) + self.size_px / 2
 
-    def targets(self, picture: Backdrop) -> Floats:
+    def targets(self, picture: LabelledPicture) -> Floats:
         """Returns the target of every window, shaped (rows, columns, `TARGET_CHANNELS`)."""
         height, width, _ = picture.pixels.shape
         x, y = np.meshgrid(self.centres(width), self.centres(height))

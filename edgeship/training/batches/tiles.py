@@ -12,10 +12,10 @@ from PIL import Image
 from edgeship.console import track
 from edgeship.datasets import painting
 from edgeship.datasets.painting import Canvas, one_of
-from edgeship.datasets.tiles import Square, Tile, Tiles
+from edgeship.datasets.tiles import LabelledTile, Square, Tiles
 from edgeship.geometry import Box, Floats, Pixels
 from edgeship.masks import Mask
-from edgeship.scan.masking import Ensemble, squares_of
+from edgeship.scan.mask_cascade import Ensemble, squares_of
 from edgeship.training.batches.rectangles import pixels_in_box, with_masks
 from edgeship.training.recipe import TileMix
 from edgeship.training.synthesis import weather
@@ -153,7 +153,7 @@ class TileSampler:
         return painting.hull(rng), length, painting.beam_px(rng, length) + 1
 
 
-def _target(tile: Tile) -> Square:
+def _target(tile: LabelledTile) -> Square:
     """Returns the tile with the mask that a U-Net should predict.
 
     Ships that touch get a gap between them, since nothing else will tell them apart.

@@ -16,7 +16,7 @@ import keras
 import numpy as np
 from tensorboard.summary import Writer
 
-from edgeship.ahead import one_ahead
+from edgeship.background import prefetch
 from edgeship.console import progress_bar, say
 from edgeship.engines.reference import device
 from edgeship.errors import InputError
@@ -57,7 +57,7 @@ class Learner:
     def steps(self, count: int, title: str) -> Iterator[Figures]:
         """Trains on `count` batches, and yields the losses of each."""
         with progress_bar(title) as show:
-            for step, batch in enumerate(one_ahead(islice(self.batches, count)), 1):
+            for step, batch in enumerate(prefetch(islice(self.batches, count)), 1):
                 self.model.reset_metrics()  # older Keras would give the mean of all batches so far
                 yield self.model.train_on_batch(*batch, return_dict=True)
                 show(step / count)

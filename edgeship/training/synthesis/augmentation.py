@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from edgeship.geometry import Box, Pixels
 from edgeship.training.synthesis import weather
-from edgeship.training.synthesis.backdrops import Backdrop
+from edgeship.training.synthesis.labelled_pictures import LabelledPicture
 
 _VISIBLE_DEVIATIONS = 3.5
 _SURROUNDINGS_PX = 20
@@ -17,10 +17,10 @@ _SURROUNDINGS_PX = 20
 
 def augment(
     rng: Generator,
-    picture: Backdrop,
+    picture: LabelledPicture,
     degrade: Callable[[Generator, Pixels], Pixels] = weather.degrade,
     small_px: float = 30,
-) -> Backdrop:
+) -> LabelledPicture:
     """Flips a picture, degrades it as a sensor would, and sometimes blacks out a part of it.
 
     Haze and noise can hide a vessel shorter than `small_px`. It is then marked as unsure, since its
@@ -43,7 +43,7 @@ def augment(
     )
 
 
-def flip(rng: Generator, picture: Backdrop) -> Backdrop:
+def flip(rng: Generator, picture: LabelledPicture) -> LabelledPicture:
     """Returns the picture in one of the eight symmetries of a square, at random."""
     pixels = picture.pixels
     taken = picture.taken

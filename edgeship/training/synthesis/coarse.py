@@ -16,8 +16,8 @@ from edgeship.frames.radiometry import reflectance
 from edgeship.geometry import Floats, Pixels
 from edgeship.preprocessing import Preprocessing
 from edgeship.training.synthesis import weather
-from edgeship.training.synthesis.backdrops import Backdrop
 from edgeship.training.synthesis.harbour import PAINTED_M
+from edgeship.training.synthesis.labelled_pictures import LabelledPicture
 
 _LEVELS = np.arange(256, dtype=np.float32)[:, None]
 _REFLECTANCES = reflectance.from_levels(_LEVELS)
@@ -32,8 +32,12 @@ class CoarseSensor:
     preprocessing: Preprocessing
 
     def view(
-        self, rng: Generator, paint: Callable[[int], Backdrop], size: int, is_close: bool = False
-    ) -> Backdrop:
+        self,
+        rng: Generator,
+        paint: Callable[[int], LabelledPicture],
+        size: int,
+        is_close: bool = False,
+    ) -> LabelledPicture:
         """Returns the sensor's view of what `paint` makes on a canvas of the size it is given.
 
         A close view makes small things larger.
@@ -45,8 +49,11 @@ class CoarseSensor:
         return _relabelled(painted, painting.to_pixels(_enlarged(light, size)))
 
     def view_over(
-        self, rng: Generator, paint: Callable[[Backdrop], Backdrop], real: Backdrop
-    ) -> Backdrop:
+        self,
+        rng: Generator,
+        paint: Callable[[LabelledPicture], LabelledPicture],
+        real: LabelledPicture,
+    ) -> LabelledPicture:
         """Adds the sensor's view of what `paint` lays on a piece of a real frame.
 
         The real pixels are not blurred again.
@@ -95,7 +102,7 @@ def _enlarged(light: Floats, size: int) -> Floats:
     return np.asarray(cv2.resize(levels, (size, size), interpolation=cv2.INTER_CUBIC))
 
 
-def _relabelled(painted: Backdrop, pixels: Pixels) -> Backdrop:
+def _relabelled(painted: LabelledPicture, pixels: Pixels) -> LabelledPicture:
     """Returns the pixels with the labels of the `painted` picture, scaled to fit them."""
     size = len(pixels)
     shrunk = painted.with_labels_warped(np.eye(2, 3) * size / len(painted.pixels))

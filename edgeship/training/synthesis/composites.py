@@ -8,12 +8,12 @@ from PIL import Image
 
 from edgeship.datasets.painting import Canvas
 from edgeship.training.synthesis import boats, clutter, weather
-from edgeship.training.synthesis.backdrops import Backdrop
 from edgeship.training.synthesis.harbour import Harbour
+from edgeship.training.synthesis.labelled_pictures import LabelledPicture
 from edgeship.training.synthesis.materials import MUDDY, Materials
 
 
-def paint_ships(rng: Generator, materials: Materials, size: int) -> Backdrop:
+def paint_ships(rng: Generator, materials: Materials, size: int) -> LabelledPicture:
     """Paints ships in a port, off a coast or at sea."""
     harbour = Harbour(rng, materials, Canvas.on_water(materials.water(rng, size)))
     setting = rng.random()
@@ -37,11 +37,11 @@ def paint_ships(rng: Generator, materials: Materials, size: int) -> Backdrop:
     return harbour.finished()
 
 
-def paint_boats(rng: Generator, materials: Materials, size: int) -> Backdrop:
+def paint_boats(rng: Generator, materials: Materials, size: int) -> LabelledPicture:
     """Paints boats on a muddy river, boats at sea among clutter, or woods without any boats."""
     setting = rng.random()
     if setting < 0.08:
-        return Backdrop(clutter.woods(rng, size), np.full((size, size), 255, np.uint8))
+        return LabelledPicture(clutter.woods(rng, size), np.full((size, size), 255, np.uint8))
     if setting < 0.42:
         water = weather.grainy(rng, materials.water(rng, size, MUDDY), rng.uniform(0, 10))
         harbour = Harbour(rng, materials, Canvas.on_water(water))
@@ -61,7 +61,9 @@ def paint_boats(rng: Generator, materials: Materials, size: int) -> Backdrop:
     return harbour.finished()
 
 
-def populate(rng: Generator, materials: Materials, real: Backdrop, berths: int) -> Backdrop:
+def populate(
+    rng: Generator, materials: Materials, real: LabelledPicture, berths: int
+) -> LabelledPicture:
     """Adds vessels to a piece of a real frame: some on its water, and `berths` along its quays."""
     canvas = Canvas(Image.fromarray(real.pixels), Image.fromarray(real.taken), list(real.ships))
     harbour = Harbour(rng, materials, canvas, list(real.unsure))

@@ -14,8 +14,8 @@ from PIL import Image
 from edgeship.datasets import painting
 from edgeship.datasets.painting import Canvas, one_of, pick
 from edgeship.geometry import Box, Floats
-from edgeship.training.synthesis.backdrops import Backdrop, Circle
 from edgeship.training.synthesis.hulls import beam_px
+from edgeship.training.synthesis.labelled_pictures import Circle, LabelledPicture
 from edgeship.training.synthesis.materials import Materials
 
 PAINTED_M = 3.0  # the size of a pixel, in which all lengths here are given
@@ -51,10 +51,10 @@ class Harbour:
         """The length and depth of a quay that reaches past the picture's edges."""
         return round(340 * self.span), round(170 * self.span)
 
-    def finished(self) -> Backdrop:
+    def finished(self) -> LabelledPicture:
         """Returns the picture as it is now, with its labels."""
         pixels, taken = np.asarray(self.canvas.image), np.asarray(self.canvas.taken)
-        return Backdrop(pixels, taken, tuple(self.canvas.ships), tuple(self.unsure))
+        return LabelledPicture(pixels, taken, tuple(self.canvas.ships), tuple(self.unsure))
 
     def leave_unlabelled(self, box: Box) -> None:
         """Marks a vessel's place as neither a ship nor background."""

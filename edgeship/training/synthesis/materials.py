@@ -14,14 +14,14 @@ from edgeship.datasets import painting
 from edgeship.datasets.chips import Chips
 from edgeship.datasets.painting import Colour, one_of
 from edgeship.geometry import Box, Pixels
-from edgeship.training.synthesis.backdrops import (
-    Backdrop,
+from edgeship.training.synthesis.hulls import Hull, outline
+from edgeship.training.synthesis.labelled_pictures import (
+    LabelledPicture,
     crop,
     not_water,
     possible_boats,
     random_view,
 )
-from edgeship.training.synthesis.hulls import Hull, outline
 
 MUDDY = ((122, 116, 92), (104, 126, 108), (104, 102, 98), (150, 128, 104))
 _DEEP_AND_SHALLOW = ((92, 146, 140), (26, 36, 34), (22, 48, 78), (40, 104, 132), (52, 56, 72))
@@ -42,10 +42,10 @@ class Materials:
     hulls: Sequence[Hull] = ()
     seas: Sequence[Pixels] = ()
     land_chips: Sequence[Pixels] = ()
-    lands: Sequence[Backdrop] = ()
-    scenes: Sequence[Backdrop] = ()
-    coarse_ports: Sequence[Backdrop] = ()
-    coarse_seas: Sequence[Backdrop] = ()
+    lands: Sequence[LabelledPicture] = ()
+    scenes: Sequence[LabelledPicture] = ()
+    coarse_ports: Sequence[LabelledPicture] = ()
+    coarse_seas: Sequence[LabelledPicture] = ()
     zoom: float = 1.0
 
     @classmethod

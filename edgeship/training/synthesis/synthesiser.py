@@ -9,7 +9,7 @@ from numpy.random import Generator
 from edgeship.preprocessing import Preprocessing
 from edgeship.training.synthesis import coarse, composites, terminals
 from edgeship.training.synthesis.augmentation import augment
-from edgeship.training.synthesis.backdrops import Backdrop
+from edgeship.training.synthesis.labelled_pictures import LabelledPicture
 from edgeship.training.synthesis.materials import Materials
 
 # In a coarse model's pixels, few of which make a ship, only a boat can be lost in the noise.
@@ -26,21 +26,21 @@ class Synthesiser:
     materials: Materials
     preprocessing: Preprocessing
 
-    def composite(self, rng: Generator, size: int) -> Backdrop:
+    def composite(self, rng: Generator, size: int) -> LabelledPicture:
         return self._painted(rng, composites.paint_ships, size)
 
-    def terminal(self, rng: Generator, size: int) -> Backdrop:
+    def terminal(self, rng: Generator, size: int) -> LabelledPicture:
         return self._painted(rng, terminals.paint_terminal, size)
 
-    def boats(self, rng: Generator, size: int) -> Backdrop:
+    def boats(self, rng: Generator, size: int) -> LabelledPicture:
         return self._painted(rng, composites.paint_boats, size, is_close=True)
 
-    def populated(self, rng: Generator, real: Backdrop, berths: int) -> Backdrop:
+    def populated(self, rng: Generator, real: LabelledPicture, berths: int) -> LabelledPicture:
         """Returns a piece of a real frame with more vessels laid on it."""
         paint = partial(composites.populate, rng, self.materials, berths=berths)
         return self._sensor.view_over(rng, paint, real) if self._sensor else paint(real)
 
-    def augment(self, rng: Generator, picture: Backdrop) -> Backdrop:
+    def augment(self, rng: Generator, picture: LabelledPicture) -> LabelledPicture:
         if self._sensor:
             return augment(rng, picture, coarse.expose, _COARSE_SMALL_PX)
         return augment(rng, picture)
@@ -54,9 +54,9 @@ class Synthesiser:
     def _painted(
         self,
         rng: Generator,
-        painter: Callable[[Generator, Materials, int], Backdrop],
+        painter: Callable[[Generator, Materials, int], LabelledPicture],
         size: int,
         is_close: bool = False,
-    ) -> Backdrop:
+    ) -> LabelledPicture:
         paint = partial(painter, rng, self.materials)
         return self._sensor.view(rng, paint, size, is_close) if self._sensor else paint(size)

@@ -11,13 +11,13 @@ from edgeship.datasets import painting
 from edgeship.datasets.painting import Canvas, one_of, pick
 from edgeship.geometry import Box
 from edgeship.training.synthesis import boats
-from edgeship.training.synthesis.backdrops import Backdrop
 from edgeship.training.synthesis.harbour import CRANES, Harbour
 from edgeship.training.synthesis.hulls import beam_px
+from edgeship.training.synthesis.labelled_pictures import LabelledPicture
 from edgeship.training.synthesis.materials import Materials
 
 
-def paint_terminal(rng: Generator, materials: Materials, size: int) -> Backdrop:
+def paint_terminal(rng: Generator, materials: Materials, size: int) -> LabelledPicture:
     """Paints a container terminal, a dockyard or dry docks, with their ships."""
     harbour = Harbour(rng, materials, Canvas.on_water(materials.water(rng, size)))
     middle = Box(size / 2, size / 2, 0, 0, rng.uniform(0, 360))

@@ -38,8 +38,8 @@ from edgeship.training.networks.stacks import grid_of
 from edgeship.training.recipe import CascadePhase, CascadeRecipe
 from edgeship.training.result import TrainingResult
 from edgeship.training.sources import Sources
-from edgeship.training.synthesis.backdrops import Backdrop
 from edgeship.training.synthesis.harbour import PAINTED_M
+from edgeship.training.synthesis.labelled_pictures import LabelledPicture
 from edgeship.training.synthesis.materials import Materials
 from edgeship.training.synthesis.synthesiser import Synthesiser
 from edgeship.training.trainers import thresholds
@@ -250,8 +250,10 @@ class CascadeTrainer:
             real = replace(real, chips=(), chip_ships=(), zoom=zoom)
         return replace(
             real,
-            scenes=[Backdrop.of_scene(scene, self._recipe.preprocessing) for scene in scenes],
-            lands=[Backdrop.of_scene(land, self._recipe.preprocessing) for land in lands],
+            scenes=[
+                LabelledPicture.of_scene(scene, self._recipe.preprocessing) for scene in scenes
+            ],
+            lands=[LabelledPicture.of_scene(land, self._recipe.preprocessing) for land in lands],
         )
 
     def _dev_materials(self) -> Materials:
@@ -273,9 +275,11 @@ def _engines(networks: CascadeNetworks, stages: Sequence[Stage]) -> dict[Stage, 
     return {stage: ModelEngine(model) for stage, model in networks.models(stages).items()}
 
 
-def _coarse(scenes: Sequence[Scene], recipe: CascadeRecipe) -> list[Backdrop]:
+def _coarse(scenes: Sequence[Scene], recipe: CascadeRecipe) -> list[LabelledPicture]:
     preprocessing = recipe.preprocessing
-    return [frame for scene in scenes for frame in Backdrop.of_coarse_scene(scene, preprocessing)]
+    return [
+        frame for scene in scenes for frame in LabelledPicture.of_coarse_scene(scene, preprocessing)
+    ]
 
 
 def _hold_back(
@@ -303,7 +307,9 @@ def _hold_back(
     return [s for s in scenes if s not in held], [s for s in scenes if s in held]
 
 
-def _with_estimated_geometry(scene: Backdrop, verifier: LogitFunction, size_px: int) -> Backdrop:
+def _with_estimated_geometry(
+    scene: LabelledPicture, verifier: LogitFunction, size_px: int
+) -> LabelledPicture:
     """Gives each ship that has no axis the geometry that the verifier estimates for it.
 
     An upright box has no axis. The estimate tells a long ship's middle from its ends, and keeps the
@@ -327,7 +333,7 @@ def _dev_data(materials: Materials, recipe: CascadeRecipe) -> DevData:
     size = recipe.chip_px
     rng = np.random.default_rng(recipe.seed)
 
-    def chips_of(picture: Backdrop, others: int) -> Iterator[tuple[Pixels, bool]]:
+    def chips_of(picture: LabelledPicture, others: int) -> Iterator[tuple[Pixels, bool]]:
         """Cuts a chip on each ship, and up to `others` from elsewhere, each with its label."""
         ships = np.array([(ship.x_px, ship.y_px) for ship in picture.ships]).reshape(-1, 2)
         places = rng.uniform(0, picture.taken.shape[::-1], (others, 2))

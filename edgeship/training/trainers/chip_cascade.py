@@ -20,7 +20,7 @@ from edgeship.geometry import Floats, Pixels
 from edgeship.looks import ALL_FLIPS
 from edgeship.run import DevData
 from edgeship.scan.chips import cut_chips, cuts_at
-from edgeship.scan.screening import find_peaks
+from edgeship.scan.screeners import find_peaks
 from edgeship.training.batches.targets import NEGATIVE, POSITIVE, chip_loss, screener_loss
 from edgeship.training.fitting.fitter import Batches, Fitter, Learner, cosine_with_warmup
 from edgeship.training.networks.cascade import CascadeNetworks

@@ -12,7 +12,7 @@ import numpy as np
 
 from edgeship.bundle import Stage
 from edgeship.console import track
-from edgeship.datasets.chips import Chips, Images, OnDisk
+from edgeship.datasets.chips import Chips, Images, LazyTileChips
 from edgeship.datasets.painting import to_pixels
 from edgeship.datasets.splits import Split
 from edgeship.errors import InputError, OutputError
@@ -45,7 +45,7 @@ class ClassifierTrainer:
         if recipe.flips and classifier.backbone:
             raise InputError(f"In {recipe.name}, flips cannot go with a frozen backbone.")
         copies = classifier.backbone or recipe.quarter_turns or recipe.imbalance == "augment"
-        if copies and isinstance(split.train.images, OnDisk):
+        if copies and isinstance(split.train.images, LazyTileChips):
             raise InputError(
                 f"{recipe.name} would hold every tile in memory. On tiles, use flips and class "
                 "weights, and no backbone, quarter turns or augmentation."

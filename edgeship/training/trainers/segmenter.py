@@ -18,7 +18,7 @@ from edgeship.evaluation.metrics import Labels, chip_metrics, threshold_for_reca
 from edgeship.evaluation.overlap import score_tiles
 from edgeship.geometry import Floats
 from edgeship.run import DevData
-from edgeship.scan.masking import Ensemble, Masker
+from edgeship.scan.mask_cascade import Ensemble, MaskCascade
 from edgeship.training.batches.rectangles import with_masks
 from edgeship.training.batches.tiles import TileSampler
 from edgeship.training.fitting.fitter import Batches, Fitter, Learner, cosine_with_warmup
@@ -35,7 +35,7 @@ _SHOWN_TILES = 8
 _QUARTERS_AT_ONCE = 4
 
 
-class SegmenterCourse:
+class SegmenterTrainer:
     """The trainer of a segmenter's gates and U-Nets, which `networks` holds by name."""
 
     def __init__(self, recipe: SegmenterRecipe, split: Split[Tiles], weights: str | None) -> None:
@@ -61,12 +61,15 @@ class SegmenterCourse:
             if self._recipe.gate.architecture == self._recipe.unet.encoder:
                 copy_encoder(unet, gate)
             self.fit(name, fitter)
-        masker, ious = self._with_thresholds()
+        mask_cascade, ious = self._with_thresholds()
         models = {}
-        for networks, ensemble in ((self._gates, masker.gates), (self._unets, masker.unets)):
-            smallest_px = masker.smallest_px if networks is self._unets else None
+        for networks, ensemble in (
+            (self._gates, mask_cascade.gates),
+            (self._unets, mask_cascade.unets),
+        ):
+            smallest_px = mask_cascade.smallest_px if networks is self._unets else None
             for name, network in networks.items():
-                stage = Stage(name, masker.size_px, ("score",), ensemble.threshold)
+                stage = Stage(name, mask_cascade.size_px, ("score",), ensemble.threshold)
                 stage = replace(stage, smallest_px=smallest_px, flips=tuple(ensemble.flips))
                 models[stage] = _as_stage(network)
         parts = self._split.parts()
@@ -77,10 +80,10 @@ class SegmenterCourse:
             fitter.history,
             self._dev_data(),
             names={name: part.names for name, part in parts.items()},
-            results={name: self._results(masker, parts[name]) for name in ("dev", "test")},
+            results={name: self._results(mask_cascade, parts[name]) for name in ("dev", "test")},
             pictures={
                 "threshold search": plots.threshold_search(_THRESHOLDS, ious),
-                "dev masks": self._gallery(masker),
+                "dev masks": self._gallery(mask_cascade),
             },
         )
 
@@ -118,8 +121,8 @@ class SegmenterCourse:
         entropy = ops.mean(ops.binary_crossentropy(ships, scores))
         return entropy + self._recipe.unet.dice * (1 - dice)
 
-    def _with_thresholds(self) -> tuple[Masker, Floats]:
-        """Returns the trained masker, and the dev IoU at each mask threshold that was tried.
+    def _with_thresholds(self) -> tuple[MaskCascade, Floats]:
+        """Returns the trained cascade, and the dev IoU at each mask threshold that was tried.
 
         The U-Nets get the threshold with the best IoU, and the gates one that reaches the required
         recall.
@@ -144,7 +147,7 @@ class SegmenterCourse:
         passing = threshold_for_recall(*self._gate_scores(gates, dev), recipe.required_recall)
         gates = replace(gates, threshold=round(min(0.5, _GATE_MARGIN * passing), 4))
         unets = replace(unets, threshold=float(_THRESHOLDS[ious.argmax()]))
-        return Masker(gates, unets, recipe.chip_px, recipe.smallest_px), ious
+        return MaskCascade(gates, unets, recipe.chip_px, recipe.smallest_px), ious
 
     def _gate_scores(self, gates: Ensemble, tiles: Tiles) -> tuple[Labels, Floats]:
         labels = list[Any]()
@@ -155,12 +158,16 @@ class SegmenterCourse:
             scores.extend(gates.scores(np.stack([quarter.pixels for quarter in quarters])))
         return np.array(labels), np.array(scores)
 
-    def _results(self, masker: Masker, tiles: Tiles) -> dict[str, Any]:
+    def _results(self, mask_cascade: MaskCascade, tiles: Tiles) -> dict[str, Any]:
         masks = score_tiles(
-            (tile.masks, [mask for mask, _ in masker.ships([tile.pixels])])
+            (tile.masks, [mask for mask, _ in mask_cascade.ships([tile.pixels])])
             for tile in tiles[tiles.masked]
         )
-        gate = asdict(chip_metrics(*self._gate_scores(masker.gates, tiles), masker.gates.threshold))
+        gate = asdict(
+            chip_metrics(
+                *self._gate_scores(mask_cascade.gates, tiles), mask_cascade.gates.threshold
+            )
+        )
         return masks | {f"gate_{name}": gate[name] for name in ("accuracy", "recall", "f1", "auc")}
 
     def _quarters(self, tiles: Tiles) -> Iterator[Square]:
@@ -178,10 +185,10 @@ class SegmenterCourse:
         images = np.stack([quarter.pixels for quarter in chosen])
         return DevData(images, np.array([quarter.ships.any() for quarter in chosen]), images[:0])
 
-    def _gallery(self, masker: Masker) -> bytes:
+    def _gallery(self, mask_cascade: MaskCascade) -> bytes:
         dev = self._split.dev
         return plots.mask_sheet(
-            (tile.pixels, tile.masks, [mask for mask, _ in masker.ships([tile.pixels])])
+            (tile.pixels, tile.masks, [mask for mask, _ in mask_cascade.ships([tile.pixels])])
             for tile in dev[dev.masked & dev.labels][:_SHOWN_TILES]
         )
 

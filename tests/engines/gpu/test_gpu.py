@@ -11,10 +11,10 @@ pytest.importorskip("cuda.bindings")
 from edgeship import Detector
 from edgeship.bundle import load_bundle
 from edgeship.datasets.simulator import simulate_chips, simulate_harbour
-from edgeship.engines import GPU_ENGINES, KINDS, open_engine
+from edgeship.engines import ENGINE_SPECS, GPU_ENGINES, open_engine
 from edgeship.engines.gpu import driver
 from edgeship.errors import BrokenEngineError, EngineError
-from edgeship.evaluation.parity import candidates, chip_drifts, frame_drifts
+from edgeship.evaluation.parity import chip_drifts, engine_choices, frame_drifts
 from support.gpu_cases import (
     assert_chips_agree,
     assert_network_agrees,
@@ -56,7 +56,7 @@ def harbour():
 def test_drift_is_within_budget(name):
     drifts = chip_drifts(BUNDLE, *simulate_chips(1200), [name], "onnxruntime")
     drifts += frame_drifts(BUNDLE, [simulate_harbour().pixels], [name], "onnxruntime")
-    assert len(drifts) == (len(BUNDLE.stages) + 1) * len(candidates([name]))
+    assert len(drifts) == (len(BUNDLE.stages) + 1) * len(engine_choices([name]))
     assert [drift for drift in drifts if drift.fault or drift.skipped] == []
 
 
@@ -69,7 +69,7 @@ def test_frame_of_many_chunks_is_scored_as_on_the_cpu(library, harbour):
 
 
 def test_threads_may_share_an_engine(name):
-    engine = opened(name, precision=KINDS[name].precisions[-1])
+    engine = opened(name, precision=ENGINE_SPECS[name].precisions[-1])
     chips, _ = simulate_chips(700)
     expected = engine.run(chips)["score"]
     with ThreadPoolExecutor(4) as pool:

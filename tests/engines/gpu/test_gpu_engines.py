@@ -16,7 +16,6 @@ from edgeship.datasets.simulator import simulate_chips
 from edgeship.engines import open_engine
 from edgeship.engines.gpu import cache, tensorrt_builder
 from edgeship.errors import BrokenEngineError, EngineError
-from edgeship.jobs.job import forget_predictor
 from support import HARBOUR, SHIPS, assert_same_ships, write_picture
 from support.gpu_stand_in import Cuda, tensorrt_module
 
@@ -27,22 +26,11 @@ CHIPS = simulate_chips(21)[0]
 
 
 @pytest.fixture
-def gpu(cuda, monkeypatch):
+def gpu(tensorrt, monkeypatch):
     """The stand-in GPU and TensorRT, with chunks so small that little work takes many."""
-
-    def install(version):
-        cuda.trt = tensorrt_module(cuda, version)
-        library = tensorrt_builder.TensorRt(cuda.trt)
-        monkeypatch.setattr(tensorrt_builder, "load_tensorrt", lambda: library)
-
-    cuda.install = install
-    install("10.7.0")
     monkeypatch.setattr("edgeship.engines.gpu.chunks._BATCH_PX", 4 * 80 * 80)
     monkeypatch.setattr("edgeship.engines.gpu.chunks._STRIP_WINDOWS", (16, 32))
-    yield cuda
-    cuda._failing = None
-    forget_predictor()
-    gc.collect()
+    return tensorrt
 
 
 def on_cpu(stage, precision, images):

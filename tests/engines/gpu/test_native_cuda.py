@@ -108,7 +108,7 @@ def test_peaks_are_those_that_the_host_finds(cuda, threshold, cutoffs):
     """The frame has ties, no data and plain water, and its rows arrive a few at a time."""
     from edgeship.scan.device_frame import DeviceFrame
     from edgeship.scan.held_frame import HostFrame
-    from edgeship.scan.screening import DenseScreener
+    from edgeship.scan.screeners import DenseScreener
 
     bundle = load_bundle("ships-fast")
     pixels = FRAME[:330].copy()

@@ -17,7 +17,7 @@ from edgeship.frames.deliveries.listing import list_frames
 from edgeship.frames.opening import open_frame
 from edgeship.frames.options import FrameOptions
 from edgeship.frames.sources import blocks
-from edgeship.station.inbox import arrivals
+from edgeship.station.inbox import list_inbox
 from support import ANCHORAGE, HARBOUR, frames_of, utm_transform, write_raster, write_zip
 from support.sentinel2 import (
     COLOURS,
@@ -354,7 +354,7 @@ def test_watched_product_is_one_arrival_that_changes_with_its_bands_and_mask(tmp
     safe = write_safe(tmp_path)
     write_item(tmp_path / "item")
     write_bands(tmp_path, PREFIX + "{}.tif")
-    found, passed_over = arrivals(tmp_path, (), print)
+    found, passed_over = list_inbox(tmp_path, (), print)
     by_name = {str(arrival.path): arrival for arrival in found}
     assert (by_name.keys(), passed_over) == ({safe.name, "item/item.json", f"{PREFIX}Bnn.tif"}, [])
     files = {file.name for file in by_name[safe.name].files}

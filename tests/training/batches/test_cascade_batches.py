@@ -11,7 +11,7 @@ from edgeship.geometry import Box, decode
 from edgeship.training.batches import judge
 from edgeship.training.batches.targets import NEGATIVE, POSITIVE, WindowGrid
 from edgeship.training.batches.workers import from_workers
-from edgeship.training.synthesis.backdrops import Backdrop
+from edgeship.training.synthesis.labelled_pictures import LabelledPicture
 from support import (
     HARBOUR,
     SHIPS,
@@ -19,7 +19,9 @@ from support import (
 
 
 def test_no_negative_is_taken_inside_a_circle_or_near_a_ship():
-    picture = Backdrop(HARBOUR.pixels, HARBOUR.pixels[..., 0], (SHIPS[0],), ((400, 200, 40),))
+    picture = LabelledPicture(
+        HARBOUR.pixels, HARBOUR.pixels[..., 0], (SHIPS[0],), ((400, 200, 40),)
+    )
     negative = WindowGrid(80, 8).targets(picture)[..., NEGATIVE]
     assert [
         negative[(y - 40) // 8, (x - 40) // 8] for x, y in [(112, 96), (432, 200), (448, 200)]
@@ -34,7 +36,7 @@ def test_judges_chips_have_their_ships_where_the_targets_say():
         pixels[(np.abs(along) < ship.length_px / 2) & (np.abs(across) < ship.width_px / 2)] = 250
     logits = np.full((21, 21, 7), (-9, 0, 0, 0, 0, 1, 0), np.float32)
     logits[18, 2, 0] = 5  # a false alarm
-    rng, picture = np.random.default_rng(0), Backdrop(pixels, pixels[..., 0], ships)
+    rng, picture = np.random.default_rng(0), LabelledPicture(pixels, pixels[..., 0], ships)
     examples = [
         e for _ in range(20) for e in judge.examples(rng, picture, logits, WindowGrid(80, 8))
     ]

@@ -5,7 +5,7 @@ import pytest
 
 from edgeship.datasets.labels import Ship
 from edgeship.datasets.simulator import simulate_sea
-from edgeship.datasets.tiles import Tile, load_tiles
+from edgeship.datasets.tiles import LabelledTile, load_tiles
 from edgeship.evaluation.overlap import tile_f2
 from edgeship.geometry import Box
 from edgeship.masks import Mask
@@ -33,5 +33,5 @@ def test_composites_masks_lie_on_their_ships(tiles):
 def test_mask_guessed_from_a_box_is_the_turned_ship(axis_deg):
     ship = Box(60, 50, 70, 14, axis_deg)
     bounds = (*np.min(ship.corners(), axis=0), *np.max(ship.corners(), axis=0))
-    tile = with_masks(Tile(simulate_sea(120, 100, [ship]).pixels, [], [Ship(bounds)]))
+    tile = with_masks(LabelledTile(simulate_sea(120, 100, [ship]).pixels, [], [Ship(bounds)]))
     assert tile_f2([Mask.of_pixels(*pixels_in_box(ship, (100, 120))[::-1])], tile.masks) >= 0.6

@@ -5,8 +5,8 @@ import pytest
 
 from edgeship.geometry import Box
 from edgeship.preprocessing import Preprocessing
-from edgeship.training.synthesis.backdrops import Backdrop
 from edgeship.training.synthesis.coarse import CoarseSensor
+from edgeship.training.synthesis.labelled_pictures import LabelledPicture
 
 MODEL = Preprocessing(10, 2, "reflectance")
 
@@ -16,11 +16,13 @@ def with_hull(picture):
     pixels, size = picture.pixels.copy(), len(picture.pixels)
     left, top, length = size // 5, size // 2, size // 5
     pixels[top : top + 10, left : left + length] = 230
-    return Backdrop(pixels, picture.taken, (Box(left + length / 2, top + 5, length, 10, 90),))
+    return LabelledPicture(
+        pixels, picture.taken, (Box(left + length / 2, top + 5, length, 10, 90),)
+    )
 
 
 def plain(size):
-    return Backdrop(np.full((size, size, 3), 70, np.uint8), np.zeros((size, size), np.uint8))
+    return LabelledPicture(np.full((size, size, 3), 70, np.uint8), np.zeros((size, size), np.uint8))
 
 
 def test_label_of_a_coarse_composite_lies_on_its_hull():

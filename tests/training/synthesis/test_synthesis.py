@@ -10,8 +10,8 @@ from edgeship.preprocessing import Preprocessing
 from edgeship.training.batches.targets import NEGATIVE, POSITIVE, WindowGrid
 from edgeship.training.synthesis import composites
 from edgeship.training.synthesis.augmentation import augment, flip
-from edgeship.training.synthesis.backdrops import Backdrop, random_square
 from edgeship.training.synthesis.hulls import outline
+from edgeship.training.synthesis.labelled_pictures import LabelledPicture, random_square
 from edgeship.training.synthesis.materials import Materials
 from support import (
     turn_deg,
@@ -36,7 +36,7 @@ def test_labels_follow_a_ship_through_turns_flips_and_zoom(seed, monkeypatch):
     along, across = ship.local(*np.meshgrid(np.arange(400) + 0.5, np.arange(400) + 0.5))
     pixels[(np.abs(along) < 30) & (np.abs(across) < 5)] = 250
     picture = flip(
-        rng, random_square(rng, Backdrop(pixels, pixels[..., 0], (ship,)), 240, (210, 190))
+        rng, random_square(rng, LabelledPicture(pixels, pixels[..., 0], (ship,)), 240, (210, 190))
     )
     targets = WindowGrid(80, 8).targets(picture)
     row, column = np.argwhere(targets[..., POSITIVE] > 0)[0]
@@ -63,7 +63,7 @@ def test_composites_are_seeded_and_label_boats_as_well_as_ships(invent, longest_
 def test_boat_that_cannot_be_seen_is_neither_positive_nor_negative():
     seen, unseen = Box(100, 100, 12, 3, 40), Box(140, 140, 12, 3, 40)
     pixels = simulate_sea(240, 240, [seen]).pixels
-    clean = Backdrop(pixels, pixels[..., 0], (seen, unseen))
+    clean = LabelledPicture(pixels, pixels[..., 0], (seen, unseen))
     picture = augment(np.random.default_rng(3), clean, lambda _, pixels: pixels.copy())
     (ship,), ((x, y, _),) = picture.ships, picture.unsure
     targets = WindowGrid(80, 8).targets(picture)
@@ -74,7 +74,7 @@ def test_boat_that_cannot_be_seen_is_neither_positive_nor_negative():
 def test_unlabelled_boat_in_a_real_frame_is_no_negative(tmp_path):
     frame = simulate_sea(240, 240, [Box(120, 120, 10, 3, 20)], seed=2)
     scene = Scene(write_picture(tmp_path / "a.png", frame.pixels), ())
-    negative = WindowGrid(80, 8).targets(Backdrop.of_scene(scene, Preprocessing(3.0)))[
+    negative = WindowGrid(80, 8).targets(LabelledPicture.of_scene(scene, Preprocessing(3.0)))[
         ..., NEGATIVE
     ]
     assert (negative[10, 10], negative[10, 15]) == (0, 1)

@@ -16,7 +16,7 @@ from edgeship.frames.deliveries import names
 from edgeship.frames.deliveries.locations import Location
 from edgeship.frames.sources import jpeg
 from edgeship.frames.sources.arrays import ArraySource
-from edgeship.frames.sources.source import Booleans, Header, Rows, Source, Values, choose_bands
+from edgeship.frames.sources.source import Booleans, FrameHeader, Rows, Source, Values, choose_bands
 
 # Pillow holds a picture at four bytes a pixel. Some kinds take twice that or more on their way.
 MAX_PICTURE_MPX = 500
@@ -158,7 +158,7 @@ def upright_tiff(raster: Source, location: Location, name: str) -> Source:
     return source
 
 
-def _stored_header(file: IO[bytes]) -> tuple[Header, Image.Exif, bool]:
+def _stored_header(file: IO[bytes]) -> tuple[FrameHeader, Image.Exif, bool]:
     """Returns a picture's header before rotation, its EXIF, and whether it is costly to decode."""
     dtype = np.dtype(np.uint8)
     colours = ("red", "green", "blue", "alpha")
@@ -168,11 +168,11 @@ def _stored_header(file: IO[bytes]) -> tuple[Header, Image.Exif, bool]:
         exif = Image.Exif()
         with suppress(*_DECODER_ERRORS):  # cameras write faulty EXIF
             exif.load(header.exif)
-        return Header("JPEG", *header.size_px, dtype, colours[:3]), exif, header.is_costly
+        return FrameHeader("JPEG", *header.size_px, dtype, colours[:3]), exif, header.is_costly
     png = _open_png(file)
     tags = {str(key): value for key, value in png.info.items() if isinstance(value, str)}
     bands = 4 if png.has_transparency_data else 3
-    stored = Header("PNG", *png.size, dtype, colours[:bands], tags=tags)
+    stored = FrameHeader("PNG", *png.size, dtype, colours[:bands], tags=tags)
     # A PNG's own `getexif` would decode all pixels, to look behind them.
     return stored, Image.Image.getexif(png), False
 

@@ -54,7 +54,7 @@ class _Band:
 
 
 @dataclass(frozen=True)
-class Masker:
+class MaskCascade:
     """Segments ships in two stages: gates choose squares of `size_px`, and U-Nets mask those.
 
     Masks of fewer than `smallest_px` pixels are dropped.

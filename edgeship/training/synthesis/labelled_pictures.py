@@ -28,7 +28,7 @@ _BOAT_RADIUS_PX = 10.0
 
 
 @dataclass(frozen=True)
-class Backdrop:
+class LabelledPicture:
     """A picture and its labels. `taken` is non-zero wherever there is anything but open water.
 
     A circle in `unsure` holds no negatives. Elsewhere they have the `negative_weight`, which is
@@ -42,7 +42,7 @@ class Backdrop:
     negative_weight: float = 1.0
 
     @classmethod
-    def of_scene(cls, scene: Scene, preprocessing: Preprocessing | None) -> "Backdrop":
+    def of_scene(cls, scene: Scene, preprocessing: Preprocessing | None) -> "LabelledPicture":
         """Reads a labelled frame as the model sees it.
 
         Labels seldom include boats, so whatever looks like one is marked as unsure.
@@ -68,7 +68,7 @@ class Backdrop:
         return replace(picture, unsure=(*picture.unsure, *possible_boats(pixels)))
 
     @classmethod
-    def of_coarse_scene(cls, scene: Scene, preprocessing: Preprocessing) -> list["Backdrop"]:
+    def of_coarse_scene(cls, scene: Scene, preprocessing: Preprocessing) -> list["LabelledPicture"]:
         """Reads a Sentinel-2 frame. For a model of finer pixels, it is read at several scales."""
         enlargement = COARSE_PIXEL_M / preprocessing.detail_m
         if enlargement <= 1:
@@ -79,7 +79,7 @@ class Backdrop:
         zooms = [share * enlargement for share in _COARSE_ZOOMS]
         return [own.zoomed(zoom) for zoom in zooms if zoom <= _MOST_ENLARGED]
 
-    def zoomed(self, zoom: float) -> "Backdrop":
+    def zoomed(self, zoom: float) -> "LabelledPicture":
         pixels, taken = (
             cv2.resize(picture, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC)
             for picture in (self.pixels, self.taken)
@@ -87,7 +87,7 @@ class Backdrop:
         warped = self.with_labels_warped(np.diag([zoom, zoom, 1])[:2])
         return replace(warped, pixels=pixels, taken=taken)
 
-    def with_labels_warped(self, matrix: Floats) -> "Backdrop":
+    def with_labels_warped(self, matrix: Floats) -> "LabelledPicture":
         """Returns a copy whose labels, but not its pixels, are moved by an affine matrix."""
         ships = tuple(ship.warped(matrix) for ship in self.ships)
         return replace(self, ships=ships, unsure=_as_circles(self.unsure_warped(matrix)))
@@ -141,8 +141,8 @@ def possible_boats(pixels: Pixels) -> list[Circle]:
 
 
 def random_square(
-    rng: Generator, picture: Backdrop, size: int, near: Point | None = None
-) -> Backdrop:
+    rng: Generator, picture: LabelledPicture, size: int, near: Point | None = None
+) -> LabelledPicture:
     """Cuts a square from the picture, turned and zoomed at random, around `near` or anywhere."""
     # The pipeline looks at long ships again at half scale, so some pictures are at that scale.
     zoom = rng.uniform(0.5, 0.7) if rng.random() < 0.15 else rng.uniform(0.8, 1.2)
@@ -156,7 +156,7 @@ def random_square(
     is_near = np.abs(circles[:, :2] - size / 2).max(axis=1) < size / 2 + circles[:, 2]
     ships = tuple(ship.warped(view) for ship in seen)
     unsure = _as_circles(circles[is_near])
-    return Backdrop(pixels, taken, ships, unsure, picture.negative_weight)
+    return LabelledPicture(pixels, taken, ships, unsure, picture.negative_weight)
 
 
 def random_view(rng: Generator, size: int, centre: Point, zoom: float) -> Floats:

@@ -8,7 +8,7 @@ from threading import Event, Thread
 _POLL_S = 0.1
 
 
-def one_ahead[Item](items: Iterator[Item]) -> Generator[Item, None, None]:
+def prefetch[Item](items: Iterator[Item]) -> Generator[Item, None, None]:
     """Yields the same items, and fetches each next one on another thread meanwhile.
 
     No item may be None.
@@ -21,7 +21,7 @@ def one_ahead[Item](items: Iterator[Item]) -> Generator[Item, None, None]:
             item = upcoming.result()
 
 
-def side_by_side[Item, Result](
+def threaded_map[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> Generator[Result, None, None]:
     """Works as `map` does, on that many threads, and at most as many results ahead of the reader.
@@ -58,7 +58,7 @@ def in_background[Result](work: Callable[[], Result]) -> Future[Result]:
     return future
 
 
-def awaited[Result](future: Future[Result], cancelled: Event | None = None) -> Result:
+def wait_for_result[Result](future: Future[Result], cancelled: Event | None = None) -> Result:
     """Waits for work that may be stuck in C, and returns its result.
 
     Ctrl-C ends the wait, and so does `cancelled`.
