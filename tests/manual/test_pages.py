@@ -45,6 +45,10 @@ SOURCES = {
 }
 
 
+def test_readme_has_each_of_these_figures():
+    assert [re.match(r"\[(.*)\]", subject)[1] for subject, *_ in HEADLINES] == list(SOURCES)
+
+
 @pytest.mark.parametrize(
     ("subject", "result", "measured_on"), HEADLINES, ids=lambda cell: cell[:24]
 )

@@ -77,12 +77,12 @@ def test_watcher_takes_the_gpu_and_redoes_nothing_for_that(cuda, tmp_path):
     inbox.mkdir()
     job = Job(ModelSettings("ships-fast"), FrameOptions())
     stop = Event()
-    station = WatchSettings(inbox, tmp_path / "out", job, [FORMATS["geojson"]])
+    settings = WatchSettings(inbox, tmp_path / "out", job, [FORMATS["geojson"]])
     forget_predictor()
-    before = station.setup()
+    before = settings.compute_hash()
     stop.set()
-    watch(station, stop)
-    assert (job.predictor.provenance.engine, station.setup()) == ("native-cuda", before)
+    watch(settings, stop)
+    assert (job.predictor.provenance.engine, settings.compute_hash()) == ("native-cuda", before)
     forget_predictor()
 
 
