@@ -31,6 +31,7 @@ from support.sentinel2 import box, item, write_item, write_json
 from support.surveys import edit
 
 TRAINS = re.compile(r"edgeship (train|compare|export)")
+NEEDS_GPU = re.compile(r"--engine native-cuda|edgeship build")
 TAKEN = "2024-03-21T12:00:00"
 FEW_STEPS = {"epochs": 1, "rounds": 1, "steps_a_round": 2, "dev": 0.2, "test": 0.2}
 
@@ -48,12 +49,14 @@ def examples():
         trains = any(TRAINS.search(text) for _, text in code_of(page))
         marks = [pytest.mark.recipes] if trains else []
         yield pytest.param(code_of(page), id=name_of(page), marks=marks)
-    # Of 0.1.0's slow examples, those that the manual still has word for word have just run.
-    current = [commands_of(text) for page in PAGES for _, text in code_of(page)]
     old = code_of(RELEASED / "examples.md")
-    slow = [block for block in old if TRAINS.search(block[1])]
-    yield pytest.param([block for block in old if block not in slow], id="0.1.0")
-    changed = [block for block in slow if commands_of(block[1]) not in current]
+    on_gpu = [block for block in old if NEEDS_GPU.search(block[1])]
+    training = [block for block in old if TRAINS.search(block[1])]
+    yield pytest.param([block for block in old if block not in on_gpu + training], id="0.1.0")
+    yield pytest.param(on_gpu, id="0.1.0, on a GPU")
+    # Training is slow, so a block that the manual still has word for word does not run twice.
+    current = [commands_of(text) for page in PAGES for _, text in code_of(page)]
+    changed = [block for block in training if commands_of(block[1]) not in current]
     yield pytest.param(changed, id="0.1.0, training", marks=pytest.mark.recipes)
 
 
@@ -149,7 +152,7 @@ def test_examples_run(code, inputs, cli, tmp_path, monkeypatch, request):
         shutil.copytree(request.getfixturevalue("training_inputs"), tmp_path, dirs_exist_ok=True)
         monkeypatch.setattr("edgeship.training.recipe.SHIPPED", tmp_path / "recipes")
         settings |= {"TRAIN_WEIGHTS": "random", "COMPARE_WEIGHTS": "random"}
-    if re.search(r"--engine native-cuda|edgeship build", text):
+    if NEEDS_GPU.search(text):
         request.getfixturevalue("tensorrt")
     with Shell(cli, monkeypatch) as shell:
         if "edgeship search" in text:
