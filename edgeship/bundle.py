@@ -50,7 +50,7 @@ class Stage:
 
     @property
     def passes_on(self) -> bool:
-        """Whether its threshold only chooses what a later stage sees."""
+        """Whether its threshold only chooses what a later stage sees, as a screener's does."""
         return self.kind in ("screener", "gate") or bool(self.looks and self.looks.sure)
 
     @property
@@ -60,7 +60,7 @@ class Stage:
 
     @property
     def has_cells(self) -> bool:
-        """Whether its windows can be tested for contrast."""
+        """Whether its windows divide into the stride-sized squares that the contrast test needs."""
         stride = self.stride_px
         return stride in (4, 8) and self.input_px % stride == 0 and self.input_px >= 3 * stride
 
@@ -85,7 +85,8 @@ class Stage:
 class Bundle:
     """An exported model, as its manifest describes it.
 
-    `files` maps each file's name to its SHA-256, and `sha256` is that of the manifest.
+    `label` names what it finds, such as `ship`. `files` maps each file's name to its SHA-256, and
+    `sha256` is that of the manifest.
     """
 
     path: Path

@@ -19,10 +19,10 @@ def are_flips(flips: Sequence[object]) -> bool:
 
 @dataclass(frozen=True)
 class Looks:
-    """Says how a stage that measures ships looks at one. docs/pipeline.md explains each setting.
+    """The settings for test-time augmentation in a stage that measures ships.
 
-    Lengths without a unit are shares of the chip's side. The defaults are those of format 1, whose
-    manifests have no looks.
+    docs/pipeline.md explains each. Lengths without a unit are shares of the chip's side. The
+    defaults are those of format 1, whose manifests have no looks.
     """
 
     flips: tuple[tuple[int, ...], ...] = ((0, ALL_FLIPS), (MIRROR_X | MIRROR_Y, TRANSPOSE))

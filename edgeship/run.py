@@ -30,7 +30,7 @@ RANGE_TEST = "learning-rates.png"
 class DevData:
     """The dev chips, which are all the data that an export may see.
 
-    `extras` are unlabelled pictures that widen the calibration.
+    `extras` are unlabelled pictures that export also uses, as to calibrate INT8.
     """
 
     images: Pixels
@@ -88,7 +88,7 @@ def load_run(path: Path) -> Run:
 def run_entries(folder: Path) -> set[str]:
     """Returns the names of the entries of the run in a folder; none if there is no run.
 
-    A folder with nothing but a range test belongs to a run to come, which keeps the plot.
+    A folder with only a learning-rate range test belongs to a run to come, which keeps the plot.
     """
     try:
         run = load_run(folder)

@@ -108,7 +108,7 @@ def _reporting_bugs() -> Iterator[None]:
 
 @contextmanager
 def unattended() -> Iterator[None]:
-    """Makes a command log in JSON lines, in which a bug is an event too."""
+    """Makes the command that it decorates log in JSON lines, in which a bug is an event too."""
     with json_log(), _reporting_bugs():
         yield
 

@@ -59,6 +59,8 @@ def demo(
 
 @dataclass(frozen=True)
 class WorkerFlags:
+    """The flags that spread frames over Dask workers, on this machine or on a cluster."""
+
     jobs: Annotated[
         int | None, Option(kind=IntRange(1, 256), help="Worker processes on this machine.")
     ] = None

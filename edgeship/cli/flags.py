@@ -43,6 +43,8 @@ def parse_numbers[Number: (int, float)](text: str | None, kind: type[Number], fl
 
 @dataclass(frozen=True)
 class EngineFlags:
+    """The flags for how any model is run, and which of its detections are kept."""
+
     engine: Annotated[
         str, Option(help="auto, native, native-cuda, onnxruntime, cuda or tensorrt.")
     ] = "auto"
@@ -60,6 +62,8 @@ class EngineFlags:
 
 @dataclass(frozen=True)
 class ModelFlags(EngineFlags):
+    """The engine's flags, and those that choose a detector's model and how it screens."""
+
     model: Annotated[
         str | None,
         Option(
@@ -83,6 +87,8 @@ class ModelFlags(EngineFlags):
 
 @dataclass(frozen=True)
 class PixelFlags:
+    """The flags for a frame's pixel size, bands and tone, which need no georeference."""
+
     gsd: Annotated[float | None, Option(help="The size of a pixel on the ground, in metres.")] = (
         None
     )
@@ -103,6 +109,8 @@ class PixelFlags:
 
 @dataclass(frozen=True)
 class FrameFlags(PixelFlags):
+    """The pixel flags, and those for a frame's areas, coordinate system and time."""
+
     aoi: Annotated[
         list[Path] | None, Option(help="A GIS file of the only areas to scan; repeat for several.")
     ] = None
@@ -132,6 +140,8 @@ class FrameFlags(PixelFlags):
 
 @dataclass(frozen=True)
 class OutputFlags:
+    """The flags for where reports and chips are written, and in what format."""
+
     output: Annotated[
         str | None,
         Option(
@@ -161,6 +171,8 @@ class OutputFlags:
 
 @dataclass(frozen=True)
 class LabelFlags:
+    """The flag that says which classes of a labelled data set are ships."""
+
     classes: Annotated[
         list[str] | None,
         Option(
@@ -176,6 +188,8 @@ class LabelFlags:
 
 @dataclass(frozen=True)
 class AisFlags:
+    """The flags for the AIS records that detections are matched with."""
+
     ais: Annotated[
         list[Path] | None,
         Option(help="A file or folder of AIS to match ships with; repeat for several."),
@@ -204,6 +218,8 @@ class AisFlags:
 
 @dataclass(frozen=True)
 class DownlinkFlags:
+    """The flags for the file of downlink packets and its byte budget."""
+
     downlink: Annotated[Path | None, Option(help="A file to write downlink packets to.")] = None
     budget_bytes: Annotated[int | None, Option(help="The most that the packets may take.")] = None
     packet_bytes: Annotated[int, Option(help="The largest packet.")] = 256

@@ -29,6 +29,8 @@ Track = Annotated[
 
 @dataclass(frozen=True)
 class SensorFlags:
+    """The flags for the layout and timing of a sensor's raw lines."""
+
     width: Annotated[int, Option(help="Pixels in a line.")]
     band_count: Annotated[int, Option(help="Bands in a line.")] = 3
     bits: Annotated[int, Option(help="Bits in a sample; more than 8 take two bytes.")] = 8
@@ -63,7 +65,7 @@ def stream(
     stop_reader, stop_writer = os.pipe()
     with on_stop_signals(lambda: os.write(stop_writer, b".")):
         from edgeship.frames.sensor import LineFormat
-        from edgeship.onboard.feed import Feed, open_source
+        from edgeship.onboard.feed import Feed, open_input
         from edgeship.onboard.overpass import open_pass
         from edgeship.scan.settings import ModelSettings
 
@@ -80,7 +82,7 @@ def stream(
             downlink=link.downlink,
             budget=link.budget(),
         )
-        feed = Feed(open_source(source), overpass.lines.line_bytes, stop_reader)
+        feed = Feed(open_input(source), overpass.lines.line_bytes, stop_reader)
         with log_in_background(lambda: feed.is_stopped):
             return 0 if overpass.run(feed, sensor.on_overrun == "drop") else 1
 

@@ -15,6 +15,8 @@ Out = Annotated[Path, Option("--output", "-o", help="The folder to write.")]
 
 @dataclass(frozen=True)
 class DataFlags:
+    """The flags for the training data, its split and the ImageNet weights."""
+
     data: Annotated[Path, Option(help="Chips (a zip, a folder or JSON), tiles, or frames.")]
     split: Annotated[
         Literal["random", "scene"] | None,
@@ -82,6 +84,8 @@ def compare(flags: DataFlags, out: Out) -> None:
 
 @dataclass(frozen=True)
 class OwnModelFlags:
+    """The flags that describe a user's own classifier, which has no run to describe it."""
+
     scaling: Annotated[
         str | None,
         Option(

@@ -95,7 +95,7 @@ def open_engine(
 
 
 def stored_precision(bundle: Bundle, stage: Stage, precision: str) -> str:
-    """Returns the precision, or a higher one if export left its graph out as over budget."""
+    """Returns the precision, or a higher one if export left its graph out for too much drift."""
     while precision in _HIGHER_PRECISION and not bundle.has(stage, f"{precision}.onnx"):
         precision = _HIGHER_PRECISION[precision]
     return precision

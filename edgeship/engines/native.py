@@ -48,7 +48,7 @@ def features(
     threads: int = 1,
     among: NDArray[np.bool_] | bool = True,
 ) -> NDArray[np.bool_]:
-    """Returns which windows have more contrast at their centre than plain water has.
+    """Returns a mask of the windows that have more contrast at their centre than plain water.
 
     Only those marked in `among` are tested. cpp_ext/features.hpp describes the test.
     """

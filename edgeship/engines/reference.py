@@ -39,13 +39,16 @@ def load_keras(path: Path) -> keras.Model:
 
 
 def device() -> str:
-    """What Keras computes on."""
+    """Returns the name of the GPU that Keras computes on, or `CPU`."""
     kinds = {name.partition(":")[0].lower() for name in keras.distribution.list_devices()}
     return driver.gpu_name() if kinds & {"gpu", "cuda"} else "CPU"
 
 
 def paired(images: Pixels) -> Pixels:
-    """A lone picture twice over, if oneDNN would give it a kernel that is 100 times slower."""
+    """Pads a batch of one picture to two under oneDNN, whose kernel for one is 100 times slower.
+
+    The caller must drop the extra result.
+    """
     if len(images) > 1 or keras.backend.backend() != "tensorflow":
         return images
     from tensorflow.python.util._pywrap_util_port import IsMklEnabled
@@ -54,7 +57,7 @@ def paired(images: Pixels) -> Pixels:
 
 
 class ModelEngine:
-    """A model in memory, as one traced graph, which is the fastest way to call Keras."""
+    """Runs a Keras model that is in memory as one traced graph, which is the fastest way."""
 
     name, precision, batch = "keras", "fp32", 64
 
@@ -67,6 +70,8 @@ class ModelEngine:
 
 
 class KerasEngine(ModelEngine):
+    """Runs a stage from its bundle's `.keras` file, in full FP32."""
+
     def __init__(self, bundle: Bundle, stage: Stage, precision: str, threads: int) -> None:
         import tensorflow as tf
 

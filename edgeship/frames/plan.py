@@ -106,7 +106,8 @@ def plan_frame(
 ) -> FramePlan:
     """Makes the plan for a frame from its header and a sample of its pixels.
 
-    With no model, the frame keeps its own pixel size.
+    `choice` is the model's preprocessing, or a function that picks it by the pixel size. With
+    None, the frame keeps its own pixel size.
     """
     header = reader.header
     header.refuse_if_too_large(name)
@@ -219,7 +220,7 @@ def _with_radiometry(
     plan = replace(plan, no_data=no_data)
     if not len(patches):
         return replace(plan, tone=tone.given_tone(header.dtype, scale) or tone.FOR_NO_DATA)
-    if bands.may_be_reversed and is_blue_first(units.of(patches), name):
+    if bands.may_be_reversed and is_blue_first(units.apply(patches), name):
         source = "their pixels, which belie the colour interpretation"
         no_data = replace(no_data, outlier=no_data.outlier and no_data.outlier[::-1])
         bands = replace(bands, rgb=(3, 2, 1), source=source, may_be_reversed=False)

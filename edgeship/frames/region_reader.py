@@ -14,7 +14,7 @@ import numpy as np
 from edgeship.frames.regions import Region
 from edgeship.frames.rows import RowReader, Span
 from edgeship.frames.sentinel2 import is_sentinel_2
-from edgeship.frames.sources.source import Rows, Source, choose_bands
+from edgeship.frames.sources.source import Rows, Source, select_bands
 
 if TYPE_CHECKING:
     from edgeship.frames.geo.areas import Areas
@@ -51,6 +51,7 @@ class RegionReader(RowReader):
         return self._whole.tiles(_TILE_PX)
 
     def confine(self, areas: "Areas") -> None:
+        """Limits all later reads, also of the cloud mask, to the regions that the areas need."""
         parts = self._whole.tiles(_STEP_PX)
         needed = compress(parts, areas.needs_regions(parts))
         tiles = groupby(sorted(needed, key=_tile_of), _tile_of)
@@ -130,7 +131,7 @@ class RegionReader(RowReader):
     def _held_rows(self, bands: Sequence[int], region: Region) -> Rows:
         held_bands, rows = self._held[region]
         places = [held_bands.index(band) + 1 for band in bands]
-        return rows._replace(values=choose_bands(rows.values, places))
+        return rows._replace(values=select_bands(rows.values, places))
 
     def _strips(self, bands: Sequence[int], part: Region, keep: bool) -> Iterator[Rows]:
         """Yields a part of the frame in strips. With `keep`, regions already held stay held.

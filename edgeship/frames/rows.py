@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from edgeship.frames.sources.source import Rows, Source, choose_bands
+from edgeship.frames.sources.source import Rows, Source, select_bands
 
 if TYPE_CHECKING:
     from edgeship.frames.geo.areas import Areas
@@ -37,6 +37,7 @@ class RowReader:
 
     @property
     def is_sampled_whole(self) -> bool:
+        """Whether the frame is so small that the sample is all of it."""
         header = self.header
         is_small = header.width_px * header.height_px <= _SAMPLED_WHOLE_PX
         return is_small or header.height_px <= _FEWEST_PLACES * self._whole_blocks(_SAMPLE_ROWS)
@@ -48,6 +49,7 @@ class RowReader:
 
     @property
     def sampled_rows(self) -> int:
+        """The number of rows in the sample."""
         return sum(count for _, count in self._sample_spans())
 
     @property
@@ -107,7 +109,7 @@ class RowReader:
             self._kept.pop(span, None)
             return self.source.read(bands, *span)
         places = [kept_bands.index(band) + 1 for band in bands]
-        return rows._replace(values=choose_bands(rows.values, places))
+        return rows._replace(values=select_bands(rows.values, places))
 
     def _cut(self, rows: Rows) -> Iterator[Rows]:
         if len(rows.values) <= 2 * self._strip_rows:

@@ -10,6 +10,8 @@ from edgeship.scan.detector import Detector
 
 @dataclass(frozen=True)
 class DemoResult:
+    """The demo's report, with the true number of ships and the time that the scan took."""
+
     report: Report
     simulated_ships: int
     scan_ms: float

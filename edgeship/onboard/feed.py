@@ -17,7 +17,7 @@ _QUEUE_BYTES = 32 << 20
 _IDLE_S = 1.0
 
 
-def open_source(source: Path | None) -> int:
+def open_input(source: Path | None) -> int:
     """Returns the file descriptor of a FIFO or a file or, for None or `-`, of standard input."""
     if source is None or str(source) == "-":
         if sys.stdin is None:

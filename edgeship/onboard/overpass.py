@@ -32,6 +32,7 @@ class Pass:
     """One pass of a live sensor.
 
     Detections go to the `downlink` first, and then to the `output`. Events go to the log.
+    `lines` is the layout of the sensor's raw lines.
     """
 
     stream: Stream

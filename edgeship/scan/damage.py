@@ -24,6 +24,7 @@ class Damage:
         self._parts: list[Floats] = []  # rows of (left, top, right, bottom), in scanned pixels
 
     def note(self, strip: Strip) -> None:
+        """Records the strip's unreadable cells."""
         if strip.counts_px[Cell.UNREADABLE]:
             rows, starts, ends = PixelRuns.of(strip.cells == Cell.UNREADABLE)
             boxes = CELL_PX * np.column_stack([starts, rows, ends, rows + 1])

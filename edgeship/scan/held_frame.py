@@ -23,7 +23,7 @@ _MIN_BAND_PX, _MAX_BAND_PX = 16_000_000, 40_000_000
 
 
 class HeldFrame(ABC):
-    """A frame that arrives a few rows at a time. Positions are given in the frame's pixels.
+    """A frame that arrives a few rows at a time. Positions are given in scanned pixels.
 
     It is given a black border, as if no-data surrounded it, so that windows are centred on every
     part of it: window (column, row) has its centre at (column, row) × stride.

@@ -114,7 +114,7 @@ def _gpu_of(engine: Engine) -> "Gpu | None":
 def screener_owner(bundle: Bundle) -> Bundle | None:
     """Returns the bundle whose screener is used: this one, or a shipped one that suits it.
 
-    With None, every window of a frame is scored.
+    It returns None if none suits, and the verifier then scores every window.
     """
     if "screener" in bundle.stages:
         return bundle

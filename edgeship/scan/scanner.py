@@ -63,7 +63,7 @@ class Scan:
 
     @contextmanager
     def strips(self, max_rows: int | None = None) -> Iterator[Iterator[Pixels]]:
-        """Yields the frame's rows in strips, none of them empty.
+        """Opens a `with` block that gets an iterator over the strips' pixels, none of them empty.
 
         The decoder has stopped by the end of the block, even after a fault.
         """
@@ -87,7 +87,7 @@ class Scan:
         kept &= ~self._damage.touches(raw.ships, view_px)
         areas = self._frame.plan.areas
         if raw and areas:
-            kept &= areas.hold(self._locator.centres(raw))
+            kept &= areas.are_wanted(self._locator.centres(raw))
         return kept
 
     def report(self, raw: RawDetections, provenance: Provenance) -> Report:
@@ -142,7 +142,10 @@ def provenance_of(
 def coverage_of(
     counts_px: Floats, pixel_size_m: tuple[float, float], cloud_share: float
 ) -> Coverage:
-    """Returns areas, from the pixel count of each kind of `Cell` and the scanned ones' cloud."""
+    """Returns the coverage in km², given the pixel count for each kind of `Cell`.
+
+    `cloud_share` is the part of the scanned pixels that counts as cloud instead.
+    """
     km2 = (counts_px * math.prod(pixel_size_m) / 1e6).tolist()
     cloud = cloud_share * km2[Cell.SCANNED]
     masked = km2[Cell.NO_DATA] + km2[Cell.OUTSIDE]

@@ -44,7 +44,7 @@ class Screener(ABC):
         return self._score(pixels, rows, columns)
 
     def candidates_map(self, pixels: Pixels) -> Floats:
-        """Returns `score_map`, with 0 for plain water that reaches the threshold."""
+        """Returns the map to seek peaks in: `score_map`, perhaps with plain water set to 0."""
         return self.score_map(pixels)
 
     @abstractmethod

@@ -15,7 +15,7 @@ from edgeship.frames.options import FrameOptions
 from edgeship.frames.plan import plan_lines
 from edgeship.frames.resampling import scaled
 from edgeship.frames.sensor import BandAligner, sensor_bands
-from edgeship.frames.sources.source import MAX_WIDTH_PX, Rows, Values, choose_bands
+from edgeship.frames.sources.source import MAX_WIDTH_PX, Rows, Values, select_bands
 from edgeship.frames.strips import Strip, StripMaker
 from edgeship.frames.times import as_utc
 from edgeship.geometry import Floats
@@ -155,7 +155,7 @@ class Stream:
                 "Lines of over 8 bits need --scale, since there is no whole frame to take a tone "
                 "curve from. Give the values of black and white, for example --scale 0,4095."
             )
-        return choose_bands(rows, sensor_bands(rows.shape[2], self._options.bands))
+        return select_bands(rows, sensor_bands(rows.shape[2], self._options.bands))
 
     def _scan(self, strips: Iterable[Strip], last: bool = False) -> list[Detection]:
         cascade = self._cascade

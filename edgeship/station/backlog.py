@@ -71,7 +71,7 @@ class Backlog:
         self._passed_over = set(passed_over)
         self.present = {file.path for file in found}
         waiting = {}
-        with self._ledger.reading():
+        with self._ledger.read_transaction():
             for file in found:
                 try:
                     if entry := self._entry_for(file, started):

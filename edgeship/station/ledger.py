@@ -141,8 +141,8 @@ class Ledger:
         return next(self._rows(condition, self._inbox, bytes(part)), None)
 
     @contextmanager
-    def reading(self) -> Iterator[None]:
-        """Holds one lock during the block, so that many rows can be read cheaply."""
+    def read_transaction(self) -> Iterator[None]:
+        """Holds one read transaction during the block, so that many rows can be read cheaply."""
         self._execute("BEGIN")
         try:
             yield

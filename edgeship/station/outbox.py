@@ -25,7 +25,7 @@ _DIGEST_CHARACTERS, _LONGEST_NAME_BYTES = 12, 255
 
 @dataclass(frozen=True)
 class Outbox:
-    """A folder whose files are staged under hidden names, and published once in the ledger.
+    """A folder whose files are staged under hidden names, and published after the ledger has them.
 
     So whenever the watcher is killed, a report is either made again unseen, or is there to be
     published as it is. Files are named by their paths from the `folder`.

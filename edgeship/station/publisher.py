@@ -58,7 +58,7 @@ class Publisher:
                 folder.publish(name)
 
     def supersede(self, row: LedgerRow) -> None:
-        """Retires a file that has become part of another frame, whose report now has its ships."""
+        """Retires the outputs and ledger row of a file that has become part of another frame."""
         if row.outputs.reports or row.status in ("failed", "pending"):
             self._retire(row.outputs, OutputNames())
             self._ledger.forget(row.name)

@@ -25,7 +25,7 @@ def call(name: str, *arguments: Any) -> Any:
 
 
 class GpuModel(NamedTuple):
-    """Names a kind of GPU, exactly enough to tell whether code was built for it."""
+    """A GPU's product name and compute capability, which tell whether code was built for it."""
 
     name: str
     capability: tuple[int, int]

@@ -54,7 +54,7 @@ _opening = Lock()
 
 
 def shared_gpu() -> Gpu:
-    """Returns the current GPU. Its memory is freed with the last engine that uses it."""
+    """Returns the current device's one `Gpu`, which is freed with the last engine that uses it."""
     with _opening:
         number = device.call("cudaGetDevice")
         gpu = _shared[number] = _shared.get(number) or Gpu()

@@ -89,7 +89,10 @@ class CloudTest:
 
 
 def picture_test(black: float = 0, white: float = 255) -> CloudTest:
-    """Returns the test for a picture. It needs no sample, so sensor lines and files agree."""
+    """Returns fixed cloud thresholds for a picture whose values run from `black` to `white`.
+
+    They need no sample, so sensor lines and files agree.
+    """
     gain = 255 / (white - black)
     return CloudTest(
         _THICK_LEVEL, _SHADED_LEVEL, (gain,) * 3, (-gain * black,) * 3, _REDDEST_PICTURE

@@ -41,7 +41,11 @@ class ProductLayer(NamedTuple):
 
 
 class BandFile(NamedTuple):
-    """The parts of a band file's name. `word` is the layer as the name spells it."""
+    """The parts of a band file's name.
+
+    `word` is the layer as the name spells it, `tail` is any text after the layer and its size, and
+    `ending` is the file extension.
+    """
 
     prefix: str
     word: str

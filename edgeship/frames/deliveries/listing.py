@@ -31,7 +31,7 @@ class Listing:
     without_items: list[str] = field(default_factory=list)
 
     def take(self, chosen: tuple[list[Location], list[PassedOver]]) -> list[Location]:
-        """Notes what a step passed over, and returns what it kept."""
+        """Takes a filter's (kept, passed over) pair, records the second, and returns the first."""
         kept, passed_over = chosen
         self.passed_over += passed_over
         return kept

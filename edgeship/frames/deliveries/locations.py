@@ -49,7 +49,7 @@ class Product:
     scl, time, offset, grid: what a STAC item says. For other products they are found by name.
     files: all the local images that it stands for.
     fault: why it cannot be read, as the rest of a sentence that starts with its name.
-    label: tells apart the items of one file.
+    label: a STAC item's id, which tells apart the items of one file.
     identity: the name that its copies share.
     is_numbered: whether its bands have Sentinel-2's numbers, and not only the names of colours.
     is_guessed: whether its files' names may as well be those of separate frames.

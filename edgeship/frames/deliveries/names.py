@@ -62,7 +62,7 @@ def may_list_items(name: str) -> bool:
 
 
 def holds_own_pixels(name: str) -> bool:
-    """Returns False for any file that would be read as a list of other files."""
+    """Returns whether the name rules out an index file, such as a VRT, which lists other files."""
     return not name.lower().endswith(("vrt", "xml", "dim", "til"))
 
 

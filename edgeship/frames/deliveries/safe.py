@@ -43,7 +43,10 @@ def root_of(file: Location) -> Location | None:
 
 
 def owner_of(file: Location) -> Location | None:
-    """Returns the folder that would be the SAFE, if the file is of a kind that SAFEs contain."""
+    """Returns the folder that would be the SAFE, if the file is of a kind that SAFEs contain.
+
+    Unlike `root_of`, it does not check that the path shows a SAFE.
+    """
     parts = _parts(file)
     if parts[-1] in (*PRODUCT_METADATA, _MANIFEST) or parts[-1].endswith("-ql.jpg"):
         return _ancestor(file, len(parts) - 1)

@@ -47,6 +47,7 @@ def parse(content: bytes, name: str) -> tuple[list[Json], bool]:
 
 
 def read(file: Location, limit_bytes: int = LARGEST_BYTES) -> bytes:
+    """Returns a file's bytes, up to the limit. Raises InputError if it cannot be read."""
     try:
         with file.open() as content:
             return content.read(limit_bytes)

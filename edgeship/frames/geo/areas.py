@@ -93,8 +93,8 @@ class Areas:
         x_px, y_px = (np.linspace(0.5, extent - 0.5, 256) for extent in self._size_px)
         return round(float(self._wanted_on_grid(x_px, y_px).mean()), 3)
 
-    def hold(self, points_px: Floats) -> Booleans:
-        """Returns whether each (x, y) is wanted."""
+    def are_wanted(self, points_px: Floats) -> Booleans:
+        """Returns whether each (x, y) lies inside any given --aoi, and outside --exclude."""
         points = shapely.points(points_px)
 
         def covered(shapes: STRtree) -> Booleans:

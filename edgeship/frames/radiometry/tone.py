@@ -31,7 +31,7 @@ class Tone:
     """A tone curve, with a description for the report.
 
     `curve` maps (…, 3) values to levels from 0 to 255. If it is None, 8-bit values stay as they
-    are.
+    are. `is_fitted` says that its gain and bend were fitted to this frame's values.
     """
 
     description: str
@@ -84,7 +84,7 @@ class Units:
         """Whether stored values are in proportion to what they mean, alike in all bands."""
         return len(set(self.scales)) == 1 and self.scales[0] > 0 and not any(self.offsets)
 
-    def of(self, values: Floats) -> Floats:
+    def apply(self, values: Floats) -> Floats:
         """Applies the calibration to RGB values, unless it is a mere common factor."""
         if self.are_plain:
             return values
@@ -147,7 +147,7 @@ def choose_tone(patches: Floats, units: Units, stretch: float | None, is_8_bit: 
     if stretch and dark_level(patches).mean() / stretch >= DARKEST_WATER:
         reason = "as the values are those of an 8-bit picture"
         return UNCHANGED if is_8_bit else _linear_tone(0, 255 * stretch, reason)
-    return _fitted_tone(units.of(patches), units, is_picture=bool(stretch))
+    return _fitted_tone(units.apply(patches), units, is_picture=bool(stretch))
 
 
 def _linear_tone(black: float, white: float, reason: str) -> Tone:
@@ -188,7 +188,7 @@ def _fitted_tone(patches: Floats, units: Units, is_picture: bool) -> Tone:
     bend = np.float32(bend)
 
     def curve(values: Floats) -> Floats:
-        lit = units.of(values) - water
+        lit = units.apply(values) - water
         return np.asarray(WATER + gain * lit / (1 + bend * np.maximum(lit, 0)))
 
     levels = ", ".join(f"{level:.6g}" for level in dark)

@@ -51,9 +51,11 @@ class NoData:
 
     @property
     def undeclared(self) -> set[float]:
+        """The fill values that were found in the pixels, and that no tag declares."""
         return {*self.fills, *(self.outlier or ())}
 
     def describe(self, is_float: bool) -> list[str]:
+        """Returns a phrase for each kind of value that counts as no data, for the report."""
         marks = ["black", "NaN"] if is_float else ["black"]
         if self.declared and np.isfinite(self.declared):
             marks.append(f"the value {self.declared:g}")

@@ -78,8 +78,8 @@ def find_floors(sample: Floats, tone: Tone, units: Units, is_picture: bool) -> l
         if len(water) < _SMALLEST_SHARE * len(sample):
             continue
         low, high = brightness_of(water[[len(water) // 10, len(water) * 9 // 10]]).tolist()
-        red, _, blue = units.of(water[len(water) // 2]) - units.of(dark)
-        dark_red, _, dark_blue = np.maximum(units.of(dark), 1e-30)
+        red, _, blue = units.apply(water[len(water) // 2]) - units.apply(dark)
+        dark_red, _, dark_blue = np.maximum(units.apply(dark), 1e-30)
         is_haze = (
             blue > 0.8 * red * np.clip(dark_blue / dark_red, 0.7, 1)
             and low - dark.mean() < _BRIGHTEST_HAZE * WATER.mean() * level

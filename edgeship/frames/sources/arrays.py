@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from edgeship.errors import InputError
-from edgeship.frames.sources.source import FrameHeader, Rows, Source, Values, choose_bands
+from edgeship.frames.sources.source import FrameHeader, Rows, Source, Values, select_bands
 
 _MOST_BANDS = 16
 _COLOURS = {1: ("gray",), 3: ("red", "green", "blue"), 4: ("red", "green", "blue", "maybe-alpha")}
@@ -28,6 +28,6 @@ class ArraySource(Source):
         self.header = FrameHeader("array", width, height, array.dtype, colours, has_mask=masked)
 
     def read(self, bands: Sequence[int], top: int, count: int) -> Rows:
-        values = choose_bands(self._array[top : top + count], bands)
+        values = select_bands(self._array[top : top + count], bands)
         masked = np.ma.getmaskarray(values).all(axis=-1) if self.header.has_mask else None
         return Rows(np.asarray(values), np.asarray(masked) if masked is not None else None)

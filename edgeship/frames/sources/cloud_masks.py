@@ -21,7 +21,7 @@ def mask_paths(file_name: str) -> list[str]:
 
 
 def mask_files(location: Location) -> list[Location]:
-    """Returns the files that may be a frame's mask, the likeliest first."""
+    """Returns the files that may be a frame's cloud mask, the likeliest first."""
     if product := location.product:
         if product.scl:
             return [product.scl]

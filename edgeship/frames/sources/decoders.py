@@ -87,6 +87,7 @@ def list_images(location: Location) -> tuple[list[Location], list[PassedOver]]:
 
 
 def mask_error(name: str) -> InputError:
+    """Returns the error for a usable-data mask that was given in place of its frame."""
     return InputError(f"{name} is a usable-data mask, not a scene. Give the image beside it.")
 
 
@@ -173,7 +174,7 @@ def _open_remote(location: Location, folder: Path, crs: str | None, threads: int
         place = raster.header.georeference
         if location.is_http:
             # GDAL takes a world file that it cannot fetch, or parse, for none.
-            if (place and place.crs) or not downloads.has_world_file(location, folder):
+            if (place and place.crs) or not downloads.fetch_world_file(location, folder):
                 return raster
             raster.close()
             path = downloads.download(location, folder)

@@ -61,7 +61,8 @@ def download(location: Location, folder: Path) -> Path:
     return folder / name
 
 
-def has_world_file(location: Location, folder: Path) -> bool:
+def fetch_world_file(location: Location, folder: Path) -> bool:
+    """Downloads a URL's world file into the folder, and returns whether there was one."""
     sidecars = names.world_file_names(_plain_name(location))
     return any(_save_sidecar(location, folder / sidecar) for sidecar in sidecars)
 

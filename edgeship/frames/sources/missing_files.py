@@ -27,6 +27,7 @@ class UnreadableRegion(NamedTuple):
 
 
 def find_missing_files(dataset: Any, location: Location) -> list[UnreadableRegion]:
+    """Returns the regions of an index's frame whose files cannot be opened, each with its cause."""
     if dataset.driver == "VRT":
         return _unreadable_in_vrt(dataset, depth=0)
     index = read_index(location)

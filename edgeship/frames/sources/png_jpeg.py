@@ -16,7 +16,7 @@ from edgeship.frames.deliveries import names
 from edgeship.frames.deliveries.locations import Location
 from edgeship.frames.sources import jpeg
 from edgeship.frames.sources.arrays import ArraySource
-from edgeship.frames.sources.source import Booleans, FrameHeader, Rows, Source, Values, choose_bands
+from edgeship.frames.sources.source import Booleans, FrameHeader, Rows, Source, Values, select_bands
 
 # Pillow holds a picture at four bytes a pixel. Some kinds take twice that or more on their way.
 MAX_PICTURE_MPX = 500
@@ -72,7 +72,7 @@ class PictureSource(Source):
         else:
             values = self._colours(self._decoded.crop((0, top, self.header.width_px, top + count)))
         masked = None if self._masked is None else self._masked[top : top + count]
-        return Rows(choose_bands(values, bands), masked)
+        return Rows(select_bands(values, bands), masked)
 
     def close(self) -> None:
         self._file.close()

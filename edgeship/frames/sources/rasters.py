@@ -21,7 +21,7 @@ from edgeship.frames.regions import Region
 from edgeship.frames.sources.blocks import BlockLayout, BlockReader
 from edgeship.frames.sources.gdal_files import GdalFile, image_paths
 from edgeship.frames.sources.missing_files import find_missing_files
-from edgeship.frames.sources.source import Booleans, FrameHeader, Rows, Source, choose_bands
+from edgeship.frames.sources.source import Booleans, FrameHeader, Rows, Source, select_bands
 from edgeship.frames.sources.unwritten import find_unwritten
 
 # GDAL holds a block packed, unpacked and cached, beside our own copy.
@@ -86,7 +86,7 @@ class RasterSource(Source):
         if self._palette is None:
             return parts
         return [
-            p._replace(values=choose_bands(self._palette[p.values[..., 0]], bands)) for p in parts
+            p._replace(values=select_bands(self._palette[p.values[..., 0]], bands)) for p in parts
         ]
 
     def _index_layout(

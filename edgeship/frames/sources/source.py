@@ -36,7 +36,7 @@ class FrameHeader:
     colours: each band's colour interpretation, such as `red`, `alpha` or `undefined`.
     scales, offsets: for each band, if the file declares that it means `scale × value + offset`.
     block_rows: how many rows are stored together, and so cost as much to read as one of them.
-    acquired, offset: what the product that the frame belongs to says.
+    acquired, offset: the time and Sentinel-2's offset, as the frame's product states them.
     """
 
     format: str
@@ -166,7 +166,7 @@ def mapped_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Values:
     return np.ndarray(shape, dtype, mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE))
 
 
-def choose_bands(values: Values, bands: Sequence[int]) -> Values:
+def select_bands(values: Values, bands: Sequence[int]) -> Values:
     """Selects bands, counted from 1, as a view if they are neighbours in either order."""
     first = bands[0] - 1
     last = bands[-1] - 1
