@@ -107,7 +107,7 @@ def on_sphere_m(lon: Floats, lat: Floats) -> Floats:
 
 
 def time_slots(times: Floats) -> list[Indices]:
-    """Groups the indices of times that are so close that one search serves each group."""
+    """Returns the indices of the times in each slot of `SLOT_S`, which one search can serve."""
     slots = (times - times.min(initial=np.inf)) // SLOT_S
     return [np.flatnonzero(slots == slot) for slot in np.unique(slots)]
 

@@ -12,9 +12,10 @@ _ANTENNA_REACH, _ANTENNA_SCATTER, _SCATTER_WITHOUT_AXIS = 0.42, 0.04, 0.22
 
 
 class Offsets:
-    """The offsets from tracks to ships, east and north, for each row of `Estimates` and pair.
+    """The offsets, east and north, from each pair's estimated AIS position to its detection.
 
-    Their errors follow Student's t with four degrees of freedom, for its long tails.
+    A pair has one offset for each of the three rows of `Estimates`. Their errors follow Student's t
+    with four degrees of freedom, for its long tails.
     """
 
     def __init__(self, steps_m: Floats, sigma_m: Floats, hull_m: Floats, axis_deg: Floats) -> None:
@@ -27,7 +28,7 @@ class Offsets:
         scatter_m = hull_m * np.where(has_axis, _ANTENNA_SCATTER, _SCATTER_WITHOUT_AXIS)
         self._variance = scatter_m**2 + sigma_m**2
 
-    def fit(self, shift_m: Floats, frame_error_m: Floats) -> tuple[Floats, Floats]:
+    def evaluate(self, shift_m: Floats, frame_error_m: Floats) -> tuple[Floats, Floats]:
         """Returns each shifted offset's density per m², and its size in standard deviations."""
         steps_m = self._steps_m - shift_m
         variance = self._variance + frame_error_m**2

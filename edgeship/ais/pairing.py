@@ -84,7 +84,7 @@ def pair_ships(ships: Ships, tracks: Tracks) -> Pairs:
     weights = prior * estimates.weight * (in_gate & (estimates.sigma_m <= _GREATEST_SIGMA_M))
     shifts_m = np.zeros((len(ship), 2))
     errors_m = np.full(len(ship), float(GEOREFERENCE_M))
-    odds = weights * offsets.fit(shifts_m, errors_m)[0]
+    odds = weights * offsets.evaluate(shifts_m, errors_m)[0]
 
     # A frame's georeference is off by much the same for every ship, and the clear pairs show it.
     is_clear = (_probabilities(ship, track, odds.max(axis=0)) > 0.8) & (odds.argmax(axis=0) == 0)
@@ -94,7 +94,7 @@ def pair_ships(ships: Ships, tracks: Tracks) -> Pairs:
         rows = np.flatnonzero(in_frame & is_clear)
         if len(rows) >= _FEWEST_TO_ALIGN:
             shifts_m[in_frame], errors_m[in_frame] = offsets.common_shift(rows)
-    density, deviations = offsets.fit(shifts_m, errors_m)
+    density, deviations = offsets.evaluate(shifts_m, errors_m)
     odds = (1 - _UNALIGNED_SHARE) * weights * density + _UNALIGNED_SHARE * odds
 
     kept = np.flatnonzero(odds.any(axis=0))

@@ -43,7 +43,7 @@ class Estimates:
 
 
 class Tracks:
-    """The tracks of the stations heard around `time`, one for each, without their glitches.
+    """A track for each station that was heard around `time`, without its glitches.
 
     `is_sure` is false for a track that may be only the bad fixes of another with its MMSI. `ships`
     holds the indices of the tracks that are ships.

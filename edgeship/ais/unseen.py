@@ -16,9 +16,10 @@ _PROBES = np.vstack([(0, 0), np.column_stack([np.sin(_BEARINGS), np.cos(_BEARING
 def vessels_in_scanned_area(
     tracks: Tracks, free: Indices, placement: Placement, time: float, spread_s: float
 ) -> dict[int, UnseenVessel]:
-    """Returns, by track, the `free` vessels inside the scanned area by more than their error.
+    """Returns, by track, the vessels that lie inside the scanned area by more than their error.
 
-    `spread_s` is how far from `time` some of the frame's lines were taken.
+    `free` holds the tracks that no detection accounts for. `spread_s` is how far from `time` some
+    of the frame's lines were taken.
     """
     estimates = tracks.locate(free, time)
     lon, lat, gap_s = estimates.lon[0], estimates.lat[0], estimates.gap_s[0]

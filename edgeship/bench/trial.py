@@ -14,7 +14,11 @@ from typing import Any
 
 @dataclass(frozen=True)
 class TimingTrial:
-    """One model and engine to time. `started` is the process's launch, on the system's clock."""
+    """One model and engine to time.
+
+    `drift_chips` is how many simulated chips to score for the comparison with Keras, or fewer if
+    they are large. `started` is the process's launch, on the system's clock.
+    """
 
     model: str
     engine: str

@@ -42,6 +42,7 @@ class Canvas:
 
     @classmethod
     def on_water(cls, pixels: Pixels) -> "Canvas":
+        """Returns a canvas over these pixels, all of which count as open water."""
         image = Image.fromarray(pixels)
         return cls(image, Image.new("L", image.size))
 
@@ -137,8 +138,8 @@ def water(rng: Generator, height: int, width: int, colour: Colour) -> Pixels:
     return np.dstack([to_pixels(light + level) for level in colour])
 
 
-def beam_px(rng: Generator, length_px: float) -> float:
-    """Returns a likely width for a ship as a sensor sees it. Small ships look stubbier."""
+def blurred_beam_px(rng: Generator, length_px: float) -> float:
+    """Returns a likely width for a ship, with the sensor's blur. Small ships look stubbier."""
     return length_px / rng.uniform(4.9, 8.0) + rng.uniform(0.8, 2.5)
 
 

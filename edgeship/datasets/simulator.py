@@ -126,6 +126,6 @@ def _sea(rng: Generator, width_px: int, height_px: int) -> Canvas:
 
 def _lay_ship(rng: Generator, canvas: Canvas, ship: Box) -> None:
     if not ship.width_px > 0:
-        ship = ship.resized(ship.length_px, painting.beam_px(rng, ship.length_px))
+        ship = ship.resized(ship.length_px, painting.blurred_beam_px(rng, ship.length_px))
     canvas.lay(painting.hull(rng), ship, shadow=0.4)
     canvas.ships.append(ship)

@@ -10,6 +10,8 @@ from edgeship.datasets.tiles import Tiles
 
 @dataclass(frozen=True)
 class Split[Set: (Chips, Tiles)]:
+    """A set of chips or tiles, divided into train, dev and test parts."""
+
     train: Set
     dev: Set
     test: Set

@@ -56,7 +56,7 @@ class Square(NamedTuple):
         return cls(tile.pixels, ships)
 
     def quarters(self, size_px: int) -> Iterator["Square"]:
-        """Cuts this square into smaller ones, as `edgeship segment` does."""
+        """Cuts this square as `edgeship segment` does, into any number of squares of `size_px`."""
         ships = squares_of(self.ships[..., None], size_px)[..., 0]
         return map(Square, squares_of(self.pixels, size_px), ships)
 

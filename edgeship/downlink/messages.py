@@ -42,6 +42,7 @@ class ByteBudget:
 
     @property
     def most_ships(self) -> int:
+        """An upper bound on the number of ships that fit, which ignores all overhead."""
         return self.total_bytes // SHIP_BYTES
 
     def require_room(self, messages: int) -> None:

@@ -99,9 +99,10 @@ def find_packets(data: bytes) -> tuple[list[Packet], list[range]]:
 
 
 def with_flag(value: float, flag: bool) -> float:
-    """Returns the nearest 32-bit float whose lowest bit is the flag.
+    """Returns the value as a 32-bit float whose lowest bit is replaced by the flag.
 
-    A flagged area is never 0, so a decoder that knows of no flag still sees that some was lost.
+    The flag says that a pass ended early, and is set in the size of the unreadable area. A
+    flagged area is never 0, so a decoder that knows of no flag still sees that some was lost.
     """
     return float((np.float32(value).view(np.uint32) >> 1 << 1 | flag).view(np.float32))
 

@@ -35,7 +35,7 @@ def receive(file: Path) -> tuple[list[Report], list[str]]:
 def place(
     reports: list[Report], track: Path, width_px: int | None, gsd_m: float | None
 ) -> tuple[list[Report], list[str]]:
-    """Places a pass's report with its ground track. Also returns a line on ships beyond it.
+    """Geolocates a pass by its ground track, and returns it with a line on any unplaced ships.
 
     `width_px` and `gsd_m` are the values used on board, for packets that do not state them.
     """

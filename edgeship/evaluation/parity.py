@@ -23,13 +23,11 @@ from edgeship.scan.predictors import open_predictor
 
 @dataclass(frozen=True)
 class DriftBudget:
-    """How much drift a precision may have.
+    """The most drift that a precision may have.
 
     It limits the largest difference in a score, the share of decisions flipped, and the accuracy
     lost. `mask_flips` is a share of the pixels in either mask, since nearly all others are plain
     water.
-
-    `mask_flips` is a share of the pixels in either mask, since nearly all others are plain water.
     """
 
     difference: float = 1.0
@@ -61,7 +59,10 @@ _SAME_SHIP_PX = 16
 class Drift:
     """The drift of one stage on one engine.
 
+    flips: how many decisions, or pixels of a U-Net's masks, differ from the reference's.
     ships: on frames, how many ships the reference detects.
+    near_threshold: how many of the ships gained or lost scored too near the threshold to count.
+    others_allowed: how many other ships may be gained or lost within the budget.
     forgiven: why the ships that were gained or lost are within budget.
     fault: what is over budget.
     skipped: why the engine did not run.

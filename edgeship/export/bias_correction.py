@@ -19,6 +19,7 @@ def with_corrected_biases(
     """Returns a copy whose biases cancel the mean error of rounding weights to ±`levels`.
 
     Inputs that have passed a ReLU are far from zero on average, so that mean is most of the error.
+    The nodes named in `unrounded` will stay in float, and are left as they are.
     """
     model = copy.deepcopy(fp32)
     tensors = {tensor.name: tensor for tensor in model.graph.initializer}

@@ -49,7 +49,8 @@ def is_compact(stage: Stage) -> bool:
 class BundleBuilder:
     """Fills a `folder` with a bundle's files.
 
-    `pictures` are for calibration, and the fields before them go into the manifest.
+    `pictures` are for calibration. `task`, `label`, `preprocessing`, `stages` and `training` go
+    into the manifest.
     """
 
     folder: Path

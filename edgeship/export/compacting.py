@@ -1,7 +1,7 @@
-"""Storing a large stage's weights three times, where its six files would hold them six times.
+"""Shrinking a large stage's files by rounding its weights and sharing them between graphs.
 
-Keras and the two floating-point graphs each need a form of their own, so those weights are rounded
-to 16 bits, and the graphs share one file. The two INT8 graphs read the native engine's.
+The six files then hold three copies. Keras has one in 16 bits, and the two floating-point graphs
+share another. The two INT8 graphs read the native engine's.
 """
 
 import io
@@ -25,7 +25,7 @@ _SIGNIFICANT_BITS = 8  # of a rounded weight
 
 
 def round_kernels(network: keras.Model) -> None:
-    """Rounds a network's kernels to 16 bits, of which the last three are 0 so that they compress.
+    """Rounds a network's kernels to float16 with the lowest three bits 0, so that they compress.
 
     That is bfloat16's precision, in which they may have been trained. A batch norm's factor moves
     into its kernel first, so that folding it into the convolution later changes no weight.

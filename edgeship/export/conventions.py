@@ -32,6 +32,7 @@ class Scaling:
         return f"{self.name} ({'BGR' if self.bgr else 'RGB'})"
 
     def reordered(self) -> "Scaling":
+        """Returns this scaling with the other order of bands: BGR for RGB, or the reverse."""
         return replace(self, bgr=not self.bgr)
 
     def apply(self, images: Any) -> Any:

@@ -20,12 +20,10 @@ _TINTS = ((1, 1, 1), (1.06, 1, 0.94), (0.85, 1.1, 1.05))  # grey, dust and sea
 
 
 def choose_cutoffs(bundle: Bundle, dev: DevData) -> tuple[float, ...]:
-    """Returns a cut-off for each band of brightness, or none if nothing can be skipped.
+    """Returns a contrast cut-off for each band of brightness, or none if nothing can be skipped.
 
     They come from the faintest ships that are still detected. To find those, real ships and
     composite ones, boats among them, are faded into haze and into the dark of the sea.
-
-    Real ships and composite ones, boats among them, fade into haze and into the dark of the sea.
     """
     screener = next(iter(bundle.stages.values()))
     if not (screener.has_cells and native.has_weights(bundle, screener)):

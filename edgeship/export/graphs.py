@@ -85,7 +85,8 @@ def to_fp16(fp32: onnx.ModelProto) -> onnx.ModelProto:
 def to_int8(fp32: onnx.ModelProto, pictures: Pixels, spared: int = 0) -> onnx.ModelProto:
     """Quantises a graph for CPUs.
 
-    Weights keep to 7 bits, so that processors without VNNI do not saturate.
+    Weights keep to 7 bits, so that processors without VNNI do not saturate. `spared` is how many
+    more layers stay in float at each end of the network.
     """
     return _quantised(
         fp32,

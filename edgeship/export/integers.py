@@ -50,9 +50,9 @@ def quantise(
 ) -> list[Operation]:
     """Quantises each layer in turn, calibrated on what the integer layers before it put out.
 
-    Every channel gets a step of its own, which the next layer's weights absorb. Only the tensors
-    of a sum have one step for all channels, as ONNX Runtime and TensorRT need. Activations far
-    past the `percentile` are clipped.
+    Every channel gets a step (a quantisation scale) of its own, which the next layer's weights
+    absorb. Only the tensors of a sum have one step for all channels, as ONNX Runtime and TensorRT
+    need. Activations far past the `percentile` are clipped.
     """
     tensors = {0: _QuantisedTensor(pictures, network.gain, -network.offset / network.gain)}
     operations: list[Operation] = []

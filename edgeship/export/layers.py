@@ -19,6 +19,8 @@ class UnsupportedLayerError(Exception):
 
 @dataclass
 class FloatConvolution:
+    """A convolution of tensor `source`. `window` is its kernel's geometry."""
+
     source: int
     window: KernelWindow
     weights: Floats  # (height, width, inputs, outputs)
@@ -28,6 +30,8 @@ class FloatConvolution:
 
 @dataclass
 class FloatPool:
+    """A max or average pooling of tensor `source`."""
+
     source: int
     window: KernelWindow
     is_average: bool
@@ -35,6 +39,8 @@ class FloatPool:
 
 @dataclass
 class FloatAdd:
+    """The sum of the tensors `first` and `second`, as in a residual block."""
+
     first: int
     second: int
     relu: bool = False

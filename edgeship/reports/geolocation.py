@@ -15,7 +15,7 @@ from edgeship.reports.records import Coverage, Detection, Report
 def on_track(
     ships: Sequence[Detection], track: GroundTrack, pixel_size_m: tuple[float, float]
 ) -> list[Detection]:
-    """Returns the ships with their places, and with lengths, widths and axes on the ground.
+    """Returns the ships placed by the ground track, with true lengths, widths and axes.
 
     They were measured in pixels of `pixel_size_m`, with axes from up. A ship that has a place
     already keeps its measures, and one beyond the track stays as it is.

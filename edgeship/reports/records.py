@@ -182,7 +182,9 @@ class Report:
     error: why it failed. After a bug, there is also a `traceback`.
     is_worth_retrying: whether the fault may lie outside the frame, and so may be temporary.
     is_cut_short: whether ships may be missing for a reason that `coverage` does not show.
-    unseen: None unless AIS was checked for the frame.
+    reading: how the frame was read, including its size and its pixel size.
+    unseen: the AIS vessels that no detection matches. None unless AIS was checked for the frame.
+    downlink: how much of the message arrived, if the report was decoded from packets.
     overview: the frame as the model saw it, shrunk if large, if pictures were asked for. In bytes,
         it is a JPEG. `overview_bounds_px` is the part of the frame in it, unless that is all of it.
     cloud_map: with pictures, a coarse grid over the frame that marks its cloud, if it has any.

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from edgeship.console import say
 from edgeship.reports.records import Detection, Report
-from edgeship.survey.overlaps import all_properties, best_match
+from edgeship.survey.overlaps import all_properties, best_ais_match
 
 _SAME_ADDITION_PX = 8
 _NUMBERED = re.compile(r" \(\d+\)$")
@@ -115,7 +115,7 @@ def _merge_versions(versions: Sequence[Detection]) -> Detection:
     first, newest_first = versions[0], versions[::-1]
     return replace(
         next((detection for detection in newest_first if _differs(detection, first)), first),
-        ais=best_match(newest_first),
+        ais=best_ais_match(newest_first),
         review=next((detection.review for detection in newest_first if detection.review), None),
         also_seen=next(
             (detection.also_seen for detection in newest_first if detection.also_seen), ()

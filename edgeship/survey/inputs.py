@@ -35,7 +35,7 @@ def read_inputs(
     """Reads the reports in files and folders.
 
     A report that cannot be read becomes a failed frame, so that it does not pass for empty sea. So
-    does each name and reason that `unreported` gives for a path.
+    does each frame that has no report: `unreported` gives their names and reasons for a path.
     """
     inputs = SurveyInputs()
     listed = {path: list(report_files(path)) for path in paths}

@@ -85,8 +85,8 @@ def split_overlaps(reports: Sequence[Report]) -> list[Report]:
     return split
 
 
-def best_match(ships: Iterable[Detection]) -> AisMatch | None:
-    """Returns the first of a vessel's AIS states that says most: matched, dark, not checked."""
+def best_ais_match(ships: Iterable[Detection]) -> AisMatch | None:
+    """Returns the most informative AIS result: the first matched, else dark, else not checked."""
     matches = [detection.ais for detection in ships if detection.ais]
     return min(matches, key=lambda match: _AIS_RANKS[match.state], default=None)
 
@@ -119,7 +119,7 @@ def _merge_vessel(vessel: Sequence[_FrameDetection], frames: Sequence[Report]) -
     properties = all_properties(ships)
     merged = replace(
         best.detection,
-        ais=best_match(ships),
+        ais=best_ais_match(ships),
         review=_verdict(ships),
         also_seen=tuple(
             _also_seen_row(seen.detection, frames[seen.frame], properties) for seen in others

@@ -66,7 +66,12 @@ class _Recipe(_Settings):
 
 
 class Mix(_Settings):
-    """How many pictures of each kind a batch of the ship cascade holds."""
+    """The number of pictures of each kind in a batch of the ship cascade.
+
+    `chip_sheets` are mosaics of real chips. `composites`, `terminals` and `boats` are painted. The
+    others are pieces of real frames, and `coarse_quays` are those of `coarse_ports` with ships
+    added.
+    """
 
     chip_sheets: NonNegativeInt = 0
     composites: NonNegativeInt = 0
@@ -150,9 +155,9 @@ class CascadePhase(Phase[Mix]):
 
 
 class JudgeSettings(_Settings):
-    """The judge's settings.
+    """The settings of the judge, which scores the candidates that the verifier is unsure of.
 
-    The judge sees what the verifier scores from `verifier_threshold` up to its looks' `sure`.
+    Those are the ones with a score from `verifier_threshold` up to `sure` in the recipe's `looks`.
     """
 
     backbone: Literal["resnet18"]
@@ -177,7 +182,10 @@ class CascadeRecipe(StacksRecipe):
 
 
 class ChipCascadeRecipe(StacksRecipe):
-    """A recipe for a detector that learns from chips, such as `planes`."""
+    """A recipe for a detector that learns from chips, such as `planes`.
+
+    Detections that are closer than `apart_px` are merged.
+    """
 
     method: Literal["chip-cascade"]
     apart_px: PositiveInt
@@ -193,10 +201,14 @@ class _EnsembleSettings(_Settings):
 
 
 class GateSettings(_EnsembleSettings):
+    """The settings of the gates, which choose the squares that the U-Nets segment."""
+
     architecture: Literal["xception", "resnet18", "small"]
 
 
 class UNetSettings(_EnsembleSettings):
+    """The settings of the U-Nets. `dice` is the weight of the Dice term in their loss."""
+
     encoder: Literal["resnet18"] | None = None
     width: Annotated[int, Field(gt=0, le=256)]
     batch_norm: bool = False
@@ -212,6 +224,8 @@ class UNetSettings(_EnsembleSettings):
 
 
 class SegmenterRecipe(_Recipe):
+    """A recipe for gates and U-Nets, such as `airbus`. Masks under `smallest_px` are dropped."""
+
     method: Literal["segmenter"]
     chip_px: Annotated[int, Field(ge=80, le=1024, multiple_of=16)]
     smallest_px: PositiveInt
@@ -221,6 +235,8 @@ class SegmenterRecipe(_Recipe):
 
 
 class ClassifierRecipe(_Recipe):
+    """A recipe for one network that says whether a chip shows a ship."""
+
     method: Literal["classifier"]
     architecture: str
     batch_norm: bool = False

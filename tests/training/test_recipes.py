@@ -127,7 +127,7 @@ def test_shipped_planes_are_small_and_found_on_the_native_engine(cli, tmp_path):
 
 def test_activation_map_averages_to_the_logit_at_any_size(made):
     assert (made("convdense-gap") / "run" / "plots" / "class activation maps.png").is_file()
-    model = architectures.build_classifier(recipe.load_recipe("convdense-gap"), None).trained
+    model = architectures.build_classifier(recipe.load_recipe("convdense-gap"), None).trainable_part
     images = simulate_sea(120, 72, [ACROSS]).pixels[None]
     maps, score = architectures.activation_maps(model, images), float(model(images)[0, 0])
     assert maps.shape == (1, 9, 15)

@@ -69,6 +69,7 @@ def path_parts(text: str) -> tuple[str, ...]:
 
 
 def by_name(pictures: Iterable[Path]) -> Mapping[str, list[Path]]:
+    """Groups pictures by their file name."""
     groups = defaultdict(list)
     for picture in pictures:
         groups[picture.name].append(picture)
@@ -76,7 +77,10 @@ def by_name(pictures: Iterable[Path]) -> Mapping[str, list[Path]]:
 
 
 def split_of_folder(file: Path, root: Path) -> str | None:
-    """Returns the most held-out split that a folder between `root` and the file is named after."""
+    """Returns the split that a folder between `root` and the file is named after, or None.
+
+    If there are several, test comes before val, and val before train.
+    """
     folders = file.parts[len(root.parts) : -1] if file.is_relative_to(root) else ()
     matches = (_SPLIT_FOLDER.fullmatch(folder.lower()) for folder in folders)
     return most_held_out(match[1] for match in matches if match)

@@ -39,18 +39,18 @@ _FRESH_SHARE = 0.3
 class HardExamples:
     """The examples that the last mining found hard, and which are therefore shown more often.
 
-    `chip_odds` is each chip's probability of being drawn. `spots` holds places in frames, under the
-    name that those frames have in `Materials`.
+    `chip_probabilities` has each chip's chance of being drawn. `spots` holds the places of false
+    alarms and of labelled ships, under the name that their frames have in `Materials`.
     """
 
-    chip_odds: Floats
+    chip_probabilities: Floats
     spots: Mapping[str, Sequence[Spot]]
 
 
-def stack_batches(
+def batches_for_stacks(
     rng: Generator, synthesiser: Synthesiser, grid: WindowGrid, mix: Mix, hard: HardExamples
 ) -> Iterator[tuple[Pixels, Floats]]:
-    """Yields endless batches of pictures, with the targets of all their windows."""
+    """Yields endless batches for the screener and the verifier, with a target for every window."""
     materials = synthesiser.materials
     for batch in picture_batches(rng, synthesiser, grid, mix, hard):
         examples = [(picture.pixels, grid.targets(picture)) for picture in batch]
@@ -113,7 +113,7 @@ def real_chips(
     """Yields `count` augmented chips with their targets, or nothing if there are no chips."""
     if not materials.chips:
         return
-    for number in rng.choice(len(materials.chips), count, p=hard.chip_odds):
+    for number in rng.choice(len(materials.chips), count, p=hard.chip_probabilities):
         ship = materials.chip_ships[number]
         chip = _augmented_chip(rng, materials, number)
         target = grid.targets(chip)[0, 0]

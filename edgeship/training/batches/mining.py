@@ -35,7 +35,7 @@ def mine(
         alarms = _false_alarms(verifier, _some_of(rng, frames), grid)
         # A few ships must not drown among many alarms.
         spots[name] = alarms + ships * max(1, len(alarms) // (len(ships) + 1) // 2 + 1)
-    return HardExamples(_chip_odds(verifier, materials), spots)
+    return HardExamples(_chip_probabilities(verifier, materials), spots)
 
 
 def _some_of(rng: Generator, frames: Sequence[LabelledPicture]) -> list[LabelledPicture]:
@@ -45,7 +45,7 @@ def _some_of(rng: Generator, frames: Sequence[LabelledPicture]) -> list[Labelled
     return shuffled[: np.searchsorted(total_px, _MOST_MINED_PX) + 1]
 
 
-def _chip_odds(verifier: LogitFunction, materials: Materials) -> Floats:
+def _chip_probabilities(verifier: LogitFunction, materials: Materials) -> Floats:
     if not materials.chips:
         return np.empty(0)
     parts = np.array_split(np.stack(materials.chips), len(materials.chips) // 256 + 1)

@@ -32,7 +32,8 @@ class WindowGrid:
 
     A window within `centred_px` of a ship's centre is a positive; with a stride of 8 px, some
     window is that close to any point. A window beyond `nearby_px` shows part of a ship at most, and
-    is a negative. Along a hull, the centre reaches the share `slack` of its length each way.
+    is a negative. These distances are to a stretch of the hull's axis, which reaches at least the
+    share `slack` of its length each way from the centre.
     """
 
     size_px: int

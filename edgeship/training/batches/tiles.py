@@ -150,7 +150,7 @@ class TileSampler:
             zoom = max(zoom, _LENGTHS_PX[0] / hull.width)
             return hull, zoom * hull.width, zoom * hull.height * rng.uniform(0.85, 1.15)
         length = np.exp(rng.uniform(*np.log(_LENGTHS_PX)))
-        return painting.hull(rng), length, painting.beam_px(rng, length) + 1
+        return painting.hull(rng), length, painting.blurred_beam_px(rng, length) + 1
 
 
 def _target(tile: LabelledTile) -> Square:

@@ -25,15 +25,15 @@ _RARE = keras.initializers.Constant(-4.0)  # a bias, as nearly every place is ba
 
 @dataclass(frozen=True)
 class Classifier:
-    """A chip classifier. `trained` scores a frozen `backbone`'s features, or else pixels."""
+    """A chip classifier: a head on a frozen `backbone`, or a whole network without one."""
 
-    trained: keras.Model
+    trainable_part: keras.Model
     backbone: keras.Model | None = None
 
     def fused(self) -> keras.Model:
         """Joins normalisation, backbone and head in one model, without the optimiser's state."""
-        inputs = self.trained.inputs[0]
-        score = self.trained.outputs[0]
+        inputs = self.trainable_part.inputs[0]
+        score = self.trainable_part.outputs[0]
         if self.backbone is None:
             return keras.Model(inputs, {"score": score})
         image = keras.Input(self.backbone.input_shape[1:], dtype="uint8", name="image")

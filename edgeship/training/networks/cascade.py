@@ -23,13 +23,14 @@ from edgeship.training.recipe import StacksRecipe
 class CascadeNetworks:
     """The Keras networks of a cascade.
 
-    The `past` fields describe the run or the bundle that they were loaded from, if any.
+    The `past_` fields hold the training record, stages and preprocessing of the run or the bundle
+    that they were loaded from, if any.
     """
 
     screener: keras.Model
     verifier: keras.Model
     judge: keras.Model | None = None
-    past: Mapping[str, Any] = field(default_factory=dict)  # the record of their training so far
+    past_training: Mapping[str, Any] = field(default_factory=dict)
     past_stages: Sequence[Stage] = ()
     past_preprocessing: Preprocessing | None = None
 
@@ -59,19 +60,21 @@ class CascadeNetworks:
         if (Path(model) / RECORD).is_file():
             run = load_run(Path(model))
             files = {stage.name: run.model_file(stage) for stage in run.stages}
-            past = run.training
+            training = run.training
             stages = list(run.stages)
             preprocessing = run.preprocessing
         else:
             bundle = load_bundle(model)
             files = {name: bundle.file(stage, "keras") for name, stage in bundle.stages.items()}
-            past = bundle.training
+            training = bundle.training
             stages = list(bundle.stages.values())
             preprocessing = bundle.preprocessing
         if files.keys() - {"judge"} != {"screener", "verifier"}:
             raise InputError(f"{model} is not a cascade. Give --init a model such as ships.")
         networks = {name: load_keras(file).get_layer(name) for name, file in files.items()}
-        return cls(**networks, past=past, past_stages=stages, past_preprocessing=preprocessing)
+        return cls(
+            **networks, past_training=training, past_stages=stages, past_preprocessing=preprocessing
+        )
 
     @property
     def all(self) -> list[keras.Model]:

@@ -27,9 +27,10 @@ _PROBES = np.reshape(np.meshgrid(np.linspace(-0.5, 0.5, 13), [-0.5, 0, 0.5]), (2
 
 @dataclass
 class Harbour:
-    """A picture under construction, with one sun and one sensor for all that is laid on it.
+    """A composite under construction, with one sun and one sensor for all that is laid on it.
 
-    `span` is how much longer its quays must be, to cross it, than in a picture of the usual size.
+    It may show any water, with or without a port. `unsure` holds circles round what is neither a
+    ship nor background. `span` is the picture's side as a multiple of the usual one.
     """
 
     rng: Generator
@@ -158,7 +159,7 @@ class Harbour:
         self.lay_land(land, box)
 
     def fill(self, berths: int, anchorages: int) -> None:
-        """Tries so many berths and anchorages, and lays ships in most of those that are free."""
+        """Picks berths and anchorages at random, and lays ships in most of those that are free."""
         rng = self.rng
         for berth in self._berths(round(berths * self.span)):
             if not self.is_free(berth):

@@ -30,7 +30,7 @@ def beam_px(rng: Generator, length_px: float) -> float:
     return length_px / rng.uniform(5.5, 8.2) + rng.uniform(0.4, 1.6)
 
 
-def outline(chip: Pixels) -> tuple[Box, Hull] | None:
+def cut_out_hull(chip: Pixels) -> tuple[Box, Hull] | None:
     """Returns the box and sprite of the chip's central ship, if it is whole and on its own."""
     smooth = cv2.GaussianBlur(chip.astype(np.float32), (0, 0), 0.6)
     sea = np.median(smooth.reshape(-1, 3), axis=0)

@@ -14,7 +14,7 @@ from edgeship.datasets import painting
 from edgeship.datasets.chips import Chips
 from edgeship.datasets.painting import Colour, one_of
 from edgeship.geometry import Box, Pixels
-from edgeship.training.synthesis.hulls import Hull, outline
+from edgeship.training.synthesis.hulls import Hull, cut_out_hull
 from edgeship.training.synthesis.labelled_pictures import (
     LabelledPicture,
     crop,
@@ -66,7 +66,7 @@ class Materials:
                     seas.append(chip)
                 elif not_water(chip).mean() > 250:
                     lands.append(chip)
-            elif outlined := outline(chip):
+            elif outlined := cut_out_hull(chip):
                 box, hull = outlined
                 ships.append(box)
                 hulls.append(hull)

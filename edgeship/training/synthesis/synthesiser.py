@@ -27,12 +27,15 @@ class Synthesiser:
     preprocessing: Preprocessing
 
     def composite(self, rng: Generator, size: int) -> LabelledPicture:
+        """Paints ships in a port, off a coast or at sea."""
         return self._painted(rng, composites.paint_ships, size)
 
     def terminal(self, rng: Generator, size: int) -> LabelledPicture:
+        """Paints a container terminal or a dockyard, with its ships."""
         return self._painted(rng, terminals.paint_terminal, size)
 
     def boats(self, rng: Generator, size: int) -> LabelledPicture:
+        """Paints boats, or only the clutter that looks like them."""
         return self._painted(rng, composites.paint_boats, size, is_close=True)
 
     def populated(self, rng: Generator, real: LabelledPicture, berths: int) -> LabelledPicture:

@@ -25,7 +25,7 @@ from edgeship.frames.opening import open_frame
 from edgeship.geometry import GEOMETRY_CHANNELS, Box, Floats, Pixels, decode
 from edgeship.run import DevData
 from edgeship.scan.chips import cut_chips, cuts_at
-from edgeship.training.batches.cascade import picture_batches, stack_batches
+from edgeship.training.batches.cascade import batches_for_stacks, picture_batches
 from edgeship.training.batches.judge import judge_batches
 from edgeship.training.batches.mining import LogitFunction, mine
 from edgeship.training.batches.targets import judge_loss, ship_screener_loss, verifier_loss
@@ -75,7 +75,7 @@ class CascadeTrainer:
         else:
             self._start = CascadeNetworks.new(recipe, 1 + GEOMETRY_CHANNELS)
         self._networks = self._start
-        past = self._networks.past.get("recipe", {})
+        past = self._networks.past_training.get("recipe", {})
         if init and past.get("method") != recipe.method:
             raise InputError(f"{init} does not find ships. Give --init a model such as ships.")
         if split and init and past["split"] != recipe.split.model_dump(mode="json"):
@@ -100,7 +100,7 @@ class CascadeTrainer:
             self._networks = replace(self._networks, judge=build_judge(recipe.chip_px, weights))
         self.epochs = sum(phase.rounds for phase in self._phases)
         # Without chips, frames are held back to calibrate on and, failing --dev, for the threshold.
-        learnt = set(self._start.past.get("scenes", ()))
+        learnt = set(self._start.past_training.get("scenes", ()))
         self._scenes: Sequence[Scene] = sources.scenes
         self._held_back: Sequence[Scene] = []
         if not split:
@@ -146,7 +146,7 @@ class CascadeTrainer:
         notes: dict[str, Any] = {
             "started_from": Path(self._init).name if self._init else None,
             "scenes": [scene.path.name for scene in self._scenes],
-            "seen_frames": sorted(seen | {*networks.past.get("seen_frames", ())}),
+            "seen_frames": sorted(seen | {*networks.past_training.get("seen_frames", ())}),
         }
         *stages, last = self._stages()
         if dev_scenes:
@@ -234,7 +234,7 @@ class CascadeTrainer:
                         round_rng, pictures, usable, self._verifier_logits, grid, phase.batch, hard
                     )
             else:
-                make_batches = partial(stack_batches, **given)
+                make_batches = partial(batches_for_stacks, **given)
                 with closing(from_workers(make_batches, round_rng, worker_count())) as batches:
                     yield ((images, (targets, targets)) for images, targets in batches)
 

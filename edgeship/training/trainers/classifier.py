@@ -55,7 +55,7 @@ class ClassifierTrainer:
         self._steps = math.ceil(len(self._y) / recipe.batch)
 
     def learners(self) -> list[Learner]:
-        model = self._classifier.trained
+        model = self._classifier.trainable_part
         optimizer = self._recipe.optimizer
         return [Learner("", model, "binary_crossentropy", optimizer, self._batches())]
 
@@ -116,7 +116,7 @@ class ClassifierTrainer:
                 yield x, y[part].astype(np.float32), weights[y[part].astype(int)]
 
     def _scores(self, inputs: Any) -> Floats:
-        model = self._classifier.trained
+        model = self._classifier.trainable_part
         step = _BATCH_PX // self._recipe.chip_px**2 + 1
         parts = (np.asarray(inputs[start : start + step]) for start in range(0, len(inputs), step))
         return np.concatenate([model.predict_on_batch(part)[:, 0] for part in parts])

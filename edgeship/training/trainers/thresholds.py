@@ -29,7 +29,7 @@ def choose(
     """Chooses a threshold whose F1 on the frames is close to the best, and returns its figures.
 
     If possible, that threshold finds as many large ships as the `earlier` figures have. The
-    threshold steers the looks, so the frames are scanned again for each one that is tried.
+    threshold decides which looks are taken, so each one that is tried needs a scan of its own.
     """
     choices = sorted({*_CHOICES, recipe.threshold})
     figures = {threshold: measure(engines, scenes, recipe, threshold) for threshold in choices}
@@ -47,7 +47,7 @@ def measure(
     recipe: CascadeRecipe,
     threshold: float,
 ) -> dict[str, Any]:
-    """Returns the frames' figures at one threshold, from the pipeline that ships."""
+    """Returns the frames' figures at one threshold, from a scan by the real `Detector`."""
     detector = Detector.from_engines(engines, recipe.preprocessing, recipe.label, threshold)
     summary = score_scenes(scan_scenes(detector, scenes)).summary()
     return {"frames": len(scenes), "threshold": threshold, **summary}

@@ -10,7 +10,7 @@ from edgeship.preprocessing import Preprocessing
 from edgeship.training.batches.targets import NEGATIVE, POSITIVE, WindowGrid
 from edgeship.training.synthesis import composites
 from edgeship.training.synthesis.augmentation import augment, flip
-from edgeship.training.synthesis.hulls import outline
+from edgeship.training.synthesis.hulls import cut_out_hull
 from edgeship.training.synthesis.labelled_pictures import LabelledPicture, random_square
 from edgeship.training.synthesis.materials import Materials
 from support import (
@@ -21,12 +21,12 @@ from support import (
 
 def test_hull_is_outlined_by_its_colour():
     ship = Box(41, 39, 60, 11, 25)
-    box, hull = outline(simulate_sea(80, 80, [ship], seed=1).pixels)
+    box, hull = cut_out_hull(simulate_sea(80, 80, [ship], seed=1).pixels)
     assert (box.x_px, box.y_px, box.length_px) == pytest.approx((41, 39, 60), abs=2.5)
     assert turn_deg(box.axis_deg, 25) < 2
     assert box.width_px == pytest.approx(11, abs=1.2)
     assert hull.sprite.width == round(2 * box.length_px)
-    assert outline(simulate_sea(80, 80, [Box(40, 40, 120, 18, 0)]).pixels) is None
+    assert cut_out_hull(simulate_sea(80, 80, [Box(40, 40, 120, 18, 0)]).pixels) is None
 
 
 @pytest.mark.parametrize("seed", range(8))
