@@ -59,7 +59,7 @@ class Stage:
         return self.stride_px or self.input_px
 
     @property
-    def has_cells(self) -> bool:
+    def can_test_contrast(self) -> bool:
         """Whether its windows divide into the stride-sized squares that the contrast test needs."""
         stride = self.stride_px
         return stride in (4, 8) and self.input_px % stride == 0 and self.input_px >= 3 * stride
@@ -72,7 +72,9 @@ class Stage:
         if not 0 <= self.threshold <= 1:
             raise ValueError(f"the {self.name}'s threshold is not within 0 to 1")
         if self.cutoffs and not (
-            self.has_cells and len(self.cutoffs) <= 256 and all(0 <= c <= 255 for c in self.cutoffs)
+            self.can_test_contrast
+            and len(self.cutoffs) <= 256
+            and all(0 <= c <= 255 for c in self.cutoffs)
         ):
             raise ValueError(f"the {self.name}'s cut-offs are out of range, or suit no such stage")
         if self.flips != (0,) and not (self.kind == "unet" and are_flips(self.flips)):

@@ -62,9 +62,9 @@ def measure(trial: TimingTrial) -> dict[str, Any]:
             strip = next(frame.strips()).pixels
         screener_mpx_per_s = strip.size / 3e6 / median_s(partial(predictor.score_map, strip))
         if trial.engine == "keras":  # it may have had to score the strip twice
-            from edgeship.engines.reference import paired
+            from edgeship.engines.reference import padded_batch
 
-            screener_mpx_per_s *= len(paired(strip[None]))
+            screener_mpx_per_s *= len(padded_batch(strip[None]))
 
     area_ratio = max(1, stage.input_px**2 // 80**2)  # large chips go in smaller numbers
     count = max(3, trial.drift_chips // area_ratio)

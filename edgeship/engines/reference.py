@@ -44,7 +44,7 @@ def device() -> str:
     return driver.gpu_name() if kinds & {"gpu", "cuda"} else "CPU"
 
 
-def paired(images: Pixels) -> Pixels:
+def padded_batch(images: Pixels) -> Pixels:
     """Pads a batch of one picture to two under oneDNN, whose kernel for one is 100 times slower.
 
     The caller must drop the extra result.
@@ -65,7 +65,7 @@ class ModelEngine:
         self.detail, self._model = f"Keras {keras.__version__} on {device()}", model
 
     def run(self, images: Pixels) -> Outputs:
-        outputs = self._model.predict_on_batch(paired(images))
+        outputs = self._model.predict_on_batch(padded_batch(images))
         return {name: values[: len(images)] for name, values in outputs.items()}
 
 

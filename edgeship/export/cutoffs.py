@@ -26,7 +26,7 @@ def choose_cutoffs(bundle: Bundle, dev: DevData) -> tuple[float, ...]:
     composite ones, boats among them, are faded into haze and into the dark of the sea.
     """
     screener = next(iter(bundle.stages.values()))
-    if not (screener.has_cells and native.has_weights(bundle, screener)):
+    if not (screener.can_test_contrast and native.has_weights(bundle, screener)):
         return ()
     engines = {
         stage: open_engine(

@@ -12,7 +12,7 @@ import onnx
 import onnx.inliner
 from onnx import TensorProto, external_data_helper, helper
 
-from edgeship.engines.reference import load_keras, paired
+from edgeship.engines.reference import load_keras, padded_batch
 from edgeship.errors import BundleError, EdgeshipError, InputError
 from edgeship.export import graph_surgery, graphs
 from edgeship.geometry import Floats
@@ -54,7 +54,7 @@ class KerasUserModel:
         )
 
     def run(self, inputs: Any) -> Floats:
-        (outputs,) = keras.tree.flatten(self.model.predict_on_batch(paired(inputs)))
+        (outputs,) = keras.tree.flatten(self.model.predict_on_batch(padded_batch(inputs)))
         return np.asarray(outputs[: len(inputs)], np.float32)
 
     def graph(self, size_px: int) -> onnx.ModelProto:

@@ -12,7 +12,7 @@ from edgeship.frames.reading import TRACK, UNSTATED_SIZE, Reading
 from edgeship.reports.records import Coverage, Detection, Report
 
 
-def on_track(
+def geolocate(
     ships: Sequence[Detection], track: GroundTrack, pixel_size_m: tuple[float, float]
 ) -> list[Detection]:
     """Returns the ships placed by the ground track, with true lengths, widths and axes.
@@ -52,7 +52,7 @@ def with_track(report: Report, track: GroundTrack, gsd_m: float | None = None) -
     it is taken to have been the true one across the track, and the report says that it may not be.
     """
     size_m = _size_on_board(report, track, gsd_m)
-    ships = on_track(report.detections, track, size_m or (track.pixel_size_m[0],) * 2)
+    ships = geolocate(report.detections, track, size_m or (track.pixel_size_m[0],) * 2)
     size_from = TRACK if size_m else UNSTATED_SIZE
     reading = Reading(
         pixel_size_m=track.pixel_size_m, pixel_size_from=size_from, position_from=TRACK

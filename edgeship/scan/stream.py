@@ -20,7 +20,7 @@ from edgeship.frames.strips import Strip, StripMaker
 from edgeship.frames.times import as_utc
 from edgeship.geometry import Floats
 from edgeship.preprocessing import Preprocessing
-from edgeship.reports.geolocation import on_track
+from edgeship.reports.geolocation import geolocate
 from edgeship.reports.records import Coverage, Detection, Provenance
 from edgeship.scan.cascade import Cascade
 from edgeship.scan.damage import Damage
@@ -195,7 +195,7 @@ class Stream:
         self._damage.forget_above(cascade.settled_px - 2 * cascade.chip_px)
         self.found += len(ships)
         ships = list(map(self._with_line_and_time, ships))
-        return on_track(ships, self.track, self.plan.pixel_size_m) if self.track else ships
+        return geolocate(ships, self.track, self.plan.pixel_size_m) if self.track else ships
 
     def _with_line_and_time(self, ship: Detection) -> Detection:
         line = round(ship.y_px + self._first_line, 1)
