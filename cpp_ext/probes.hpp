@@ -15,7 +15,7 @@ struct Segments {
 };
 
 // Whether, in some band, a segment starts with 0 and has nothing but 0 and 255, or all segments of
-// a row start with 255. Without that, edgeship/frames/repair.py has nothing to mend.
+// a row start with 255. Without that, frames/radiometry/repair.py has nothing to mend.
 bool may_have_dead_lines(const Images& rows, Segments segments, int threads);
 
 // Marks which of the pixels are black that lie `step` apart from (top, left) on.

@@ -93,6 +93,9 @@ def muted_stderr() -> Iterator[None]:
 
     It is for importing TensorFlow, which announces oneDNN there whatever its log level.
     """
+    if sys.stderr is None:  # the process has none
+        yield
+        return
     saved = os.dup(2)
     try:
         with Path(os.devnull).open("wb") as nowhere:

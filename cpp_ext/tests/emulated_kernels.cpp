@@ -1,4 +1,4 @@
-// The GPU's kernels as a library for a CPU, which tests/gpu_stand_in.py launches them from.
+// The GPU's kernels as a library for a CPU, from which tests/support/gpu_stand_in.py launches them.
 #include "emulated/cuda.hpp"
 
 namespace layers {

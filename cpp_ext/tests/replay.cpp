@@ -1,5 +1,5 @@
 // Runs one case from standard input on every instruction set, and writes the results to standard
-// output. tests/test_native_builds.py makes the cases and checks the results against NumPy, which
+// output. test_native_builds.py makes the cases and checks the results against NumPy, which
 // lets builds that Python cannot load (sanitized, emulated) face the same property tests.
 #include <cstdio>
 #include <cstdlib>

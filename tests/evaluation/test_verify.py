@@ -68,11 +68,11 @@ def test_wrong_lengths_are_over_budget_even_if_every_score_is_right():
     assert "geometry" in drift.fault
 
 
-def test_verify_fails_on_cutoffs_that_lose_hazy_ships(cli, tmp_path, small_data):
-    manifest = shutil.copytree(SHIPPED / "ships-fast", tmp_path / "greedy") / "manifest.json"
+def test_verify_fails_on_cutoffs_that_lose_hazy_ships(cli, tmp_path):
+    manifest = shutil.copytree(SHIPPED / "ships", tmp_path / "greedy") / "manifest.json"
     content = json.loads(manifest.read_text())
     content["stages"][0]["cutoffs"] = [9]
     manifest.write_text(json.dumps(content))
-    ran = cli("verify", "greedy", *small_data, "--reference", "onnxruntime")
+    ran = cli("verify", "greedy", "--reference", "onnxruntime")
     assert (ran.code, ran.err.count("Over budget")) == (1, 1)
     assert "skipping in haze" in ran.err

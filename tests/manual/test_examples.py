@@ -4,8 +4,10 @@ So do those of release 0.1.0. A GPU is the stand-in, a catalogue is served on lo
 ends when it has nothing to do, and a recipe trains for a few steps from random weights.
 """
 
+import io
 import re
 import shutil
+from contextlib import redirect_stdout
 
 import numpy as np
 import pytest
@@ -162,14 +164,12 @@ def test_examples_run(code, inputs, cli, tmp_path, monkeypatch, request):
             settings["SEARCH_CATALOG"] = shell.enter_context(serving([product], tmp_path)).url
         for name, value in settings.items():
             monkeypatch.setenv(f"EDGESHIP_{name}", value)
-        if "decode pass.bin" in text:
-            shell.run(
-                "sensor | edgeship stream --width 8000 --downlink pass.bin --budget-bytes 900"
-            )
         python_names = {}
         for language, block in code:
             if language == "python":
-                exec(block, python_names)
+                with redirect_stdout(io.StringIO()) as printed:
+                    exec(block, python_names)
+                assert bool(printed.getvalue()) == ("print(" in block)
             else:
                 for line in block.replace("\\\n", "").splitlines():
                     shell.run(line)

@@ -30,6 +30,10 @@ def rows_of(text):
     return [[cell.strip(" *") for cell in line.split("|")[1:-1]] for line in lines]
 
 
+def first_cells(rows):
+    return [row[0] for row in rows]
+
+
 HEADLINES = rows_of(sections(README)["figures"])[1:]
 # For each row of the README's table, where each number of its result stands in the section that it
 # links to: the first cell of a row there, and a column.
@@ -62,4 +66,9 @@ def test_readme_figure_is_that_of_the_page_that_it_links_to(subject, result, mea
         return re.findall(rf"(?<![\w-]){NUMBER}", text)
 
     assert numbers(result) == numbers(cells)
-    assert set(numbers(measured_on)) <= set(numbers((ROOT / file).read_text("utf-8")))
+    # What it was measured on stands in its column's heading, its row's label or the text beside.
+    label, column = SOURCES[title][0]
+    table = next(rows for rows in map(rows_of, section.split("\n\n")) if label in first_cells(rows))
+    prose = re.sub(r"(?m)^\|.*", "", section)
+    context = f"{table[0][0]} {table[0][column]} {label} {prose}"
+    assert set(numbers(measured_on)) <= set(numbers(context))
