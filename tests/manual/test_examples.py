@@ -112,9 +112,11 @@ def training_inputs(tmp_path_factory):
     for name, side_px, label in (("shipsnet", 80, "ship"), ("planesnet", 20, "plane")):
         chips = write_chips(folder / "DATA" / name, 60, side_px, label)
         shutil.make_archive(folder / name, "zip", chips)
-    write_tiles(folder / "airbus", 20, 384)
+    # A classifier's scaling can be told only from more chips than the recipes are given here.
+    shutil.make_archive(folder / "more-chips", "zip", write_chips(folder / "more-chips", 400))
+    write_tiles(folder / "airbus", 12, 384)
     shutil.copytree(folder / "airbus" / "train_v2", folder / "test_v2")
-    for seed in range(5):
+    for seed in range(5):  # four to learn from, and one to test on
         path = folder / ("my-frames" if seed else "my-test-frames") / f"{seed}.png"
         write_picture(path, simulate_sea(520, 400, SHIPS, seed=seed).pixels)
         rows = [
@@ -141,7 +143,10 @@ def training_inputs(tmp_path_factory):
 
     (folder / "recipes").mkdir()
     for file in SHIPPED.glob("*.toml"):
-        shortened(file.stem, folder / "recipes", **FEW_STEPS)
+        short = shortened(file.stem, folder / "recipes", **FEW_STEPS)
+        # Of a cascade's phases, the later ones repeat the first two.
+        first_two = r"(?s)((?:\[\[phases]].*?){2})\[\[phases]].*?(?=\[\[fine_tuning]])"
+        short.write_text(re.sub(first_two, r"\1", short.read_text()))
     return folder
 
 
@@ -153,6 +158,9 @@ def test_examples_run(code, inputs, cli, tmp_path, monkeypatch, request):
     if TRAINS.search(text) or "my-frames" in text:
         shutil.copytree(request.getfixturevalue("training_inputs"), tmp_path, dirs_exist_ok=True)
         monkeypatch.setattr("edgeship.training.recipe.SHIPPED", tmp_path / "recipes")
+        monkeypatch.setattr("edgeship.training.fitting.range_test._STEPS", 12)
+        if "my-cnn" in text:
+            (tmp_path / "more-chips.zip").replace(tmp_path / "shipsnet.zip")
         settings |= {"TRAIN_WEIGHTS": "random", "COMPARE_WEIGHTS": "random"}
     if NEEDS_GPU.search(text):
         request.getfixturevalue("tensorrt")

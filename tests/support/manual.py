@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -17,6 +18,7 @@ PAGES = sorted(
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 # These set up a machine, and are not run. .ci/run installs edgeship as the README says.
 SET_UP = {"apt", "micromamba", "cross_build.sh", "python3", "python3.14", "source", "pytest"}
+_MADE = {}  # a copy of the folder that each slow command made
 
 
 def name_of(page):
@@ -60,6 +62,7 @@ class Shell(ExitStack):
         super().__init__()
         self._cli, self._monkeypatch = cli, monkeypatch
         self._port = free_port()
+        self._origins = {}  # the command that made each run
 
     def run(self, line):
         line = re.sub(r"(?<=[ =])/(?=models|shared|var)", f"{Path.cwd()}/", line)
@@ -76,6 +79,8 @@ class Shell(ExitStack):
     def _command(self, program, arguments, piped):
         match program:
             case "edgeship":
+                if arguments[0] in ("train", "export"):
+                    return self._make_once(arguments)
                 return self._edgeship(arguments, piped)
             case "sensor":
                 return Path("lines.raw").read_bytes()
@@ -101,6 +106,20 @@ class Shell(ExitStack):
             ran = self._cli(*arguments)
         assert ran.code == 0, f"edgeship {shlex.join(arguments)}\n{ran.out}{ran.err}"
         return ran.out.encode()
+
+    def _make_once(self, arguments):
+        """Trains or exports, or copies the folder that the same command made for another page."""
+        at = arguments.index("-o")
+        output = Path(arguments[at + 1]).absolute()
+        rest = arguments[:at] + arguments[at + 2 :]
+        key = tuple(self._origins.get(Path(word).absolute(), word) for word in rest)
+        if key in _MADE:
+            shutil.copytree(_MADE[key], output, dirs_exist_ok=True)
+        else:
+            self._edgeship(arguments, b"")
+            _MADE[key] = shutil.copytree(output, Path.cwd() / ".made" / str(len(_MADE)))
+        self._origins[output] = key
+        return b""
 
     def _script(self, script, *arguments):
         """In this process, so that it too meets the stand-in for a GPU."""
