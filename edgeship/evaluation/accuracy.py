@@ -80,6 +80,8 @@ def _on_frames(
     scenes = load_scenes(data, options, classes, bundle.label)
     scenes, split = for_evaluation(scenes, data, split)
     seen = sum(scene.path.name in bundle.training.get("seen_frames", ()) for scene in scenes)
+    if seen:
+        say(f"{bundle.name} was trained or tuned on {seen} of these frames, so they flatter it.")
     results = scan_scenes(predictor, scenes)
     say_if_size_is_assumed(report.reading for _, report in results)
     figures = {"frames": len(scenes), "seen_before": seen, **score_scenes(results).summary()}

@@ -9,6 +9,7 @@ from typing import Protocol
 
 import keras
 
+from edgeship.console import say
 from edgeship.datasets.tiles import find_table
 from edgeship.errors import InputError, UsageError
 from edgeship.evaluation.seen_tiles import SEEN_TILES, fingerprints
@@ -55,6 +56,7 @@ def train(
     """
     with replacing_folder(out, run_entries) as folder:
         trainer = _trainer_for(recipe, sources, init, phases, weights)
+        say(f"Training {recipe.name}. A line follows each epoch, of at most {trainer.epochs}.")
         fitter = Fitter(recipe.name, folder / LOGS, trainer.epochs)
         with closing(fitter), _without_overflow_warnings():
             result = trainer.run(fitter)

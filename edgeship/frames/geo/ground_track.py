@@ -96,8 +96,10 @@ def read_track(path: str | Path, width_px: int) -> GroundTrack:
         is_other = ~is_new[1:] & (table[1:] != table[:-1]).any(axis=1)
         if is_other.any():
             raise ValueError(f"it puts line {table[is_other.argmax(), 0]:.0f} in two places")
-        if is_new.sum() < 2 or width_px < 2:
-            raise ValueError("it takes two or more lines, of two or more pixels")
+        if is_new.sum() < 2:
+            raise ValueError("it needs rows for two or more lines")
+        if width_px < 2:
+            raise ValueError("it cannot place lines that are one pixel wide")
         ends = to_normals(table[is_new, 1::2], table[is_new, 2::2])
         track = GroundTrack(width_px, table[is_new, 0], ends)
         if not min(track.pixel_size_m) > 0:

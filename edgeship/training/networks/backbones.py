@@ -10,6 +10,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
+from edgeship.console import say
 from edgeship.errors import InputError
 from edgeship.geometry import Floats
 
@@ -189,6 +190,7 @@ def _find(place: Path, repository: str) -> Path:
 def _download(repository: str) -> Path:
     from huggingface_hub import hf_hub_download
 
+    say(f"Taking the weights of {repository} from Hugging Face, or from its cache")
     try:
         return Path(hf_hub_download(repository, _WEIGHTS_FILE))
     except Exception as error:  # the hub's and its HTTP client's errors share no base class

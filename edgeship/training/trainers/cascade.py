@@ -95,6 +95,8 @@ class CascadeTrainer:
         self._recipe = recipe
         self._phases = [phase for phase in planned if phase.trains != "judge" or has_judge]
         if not has_judge:
+            if self._networks.judge:
+                say(f"{recipe.name} has no judge, so that of {init} is dropped.")
             self._networks = replace(self._networks, judge=None)
         elif not self._networks.judge and any(phase.trains == "judge" for phase in self._phases):
             self._networks = replace(self._networks, judge=build_judge(recipe.chip_px, weights))

@@ -72,7 +72,9 @@ def test_fine_tuning_on_finer_pixels_keeps_large_ships_and_says_what_changed(cli
     assert (before.split()[0], after.split()[0]) == ("before", "after")
     assert after.endswith("2 of 2")
     assert "Before and after" in (tmp_path / "run" / "report.html").read_text()
-    figures = json.loads(cli("evaluate", "run", "--data", "data", "--json").out)
+    ran = cli("evaluate", "run", "--data", "data", "--json")
+    assert "trained or tuned on 4 of these frames" in ran.err
+    figures = json.loads(ran.out)
     assert (figures["model"]["engine"], figures["found"], figures["seen_before"]) == ("keras", 8, 4)
 
 
