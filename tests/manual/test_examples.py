@@ -114,7 +114,7 @@ def training_inputs(tmp_path_factory):
         shutil.make_archive(folder / name, "zip", chips)
     # A classifier's scaling can be told only from more chips than the recipes are given here.
     shutil.make_archive(folder / "more-chips", "zip", write_chips(folder / "more-chips", 400))
-    write_tiles(folder / "airbus", 12, 384)
+    write_tiles(folder / "airbus", 20, 384)
     shutil.copytree(folder / "airbus" / "train_v2", folder / "test_v2")
     for seed in range(5):  # four to learn from, and one to test on
         path = folder / ("my-frames" if seed else "my-test-frames") / f"{seed}.png"
