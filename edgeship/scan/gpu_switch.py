@@ -20,7 +20,7 @@ from edgeship.scan.pipeline import Pipeline
 from edgeship.scan.screeners import ExhaustiveScreener
 from edgeship.scan.settings import ModelSettings
 
-# Round figures from docs/figures.md. Being off by half costs a second at most.
+# Round figures for an H100 and its host. Being off by half costs a second at most.
 _START_UP_S = 0.6
 _SERIAL_S_PER_MPX = 0.001
 _MULTIPLY_ADDS_PER_CORE_S = 200e9

@@ -35,6 +35,8 @@ def first_cells(rows):
 
 
 HEADLINES = rows_of(sections(README)["figures"])[1:]
+WHOLE_SCAN = "The whole `detect` with `ships`, from memory"
+LARGE_FILE = "`detect`, an uncompressed GeoTIFF of 20,000 × 20,000 in tiles"
 # For each row of the README's table, where each number of its result stands in the section that it
 # links to: the first cell of a row there, and a column.
 SOURCES = {
@@ -42,10 +44,10 @@ SOURCES = {
     "Ships on another sensor": [("F1", 3), ("Ships found", 3), ("False alarms", 3)],
     "Ships in Sentinel-2": [("L2A", 3), ("L2A", 1), ("L2A", 2)],
     "Speed of the whole scan": [
-        ("The whole `detect` with `ships`, from memory", 1),
-        ("The whole `detect` with `ships`, from memory", 2),
+        (WHOLE_SCAN, 1),
+        (WHOLE_SCAN, 2),
     ],
-    "A large file": [("… in tiles of 512", 1), ("… in tiles of 512", 2)],
+    "A large file": [(LARGE_FILE, 1), (LARGE_FILE, 2)],
 }
 
 
