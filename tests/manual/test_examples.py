@@ -115,7 +115,7 @@ def training_inputs(tmp_path_factory):
     # A classifier's scaling can be told only from more chips than the recipes are given here.
     shutil.make_archive(folder / "more-chips", "zip", write_chips(folder / "more-chips", 400))
     write_tiles(folder / "airbus", 20, 384)
-    shutil.copytree(folder / "airbus" / "train_v2", folder / "test_v2")
+    write_picture(folder / "test_v2" / "a.jpg")
     for seed in range(5):  # four to learn from, and one to test on
         path = folder / ("my-frames" if seed else "my-test-frames") / f"{seed}.png"
         write_picture(path, simulate_sea(520, 400, SHIPS, seed=seed).pixels)
