@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import subprocess
 
 import pytest
 
@@ -14,10 +15,7 @@ from edgeship.storage import replacing_folder
 from edgeship.training import recipe
 from edgeship.training.sources import Sources
 from edgeship.training.train import train
-from support import (
-    shortened,
-    write_chips,
-)
+from support import EDGESHIP, shortened, write_chips
 
 
 @pytest.fixture(scope="module")
@@ -93,3 +91,13 @@ def test_range_test_does_not_make_a_users_folder_a_run(tmp_path):
     (tmp_path / "logs").mkdir()
     (tmp_path / "learning-rates.png").touch()
     assert not run_entries(tmp_path)
+
+
+@pytest.mark.recipes
+def test_command_prints_nothing_from_its_libraries(tmp_path, monkeypatch):
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
+    brief = shortened("cnn4", tmp_path, epochs=1, chip_px=32, dev=0.2)
+    command = ["train", brief, "--data", write_chips(tmp_path / "chips", 40, 32), "-o", "run"]
+    ran = subprocess.run([*EDGESHIP, *command], cwd=tmp_path, capture_output=True, text=True)
+    assert ran.returncode == 0
+    assert [line.split()[0] for line in ran.stderr.splitlines()] == ["Training", "cnn4", "The"]
