@@ -10,6 +10,7 @@ no_gpu = pytest.mark.skipif(not driver.gpu_fault(), reason="needs a machine with
 
 
 @no_gpu
+@pytest.mark.slow
 def test_bench_has_a_row_for_everything_and_no_number_for_what_cannot_run(cli, tmp_path):
     outputs = ["--json", "b.json", "--chart", "b.png"]
     ran = cli("bench", "--model", "ships-fast", "--quick", "--batches", "1,8", *outputs)

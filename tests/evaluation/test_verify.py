@@ -68,6 +68,7 @@ def test_wrong_lengths_are_over_budget_even_if_every_score_is_right():
     assert "geometry" in drift.fault
 
 
+@pytest.mark.slow
 def test_verify_fails_on_cutoffs_that_lose_hazy_ships(cli, tmp_path):
     manifest = shutil.copytree(SHIPPED / "ships", tmp_path / "greedy") / "manifest.json"
     content = json.loads(manifest.read_text())

@@ -55,7 +55,7 @@ def examples():
     on_gpu = [block for block in old if NEEDS_GPU.search(block[1])]
     training = [block for block in old if TRAINS.search(block[1])]
     yield pytest.param([block for block in old if block not in on_gpu + training], id="0.1.0")
-    yield pytest.param(on_gpu, id="0.1.0, on a GPU")
+    yield pytest.param(on_gpu, id="0.1.0, on a GPU", marks=pytest.mark.slow)
     # Training is slow, so a block that the manual still has word for word does not run twice.
     current = [commands_of(text) for page in PAGES for _, text in code_of(page)]
     changed = [block for block in training if commands_of(block[1]) not in current]
