@@ -1,9 +1,13 @@
 """Keras, the reference against which every other engine's drift and speed are measured."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile
+
+import numpy as np
 
 from edgeship.bundle import Bundle, Stage
 from edgeship.console import muted_stderr
@@ -45,15 +49,18 @@ def device() -> str:
 
 
 def padded_batch(images: Pixels) -> Pixels:
-    """Pads a batch of one picture to two under oneDNN, whose kernel for one is 100 times slower.
-
-    The caller must drop the extra result.
-    """
+    """Pads a batch of one picture to two under oneDNN, whose kernel for one is 100 times slower."""
     if len(images) > 1 or keras.backend.backend() != "tensorflow":
         return images
     from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 
     return images.repeat(2, axis=0) if IsMklEnabled() else images
+
+
+def outputs_for(images: Pixels, network: Callable[[Pixels], Any]) -> Any:
+    """Returns a Keras network's outputs as arrays, from a batch that is padded if that pays."""
+    outputs = network(padded_batch(images))
+    return keras.tree.map_structure(lambda values: np.asarray(values)[: len(images)], outputs)
 
 
 class ModelEngine:
@@ -65,8 +72,7 @@ class ModelEngine:
         self.detail, self._model = f"Keras {keras.__version__} on {device()}", model
 
     def run(self, images: Pixels) -> Outputs:
-        outputs = self._model.predict_on_batch(padded_batch(images))
-        return {name: values[: len(images)] for name, values in outputs.items()}
+        return dict(outputs_for(images, self._model.predict_on_batch))
 
 
 class KerasEngine(ModelEngine):

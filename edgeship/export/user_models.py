@@ -12,7 +12,7 @@ import onnx
 import onnx.inliner
 from onnx import TensorProto, external_data_helper, helper
 
-from edgeship.engines.reference import load_keras, padded_batch
+from edgeship.engines.reference import load_keras, outputs_for
 from edgeship.errors import BundleError, EdgeshipError, InputError
 from edgeship.export import graph_surgery, graphs
 from edgeship.geometry import Floats
@@ -54,8 +54,8 @@ class KerasUserModel:
         )
 
     def run(self, inputs: Any) -> Floats:
-        (outputs,) = keras.tree.flatten(self.model.predict_on_batch(padded_batch(inputs)))
-        return np.asarray(outputs[: len(inputs)], np.float32)
+        (outputs,) = keras.tree.flatten(outputs_for(inputs, self.model.predict_on_batch))
+        return np.asarray(outputs, np.float32)
 
     def graph(self, size_px: int) -> onnx.ModelProto:
         with as_input_error(self.path, "converted to ONNX"):

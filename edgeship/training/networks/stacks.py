@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from edgeship.engines.reference import padded_batch
+from edgeship.engines.reference import outputs_for
 from edgeship.geometry import Floats, Pixels
 from edgeship.training.batches.targets import WindowGrid
 from edgeship.training.recipe import Layer
@@ -42,7 +42,7 @@ def output_layer(x: Any, kernel: int, stride: int, channels: int, first_logit: f
 
 def logits_of(stack: keras.Model, images: Pixels) -> Floats:
     """Runs a stack without tracing it, since the pictures come in many shapes."""
-    return np.asarray(stack(padded_batch(images)))[: len(images)]
+    return np.asarray(outputs_for(images, stack))
 
 
 def grid_of(stack: keras.Model) -> WindowGrid:

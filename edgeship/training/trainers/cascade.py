@@ -17,7 +17,7 @@ from edgeship.console import say
 from edgeship.datasets.chips import Chips
 from edgeship.datasets.labels import Scene
 from edgeship.datasets.splits import Split
-from edgeship.engines.reference import ModelEngine, padded_batch
+from edgeship.engines.reference import ModelEngine, outputs_for
 from edgeship.errors import InputError, UsageError
 from edgeship.evaluation.accuracy import say_if_size_is_assumed
 from edgeship.evaluation.metrics import chip_scores
@@ -241,9 +241,7 @@ class CascadeTrainer:
                     yield ((images, (targets, targets)) for images, targets in batches)
 
     def _verifier_logits(self, images: Pixels) -> Floats:
-        return np.asarray(self._networks.verifier.predict_on_batch(padded_batch(images)))[
-            : len(images)
-        ]
+        return np.asarray(outputs_for(images, self._networks.verifier.predict_on_batch))
 
     def _materials(
         self, part: str, scenes: Sequence[Scene], lands: Sequence[Scene] = ()
