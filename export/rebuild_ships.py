@@ -26,14 +26,12 @@ from edgeship.run import load_run
 from edgeship.training.recipe import CascadeRecipe, load_recipe
 from edgeship.training.sources import Sources, find_sources
 
-_PHASES_WITH_SCENES = 2
-
 
 def main(data: Path, work: Path, folds: bool) -> None:
     recipe = load_recipe("ships")
     assert isinstance(recipe, CascadeRecipe)
     sources = find_sources(data, recipe.label)
-    count = len(recipe.phases) - _PHASES_WITH_SCENES
+    count = next(number for number, phase in enumerate(recipe.phases) if phase.batch.scenes)
     shared = train_first_phases("ships", count, replace(sources, scenes=()), work)
 
     def finish(variant: str, sources: Sources, folder: Path, prefix: str = "") -> None:
