@@ -3,8 +3,8 @@
 The results are ship tables.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,15 +13,13 @@ from edgeship.bundle import Stage
 from edgeship.engines.protocol import Engine
 from edgeship.geometry import Floats, Integers
 from edgeship.looks import Looks
+from edgeship.scan.alongside import SideProbe, Sides
 from edgeship.scan.chips import ChipScorer
 from edgeship.scan.held_frame import HeldFrame
-from edgeship.scan.ship_table import LENGTH, NO_SHIPS, SCORE, WIDTH, hull_directions
+from edgeship.scan.ship_table import LENGTH, NO_SHIPS, SCORE, WIDTH
 from edgeship.scan.stage_scorer import StageScorer, blend_scores
 
 _MAX_APART = 0.7  # of the chip's side
-# The water test samples three lines: the hull, a neighbour's place beside it, and the sea beyond.
-_ALONG_THE_HULL = np.linspace(-0.35, 0.35, 12)[:, None]  # in lengths
-_ACROSS_THE_HULL = np.array([0, 1.15, 2.2])[:, None, None]  # in steps to the neighbour's place
 
 
 @dataclass(frozen=True)
@@ -93,16 +91,7 @@ class Verifier:
         accepted = ships[:, SCORE] >= self.threshold
         origins = origins[accepted]
         ships = self.first.remeasure(frame, ships[accepted], origins)
-        found = [ships]
-        # Hulls side by side make one peak on the screener's map, so look on both sides.
-        steps = hull_directions(ships)[:, ::-1] * (-1, 1)
-        ships, origins = np.tile(ships, (2, 1)), np.tile(origins, (2, 1))
-        steps = np.concatenate([steps, -steps])
-        for _ in range(self.first.looks.abreast):
-            if len(ships):
-                ships, origins, steps = self._moored_alongside(frame, ships, origins, steps)
-                found.append(ships)
-        return np.concatenate(found)
+        return np.concatenate([ships, *self._moored_alongside(frame, ships, origins)])
 
     def _refine_and_judge(
         self,
@@ -136,36 +125,27 @@ class Verifier:
         return is_short & (ships[:, SCORE] < min(looks.boat_score, self.threshold))
 
     def _moored_alongside(
-        self, frame: HeldFrame, ships: Floats, origins: Integers, steps: Floats
-    ) -> tuple[Floats, Integers, Floats]:
-        """Looks for a neighbour of each ship, in the direction of its unit vector in `steps`.
+        self, frame: HeldFrame, ships: Floats, origins: Integers
+    ) -> Iterator[Floats]:
+        """Yields the ships' neighbours. Hulls side by side make one peak on the screener's map."""
+        looks = self.first.looks
+        probe = SideProbe(frame, self.reach_px, looks.plain_water)
+        sides = Sides.both_of(ships, origins)
+        if looks.bunkering is not None:
+            long = sides[sides.ships[:, LENGTH] > looks.bunkering * self.chip_px]
+            if long:
+                yield self._neighbours(frame, *probe.bulges(long)).ships
+        for _ in range(looks.abreast):
+            if sides:
+                sides = self._neighbours(frame, *probe.places_abreast(sides, looks.gap_px))
+                yield sides.ships
 
-        Returns the neighbours that are accepted, with their origins and steps.
-        """
-        beside = ships[:, :2] + steps * (ships[:, [WIDTH]] + self.first.looks.gap_px)
-        kept = np.flatnonzero(~self._is_water(frame, ships, beside, origins))
-        first_looks = self.first.score_once(frame, beside[kept], origins[kept])
-        # A first look is drawn towards the gap between the hulls, so refining starts from `beside`.
-        apart = np.hypot(*(first_looks[:, :2] - ships[kept, :2]).T) > 0.4 * ships[kept, WIDTH]
-        kept = kept[apart & (first_looks[:, SCORE] >= self.first.threshold / 2)]
-        others = self._refine_and_judge(frame, beside[kept], origins[kept])
-        accepted = others[:, SCORE] >= self.threshold
-        return others[accepted], origins[kept[accepted]], steps[kept[accepted]]
-
-    def _is_water(
-        self, frame: HeldFrame, ships: Floats, beside: Floats, origins: Integers
-    ) -> NDArray[np.bool_]:
-        """Returns whether a line beside each hull is far more like the sea than the hull is."""
-        # NumPy is slow along a short last axis, so the ships go last: (x or y, line, point, ship).
-        centres, origin = ships[:, :2].T[:, None, None], origins.T[:, None, None]
-        along = _ALONG_THE_HULL * ships[:, LENGTH] * hull_directions(ships).T[:, None, None]
-        across = _ACROSS_THE_HULL * (beside.T[:, None, None] - centres)
-        steps = np.rint(np.add(centres + across, along, order="C")) - origin
-        points = origin + np.clip(steps, 1 - self.reach_px, self.reach_px - 1)
-        patches = frame.chips_around(np.moveaxis(points, 0, -1), 2).reshape(-1, 12).T
-        sums = sum(patches[first : first + 3].astype(np.int32, order="C") for first in (0, 3, 6, 9))
-        hull, line, sea = np.reshape(sums, (3, *points.shape[1:])).swapaxes(0, 1)
-        sea_colour = sea.mean(axis=1, keepdims=True)
-        hull_contrast = np.square(hull - sea_colour).sum(axis=(0, 1))
-        line_contrast = np.square(line - sea_colour).sum(axis=(0, 1))
-        return np.asarray(line_contrast < self.first.looks.plain_water**2 * hull_contrast)
+    def _neighbours(self, frame: HeldFrame, sides: Sides, places: Floats) -> Sides:
+        """Looks for a ship at a place on each side. Returns the far sides of those accepted."""
+        first_looks = self.first.score_once(frame, places, sides.origins)
+        # A first look is drawn towards the gap between the hulls, so refining starts from `places`.
+        apart_px = np.hypot(*(first_looks[:, :2] - sides.ships[:, :2]).T)
+        kept = apart_px > 0.4 * sides.ships[:, WIDTH]
+        kept &= first_looks[:, SCORE] >= self.first.threshold / 2
+        others = self._refine_and_judge(frame, places[kept], sides.origins[kept])
+        return replace(sides[kept], ships=others)[others[:, SCORE] >= self.threshold]
