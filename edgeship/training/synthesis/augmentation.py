@@ -1,6 +1,5 @@
 """Augmentation of a labelled picture, which keeps labels only for what can still be seen."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -14,8 +13,6 @@ from edgeship.training.synthesis.labelled_pictures import LabelledPicture
 
 _VISIBLE_DEVIATIONS = 3.5
 _SURROUNDINGS_PX = 20
-# Less of a hull than this, in pixels or as a share of its length, could be anything.
-_LEAST_IN_VIEW_PX, _LEAST_IN_VIEW_SHARE = 18, 0.25
 
 
 def augment(
@@ -41,7 +38,7 @@ def augment(
     return replace(
         picture,
         pixels=pixels,
-        ships=tuple(_part_in_view(pixels, ship) for ship in picture.ships if ship not in hidden),
+        ships=tuple(ship for ship in picture.ships if ship not in hidden),
         unsure=(*picture.unsure, *((s.x_px, s.y_px, s.length_px / 2 + 10) for s in hidden)),
     )
 
@@ -59,22 +56,6 @@ def flip(rng: Generator, picture: LabelledPicture) -> LabelledPicture:
         matrix[row] = (0, 0, size) - matrix[row]
     flipped = picture.with_labels_warped(matrix)
     return replace(flipped, pixels=np.ascontiguousarray(pixels), taken=taken)
-
-
-def _part_in_view(pixels: Pixels, ship: Box) -> Box:
-    """Returns the stretch of a hull that no-data leaves, so that a frame's edge hides no ship.
-
-    If too little is left, it returns the whole ship, whose hidden centre then makes no positive.
-    """
-    if math.isnan(ship.axis_deg) or not ship.length_px > _LEAST_IN_VIEW_PX:
-        return ship
-    along = np.linspace(-0.5, 0.5, 21) * ship.length_px
-    points = np.array([ship.point(step) for step in along]).clip(0, len(pixels) - 1).astype(int)
-    seen = along[pixels[points[:, 1], points[:, 0]].any(axis=-1)]
-    length_px = float(np.ptp(seen)) if len(seen) else 0
-    if length_px < max(_LEAST_IN_VIEW_PX, _LEAST_IN_VIEW_SHARE * ship.length_px):
-        return ship
-    return ship.moved((seen[0] + seen[-1]) / 2).resized(length_px, ship.width_px)
 
 
 def _is_hidden(pixels: Pixels, ship: Box) -> bool:

@@ -16,15 +16,10 @@ from edgeship.training.synthesis.hulls import beam_px
 from edgeship.training.synthesis.labelled_pictures import LabelledPicture
 from edgeship.training.synthesis.materials import Materials
 
-_BRIGHT_CRANES = ((252, 196, 120), (250, 214, 150))
-
 
 def paint_terminal(rng: Generator, materials: Materials, size: int) -> LabelledPicture:
     """Paints a container terminal, a dockyard or dry docks, with their ships."""
     harbour = Harbour(rng, materials, Canvas.on_water(materials.water(rng, size)))
-    if rng.random() < 0.45:  # under a high sun and through dust, no edge is dark or sharp
-        harbour.shadow = rng.uniform(0.01, 0.15)
-        harbour.blur_px = rng.uniform(0.8, 1.4)
     middle = Box(size / 2, size / 2, 0, 0, rng.uniform(0, 360))
     build = painting.one_of(rng, [_container_terminal] * 4 + [_dockyard] * 3 + [_dry_docks])
     build(harbour, middle)
@@ -48,28 +43,27 @@ def _container_terminal(harbour: Harbour, middle: Box) -> None:
     harbour.lay_land(land, edge.moved(0, depth / 2).resized(length, depth))
 
     along = rng.uniform(-130, -50) * harbour.span
-    colour = pick(rng, (*CRANES, *_BRIGHT_CRANES), 0.06)
-    tone = paving if rng.random() < 0.55 else None
+    colour = pick(rng, CRANES, 0.06)
     while along < 70 * harbour.span:
         ship_px = rng.uniform(45, 134)
         beam = beam_px(rng, ship_px) * rng.uniform(0.85, 1)
-        berth = edge.moved(along + ship_px / 2, rng.uniform(-2, 2) - beam / 2)
+        berth = edge.moved(along + ship_px / 2, rng.uniform(-2, 1) - beam / 2)
         berth = berth.resized(ship_px, beam)
         occupied = rng.random() < 0.7
         if occupied:
-            _lay_container_ship(harbour, berth, tone)
+            _lay_container_ship(harbour, berth)
         _gang_of_cranes(harbour, berth, colour, lowered=rng.random() < (0.9 if occupied else 0.4))
         along += ship_px + rng.uniform(6, 30)
 
 
 def _gang_of_cranes(harbour: Harbour, berth: Box, colour: painting.Colour, lowered: bool) -> None:
     rng = harbour.rng
-    sprite = painting.translucent(painting.crane(rng, colour), rng.uniform(1, 2))
-    span = rng.uniform(8, 15)
+    sprite = painting.crane(rng, colour)
+    span = rng.uniform(8, 12)
     behind = rng.uniform(16, 28)
     reach = berth.width_px * rng.uniform(0.9, 1.6) if lowered else rng.uniform(2, 8)
     along = rng.uniform(-0.48, -0.05) * berth.length_px
-    gap_px = rng.choice([1.5, 6, 12])
+    gap_px = rng.choice([1.5, 6])
     for _ in range(rng.integers(2, 10)):
         crane = berth.moved(along, (berth.width_px + behind - reach) / 2).turned(-90)
         harbour.canvas.lay(
@@ -80,7 +74,7 @@ def _gang_of_cranes(harbour: Harbour, berth: Box, colour: painting.Colour, lower
             height=4,
             solid=False,
         )
-        along += 0.85 * span + rng.exponential(gap_px)
+        along += span + rng.exponential(gap_px)
         if along > 0.45 * berth.length_px:
             break
 
@@ -160,8 +154,7 @@ def _under_way(harbour: Harbour) -> None:
         _lay_container_ship(harbour, ship)
 
 
-def _lay_container_ship(harbour: Harbour, box: Box, tone: painting.Colour | None = None) -> None:
-    """Lays a laden ship. With a quay's `tone`, only its outline and its grain set it apart."""
+def _lay_container_ship(harbour: Harbour, box: Box) -> None:
     rng = harbour.rng
     if rng.random() < 0.25:
         harbour.lay_ship(box)
@@ -170,12 +163,6 @@ def _lay_container_ship(harbour: Harbour, box: Box, tone: painting.Colour | None
     deck = pick(rng, painting.DECKS)
     sprite = Image.new("RGB", (length, width), deck)
     sprite.paste(_cargo(rng, int(length * rng.uniform(0.82, 0.93)), width, deck), (2, 0))
-    if tone:
-        pixels = np.asarray(sprite, float)
-        grain = (pixels - pixels.mean(axis=(0, 1))) * rng.uniform(0.5, 1.2)
-        sprite = Image.fromarray(
-            painting.to_pixels(grain + np.multiply(tone, rng.uniform(0.8, 1.15)))
-        )
     bridge = rng.uniform(0.1, 0.7) * length
     ImageDraw.Draw(sprite).rectangle(
         (bridge, 0, bridge + rng.uniform(1, 4), width), pick(rng, painting.WHITE)

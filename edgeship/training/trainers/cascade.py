@@ -46,7 +46,7 @@ from edgeship.training.trainers import thresholds
 from edgeship.training.trainers.fine_tuning import at_scale_of
 
 _DEV_NEGATIVES = 400
-_DEV_COMPOSITES = 80
+_DEV_COMPOSITES = 60
 _HELD_BACK_SHARE = 0.25
 
 
@@ -351,9 +351,7 @@ def _dev_data(materials: Materials, recipe: CascadeRecipe) -> DevData:
     for scene in materials.scenes:
         real += chips_of(scene, _DEV_NEGATIVES // len(materials.scenes) + 1)
     synthesiser = Synthesiser(materials, recipe.preprocessing)
-    kinds = cycle(
-        (synthesiser.composite, synthesiser.boats, synthesiser.terminal, synthesiser.open_sea)
-    )
+    kinds = cycle((synthesiser.composite, synthesiser.boats, synthesiser.terminal))
     made = (paint(rng, 3 * size) for paint in islice(kinds, _DEV_COMPOSITES))
     extras = [
         example for picture in made for example in chips_of(synthesiser.augment(rng, picture), 3)

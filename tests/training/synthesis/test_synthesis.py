@@ -8,7 +8,7 @@ from edgeship.datasets.simulator import simulate_sea
 from edgeship.geometry import Box, decode
 from edgeship.preprocessing import Preprocessing
 from edgeship.training.batches.targets import NEGATIVE, POSITIVE, WindowGrid
-from edgeship.training.synthesis import composites, open_sea, weather
+from edgeship.training.synthesis import composites, open_sea
 from edgeship.training.synthesis.augmentation import augment, flip
 from edgeship.training.synthesis.hulls import cut_out_hull
 from edgeship.training.synthesis.labelled_pictures import LabelledPicture, random_square
@@ -70,27 +70,6 @@ def test_boat_that_cannot_be_seen_is_neither_positive_nor_negative():
     targets = WindowGrid(80, 8).targets(picture)
     assert targets[round(ship.y_px / 8) - 5, round(ship.x_px / 8) - 5, POSITIVE] > 0
     assert not targets[round(y / 8) - 5, round(x / 8) - 5, [POSITIVE, NEGATIVE]].any()
-
-
-@pytest.mark.parametrize(
-    ("edge_px", "centre_px", "length_px"),
-    [(0, 120, 100), (100, 135, 70), (130, 150, 40), (160, 120, 100)],
-    ids=["whole", "mostly in view", "centre hidden", "only a stub"],
-)
-def test_ship_that_no_data_cuts_is_labelled_as_its_part_in_view(
-    monkeypatch, edge_px, centre_px, length_px
-):
-    monkeypatch.setattr(weather, "black_out", lambda _, pixels: pixels)
-    whole = Box(120, 120, 100, 14, 90)
-    pixels = simulate_sea(240, 240, [whole]).pixels.copy()
-    pixels[:, :edge_px] = 0
-    cut = LabelledPicture(pixels, pixels[..., 0], (whole,))
-    for rng in np.random.default_rng(0).spawn(8):
-        picture = augment(rng, cut, lambda _, pixels: pixels.copy())
-        (ship,) = picture.ships
-        off_centre_px = np.hypot(ship.x_px - 120, ship.y_px - 120)
-        assert (off_centre_px, ship.length_px) == pytest.approx((centre_px - 120, length_px), abs=5)
-        assert WindowGrid(80, 8).targets(picture)[..., POSITIVE].any() == (edge_px < 160)
 
 
 def test_unlabelled_boat_in_a_real_frame_is_no_negative(tmp_path):
