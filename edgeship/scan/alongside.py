@@ -14,7 +14,8 @@ from edgeship.scan.held_frame import HeldFrame
 from edgeship.scan.ship_table import LENGTH, WIDTH, hull_directions
 
 _MIDDLE_OF_THE_HULL = np.linspace(-0.35, 0.35, 12)[:, None]  # in lengths
-_WHOLE_HULL = np.linspace(-0.45, 0.45, 16)[:, None]
+_WHOLE_HULL = np.linspace(-0.45, 0.45, 24)[:, None]
+_BULGE_POINTS = 4  # of those, which is a seventh of the hull
 _LINES_ABREAST = np.array([0, 1.15, 2.2])[:, None, None]  # in steps to the neighbour's place
 # From a hull's side to the axis of a bunker vessel, and to the sea beyond that.
 _BUNKER_PX, _BEYOND_PX = 4.5, 16.0
@@ -26,25 +27,25 @@ class Sides:
     """One side of each of some ships.
 
     origins: the candidate that led to each ship.
-    steps: the unit vector (x, y) from each hull's axis towards that side.
+    outwards: the unit vector (x, y) from each hull's axis towards that side.
     """
 
     ships: Floats
     origins: Integers
-    steps: Floats
+    outwards: Floats
 
     @classmethod
     def both_of(cls, ships: Floats, origins: Integers) -> "Sides":
-        steps = hull_directions(ships)[:, ::-1] * (-1, 1)
+        outwards = hull_directions(ships)[:, ::-1] * (-1, 1)
         return cls(
-            np.tile(ships, (2, 1)), np.tile(origins, (2, 1)), np.concatenate([steps, -steps])
+            np.tile(ships, (2, 1)), np.tile(origins, (2, 1)), np.concatenate([outwards, -outwards])
         )
 
     def __len__(self) -> int:
         return len(self.ships)
 
     def __getitem__(self, chosen: Integers | NDArray[np.bool_]) -> "Sides":
-        return Sides(self.ships[chosen], self.origins[chosen], self.steps[chosen])
+        return Sides(self.ships[chosen], self.origins[chosen], self.outwards[chosen])
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class SideProbe:
 
     def places_abreast(self, sides: Sides, gap_px: float) -> tuple[Sides, Floats]:
         """Returns the sides that are not water, and the centre that a like hull has on each."""
-        beside = sides.ships[:, :2] + sides.steps * (sides.ships[:, [WIDTH]] + gap_px)
+        beside = sides.ships[:, :2] + sides.outwards * (sides.ships[:, [WIDTH]] + gap_px)
         across = _LINES_ABREAST * (beside - sides.ships[:, :2]).T[:, None, None]
         hull, line, _ = self._contrasts(sides, _MIDDLE_OF_THE_HULL, across).sum(axis=1)
         kept = line >= self.plain_water**2 * hull
@@ -73,19 +74,19 @@ class SideProbe:
         """
         half_width = sides.ships[:, WIDTH] / 2
         lines_px = np.stack([0 * half_width, half_width + _BUNKER_PX, half_width + _BEYOND_PX])
-        across = lines_px[:, None] * sides.steps.T[:, None, None]
+        across = lines_px[:, None] * sides.outwards.T[:, None, None]
         hull, line, sea = np.sqrt(self._contrasts(sides, _WHOLE_HULL, across))
         ranked = np.sort(line, axis=0)
         quarter = len(ranked) // 4
         weights = np.square(np.maximum(line - ranked[quarter], 0))
         least = np.maximum(self.plain_water * hull.mean(axis=0), _OVER_THE_WAVES * sea.mean(axis=0))
-        kept = ranked[-quarter] - ranked[quarter] > least
+        kept = ranked[-_BULGE_POINTS] - ranked[quarter] > least
         sides, weights = sides[kept], weights[:, kept]
         along_px = (
             sides.ships[:, LENGTH] * (weights * _WHOLE_HULL).sum(axis=0) / weights.sum(axis=0)
         )
         along = along_px[:, None] * hull_directions(sides.ships)
-        return sides, sides.ships[:, :2] + along + lines_px[1, kept, None] * sides.steps
+        return sides, sides.ships[:, :2] + along + lines_px[1, kept, None] * sides.outwards
 
     def _contrasts(self, sides: Sides, along_the_hull: Floats, across: Floats) -> Floats:
         """Returns each point's squared distance in colour from the sea, as (line, point, side).
@@ -96,8 +97,8 @@ class SideProbe:
         ships = sides.ships
         centres, origin = ships[:, :2].T[:, None, None], sides.origins.T[:, None, None]
         along = along_the_hull * ships[:, LENGTH] * hull_directions(ships).T[:, None, None]
-        steps = np.rint(np.add(centres + across, along, order="C")) - origin
-        points = origin + np.clip(steps, 1 - self.reach_px, self.reach_px - 1)
+        offsets_px = np.rint(np.add(centres + across, along, order="C")) - origin
+        points = origin + np.clip(offsets_px, 1 - self.reach_px, self.reach_px - 1)
         patches = self.frame.chips_around(np.moveaxis(points, 0, -1), 2).reshape(-1, 12).T
         sums = sum(patches[first : first + 3].astype(np.int32, order="C") for first in (0, 3, 6, 9))
         colours = np.reshape(sums, (3, *points.shape[1:]))

@@ -134,17 +134,24 @@ class Verifier:
         if looks.bunkering is not None:
             long = sides[sides.ships[:, LENGTH] > looks.bunkering * self.chip_px]
             if long:
-                yield self._neighbours(frame, *probe.bulges(long)).ships
+                yield self._neighbours(frame, *probe.bulges(long), anywhere_along=True).ships
         for _ in range(looks.abreast):
             if sides:
                 sides = self._neighbours(frame, *probe.places_abreast(sides, looks.gap_px))
                 yield sides.ships
 
-    def _neighbours(self, frame: HeldFrame, sides: Sides, places: Floats) -> Sides:
-        """Looks for a ship at a place on each side. Returns the far sides of those accepted."""
+    def _neighbours(
+        self, frame: HeldFrame, sides: Sides, places: Floats, anywhere_along: bool = False
+    ) -> Sides:
+        """Looks for a ship at a place on each side. Returns the far sides of those accepted.
+
+        Of places `anywhere_along` the hulls, only the distance across shows a ship to be another.
+        """
         first_looks = self.first.score_once(frame, places, sides.origins)
         # A first look is drawn towards the gap between the hulls, so refining starts from `places`.
-        apart_px = np.hypot(*(first_looks[:, :2] - sides.ships[:, :2]).T)
+        offsets = first_looks[:, :2] - sides.ships[:, :2]
+        across_px = (offsets * sides.outwards).sum(axis=1)
+        apart_px = across_px if anywhere_along else np.hypot(*offsets.T)
         kept = apart_px > 0.4 * sides.ships[:, WIDTH]
         kept &= first_looks[:, SCORE] >= self.first.threshold / 2
         others = self._refine_and_judge(frame, places[kept], sides.origins[kept])
