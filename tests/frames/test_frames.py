@@ -412,14 +412,16 @@ def test_taller_tiff_takes_no_more_memory(tmp_path):
     code = """
 import sys, edgeship
 from edgeship.bench.timing import peak_memory_mb
-edgeship.Detector(engine="native").detect(sys.argv[1])
+edgeship.Detector(engine="native", threads=2).detect(sys.argv[1])
 print(peak_memory_mb())
 """
-    tall = [np.tile(HARBOUR.pixels[180:220], (rows // 40, 4, 1)) for rows in (8_000, 40_000)]
+    # A frame is scanned in equal bands of up to 16 Mpx. Both heights give bands of one size.
+    band = np.tile(HARBOUR.pixels[180:220], (190, 4, 1))
+    tall = [np.tile(band, (count, 1, 1)) for count in (2, 7)]
     low, high = (
         float(python(code, write_raster(tmp_path / "a.tif", p, compress="packbits"))) for p in tall
     )
-    assert high < low + 25  # the extra rows are 200 MB
+    assert high < low + 20  # the extra rows are 237 MB
 
 
 @pytest.mark.data
