@@ -38,7 +38,6 @@ class Looks:
     plain_water: float = 0.1
     gap_px: float = 1.0
     abreast: int = 1
-    bunkering: float | None = None
     same_ship_px: float = 0.0
     boat: float = 0.0
     boat_score: float = 0.0
@@ -55,7 +54,7 @@ class Looks:
         checks = {
             "flips": self.flips and all(self.flips) and are_flips(flips),
             "shares": all(0 <= share <= 1 for share in shares),
-            "lengths": all(0 <= length <= 16 for length in (*lengths, self.bunkering or 0)),
+            "lengths": all(0 <= length <= 16 for length in lengths),
             "wide_trusted": len(trusted) == 2 and trusted[0] < trusted[1],
             "shift and wide_weight": 0 <= self.shift <= 0.5 and 0 <= self.wide_weight <= 0.5,
             "sure_logit": self.sure_logit >= 0,

@@ -14,7 +14,6 @@ from edgeship.looks import Looks
         {"sure": 2},
         {"shift": 3},
         {"abreast": 99},
-        {"bunkering": -1},
     ],
 )
 def test_looks_out_of_range_are_refused(settings):

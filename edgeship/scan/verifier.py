@@ -13,7 +13,7 @@ from edgeship.bundle import Stage
 from edgeship.engines.protocol import Engine
 from edgeship.geometry import Floats, Integers
 from edgeship.looks import Looks
-from edgeship.scan.alongside import SideProbe, Sides
+from edgeship.scan.alongside import Sides, contrasts
 from edgeship.scan.chips import ChipScorer
 from edgeship.scan.held_frame import HeldFrame
 from edgeship.scan.ship_table import LENGTH, NO_SHIPS, SCORE, WIDTH
@@ -128,30 +128,22 @@ class Verifier:
         self, frame: HeldFrame, ships: Floats, origins: Integers
     ) -> Iterator[Floats]:
         """Yields the ships' neighbours. Hulls side by side make one peak on the screener's map."""
-        looks = self.first.looks
-        probe = SideProbe(frame, self.reach_px, looks.plain_water)
         sides = Sides.both_of(ships, origins)
-        if looks.bunkering is not None:
-            long = sides[sides.ships[:, LENGTH] > looks.bunkering * self.chip_px]
-            if long:
-                yield self._neighbours(frame, *probe.bulges(long), anywhere_along=True).ships
-        for _ in range(looks.abreast):
+        for _ in range(self.first.looks.abreast):
             if sides:
-                sides = self._neighbours(frame, *probe.places_abreast(sides, looks.gap_px))
+                sides = self._neighbours(frame, sides)
                 yield sides.ships
 
-    def _neighbours(
-        self, frame: HeldFrame, sides: Sides, places: Floats, anywhere_along: bool = False
-    ) -> Sides:
-        """Looks for a ship at a place on each side. Returns the far sides of those accepted.
-
-        Of places `anywhere_along` the hulls, only the distance across shows a ship to be another.
-        """
+    def _neighbours(self, frame: HeldFrame, sides: Sides) -> Sides:
+        """Looks for a ship on each side. Returns the far sides of those that are accepted."""
+        looks = self.first.looks
+        places = sides.places_abreast(looks.gap_px)
+        hull, beside = contrasts(frame, sides, places, self.reach_px)
+        is_water = beside < looks.plain_water**2 * hull
+        sides, places = sides[~is_water], places[~is_water]
         first_looks = self.first.score_once(frame, places, sides.origins)
         # A first look is drawn towards the gap between the hulls, so refining starts from `places`.
-        offsets = first_looks[:, :2] - sides.ships[:, :2]
-        across_px = (offsets * sides.outwards).sum(axis=1)
-        apart_px = across_px if anywhere_along else np.hypot(*offsets.T)
+        apart_px = np.hypot(*(first_looks[:, :2] - sides.ships[:, :2]).T)
         kept = apart_px > 0.4 * sides.ships[:, WIDTH]
         kept &= first_looks[:, SCORE] >= self.first.threshold / 2
         others = self._refine_and_judge(frame, places[kept], sides.origins[kept])

@@ -68,15 +68,14 @@ class _Recipe(_Settings):
 class Mix(_Settings):
     """The number of pictures of each kind in a batch of the ship cascade.
 
-    `chip_sheets` are mosaics of real chips. `composites`, `terminals`, `open_seas` and `boats` are
-    painted. The others are pieces of real frames, and `coarse_quays` are those of `coarse_ports`
-    with ships added.
+    `chip_sheets` are mosaics of real chips. `composites`, `terminals` and `boats` are painted. The
+    others are pieces of real frames, and `coarse_quays` are those of `coarse_ports` with ships
+    added.
     """
 
     chip_sheets: NonNegativeInt = 0
     composites: NonNegativeInt = 0
     terminals: NonNegativeInt = 0
-    open_seas: NonNegativeInt = 0
     boats: NonNegativeInt = 0
     land: NonNegativeInt = 0
     scenes: NonNegativeInt = 0

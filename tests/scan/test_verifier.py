@@ -185,44 +185,6 @@ def test_hull_abreast_that_the_verifier_doubts_reaches_the_judge():
     assert_same_ships(found, hulls, within_px=1)
 
 
-TANKER = Box(200, 160, 72, 12, 0)
-
-
-@pytest.mark.parametrize(("bunkering", "count"), [(None, 1), (0.6, 2), (1.0, 1)])
-@pytest.mark.parametrize("place", [(210, 142), (190, 150)])
-def test_small_vessel_beside_a_long_ship_is_found_from_the_ships_peak(bunkering, count, place):
-    hulls = [TANKER, Box(*place, 24, 6, 0)]
-    detector, _, _ = cascade(replace(LOOKS, bunkering=bunkering, abreast=0), PeaksAt([200]))
-    found = detector.detect(paint(*((hull, 0.6, 0.9) for hull in hulls))).detections
-    assert_same_ships(found, hulls[:count], within_px=1)
-
-
-@pytest.mark.parametrize("rows", [1, 37])
-def test_bunker_vessel_does_not_depend_on_how_the_rows_arrive(rows):
-    frame = paint((TANKER, 0.6, 0.9), (Box(210, 165, 24, 6, 0), 0.6, 0.9))
-    detector, _, _ = cascade(replace(LOOKS, bunkering=0.6, abreast=0), PeaksAt([200]))
-    stream = detector.stream(400)
-    found = [ship for top in range(0, 320, rows) for ship in stream.push(frame[top : top + rows])]
-    assert found + stream.flush() == list(detector.detect(frame).detections)
-    assert stream.found == 2
-
-
-@pytest.mark.parametrize("beside", ["water", "shadow", "quay"])
-def test_side_without_a_bulge_costs_no_look(beside):
-    frame = paint((TANKER, 0.95, 0.9))
-    if beside == "shadow":
-        frame[120:200, 206:214] = 10
-    elif beside == "quay":
-        frame[110:210, 207:230, 2] = 1
-        frame[140:160, 207:230] = frame[180:190, 207:230] = (250, 250, 90)
-    counts = []
-    for bunkering in (None, 0.6):
-        detector, verifier, _ = cascade(replace(LOOKS, bunkering=bunkering), PeaksAt([200]))
-        assert len(detector.detect(frame).detections) == 1
-        counts.append(len(verifier.chips))
-    assert counts[0] == counts[1]
-
-
 def test_min_length_leaves_out_shorter_vessels_in_frames_and_streams():
     boat = Box(80, 64, 10, 4, 0)
     frame = paint((boat, 0.95, 0.9), (HULL, 0.95, 0.9))

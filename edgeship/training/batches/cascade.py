@@ -96,7 +96,6 @@ def picture_batches(
     sources = [
         *[composite] * mix.composites,
         *[pooled(lambda: synthesiser.terminal(rng, size))] * mix.terminals,
-        *[pooled(lambda: synthesiser.open_sea(rng, size))] * mix.open_seas,
         *[pooled(lambda: synthesiser.boats(rng, size))] * mix.boats,
         *[real("lands")] * mix.land,
         *[real("scenes", 0.6, most_berths=3)] * mix.scenes,

@@ -10,7 +10,7 @@ from edgeship.datasets.painting import pick
 from edgeship.geometry import Floats, Pixels
 from edgeship.training.synthesis.harbour import Harbour
 
-FOAM = ((236, 240, 234),)
+_FOAM = ((236, 240, 234),)
 _WOODS = ((56, 84, 46), (62, 78, 58), (78, 98, 56), (70, 72, 50))
 
 
@@ -48,28 +48,6 @@ def roughen(harbour: Harbour, share: float) -> None:
     image.paste(Image.fromarray(painting.to_pixels(np.asarray(image) + np.dstack(bands))))
 
 
-def full_glint(harbour: Harbour) -> None:
-    """Turns the sea into a sheet of grey light, brighter than most hulls and as rough as land.
-
-    Each wave has a lit and a dark face, and a ship's shadow is nearly black.
-    """
-    rng = harbour.rng
-    size = harbour.size
-    wind_deg = rng.uniform(0, 180)
-    height = _streaks(rng, size, rng.uniform(1.3, 3.5), rng.uniform(1, 3), wind_deg)
-    swell = _streaks(rng, size, rng.uniform(5, 14), rng.uniform(1.5, 5), rng.normal(wind_deg, 30))
-    height += rng.uniform(0, 2) * swell
-    slope = np.gradient(height, axis=int(rng.integers(2)))
-    slope /= slope.std()
-    light = slope + rng.uniform(-0.3, 0.1) * slope**2 + rng.uniform(0, 0.5) * swell
-    light = rng.uniform(70, 175) * (1 + rng.uniform(0.04, 0.25) * light)
-    glare = light[..., None] * rng.normal(1, 0.03, 3)
-    image = harbour.canvas.image
-    glaring = Image.fromarray(painting.to_pixels(glare))
-    image.paste(Image.blend(image, glaring, rng.uniform(0.6, 1)))
-    harbour.shadow = rng.uniform(0.4, 0.95)
-
-
 def rocks(harbour: Harbour) -> None:
     """Lays rocks off the shore and, most often, surf on both the rocks and the shore."""
     rng = harbour.rng
@@ -87,7 +65,7 @@ def rocks(harbour: Harbour) -> None:
         near = cv2.GaussianBlur(solid, (0, 0), rng.uniform(1, 3.5)) * (1 - solid)
         breaking = painting.mottle(rng, size, size, rng.uniform(4, 20)) + rng.uniform(0, 1)
         breaking += 0.4 * painting.mottle(rng, size, size, 2.5)
-        _paste(canvas.image, pick(rng, FOAM, 0.04), near * breaking * rng.uniform(1.5, 5))
+        _paste(canvas.image, pick(rng, _FOAM, 0.04), near * breaking * rng.uniform(1.5, 5))
     _paste(canvas.taken, 255, 4 * cv2.GaussianBlur(solid, (0, 0), 3))
 
 

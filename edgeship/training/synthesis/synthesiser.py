@@ -7,7 +7,7 @@ from functools import partial
 from numpy.random import Generator
 
 from edgeship.preprocessing import Preprocessing
-from edgeship.training.synthesis import coarse, composites, open_sea, terminals
+from edgeship.training.synthesis import coarse, composites, terminals
 from edgeship.training.synthesis.augmentation import augment
 from edgeship.training.synthesis.labelled_pictures import LabelledPicture
 from edgeship.training.synthesis.materials import Materials
@@ -33,10 +33,6 @@ class Synthesiser:
     def terminal(self, rng: Generator, size: int) -> LabelledPicture:
         """Paints a container terminal or a dockyard, with its ships."""
         return self._painted(rng, terminals.paint_terminal, size)
-
-    def open_sea(self, rng: Generator, size: int) -> LabelledPicture:
-        """Paints ships at sea: under way, in glint, or bunkering."""
-        return self._painted(rng, open_sea.paint_open_sea, size)
 
     def boats(self, rng: Generator, size: int) -> LabelledPicture:
         """Paints boats, or only the clutter that looks like them."""

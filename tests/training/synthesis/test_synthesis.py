@@ -8,7 +8,7 @@ from edgeship.datasets.simulator import simulate_sea
 from edgeship.geometry import Box, decode
 from edgeship.preprocessing import Preprocessing
 from edgeship.training.batches.targets import NEGATIVE, POSITIVE, WindowGrid
-from edgeship.training.synthesis import composites, open_sea
+from edgeship.training.synthesis import composites
 from edgeship.training.synthesis.augmentation import augment, flip
 from edgeship.training.synthesis.hulls import cut_out_hull
 from edgeship.training.synthesis.labelled_pictures import LabelledPicture, random_square
@@ -48,8 +48,7 @@ def test_labels_follow_a_ship_through_turns_flips_and_zoom(seed, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("invent", "longest_m"),
-    [(composites.paint_ships, 350), (open_sea.paint_open_sea, 350), (composites.paint_boats, 60)],
+    ("invent", "longest_m"), [(composites.paint_ships, 350), (composites.paint_boats, 60)]
 )
 def test_composites_are_seeded_and_label_boats_as_well_as_ships(invent, longest_m):
     first, again = (
