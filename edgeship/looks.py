@@ -38,6 +38,7 @@ class Looks:
     plain_water: float = 0.1
     gap_px: float = 1.0
     abreast: int = 1
+    fore_and_aft: float = 0.0
     same_ship_px: float = 0.0
     boat: float = 0.0
     boat_score: float = 0.0
@@ -57,6 +58,7 @@ class Looks:
             "lengths": all(0 <= length <= 16 for length in lengths),
             "wide_trusted": len(trusted) == 2 and trusted[0] < trusted[1],
             "shift and wide_weight": 0 <= self.shift <= 0.5 and 0 <= self.wide_weight <= 0.5,
+            "fore_and_aft": 0 <= self.fore_and_aft <= 0.5,
             "sure_logit": self.sure_logit >= 0,
             "distances": 0 <= self.gap_px <= 16 and 0 <= self.same_ship_px <= 16,
             "abreast": isinstance(self.abreast, int) and 0 <= self.abreast <= 4,

@@ -14,6 +14,7 @@ from edgeship.looks import Looks
         {"sure": 2},
         {"shift": 3},
         {"abreast": 99},
+        {"fore_and_aft": 0.6},
     ],
 )
 def test_looks_out_of_range_are_refused(settings):

@@ -16,7 +16,7 @@ from edgeship.looks import Looks
 from edgeship.scan.alongside import Sides, contrasts
 from edgeship.scan.chips import ChipScorer
 from edgeship.scan.held_frame import HeldFrame
-from edgeship.scan.ship_table import LENGTH, NO_SHIPS, SCORE, WIDTH
+from edgeship.scan.ship_table import LENGTH, NO_SHIPS, SCORE, WIDTH, hull_directions
 from edgeship.scan.stage_scorer import StageScorer, blend_scores
 
 _MAX_APART = 0.7  # of the chip's side
@@ -84,14 +84,45 @@ class Verifier:
         if not self.measures:
             first_looks[:, LENGTH:SCORE] = np.nan
             return first_looks[first_looks[:, SCORE] >= self.threshold]
-        promising = self.first.is_promising(first_looks) & ~self._is_unlikely_boat(first_looks)
-        first_looks, origins = first_looks[promising], candidates[promising]
-        passed_once = first_looks[:, SCORE] >= self.first.threshold
-        ships = self._refine_and_judge(frame, first_looks, origins, passed_once)
+        ships = self._follow_up(frame, first_looks, candidates)
+        origins = candidates
+        if self.first.looks.fore_and_aft:
+            rejected = ships[:, SCORE] < self.threshold
+            others, their_origins = self._fore_and_aft(
+                frame, first_looks[rejected], candidates[rejected]
+            )
+            ships = np.concatenate([ships, others])
+            origins = np.concatenate([origins, their_origins])
         accepted = ships[:, SCORE] >= self.threshold
         origins = origins[accepted]
         ships = self.first.remeasure(frame, ships[accepted], origins)
         return np.concatenate([ships, *self._moored_alongside(frame, ships, origins)])
+
+    def _follow_up(self, frame: HeldFrame, first_looks: Floats, origins: Integers) -> Floats:
+        """Returns the last word on each first look. Only the promising ones get further looks."""
+        promising = self.first.is_promising(first_looks) & ~self._is_unlikely_boat(first_looks)
+        places = first_looks[promising]
+        passed_once = places[:, SCORE] >= self.first.threshold
+        ships = first_looks.copy()
+        ships[promising] = self._refine_and_judge(frame, places, origins[promising], passed_once)
+        return ships
+
+    def _fore_and_aft(
+        self, frame: HeldFrame, rejected: Floats, origins: Integers
+    ) -> tuple[Floats, Integers]:
+        """Looks for a longer vessel ahead and astern of the boats among `rejected` first looks.
+
+        A ship's only peak may lie on its brightest part, such as its bridge or the head of its
+        wake, which looks like a doubtful boat. Returns what was seen, with its origins.
+        """
+        is_part = self.first.is_promising(rejected) & self._is_boat(rejected)
+        parts, origins = rejected[is_part], np.tile(origins[is_part], (2, 1))
+        steps = self.first.looks.fore_and_aft * self.chip_px * hull_directions(parts)
+        places = np.concatenate([parts[:, :2] + steps, parts[:, :2] - steps])
+        first_looks = self.first.score_once(frame, places, origins)
+        kept = first_looks[:, LENGTH] > np.tile(parts[:, LENGTH], 2)
+        kept &= first_looks[:, SCORE] >= self.first.threshold
+        return self._refine_and_judge(frame, first_looks[kept], origins[kept]), origins[kept]
 
     def _refine_and_judge(
         self,
@@ -115,14 +146,16 @@ class Verifier:
             ships[doubted] = judged
         return ships
 
+    def _is_boat(self, ships: Floats) -> NDArray[np.bool_]:
+        return ships[:, LENGTH] < self.first.looks.boat * self.chip_px
+
     def _is_unlikely_boat(self, ships: Floats) -> NDArray[np.bool_]:
         """Returns whether each is as short as a boat, and scores too little for one.
 
         Land is full of specks that look a little like boats, too many to spend looks on.
         """
-        looks = self.first.looks
-        is_short = ships[:, LENGTH] < looks.boat * self.chip_px
-        return is_short & (ships[:, SCORE] < min(looks.boat_score, self.threshold))
+        least = min(self.first.looks.boat_score, self.threshold)
+        return self._is_boat(ships) & (ships[:, SCORE] < least)
 
     def _moored_alongside(
         self, frame: HeldFrame, ships: Floats, origins: Integers

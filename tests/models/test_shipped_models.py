@@ -1,12 +1,15 @@
-"""What the shipped ship models must find and must pass over, on simulated frames."""
+"""What the shipped ship models must find and must pass over, mostly on simulated frames."""
 
 import numpy as np
 import pytest
 
-from edgeship import Detector
+from edgeship import Detector, FrameOptions
 from edgeship.datasets import painting
 from edgeship.datasets.painting import Canvas
+from edgeship.datasets.scenes import load_scenes
 from edgeship.datasets.simulator import simulate_sea
+from edgeship.evaluation.accuracy import scan_scenes
+from edgeship.evaluation.scoring import score_scenes
 from edgeship.geometry import Box
 from edgeship.training.synthesis import clutter
 from edgeship.training.synthesis.harbour import Harbour
@@ -68,6 +71,19 @@ def test_min_length_brings_back_a_report_without_boats(cli, tmp_path):
         cli("detect", frame, *more).out.count('"Feature"') for more in ([], ["--min-length", 60])
     ]
     assert counts == [len(SHIPS) + len(BOATS), len(SHIPS)]
+
+
+@pytest.mark.data
+@pytest.mark.parametrize(
+    ("tile", "least"),
+    [("4dfdb20aa", 1), ("1259ac4ef", 3), ("5cef5cdd3", 1), ("257b0cea8", 1)],
+    ids=["bulker", "shadows", "wake brighter than the hull", "one of two in glint"],
+)
+def test_ships_in_open_water_are_found_on_another_sensor(detector, data, tile, least):
+    scenes = load_scenes(data / "airbus" / "boxes_only", FrameOptions(1.5))
+    score = score_scenes(scan_scenes(detector, [s for s in scenes if s.path.stem == tile]))
+    assert len(score.hits) >= least
+    assert not score.false_alarms
 
 
 def rough_sea(harbour):

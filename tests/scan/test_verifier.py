@@ -185,6 +185,53 @@ def test_hull_abreast_that_the_verifier_doubts_reaches_the_judge():
     assert_same_ships(found, hulls, within_px=1)
 
 
+FORE_AND_AFT = replace(LOOKS, boat=0.2, boat_score=0.3, fore_and_aft=0.25)
+FOAM = Box(200, 160, 14, 12, 0)
+
+
+def beyond_foam(ship, verified=0.6, judged=0.1):
+    """Returns a frame in which only a patch of foam makes a peak."""
+    return paint((FOAM, verified, judged), (ship, 0.6, 0.9))
+
+
+@pytest.mark.parametrize("verified", [0.2, 0.6], ids=["too faint to judge", "judged"])
+@pytest.mark.parametrize("ship", [Box(200, 132, 40, 12, 0), Box(200, 188, 40, 12, 0)])
+def test_ship_whose_only_peak_is_a_rejected_boat_at_its_end_is_found(ship, verified):
+    frame = beyond_foam(ship, verified)
+    for fore_and_aft, ships in ((0, []), (0.25, [ship])):
+        detector, _, _ = cascade(replace(FORE_AND_AFT, fore_and_aft=fore_and_aft), PeaksAt([200]))
+        assert_same_ships(detector.detect(frame).detections, ships, within_px=1)
+
+
+def test_speck_in_line_with_a_rejected_boat_gets_no_second_chance():
+    detector, _, _ = cascade(FORE_AND_AFT, PeaksAt([200]))
+    assert not detector.detect(beyond_foam(Box(200, 182, 12, 8, 0))).detections
+
+
+@pytest.mark.parametrize(
+    "hull",
+    [(FOAM, 0.6, 0.9), (FOAM, 0.02, 0.9), (HULL, 0.6, 0.1)],
+    ids=["accepted", "hopeless", "longer than a boat"],
+)
+def test_only_a_doubtful_boat_that_is_rejected_costs_looks_fore_and_aft(hull):
+    counts = []
+    for fore_and_aft in (0, 0.25):
+        detector, verifier, _ = cascade(replace(FORE_AND_AFT, fore_and_aft=fore_and_aft))
+        detector.detect(paint(hull))
+        counts.append(len(verifier.chips))
+    assert counts[0] == counts[1] > 0
+
+
+@pytest.mark.parametrize("rows", [1, 37])
+def test_ship_found_fore_and_aft_does_not_depend_on_how_the_rows_arrive(rows):
+    frame = beyond_foam(Box(200, 188, 40, 12, 0))
+    detector, _, _ = cascade(FORE_AND_AFT, PeaksAt([200]))
+    stream = detector.stream(400)
+    found = [ship for top in range(0, 320, rows) for ship in stream.push(frame[top : top + rows])]
+    assert found + stream.flush() == list(detector.detect(frame).detections)
+    assert stream.found == 1
+
+
 def test_min_length_leaves_out_shorter_vessels_in_frames_and_streams():
     boat = Box(80, 64, 10, 4, 0)
     frame = paint((boat, 0.95, 0.9), (HULL, 0.95, 0.9))
