@@ -32,7 +32,8 @@ def zoom_for(
     if max(pixel_size_m) > coarsest_m * _SLACK:
         raise InputError(
             f"{name} has pixels of {max(pixel_size_m):.3g} m, too coarse for a model that needs "
-            f"{coarsest_m:g} m or finer. If that size is wrong, give --gsd."
+            f"{coarsest_m:g} m or finer. Choose a model for coarser pixels or, if that size is "
+            "wrong, give the true one with --gsd."
         )
     if min(pixel_size_m) < finest_m / _SLACK**2:
         raise InputError(

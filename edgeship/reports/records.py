@@ -292,7 +292,7 @@ class Report:
         noun = self.label if count == 1 else f"{self.label}s"
         line = f"{self.frame}: {count or 'no'} {noun}"
         if shortest_m := self.provenance.min_length_m:
-            line += f" of {shortest_m} m or more"
+            line += f" of {shortest_m:g} m or more"
         if self.coverage:
             line += f" in {_area(self.coverage.scanned_km2)}"
         if self.cloud_note:

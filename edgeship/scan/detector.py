@@ -13,7 +13,7 @@ import numpy as np
 from edgeship.bundle import Bundle, Stage, load_bundle
 from edgeship.engines import open_engine, thread_count
 from edgeship.engines.protocol import Engine
-from edgeship.errors import BrokenEngineError, InputError
+from edgeship.errors import BrokenEngineError, InputError, UsageError
 from edgeship.frames.geo.ground_track import GroundTrack, read_track
 from edgeship.frames.opening import FrameLike, open_frame
 from edgeship.frames.options import FrameOptions
@@ -35,8 +35,8 @@ class Detector:
     model: a shipped model's name, or the folder of a bundle. With none, each frame gets `ships` or
         `ships-10m` by its pixel size, and this detector's attributes are those of `ships`.
     engine, precision: see docs/engines.md. A named engine that cannot run raises `EngineError`.
-    threshold: the lowest score to report; by default, the model's. A low one also lets more
-        candidates past the early stages, so it can add vessels that score well above it.
+    threshold: the lowest score to report; by default, the model's. It also decides which looks are
+        taken, so the result can differ from a report that is filtered by score afterwards.
     min_length_m: leave out shorter vessels.
     exhaustive: score every window, `stride_px` apart, with the verifier, and use no screener.
     skip_water: let the native screener pass over featureless water and no-data.
@@ -106,7 +106,9 @@ class Detector:
         The stages are a `verifier`, and perhaps a `screener` and a `judge`. `settings` are the
         keywords of `Detector` from `min_length_m` on. The result cannot be pickled.
         """
-        stages = {stage.name: stage for stage in engines}
+        stages = {stage.name: stage for stage in engines if isinstance(stage, Stage)}
+        if "verifier" not in stages or len(stages) < len(engines):
+            raise UsageError("Give a mapping from each `Stage` to its engine, with a verifier.")
         if isinstance(pixel_size_m, Preprocessing):
             preprocessing = pixel_size_m
         else:

@@ -134,8 +134,9 @@ def provenance_of(
     if min_length_m is not None and not 0 <= min_length_m < math.inf:
         raise UsageError(f"--min-length is {min_length_m}. Give a length in metres, such as 50.")
     model = (bundle.name, bundle.sha256, bundle.label)
+    shortest_m = float(min_length_m) if min_length_m else None  # JSON takes no NumPy number
     return Provenance(
-        __version__, *model, last.name, last.precision, threshold, screened_by, min_length_m or None
+        __version__, *model, last.name, last.precision, float(threshold), screened_by, shortest_m
     )
 
 
