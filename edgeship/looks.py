@@ -40,6 +40,8 @@ class Looks:
     abreast: int = 1
     fore_and_aft: float = 0.0
     same_ship_px: float = 0.0
+    least_beam: float = 0.0
+    length_exponent: float = 0.0
     boat: float = 0.0
     boat_score: float = 0.0
     # For a verifier that a judge follows:
@@ -49,7 +51,8 @@ class Looks:
     def __post_init__(self) -> None:
         flips = [flip for group in (*self.flips, self.measuring_flips) for flip in group]
         scores = (self.second_look, self.boat_score, self.sure or 0)
-        shares = (*scores, self.plain_water, self.verifier_weight)
+        merging = (self.least_beam, self.length_exponent)
+        shares = (*scores, *merging, self.plain_water, self.verifier_weight)
         lengths = (self.boat, self.long, self.endless, self.very_long, *self.wide_trusted)
         trusted = self.wide_trusted
         checks = {

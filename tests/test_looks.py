@@ -15,6 +15,7 @@ from edgeship.looks import Looks
         {"shift": 3},
         {"abreast": 99},
         {"fore_and_aft": 0.6},
+        {"least_beam": -1},
     ],
 )
 def test_looks_out_of_range_are_refused(settings):

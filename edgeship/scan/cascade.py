@@ -58,7 +58,7 @@ class Cascade:
         final = (
             (y >= self.settled_px)
             & (y < settled_px)
-            & ~duplicates(self._ships, self.chip_px, verifier.apart_px)
+            & ~duplicates(self._ships, self.chip_px, verifier.apart_px, verifier.first.looks)
         )
         detections = self._with_chips(self._ships[final])
         self._ships = self._ships[y >= settled_px - merge_px]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from edgeship import Detector, FrameOptions
 from edgeship.datasets import painting
@@ -84,6 +85,21 @@ def test_ships_in_open_water_are_found_on_another_sensor(detector, data, tile, l
     score = score_scenes(scan_scenes(detector, [s for s in scenes if s.path.stem == tile]))
     assert len(score.hits) >= least
     assert not score.false_alarms
+
+
+@pytest.mark.data
+@pytest.mark.parametrize(
+    ("scene", "corner", "turn_deg", "length_m"),
+    [("lb_3", (907, 1100), 33, 333), ("sfbay_1", (1926, 762), 51, 180)],
+)
+def test_tanker_with_a_barge_alongside_is_reported_once_and_whole(
+    model, data, scene, corner, turn_deg, length_m
+):
+    with Image.open(data / "scenes" / f"{scene}.jpg") as picture:
+        crop = picture.crop((*corner, corner[0] + 240, corner[1] + 240))
+    found = model.detect(np.asarray(crop.rotate(turn_deg, Image.BICUBIC))).detections
+    long = [ship.length_m for ship in found if ship.length_m > 0.7 * length_m]
+    assert long == [pytest.approx(length_m, rel=0.15)]
 
 
 def rough_sea(harbour):

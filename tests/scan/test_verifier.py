@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from edgeship import Detector
+from edgeship import Detector, write_report
 from edgeship.bundle import Stage
 from edgeship.errors import UsageError
 from edgeship.geometry import Box, encode
@@ -203,9 +203,29 @@ def test_ship_whose_only_peak_is_a_rejected_boat_at_its_end_is_found(ship, verif
         assert_same_ships(detector.detect(frame).detections, ships, within_px=1)
 
 
-def test_speck_in_line_with_a_rejected_boat_gets_no_second_chance():
+def test_judge_decides_on_what_is_found_fore_and_aft():
     detector, _, _ = cascade(FORE_AND_AFT, PeaksAt([200]))
-    assert not detector.detect(beyond_foam(Box(200, 182, 12, 8, 0))).detections
+    frame = paint((FOAM, 0.6, 0.1), (Box(200, 188, 40, 12, 0), 0.6, 0.1))
+    assert not detector.detect(frame).detections
+
+
+@pytest.mark.parametrize("is_turned", [False, True])
+def test_each_rejected_boat_is_followed_along_its_own_axis_and_by_its_own_length(is_turned):
+    long_foam, speck = Box(80, 160, 14, 10, 0), Box(80, 181, 12, 8, 0)
+    short_foam, vessel = Box(280, 160, 8, 6, 0), Box(280, 140, 12, 8, 0)
+    frame = paint(
+        (long_foam, 0.6, 0.1), (short_foam, 0.6, 0.1), (speck, 0.6, 0.9), (vessel, 0.6, 0.9)
+    )
+    if is_turned:
+        frame, vessel = frame.swapaxes(0, 1), Box(140, 280, 12, 8, 90)
+    detector, _, _ = cascade(FORE_AND_AFT, PeaksAt([200, 201]))
+    assert_same_ships(detector.detect(frame).detections, [vessel], within_px=1)
+
+
+def test_ship_found_fore_and_aft_stays_within_reach_of_the_peak():
+    detector, _, _ = cascade(FORE_AND_AFT, PeaksAt([200]))
+    (ship,) = detector.detect(beyond_foam(Box(200, 200, 60, 12, 0))).detections
+    assert ship.y_px == FOAM.y_px + FORE_AND_AFT.shift * 80
 
 
 @pytest.mark.parametrize(
@@ -232,6 +252,18 @@ def test_ship_found_fore_and_aft_does_not_depend_on_how_the_rows_arrive(rows):
     assert stream.found == 1
 
 
+def test_settings_may_be_numpy_numbers(tmp_path):
+    detector, _, _ = cascade(threshold=np.float32(0.5), min_length_m=np.int64(60))
+    write_report(tmp_path / "a.geojson", detector.detect(paint((HULL, 0.95, 0.9))))
+    assert '"min_length_m": 60' in (tmp_path / "a.geojson").read_text("utf-8")
+
+
+@pytest.mark.parametrize("stage", ["verifier", Stage("judge", 80, MEASURES, 0.5)])
+def test_engines_without_a_verifiers_stage_are_refused(stage):
+    with pytest.raises(UsageError, match=r"each `Stage`.*verifier"):
+        Detector.from_engines({stage: ColourReader(0)}, 3.0)
+
+
 def test_min_length_leaves_out_shorter_vessels_in_frames_and_streams():
     boat = Box(80, 64, 10, 4, 0)
     frame = paint((boat, 0.95, 0.9), (HULL, 0.95, 0.9))
@@ -242,7 +274,7 @@ def test_min_length_leaves_out_shorter_vessels_in_frames_and_streams():
     assert [(ship.id, ship.length_m) for ship in report.detections] == [(1, 120)]
     assert stream.push(frame) + stream.flush() == list(report.detections)
     assert "1 ship of 31 m or more" in report.headline()
-    assert next(csv.DictReader(to_csv([report]).decode().splitlines()))["min_length_m"] == "31"
+    assert next(csv.DictReader(to_csv([report]).decode().splitlines()))["min_length_m"] == "31.0"
 
 
 @pytest.mark.parametrize("length_m", [-1, float("nan"), float("inf")])
