@@ -5,6 +5,7 @@ import pytest
 
 from edgeship import Detector, FrameOptions
 from edgeship.frames.opening import open_frame
+from edgeship.looks import Looks
 from edgeship.preprocessing import Preprocessing
 from edgeship.reports.formats import FORMATS
 from edgeship.scan.chips import cut_chips, cuts_at
@@ -56,7 +57,7 @@ def test_gathering_256_chips(benchmark, harbour, shrink, flips):
 
 def test_merging_5000_detections(benchmark):
     ships = np.random.default_rng(0).uniform(0, (8000, 8000, 130, 20, 180, 1), (5000, 6))
-    assert benchmark(duplicates, ships[np.argsort(ships[:, 1])], 80, 56).any()
+    assert benchmark(duplicates, ships[np.argsort(ships[:, 1])], 80, 56, Looks()).any()
 
 
 def test_detecting_from_memory(benchmark, detector, harbour):
