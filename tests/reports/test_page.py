@@ -26,6 +26,7 @@ from support.browsing import (
     settle,
     totals,
     touch,
+    turn_wheel,
     words,
 )
 
@@ -164,7 +165,7 @@ def test_long_list_holds_few_rows_reaches_its_end_and_sorts_back_to_its_top(show
     page = show(many(3000))
     assert page.locator("#rows tr").count() < 50
     page.hover("#list")
-    page.mouse.wheel(0, 10**6)
+    turn_wheel(page, 10**6, until="byId('list').scrollTop > 0")
     row(page, 3000).wait_for()
     page.click("th.length button")
     assert page.eval_on_selector("#list", "(list) => list.scrollTop") == 0
@@ -231,8 +232,7 @@ def test_mouse_zooms_pans_and_chooses(show, harbour):
     first, second, _ = harbour.detections
     fitted, under_mouse = on_screen(page, 0, 0), np.round(on_screen(page, 200, 200))
     page.mouse.move(*under_mouse)
-    page.mouse.wheel(0, -200)
-    page.wait_for_function("() => !isFitted")
+    turn_wheel(page, -200, until="!isFitted")
     assert on_screen(page, 200, 200) == pytest.approx(under_mouse, abs=1)
     page.mouse.down()
     page.mouse.move(*under_mouse + np.array([60, 30]), steps=3)

@@ -89,6 +89,19 @@ def press(page, *keys):
         page.keyboard.press(key)
 
 
+def turn_wheel(page, px, until):
+    """Turns the mouse wheel until a JavaScript condition shows that the page has noticed.
+
+    Chromium aims the wheel at what it last drew, so on a busy machine a turn can be lost.
+    """
+    for _ in range(50):
+        page.mouse.wheel(0, px)
+        settle(page)
+        if page.evaluate(until):
+            return
+    pytest.fail(f"The wheel did not lead to {until}.")
+
+
 def column(page, name):
     return page.locator(f"#rows td.{name}").all_inner_texts()
 
