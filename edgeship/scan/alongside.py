@@ -44,13 +44,12 @@ class Sides:
         return np.asarray(self.ships[:, :2] + self.outwards * (self.ships[:, [WIDTH]] + gap_px))
 
 
-def contrasts(
-    frame: HeldFrame, sides: Sides, places: Floats, reach_px: int
-) -> tuple[Floats, Floats]:
-    """Returns how much each hull, and a line through the place beside it, differ from the sea.
+def is_plain_water(
+    frame: HeldFrame, sides: Sides, places: Floats, share: float, reach_px: int
+) -> NDArray[np.bool_]:
+    """Returns whether each place differs from the sea by under a `share` of what its hull does.
 
-    Both are sums of squared differences in colour, which cost far less than a look. No pixel is
-    read as far as `reach_px` from a side's origin.
+    That costs far less than a look. No pixel is read as far as `reach_px` from a side's origin.
     """
     ships = sides.ships
     # NumPy is slow along a short last axis, so the sides go last: (x or y, line, point, side).
@@ -63,7 +62,5 @@ def contrasts(
     sums = sum(patches[first : first + 3].astype(np.int32, order="C") for first in (0, 3, 6, 9))
     hull, line, sea = np.reshape(sums, (3, *points.shape[1:])).swapaxes(0, 1)
     sea_colour = sea.mean(axis=1, keepdims=True)
-    return (
-        np.square(hull - sea_colour).sum(axis=(0, 1)),
-        np.square(line - sea_colour).sum(axis=(0, 1)),
-    )
+    of_hull, of_place = (np.square(each - sea_colour).sum(axis=(0, 1)) for each in (hull, line))
+    return np.asarray(of_place < share**2 * of_hull)

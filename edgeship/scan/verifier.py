@@ -13,7 +13,7 @@ from edgeship.bundle import Stage
 from edgeship.engines.protocol import Engine
 from edgeship.geometry import Floats, Integers
 from edgeship.looks import Looks
-from edgeship.scan.alongside import Sides, contrasts
+from edgeship.scan.alongside import Sides, is_plain_water
 from edgeship.scan.chips import ChipScorer
 from edgeship.scan.held_frame import HeldFrame
 from edgeship.scan.ship_table import LENGTH, NO_SHIPS, SCORE, WIDTH, hull_directions
@@ -171,8 +171,7 @@ class Verifier:
         """Looks for a ship on each side. Returns the far sides of those that are accepted."""
         looks = self.first.looks
         places = sides.places_abreast(looks.gap_px)
-        hull, beside = contrasts(frame, sides, places, self.reach_px)
-        is_water = beside < looks.plain_water**2 * hull
+        is_water = is_plain_water(frame, sides, places, looks.plain_water, self.reach_px)
         sides, places = sides[~is_water], places[~is_water]
         first_looks = self.first.score_once(frame, places, sides.origins)
         # A first look is drawn towards the gap between the hulls, so refining starts from `places`.
