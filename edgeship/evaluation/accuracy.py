@@ -85,6 +85,8 @@ def _on_frames(
     results = scan_scenes(predictor, scenes)
     say_if_size_is_assumed(report.reading for _, report in results)
     figures = {"frames": len(scenes), "seen_before": seen, **score_scenes(results).summary()}
+    if (shortest_m := predictor.provenance.min_length_m) and not figures["ships"]:
+        say(f"No label reaches {shortest_m:g} m, so only the false alarms mean anything.")
     return {"split": split, **figures} if split else figures
 
 

@@ -84,6 +84,11 @@ def caveats(reports: Sequence[Report]) -> Iterator[str]:
         )
     if frames := [report.frame for report in scanned if not report.coverage]:
         yield f"Frames of unknown area: {len(frames)}, such as {frames[0]}. They add none to a day."
+    if len(limits_m := {report.provenance.min_length_m or 0 for report in scanned}) > 1:
+        yield (
+            f"The frames were scanned with a --min-length of {min(limits_m):g} to "
+            f"{max(limits_m):g} m, so their counts cannot be compared."
+        )
     matches = (detection.ais for report in reports for detection in report.vessels if detection.ais)
     reasons = Counter(match.reason for match in matches if match.reason)
     for reason, count in reasons.most_common(_MOST_REASONS):

@@ -76,6 +76,8 @@ def test_evaluate_with_min_length_leaves_shorter_labels_out(cli, tmp_path, flat)
         cli("evaluate", "ships", "--data", folder, "--json", "--min-length=50").out
     )
     assert (figures["model"]["min_length_m"], figures["ships"], figures["recall"]) == (50, 3, 1)
+    ran = cli("evaluate", "ships", "--data", folder, "--min-length=900")
+    assert "No label reaches 900 m" in ran.err
     refusal = cli("evaluate", "ships", "--data", flat, "--min-length=50")
     assert refusal.code == 2
     assert "not for chips" in refusal.err

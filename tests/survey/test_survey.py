@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import subprocess
+from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
@@ -390,6 +391,15 @@ def test_reports_of_the_first_release_are_surveyed_by_their_corners(cli, outbox)
         edit(file, as_released)
     days = json.loads(cli("survey", outbox).out)["edgeship"]["days"]
     assert [(day["vessels"], round(day["seen_km2"], 1)) for day in days] == [(3, 60), (1, 32.4)]
+
+
+def test_frames_with_unlike_minimum_lengths_are_pointed_out(cli, tmp_path):
+    whole, later = report("a", [ship(10)]), report("b", [ship(10)], days=1)
+    write_report(tmp_path / "like.geojson", whole, later)
+    assert "--min-length" not in cli("survey", "like.geojson").err
+    large = replace(later, provenance=replace(later.provenance, min_length_m=60.0))
+    write_report(tmp_path / "unlike.geojson", whole, large)
+    assert "--min-length of 0 to 60 m" in cli("survey", "unlike.geojson").err
 
 
 def test_frames_without_a_time_are_kept_and_named(cli, tmp_path):
