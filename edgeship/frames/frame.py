@@ -112,9 +112,13 @@ class Frame:
             self.reading = replace(self.reading, cloud_from=clouds.source)
         if self.reading.hidden_by and counts_px[Cell.SCANNED] and clouds.share < 1:
             self.reading = replace(self.reading, hidden_by=None)
-        if damage or maker.repaired_px:
+        stripes = round(maker.destriper.largest_spread, 3)
+        if damage or maker.repaired_px or stripes:
             self.reading = replace(
-                self.reading, repaired_px=maker.repaired_px or None, damage=damage
+                self.reading,
+                repaired_px=maker.repaired_px or None,
+                stripes=stripes or None,
+                damage=damage,
             )
 
     def whole(self) -> Pixels:

@@ -22,6 +22,7 @@ class Reading:
     tiles: the files of a scene that was put together from its tiles or its bands.
     hidden_by: `darkness` or `overexposure`, if that leaves nothing to be seen.
     repaired_px: the pixels of dead columns and lost lines that were filled in.
+    stripes: how much the columns' gains varied, as a standard deviation, if they were evened out.
     damage: the cause of the first unreadable pixels.
     offset: what was taken off Sentinel-2's values, and what that rests on.
     cloud_from: the product's mask or the estimate, whichever tells where there is cloud.
@@ -48,6 +49,7 @@ class Reading:
     damage: str | None = None
     offset: str | None = None
     cloud_from: str | None = None
+    stripes: float | None = None
 
     def __bool__(self) -> bool:
         return self != _UNKNOWN

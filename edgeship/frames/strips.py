@@ -3,6 +3,7 @@
 Files and a sensor's lines share this step.
 """
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from edgeship.frames.cells import CELL_PX, Cell, cell_pixels, cell_shape, cells_
 from edgeship.frames.clouds.cover import CloudCover
 from edgeship.frames.plan import FramePlan
 from edgeship.frames.radiometry.repair import LineRepairer, fill_specks
+from edgeship.frames.radiometry.stripes import BLOCK_ROWS, Destriper
 from edgeship.frames.resampling import Resampler
 from edgeship.frames.sources.source import Booleans, Rows, mask_union
 from edgeship.geometry import Floats, Pixels
@@ -49,6 +51,8 @@ class StripMaker:
         self._top_px = 0
         self._specks_px = 0
         self._repairer = LineRepairer(plan.no_data, threads)
+        self._waiting: deque[Rows] = deque()
+        self.destriper = Destriper(plan.width_px, plan.no_data)
         self._threads = threads
         self._resampler = Resampler(plan.width_px, plan.zoom, threads)
 
@@ -57,16 +61,15 @@ class StripMaker:
         return self._repairer.repaired_px + self._specks_px
 
     def push(self, rows: Rows, last: bool = False) -> Iterator[Strip]:
-        """Yields the strip that these rows complete, if any. With `last`, none are held back."""
+        """Yields the strips that these rows complete. With `last`, none are held back."""
         if self._plan.keeps_values and rows.values.dtype == np.uint8:
             # They will be interleaved anyway, and are then quicker to probe.
             rows = rows._replace(values=_interleaved(rows.values, self._threads))
-        if repaired := self._repairer.push(rows, last):
-            yield self._strip(repaired)
+        yield from self._ready(rows, last)
 
     def skip(self, count: int, reason: Cell) -> Iterator[Strip]:
         """Yields blank rows in place of `count` rows that were not read."""
-        yield from self._held_back()
+        yield from self._ready(None, last=True)
         width_px = self._plan.width_px
         cells = np.full(cell_shape(count, width_px), reason, np.uint8)
         counts_px = np.zeros(len(Cell))
@@ -75,20 +78,31 @@ class StripMaker:
 
     def flush(self) -> Iterator[Strip]:
         """Yields the rows that are still held back at the end of the frame."""
-        yield from self._held_back()
+        yield from self._ready(None, last=True)
         if len(pixels := self._resampler.flush()):
             cells = np.empty(cell_shape(0, self._plan.width_px), np.uint8)
             yield Strip(pixels, self._top_px, cells, np.zeros(len(Cell)))
 
-    def _held_back(self) -> Iterator[Strip]:
-        if repaired := self._repairer.push(None, last=True):
-            yield self._strip(repaired)
+    def _ready(self, rows: Rows | None, last: bool) -> Iterator[Strip]:
+        """Yields the rows that are ready. The first ones wait until stripes can be measured."""
+        waiting = self._waiting
+        if repaired := self._repairer.push(rows, last):
+            waiting.append(repaired)
+        if waiting and self.destriper.is_waiting:
+            if not last and sum(len(each.values) for each in waiting) < BLOCK_ROWS:
+                if repaired:
+                    waiting[-1] = repaired.copy()  # the caller may use its memory again
+                return
+            self.destriper.start(each.values for each in waiting)
+        while waiting:
+            yield self._strip(waiting.popleft())
 
     def _strip(self, rows: Rows) -> Strip:
         plan = self._plan
         top_px = self._top_px
         is_toned = plan.tone.curve is not None or bool(plan.zones)
         blank, missing = plan.no_data.find(Rows(rows.values), black_too=is_toned)
+        rows = rows._replace(values=self.destriper.push(rows.values))
         pixels = plan.tone.apply(rows.values, missing)
         for zone in plan.zones:
             pixels = zone.apply(pixels, rows.values, missing, top_px)

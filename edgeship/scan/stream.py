@@ -96,10 +96,8 @@ class Stream:
         for top in range(0, len(rows), _PUSH_ROWS):
             part = rows[top : top + _PUSH_ROWS]
             self.lines += len(part)
-            strips = list(self._strip_maker.push(Rows(self._aligner.push(part))))
-            for strip in strips:
-                self._damage.note(strip)
-            ships += self._scan(strips)
+            strips = self._strip_maker.push(Rows(self._aligner.push(part)))
+            ships += self._scan(self._noting_damage(strips))
         return ships
 
     def skip(self, lines: int) -> list[Detection]:
@@ -110,13 +108,13 @@ class Stream:
             self.lines = self._first_line = self.lines + lines
             return ships
         self.lines += lines
-        unaligned = self._strip_maker.skip(self._realign(), Cell.NO_DATA)
-        return self._scan([*unaligned, *self._strip_maker.skip(lines, Cell.UNREADABLE)])
+        earlier = self._noting_damage(self._strip_maker.skip(self._realign(), Cell.NO_DATA))
+        return self._scan([*earlier, *self._strip_maker.skip(lines, Cell.UNREADABLE)])
 
     def flush(self) -> list[Detection]:
         """Returns the remaining ships. Any later lines are taken as a new stretch of ground."""
         self._counts_px[Cell.NO_DATA] += self._realign() * self._width_px
-        ships = self._scan(self._strip_maker.flush(), last=True)
+        ships = self._scan(self._noting_damage(self._strip_maker.flush()), last=True)
         self._cascade.close()
         self._start_segment()
         return ships
@@ -156,6 +154,12 @@ class Stream:
                 "curve from. Give the values of black and white, for example --scale 0,4095."
             )
         return select_bands(rows, sensor_bands(rows.shape[2], self._options.bands))
+
+    def _noting_damage(self, strips: Iterable[Strip]) -> list[Strip]:
+        listed = list(strips)
+        for strip in listed:
+            self._damage.note(strip)
+        return listed
 
     def _scan(self, strips: Iterable[Strip], last: bool = False) -> list[Detection]:
         cascade = self._cascade

@@ -4,7 +4,7 @@ import numpy as np
 
 from edgeship import _native
 from edgeship.frames.radiometry.runs import PixelRuns
-from edgeship.frames.radiometry.validity import NoData, in_all_bands
+from edgeship.frames.radiometry.validity import NoData, in_all_bands, is_saturated, saturation
 from edgeship.frames.sources.source import Booleans, Rows, Values, mask_union
 from edgeship.geometry import Integers, Pixels
 
@@ -64,8 +64,8 @@ class LineRepairer:
         """Updates which columns have been saturated in all rows so far."""
         before = self._always_saturated
         self._always_saturated = None
-        if before is not None and (_is_saturated(probes[0]) & _is_saturated(probes[-1])).any():
-            saturated = before & _is_saturated(probes).all(axis=0)
+        if before is not None and (is_saturated(probes[0]) & is_saturated(probes[-1])).any():
+            saturated = before & is_saturated(probes).all(axis=0)
             if saturated.any():
                 self._always_saturated = saturated
 
@@ -131,13 +131,13 @@ class LineRepairer:
         # NumPy is slow along a short last axis, so in memory the bands go first.
         probes = values[:, ::_ROW_SEGMENT_PX].transpose(2, 0, 1).copy().transpose(1, 2, 0)
         is_long = values.shape[1] >= _PLAIN_LINE_PX
-        may_saturate = is_long and probes[:, 0].max() == _saturation(probes)
+        may_saturate = is_long and probes[:, 0].max() == saturation(probes)
         if not (may_saturate or self._no_data.any_dead(probes)):
             return None
         dead = self._no_data.is_dead(probes)
         self._confirm(dead, values, axis=1)
         if may_saturate:
-            dead |= _is_saturated(probes).all(axis=1, keepdims=True)
+            dead |= is_saturated(probes).all(axis=1, keepdims=True)
         return dead if dead.any() else None
 
     def _confirm(self, dead: Booleans, values: Values, axis: int) -> None:
@@ -175,7 +175,7 @@ class LineRepairer:
         is_gap = np.ones(len(first), bool)
         for step in range(int(thickness.max())):
             samples = lines[first + np.minimum(step, thickness - 1), along, band]
-            is_gap &= (self._no_data.is_dead(samples) | _is_saturated(samples)).all(axis=1)
+            is_gap &= (self._no_data.is_dead(samples) | is_saturated(samples)).all(axis=1)
         before = lines[first - 1, along, band]
         after = lines[first + thickness, along, band]
         if lines.dtype.kind != "f":  # a band of dark water may well be zero
@@ -218,14 +218,6 @@ def fill_specks(pixels: Pixels, blank: Booleans) -> int:
         pixels[rows, starts + at] = np.rint(before + (after - before) * share)
         blank[rows, starts + at] = False
     return int(runs.lengths.sum())
-
-
-def _saturation(samples: Values) -> float:
-    return np.nan if samples.dtype.kind == "f" else np.iinfo(samples.dtype).max
-
-
-def _is_saturated(samples: Values) -> Booleans:
-    return np.asarray(samples == _saturation(samples))
 
 
 def _nonzero(marked: Booleans) -> tuple[Integers, ...]:

@@ -236,5 +236,14 @@ def _steps(values: Values, runs: PixelRuns, fill: float) -> Values:
     return np.asarray(np.abs(np.nan_to_num(beyond, nan=np.inf) - fill).max(axis=1))
 
 
+def saturation(samples: Values) -> float:
+    """Returns the largest value of the samples' type, or NaN for floats, which do not saturate."""
+    return np.nan if samples.dtype.kind == "f" else np.iinfo(samples.dtype).max
+
+
+def is_saturated(samples: Values) -> Booleans:
+    return np.asarray(samples == saturation(samples))
+
+
 def in_all_bands(marked: Booleans) -> Booleans:
     return marked[..., 0] & marked[..., 1] & marked[..., 2]

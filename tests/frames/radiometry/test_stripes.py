@@ -1,0 +1,182 @@
+"""Uneven gains from column to column are evened out, and nothing else is touched."""
+
+from dataclasses import astuple
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from edgeship import write_report
+from edgeship.datasets.simulator import simulate_sea
+from edgeship.frames.options import FrameOptions
+from edgeship.frames.plan import plan_lines
+from edgeship.frames.sources.source import Rows
+from edgeship.frames.strips import StripMaker
+from edgeship.geometry import Box
+from edgeship.preprocessing import Preprocessing
+from edgeship.reports.reading import read_report
+from support import HARBOUR, SHIPS, as_reflectance, assert_same_ships, read, write_raster
+
+LONG_SEA = simulate_sea(200, 2200, [], seed=3).pixels
+
+
+def striped(values, spread=0.08, bands=(1, 1, 1)):
+    gains = 1 + np.random.default_rng(0).normal(0, spread, values.shape[1:]) * bands
+    if values.dtype.kind == "f":
+        return values * gains
+    return np.rint(values * gains).clip(0, np.iinfo(values.dtype).max).astype(values.dtype)
+
+
+def streaks(pixels):
+    """Returns how much a typical column differs from the next, as a share of its brightness."""
+    return np.median(np.abs(np.diff(np.log(pixels.mean(axis=0)), axis=0)), axis=0).max()
+
+
+def streamed(pixels, cuts=()):
+    maker = StripMaker(plan_lines("rows", pixels.shape[1], FrameOptions(), Preprocessing(3.0)))
+    strips = [strip for rows in np.split(pixels, cuts) for strip in maker.push(Rows(rows))]
+    return np.concatenate([strip.pixels for strip in [*strips, *maker.flush()]])
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        striped(HARBOUR.pixels),
+        striped(HARBOUR.pixels, bands=(0, 1, 0)),
+        striped(as_reflectance(HARBOUR.pixels)),
+        striped(as_reflectance(HARBOUR.pixels).astype(">i2")),
+        striped(HARBOUR.pixels / 255),
+    ],
+    ids=["8-bit", "green alone", "16-bit", "signed", "float"],
+)
+def test_stripes_are_removed_and_recorded(detector, values):
+    given = values.copy()
+    pixels, reading = read(values)
+    assert streaks(pixels) < streaks(values) / 5
+    assert reading.stripes == pytest.approx(0.08, abs=0.015)
+    assert_same_ships(detector.detect(values).detections, SHIPS, within_px=5)
+    np.testing.assert_array_equal(values, given)
+
+
+def test_saved_report_says_that_stripes_were_removed(detector, tmp_path):
+    report = detector.detect(write_raster(tmp_path / "a.tif", striped(HARBOUR.pixels)))
+    write_report(tmp_path / "a.geojson", report)
+    assert read_report(tmp_path / "a.geojson")[0].reading.stripes == report.reading.stripes > 0
+
+
+def test_piers_and_noise_are_not_taken_for_stripes():
+    piers = HARBOUR.pixels.copy()
+    for left in range(20, 500, 60):
+        piers[:, left : left + 6] = 170
+    noise = np.random.default_rng(0).integers(40, 240, piers.shape, np.uint8)
+    for frame in (piers, noise):
+        pixels, reading = read(frame)
+        assert reading.stripes is None
+        np.testing.assert_array_equal(pixels, frame)
+
+
+def test_no_data_and_saturation_stay_as_they_are(tmp_path):
+    pixels = striped(HARBOUR.pixels)
+    pixels[:, :100] = 0
+    pixels[300:340, 300:380] = 255
+    seen, reading = read(pixels)
+    assert reading.stripes
+    assert not seen[:, :100].any()
+    assert (seen[300:340, 300:380] == 255).all()
+    values = striped(HARBOUR.pixels / np.float32(255)).astype(np.float32)
+    values[:, :100] = 9999
+    seen, reading = read(write_raster(tmp_path / "a.tif", values, nodata=9999))
+    assert reading.stripes
+    assert not seen[:, :100].any()
+
+
+def test_faint_stripes_are_left_alone():
+    frame = striped(np.full((300, 300, 3), 200, np.uint8), 0.008)
+    np.testing.assert_array_equal(streamed(frame), frame)
+
+
+def shading(pixels, clean):
+    """Returns the most that any column is brighter or darker than it should be, as a share."""
+    return np.abs(np.log(pixels.mean(axis=(0, 2)) / clean.mean(axis=(0, 2)))).max()
+
+
+def test_hull_along_the_columns_is_not_erased_and_leaves_no_ghost(detector):
+    ships = [Box(200, 95, 120, 18, 0)]
+    clean = simulate_sea(400, 600, ships, seed=1).pixels
+    pixels = striped(clean, 0.03)
+    assert_same_ships(detector.detect(pixels).detections, ships, within_px=8)
+    assert shading(streamed(pixels)[200:380], clean[200:380]) < 0.03
+
+
+def test_quay_along_the_columns_leaves_a_faint_ghost_that_soon_ends():
+    clean = LONG_SEA[:900].copy()
+    clean[:192, 100:] = 200
+    pixels = streamed(striped(clean, 0.03))
+    assert shading(pixels[200:380], clean[200:380]) < 0.2
+    assert shading(pixels[576:], clean[576:]) < 0.03
+
+
+def test_uneven_offsets_over_dark_water_put_no_stripes_on_what_is_bright():
+    frame = np.full((400, 300, 3), 35.0)
+    frame[300:] = 220
+    rng = np.random.default_rng(0)
+    frame += rng.normal(0, 4, frame.shape[1:]) + rng.normal(0, 1, frame.shape)
+    pixels = frame.round().astype(np.uint8)
+    assert streaks(streamed(pixels)[300:]) < 1.5 * streaks(pixels[300:])
+
+
+@pytest.mark.parametrize(
+    ("blank", "first_row"),
+    [(np.s_[:60], 60), (np.s_[:110], 110), (np.s_[:192, :100], 384), (np.s_[:500], 576)],
+    ids=["some rows", "most of the first block", "a corner", "several blocks"],
+)
+@pytest.mark.parametrize("level", [0, 255])
+def test_stripes_are_removed_below_a_blank_start(blank, first_row, level):
+    pixels = striped(LONG_SEA[:900])
+    pixels[blank] = level
+    assert streaks(streamed(pixels)[first_row : first_row + 80, :100]) < 0.02
+
+
+def test_spread_is_that_of_the_columns_with_data():
+    pixels = striped(HARBOUR.pixels)
+    pixels[:, :250] = 0
+    assert read(pixels)[1].stripes == pytest.approx(0.08, abs=0.015)
+
+
+def test_one_block_without_stripes_in_a_band_is_outvoted():
+    pixels = striped(LONG_SEA[:900])
+    pixels[576:768, :, 0] = LONG_SEA[576:768, :, 0]
+    assert streaks(streamed(pixels)[768:]) < 0.02
+
+
+def test_stream_finds_ships_in_stripes_after_lost_lines(detector):
+    ships = [Box(ship.x_px, ship.y_px + 400, *astuple(ship)[2:]) for ship in SHIPS]
+    pixels = striped(simulate_sea(520, 800, ships, seed=1).pixels, 0.2)
+    stream = detector.stream(520)
+    found = [*stream.push(pixels[:30]), *stream.skip(1), *stream.push(pixels[31:])]
+    assert_same_ships([*found, *stream.flush()], ships, within_px=8)
+
+
+@pytest.mark.parametrize("lost_lines", [0, 2])
+def test_stream_drops_a_ship_beside_damage_in_rows_that_waited(detector, lost_lines):
+    pixels = HARBOUR.pixels[:180, :250].copy()
+    found = []
+    for black in (np.s_[:0], np.s_[120:140]):
+        pixels[black] = 0
+        stream = detector.stream(250)
+        ships = stream.push(pixels) + (stream.skip(lost_lines) if lost_lines else [])
+        found.append(len(ships + stream.flush()))
+    assert found == [1, 0]
+
+
+def test_correction_ends_soon_after_the_stripes_do():
+    pixels = np.concatenate([striped(LONG_SEA[:384]), LONG_SEA[384:]])
+    np.testing.assert_array_equal(streamed(pixels)[960:], LONG_SEA[960:])
+
+
+@settings(max_examples=10)
+@given(st.lists(st.integers(0, 2200), max_size=12).map(sorted))
+def test_result_does_not_depend_on_the_portions(cuts):
+    pixels = striped(LONG_SEA)
+    np.testing.assert_array_equal(streamed(pixels, cuts), streamed(pixels))
