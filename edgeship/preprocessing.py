@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-ToneName = Literal["fitted", "reflectance"]
+ToneName = Literal["fitted", "dehazed", "reflectance"]
 MOST_ENLARGEMENT = 4
 
 
@@ -26,7 +26,7 @@ class Preprocessing:
         if not 0 < self.enlargement <= MOST_ENLARGEMENT:
             raise ValueError(f"its enlargement is not above 0 and up to {MOST_ENLARGEMENT}")
         if self.tone not in get_args(ToneName):
-            raise ValueError(f"its tone is not {' or '.join(get_args(ToneName))}")
+            raise ValueError(f"its tone is not one of {', '.join(get_args(ToneName))}")
 
     @property
     def scanned_m(self) -> float:

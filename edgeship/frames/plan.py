@@ -31,7 +31,7 @@ from edgeship.frames.resampling import scaled, zoom_for
 from edgeship.frames.rows import RowReader
 from edgeship.frames.sources.source import MAX_WIDTH_PX, FrameHeader, Rows
 from edgeship.geometry import Floats
-from edgeship.preprocessing import Preprocessing
+from edgeship.preprocessing import Preprocessing, ToneName
 
 if TYPE_CHECKING:
     from edgeship.frames.geo.areas import Areas
@@ -63,6 +63,10 @@ class FramePlan:
     hidden_by: str | None = None
     areas: "Areas | None" = None
     cloud_test: CloudTest = picture_test()  # noqa: RUF009
+
+    def asks_for(self, name: ToneName) -> bool:
+        """Returns whether the model asks for this tone."""
+        return self.model is not None and self.model.tone == name
 
     @property
     def keeps_values(self) -> bool:
@@ -201,10 +205,10 @@ def _with_radiometry(
         sample = list(map(bands.corrected, sample))
     is_8_bit = header.dtype == np.uint8
     units = _units(header, bands)
-    if is_8_bit and units.are_plain and not (scale or _wants_reflectance(plan)):
-        is_well_lit, has_flat_grey = check_picture(sample)
-        if is_well_lit:
-            if has_flat_grey:
+    if is_8_bit and units.are_plain and not (scale or plan.asks_for("reflectance")):
+        check = check_picture(sample)
+        if check.is_well_lit and not (check.may_be_hazy and plan.asks_for("dehazed")):
+            if check.has_flat_grey:
                 return replace(plan, no_data=_with_fills(plan.no_data, sample))
             return plan
 
@@ -263,7 +267,9 @@ def _with_tone(
             patches = sample_patches(sample, no_data)
     test = picture_test(0, 255 * stretch) if stretch else fitted_test(patches, units)
     plan = replace(plan, cloud_test=test)
-    if _wants_reflectance(plan) and (calibrated := reflectance_tone(patches, units, stretch)):
+    if stretch and plan.asks_for("dehazed") and (dehazing := tone.dehazing_tone(patches, stretch)):
+        return replace(plan, tone=dehazing)
+    if plan.asks_for("reflectance") and (calibrated := reflectance_tone(patches, units, stretch)):
         return replace(plan, tone=calibrated, no_data=replace(no_data, is_clipped=bool(stretch)))
     choose = partial(tone.choose_tone, units=units, stretch=stretch, is_8_bit=is_8_bit)
     plan = replace(plan, tone=choose(patches))
@@ -280,10 +286,6 @@ def _with_tone(
         if zones and not stretch:
             plan = replace(plan, cloud_test=fitted_test(patches, units, [z.floor for z in zones]))
     return plan
-
-
-def _wants_reflectance(plan: FramePlan) -> bool:
-    return plan.model is not None and plan.model.tone == "reflectance"
 
 
 def _all_rows(reader: RowReader, bands: Bands) -> Iterator[Rows]:

@@ -111,7 +111,7 @@ def surf(harbour):
     clutter.rocks(harbour)
 
 
-@pytest.mark.parametrize(("lay", "most"), [(rough_sea, 8), (surf, 8), (clutter.cumulus, 12)])
+@pytest.mark.parametrize(("lay", "most"), [(rough_sea, 6), (surf, 5), (clutter.cumulus, 11)])
 def test_clutter_is_taken_for_a_vessel_about_as_often_as_the_card_says(detector, lay, most):
     reports = 0
     for rng in np.random.default_rng(2027).spawn(30):

@@ -80,9 +80,9 @@ def write_zip(path, members, compression=zipfile.ZIP_DEFLATED):
     return path
 
 
-def read(frame, **options):
+def read(frame, tone="fitted", **options):
     """The pixels that the model would see, and the record of how they were read."""
-    with open_frame(frame, FrameOptions(**options), model=Preprocessing(3.0)) as opened:
+    with open_frame(frame, FrameOptions(**options), model=Preprocessing(3.0, 1, tone)) as opened:
         return opened.whole(), opened.reading
 
 

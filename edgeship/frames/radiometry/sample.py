@@ -2,12 +2,13 @@
 
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from edgeship.frames.radiometry.daylight import BRIGHTEST_DAY
 from edgeship.frames.radiometry.repair import LineRepairer
-from edgeship.frames.radiometry.tone import DARKEST_WATER
+from edgeship.frames.radiometry.tone import DARKEST_WATER, FAINTEST_HAZE
 from edgeship.frames.radiometry.validity import NoData
 from edgeship.frames.sources.source import Rows
 from edgeship.geometry import Floats
@@ -54,11 +55,16 @@ def subsample_with_brightest(strips: Iterable[Rows], count: int, no_data: NoData
     return [*subsample_rows(noted(), count), *(rows for _, rows in brightest)]
 
 
-def check_picture(sample: Sequence[Rows]) -> tuple[bool, bool]:
-    """Returns whether an 8-bit picture is well lit, and whether it has flat grey (maybe a fill).
+class PictureCheck(NamedTuple):
+    """What a quick look at an 8-bit picture shows. Flat grey may be a fill."""
 
-    It probes a few hundred pixels, which spares most pictures the full analysis.
-    """
+    is_well_lit: bool
+    may_be_hazy: bool
+    has_flat_grey: bool
+
+
+def check_picture(sample: Sequence[Rows]) -> PictureCheck:
+    """Probes a few hundred pixels of an 8-bit picture, which spares most the full analysis."""
     height = sum(len(rows.values) for rows in sample)
     width = sample[0].values.shape[1]
     side = _SMALL_PROBE_SIDE if height * width < _SAMPLE_PX / 4 else _LARGE_PROBE_SIDE
@@ -70,9 +76,13 @@ def check_picture(sample: Sequence[Rows]) -> tuple[bool, bool]:
     total = red + green + blue
     shown = np.count_nonzero((total > 0) & (total < 3 * BRIGHTEST_DAY))
     dark = np.count_nonzero((total > 0) & (total < 3 * DARKEST_WATER))
+    clear = np.count_nonzero((total > 0) & (total < 3 * FAINTEST_HAZE))
     grey = np.where((red == green) & (green == blue), total, 0)
-    is_well_lit = shown > len(total) / 8 and dark < 0.02 * shown
-    return bool(is_well_lit), bool(((grey[1:] == grey[:-1]) & (grey[1:] > 0)).any())
+    return PictureCheck(
+        is_well_lit=bool(shown > len(total) / 8 and dark < 0.02 * shown),
+        may_be_hazy=bool(clear < 0.02 * shown),
+        has_flat_grey=bool(((grey[1:] == grey[:-1]) & (grey[1:] > 0)).any()),
+    )
 
 
 def sample_patches(sample: Iterable[Rows], no_data: NoData) -> Floats:

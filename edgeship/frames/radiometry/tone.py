@@ -16,6 +16,11 @@ _HEADROOM = 180.0
 _STRETCHES = (1 / 255, 1, 257, 256, 16, 4095 / 255, 4, 10000 / 255)
 # The model knows no water that is darker than this, in the mean of its bands.
 DARKEST_WATER = 30
+FAINTEST_HAZE = 100  # haze lifts even the deepest shadows over this level
+_THICKEST_HAZE = 200  # any brighter water is cloud or ice
+_MOST_SHADING = 10  # levels; water is flat, and cloud is not
+_LEAST_BLUE = 0.8  # of the red in dusty haze; sand and mud have less
+_MOST_HAZE_GAIN = 2.5
 # The gain that suits land, as a multiple of a straight line's from the water to the brightest land.
 _LAND_SLOPE = 1.5
 _STEEPEST = 2.0
@@ -148,6 +153,34 @@ def choose_tone(patches: Floats, units: Units, stretch: float | None, is_8_bit: 
         reason = "as the values are those of an 8-bit picture"
         return UNCHANGED if is_8_bit else _linear_tone(0, 255 * stretch, reason)
     return _fitted_tone(units.apply(patches), units, is_picture=bool(stretch))
+
+
+def dehazing_tone(patches: Floats, stretch: float) -> Tone | None:
+    """Returns a curve that takes the haze out of an 8-bit picture, or None if it has little.
+
+    Haze blends a scene with white. The curve undoes that, and gives the water its usual colour.
+    """
+    levels = patches / np.float32(stretch)
+    water = dark_level(levels).astype(np.float32)
+    if not _is_hazy(brightness_of(levels), water):
+        return None
+    gain = np.minimum((255 - WATER.mean()) / (255 - water.mean()), _MOST_HAZE_GAIN)
+
+    def curve(values: Floats) -> Floats:
+        levels = values / np.float32(stretch)
+        # The second line keeps the detail of anything far darker, which the sample has missed.
+        return np.asarray(np.maximum(WATER + gain * (levels - water), levels * WATER / water / 2))
+
+    shown = ", ".join(f"{level:.0f}" for level in water)
+    return Tone(f"dehazed: water at {shown} of 255; gain {gain:.3g}", curve)
+
+
+def _is_hazy(brightness: Floats, water: Floats) -> bool:
+    """Returns whether a picture shows water under haze, and not sand, a lagoon or cloud."""
+    shadows, dark, dim = (percentile(brightness, percent) for percent in (0.1, 3, 15))
+    red, _, blue = water
+    is_water = dim - dark <= _MOST_SHADING and blue >= _LEAST_BLUE * red and dark <= _THICKEST_HAZE
+    return bool(is_water and min(shadows, *water) >= FAINTEST_HAZE)
 
 
 def _linear_tone(black: float, white: float, reason: str) -> Tone:

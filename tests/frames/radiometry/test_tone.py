@@ -5,6 +5,7 @@ import pytest
 
 from edgeship import FrameOptions
 from edgeship.datasets.simulator import simulate_sea
+from edgeship.frames.radiometry.tone import WATER
 from support import (
     ANCHORAGE,
     HARBOUR,
@@ -109,3 +110,47 @@ def test_flat_desert_is_not_taken_for_hazy_water():
     pixels, reading = read((EVEN + SEAM * np.array([2000, 1400, 700])).astype(np.uint16))
     assert "zone" not in reading.tone
     assert np.median(pixels[:, 600:, 0]) > 150
+
+
+def hazy(pixels, haze=(245, 232, 215)):
+    return np.rint(0.4 * pixels + 0.6 * np.array(haze)).astype(np.uint8)
+
+
+@pytest.mark.parametrize("stretch", [np.uint8(1), np.uint16(257), np.float32(1 / 255)])
+def test_haze_is_taken_out_for_a_model_that_asks_for_it(detector, stretch):
+    values = hazy(HARBOUR.pixels) * stretch
+    pixels, reading = read(values, tone="dehazed")
+    assert reading.tone.startswith("dehazed")
+    assert np.percentile(pixels, 3, axis=(0, 1)) == pytest.approx(WATER, abs=3)
+    assert pixels.std(axis=(0, 1)) == pytest.approx(HARBOUR.pixels.std(axis=(0, 1)), rel=0.25)
+    np.testing.assert_array_equal(read(values)[0], hazy(HARBOUR.pixels))
+    report = detector.detect(values)
+    assert report.reading.tone == reading.tone
+    assert_same_ships(report.detections, SHIPS, within_px=5)
+
+
+def test_what_is_bright_without_haze_is_not_dehazed():
+    canal = hazy(HARBOUR.pixels)
+    canal[:, 200:204] = HARBOUR.pixels[:, 200:204]
+    sand = hazy(HARBOUR.pixels, (255, 215, 170))
+    cloud = np.uint8(210) + HARBOUR.pixels // 8
+    sky = np.tile(np.linspace(130, 250, 520).astype(np.uint8)[:, None], (400, 1, 3))
+    lagoon = HARBOUR.pixels // np.uint8([9, 2, 2]) + np.uint8([0, 127, 127])
+    for frame in (canal, sand, cloud, sky, lagoon):
+        np.testing.assert_array_equal(read(frame, tone="dehazed")[0], frame)
+
+
+def test_thick_haze_is_stretched_no_more_than_its_noise_allows():
+    frame = np.rint(0.25 * HARBOUR.pixels + 180).astype(np.uint8)
+    pixels, _ = read(frame, tone="dehazed")
+    assert np.ptp(pixels[..., 1]) == pytest.approx(2.5 * np.ptp(frame[..., 1]), abs=2)
+
+
+def test_dehazing_keeps_black_as_no_data_and_dark_specks_as_data():
+    frame = hazy(HARBOUR.pixels)
+    frame[:, :60] = 0
+    frame[201:204, 300:310] = 40
+    pixels, reading = read(frame, tone="dehazed")
+    assert reading.tone.startswith("dehazed")
+    assert not pixels[:, :60].any()
+    assert pixels[201:204, 300:310].min() > 4
