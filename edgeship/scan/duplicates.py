@@ -36,7 +36,7 @@ def duplicates(ships: Floats, chip_px: int, apart_px: float, looks: Looks) -> ND
         is_near = np.abs(ships[start + lower, X] - ships[start + upper, X]) <= reach
         upper, lower = start + upper[is_near], start + lower[is_near]
         first, second = ships[upper], ships[lower]
-        # A wide hull can be seen as two slim ones, which lie closer than any real pair could.
+        # A wide hull can be seen as two slim ones, which lie closer than most real pairs do.
         abreast_px = looks.least_beam * (first[:, LENGTH] + second[:, LENGTH]) / 2
         same = _covers(first, second, abreast_px) | _covers(second, first, abreast_px)
         same |= np.hypot(*(second[:, :2] - first[:, :2]).T) < apart_px
