@@ -1,6 +1,6 @@
 """Describes how a frame is prepared for a model. Training sets it, and the bundle records it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 ToneName = Literal["fitted", "dehazed", "reflectance"]
@@ -27,6 +27,11 @@ class Preprocessing:
             raise ValueError(f"its enlargement is not above 0 and up to {MOST_ENLARGEMENT}")
         if self.tone not in get_args(ToneName):
             raise ValueError(f"its tone is not one of {', '.join(get_args(ToneName))}")
+
+    def is_like(self, other: "Preprocessing") -> bool:
+        """Returns whether both give a clear frame the same pixels."""
+        is_same_tone = self.tone == other.tone or {self.tone, other.tone} == {"fitted", "dehazed"}
+        return is_same_tone and replace(self, tone=other.tone) == other
 
     @property
     def scanned_m(self) -> float:

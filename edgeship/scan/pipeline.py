@@ -120,4 +120,4 @@ def screener_owner(bundle: Bundle) -> Bundle | None:
         return bundle
     shipped = _SHIPPED_SCREENERS.get((bundle.label, bundle.stage("verifier").input_px))
     owner = load_bundle(shipped) if shipped else None
-    return owner if owner and owner.preprocessing == bundle.preprocessing else None
+    return owner if owner and owner.preprocessing.is_like(bundle.preprocessing) else None
