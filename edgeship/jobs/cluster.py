@@ -92,6 +92,7 @@ def _for_workers(job: Job, processes: int | None) -> tuple[Job, str]:
 @contextmanager
 def _connect(address: str | None, processes: int | None) -> Iterator[Any]:
     """Yields a client of the scheduler at `address`, or else of workers that it starts here."""
+    _hide_unheard_timers()
     with ExitStack() as stack:
         # Whoever can reach a Dask port can run code, so even on loopback ours need a throwaway key.
         cluster = address or stack.enter_context(
@@ -109,12 +110,27 @@ def _connect(address: str | None, processes: int | None) -> Iterator[Any]:
         try:
             client = stack.enter_context(Client(cluster, timeout=_CONNECT_S))  # type: ignore[no-untyped-call]
             client.wait_for_workers(1, _WORKERS_S)
+            if not address:  # these workers share our standard error
+                client.run(_hide_unheard_timers)
         except (OSError, ValueError, TimeoutError) as error:
             raise EngineError(
                 f"The Dask cluster at {address or 'this machine'} cannot be used ({error}). "
                 "Start its scheduler and at least one worker."
             ) from error
         yield client
+
+
+def _hide_unheard_timers() -> None:
+    """Keeps asyncio from logging a timer of Dask's that ran out just as its loop stopped.
+
+    Dask batches its messages on a timer of a few milliseconds, so any exit may meet one. It is
+    logged only when it is collected, which can be after the cluster has closed.
+    """
+    logging.getLogger("asyncio").addFilter(_is_worth_logging)
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    return "<Future finished exception=TimeoutError('Timeout')>" not in record.getMessage()
 
 
 def _work(job: Job, model_sha256: str, location: Location, mark: str) -> Report | None:

@@ -19,6 +19,20 @@ from edgeship.jobs.job import Job
 Job.run = lambda job, frame, run=Job.run: os._exit(9) if "poison" in frame.name else run(job, frame)
 """
 
+# At the exit of each process, two futures that nobody heard: a timer like Dask's, and a real fault.
+UNHEARD = """
+import asyncio, atexit
+from datetime import timedelta
+from tornado.locks import Event
+
+async def abandon():
+    Event().wait(timedelta(0, 0.001))
+    asyncio.Future().set_exception(LookupError("a real fault"))
+    await asyncio.sleep(0.01)
+
+def dask_setup(worker):
+    atexit.register(lambda: asyncio.run(abandon()))
+"""
 
 FRAMES = 10
 
@@ -128,3 +142,15 @@ def test_jobs_give_the_local_reports(frames, cli):
         [*EDGESHIP, "detect", "in", "--jobs", "2"], capture_output=True, text=True
     )
     assert (spread.returncode, spread.stdout, spread.stderr) == (local.code, local.out, local.err)
+
+
+def test_timer_that_runs_out_as_dask_stops_is_not_printed(frames, tmp_path, monkeypatch):
+    (tmp_path / "unheard.py").write_text(UNHEARD)
+    for part in ("CLIENT", "WORKER"):
+        monkeypatch.setenv(f"DASK_DISTRIBUTED__{part}__PRELOAD", "['unheard.py']")
+    # One frame leaves one worker idle.
+    command = [*EDGESHIP, "detect", "in/00.png", "--jobs", "2"]
+    run = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert run.returncode == 0, run.stderr
+    assert run.stderr.count("LookupError: a real fault") >= 3
+    assert "Timeout" not in run.stderr
