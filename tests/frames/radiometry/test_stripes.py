@@ -1,7 +1,5 @@
 """Uneven gains from column to column are evened out, and nothing else is touched."""
 
-from dataclasses import astuple
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -9,6 +7,7 @@ from hypothesis import strategies as st
 
 from edgeship import write_report
 from edgeship.datasets.simulator import simulate_sea
+from edgeship.frames.cells import Cell
 from edgeship.frames.options import FrameOptions
 from edgeship.frames.plan import plan_lines
 from edgeship.frames.sources.source import Rows
@@ -33,8 +32,12 @@ def streaks(pixels):
     return np.median(np.abs(np.diff(np.log(pixels.mean(axis=0)), axis=0)), axis=0).max()
 
 
+def strip_maker(pixels):
+    return StripMaker(plan_lines("rows", pixels.shape[1], FrameOptions(), Preprocessing(3.0)))
+
+
 def streamed(pixels, cuts=()):
-    maker = StripMaker(plan_lines("rows", pixels.shape[1], FrameOptions(), Preprocessing(3.0)))
+    maker = strip_maker(pixels)
     strips = [strip for rows in np.split(pixels, cuts) for strip in maker.push(Rows(rows))]
     return np.concatenate([strip.pixels for strip in [*strips, *maker.flush()]])
 
@@ -150,12 +153,17 @@ def test_one_block_without_stripes_in_a_band_is_outvoted():
     assert streaks(streamed(pixels)[768:]) < 0.02
 
 
-def test_stream_finds_ships_in_stripes_after_lost_lines(detector):
-    ships = [Box(ship.x_px, ship.y_px + 400, *astuple(ship)[2:]) for ship in SHIPS]
-    pixels = striped(simulate_sea(520, 800, ships, seed=1).pixels, 0.2)
-    stream = detector.stream(520)
-    found = [*stream.push(pixels[:30]), *stream.skip(1), *stream.push(pixels[31:])]
-    assert_same_ships([*found, *stream.flush()], ships, within_px=8)
+@pytest.mark.parametrize(("lost_row", "first_row"), [(30, 385), (100, 0), (300, 0)])
+def test_stripes_are_removed_after_a_lost_line(lost_row, first_row):
+    pixels = striped(LONG_SEA[:600])
+    maker = strip_maker(pixels)
+    strips = [
+        *maker.push(Rows(pixels[:lost_row])),
+        *maker.skip(1, Cell.UNREADABLE),
+        *maker.push(Rows(pixels[lost_row + 1 :]), last=True),
+    ]
+    seen = np.concatenate([strip.pixels for strip in strips])
+    assert streaks(seen[first_row:]) < 0.02
 
 
 @pytest.mark.parametrize("lost_lines", [0, 2])
