@@ -29,7 +29,7 @@ class Preprocessing:
             raise ValueError(f"its tone is not one of {', '.join(get_args(ToneName))}")
 
     def is_like(self, other: "Preprocessing") -> bool:
-        """Returns whether both give a clear frame the same pixels."""
+        """Returns whether both give the same pixels to a frame that does not look hazy."""
         is_same_tone = self.tone == other.tone or {self.tone, other.tone} == {"fitted", "dehazed"}
         return is_same_tone and replace(self, tone=other.tone) == other
 

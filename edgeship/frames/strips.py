@@ -52,7 +52,7 @@ class StripMaker:
         self._specks_px = 0
         self._repairer = LineRepairer(plan.no_data, threads)
         self._waiting: deque[Rows] = deque()
-        self.destriper = Destriper(plan.width_px, plan.no_data)
+        self.destriper = Destriper(plan.width_px, plan.no_data, plan.tone.white)
         self._threads = threads
         self._resampler = Resampler(plan.width_px, plan.zoom, threads)
 

@@ -7,19 +7,40 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.ma import MaskedArray
 
-from edgeship.frames.radiometry.validity import NoData, is_saturated
 from edgeship.frames.sources.source import Booleans, Values
 from edgeship.geometry import Floats
 
 _FEWEST_ROWS = 16
 # Stripes are sought in so many groups of adjacent columns, spread across the frame.
 _PROBES, _PROBE_PX = 16, 10
-_FAINTEST_STRIPES = 0.014  # the median contrast of a column with its neighbours
+_FAINTEST_STRIPES = 0.014  # as a contrast
 _LEAST_CLARITY = 2.5  # how many times that contrast must exceed the scene's
 
 _SURROUNDINGS_PX = 7
 _SHADING_PX = 41  # any slower change across the frame is left as it is
 _MOST_STEPS_IN_A_GAIN = 3
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """The median contrast of a column with its neighbours, in each band.
+
+    A stripe sets a column off from both, and equally in a sample's upper and lower half. A scene
+    seldom does that, and not in most columns. Over rough land a sample may be neither striped nor
+    clean.
+    """
+
+    of_stripes: Floats
+    of_scene: Floats
+
+    @property
+    def striped_bands(self) -> Booleans:
+        is_clear = self.of_stripes > _LEAST_CLARITY * self.of_scene
+        return is_clear & (self.of_stripes > _FAINTEST_STRIPES)
+
+    @property
+    def is_clean(self) -> bool:
+        return bool(self.of_stripes.max() <= _FAINTEST_STRIPES)
 
 
 @dataclass(frozen=True)
@@ -35,12 +56,8 @@ class Measurement:
     levels: Floats
 
 
-def striped_bands(sample: Values) -> Booleans | None:
-    """Returns whether each band has stripes, or None if the sample is too small or blank to tell.
-
-    A stripe sets a column off from both its neighbours, and equally in the sample's upper and lower
-    half. A scene seldom does that, and not in most columns.
-    """
+def contrast_of(sample: Values) -> Contrast | None:
+    """Returns the contrast of a few columns, or None if the sample is too small or blank."""
     count, width_px, _ = sample.shape
     if width_px < _SHADING_PX:
         return None
@@ -56,21 +73,19 @@ def striped_bands(sample: Values) -> Booleans | None:
         sums = np.array([probes[:half].sum(axis=0), probes[half:].sum(axis=0)])
         contrasts = 2 * sums[:, :, 1:-1] / (sums[:, :, :-2] + sums[:, :, 2:]) - 1
     upper, lower = np.where(np.isfinite(contrasts), contrasts, 0).reshape(2, -1, 3)
-    is_lit = np.logical_and(upper, lower).any(axis=1)
-    if 4 * np.count_nonzero(is_lit) < len(is_lit):
+    has_contrast = np.logical_and(upper, lower).any(axis=1)
+    if 4 * np.count_nonzero(has_contrast) < len(has_contrast):
         return None
-    upper, lower = upper[is_lit], lower[is_lit]
+    upper, lower = upper[has_contrast], lower[has_contrast]
     ranked = np.sort(np.abs([upper + lower, upper - lower]) / 2, axis=1)
-    of_stripes, of_scene = ranked[:, len(upper) // 2]  # the medians; NumPy's own is far slower
-    return np.asarray(of_stripes > np.maximum(_FAINTEST_STRIPES, _LEAST_CLARITY * of_scene))
+    return Contrast(*ranked[:, len(upper) // 2])  # the medians; NumPy's own is far slower
 
 
-def measure(sample: Values, is_striped: Booleans, no_data: NoData) -> Measurement:
+def measure(sample: Values, is_striped: Booleans, is_usable: Booleans) -> Measurement:
     """Measures each step in the third of the rows where its surroundings are smoothest.
 
     That is most often water, and not a hull or a roof.
     """
-    is_usable = (sample > 0) & ~no_data.is_dead(sample) & ~is_saturated(sample)
     steps = np.diff(np.log(np.where(is_usable, sample, np.nan), dtype=np.float32), axis=1)
     red, green, blue = np.moveaxis(np.square(np.nan_to_num(steps)), -1, 0)
     padded = np.pad(red + green + blue, ((0, 0), (_SURROUNDINGS_PX // 2,) * 2), "edge")

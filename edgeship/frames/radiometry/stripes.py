@@ -8,11 +8,11 @@ import numpy as np
 
 from edgeship.frames.radiometry.stripe_measurement import (
     Measurement,
+    contrast_of,
     log_gains_of,
     measure,
-    striped_bands,
 )
-from edgeship.frames.radiometry.validity import NoData, is_saturated, saturation
+from edgeship.frames.radiometry.validity import NoData, saturation
 from edgeship.frames.sources.source import Values
 from edgeship.geometry import Floats
 
@@ -37,17 +37,16 @@ class _Correction:
     slopes: Floats
     ceilings: Floats
 
-    def apply(self, values: Values) -> None:
-        """Corrects rows in place, but for values that are saturated or not above zero."""
+    def apply(self, values: Values, white: float) -> None:
+        """Corrects in place the values that lie between zero and `white`."""
         step = _CHUNK_PX // len(self.slopes) + 1
         for top in range(0, len(values), step):
             rows = values[top : top + step]
             changes = self.slopes * np.minimum(np.maximum(rows, 0), self.ceilings)
-            if rows.dtype.kind == "f":
-                rows += changes
-            else:
-                corrected = np.minimum(np.rint(rows + changes), saturation(rows))
-                np.copyto(rows, corrected, "unsafe", where=~is_saturated(rows))
+            corrected = rows + changes
+            if rows.dtype.kind != "f":
+                corrected = np.minimum(np.rint(corrected), saturation(rows))
+            np.copyto(rows, corrected, "unsafe", where=rows < white)
 
 
 class Destriper:
@@ -56,11 +55,13 @@ class Destriper:
     `start` is shown the first block of rows, so that those can be corrected too. After that each
     block corrects the rows below it, and so no row has to wait.
 
+    white: the value at which the sensor saturates, if that is below the largest of its type.
     largest_spread: the largest standard deviation of the gains that were evened out.
     """
 
-    def __init__(self, width_px: int, no_data: NoData) -> None:
+    def __init__(self, width_px: int, no_data: NoData, white: float) -> None:
         self._no_data = no_data
+        self._white = white
         self._is_mosaic = width_px > _WIDEST_SENSOR_PX
         self.is_waiting = not self._is_mosaic  # for `start`
         self._top_px = 0
@@ -89,13 +90,16 @@ class Destriper:
             end = self._block_top_px + BLOCK_ROWS - self._top_px
             if self._correction:
                 corrected = values.copy("K") if corrected is values else corrected
-                self._correction.apply(corrected[start:end])
+                self._correction.apply(corrected[start:end], self._white_of(values))
             self._take_sample(values, self._top_px)
             if end <= len(values):
                 self._measure_block()
             start = end
         self._top_px += len(values)
         return corrected
+
+    def _white_of(self, values: Values) -> float:
+        return self._white if values.dtype.kind == "f" else min(self._white, saturation(values))
 
     def _take_sample(self, values: Values, top_px: int) -> None:
         """Keeps every few rows of the block, from rows that start at `top_px`."""
@@ -105,17 +109,28 @@ class Destriper:
             self._sample.append(rows.copy("K"))
 
     def _measure_block(self) -> None:
-        """Updates the correction, and chooses the next block. Stripes must win a vote of blocks."""
+        """Updates the correction, and chooses the next block.
+
+        Stripes must win a vote of blocks, and one clean block ends them. Blocks are passed over
+        only while the last one plainly agrees with the vote.
+        """
         sample, self._sample = np.concatenate(self._sample), []
-        bands = striped_bands(sample)
-        if bands is None:
+        contrast = contrast_of(sample)
+        if contrast is None:
             self._block_top_px += BLOCK_ROWS
             return
-        self._measurements.append(measure(sample, bands, self._no_data) if bands.any() else None)
+        latest = None
+        if (bands := contrast.striped_bands).any():
+            is_exposed = (sample > 0) & (sample < self._white_of(sample))
+            latest = measure(sample, bands, is_exposed & ~self._no_data.is_dead(sample))
+        self._measurements.append(latest)
         found = [each for each in self._measurements if each]
-        is_striped = 2 * len(found) >= len(self._measurements)
-        self._correction = self._correction_from(found) if is_striped else None
-        is_settled = not found or len(self._measurements) == _KEPT_MEASUREMENTS
+        if 2 * len(found) >= len(self._measurements) and not contrast.is_clean:
+            self._correction = self._correction_from(found)
+            is_settled = latest is not None and len(self._measurements) == _KEPT_MEASUREMENTS
+        else:
+            self._correction = None
+            is_settled = contrast.is_clean and not found
         self._block_top_px += BLOCK_ROWS * (_SETTLED_STEP if is_settled else 1)
 
     def _correction_from(self, measurements: Sequence[Measurement]) -> _Correction:

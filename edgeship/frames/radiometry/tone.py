@@ -36,12 +36,14 @@ class Tone:
     """A tone curve, with a description for the report.
 
     `curve` maps (…, 3) values to levels from 0 to 255. If it is None, 8-bit values stay as they
-    are. `is_fitted` says that its gain and bend were fitted to this frame's values.
+    are. `is_fitted` says that its gain and bend were fitted to this frame's values. `white` is
+    the value from which a straight line gives 255.
     """
 
     description: str
     curve: Callable[[Floats], Floats] | None = None
     is_fitted: bool = False
+    white: float = np.inf
     _tables: dict[np.dtype[Any], Pixels] = field(default_factory=dict, compare=False, repr=False)
 
     def apply(self, values: Values, missing: Booleans | None = None) -> Pixels:
@@ -185,7 +187,8 @@ def _is_hazy(brightness: Floats, water: Floats) -> bool:
 
 def _linear_tone(black: float, white: float, reason: str) -> Tone:
     gain = 255 / (white - black)
-    return Tone(f"linear from {black:g} to {white:g}, {reason}", lambda v: (v - black) * gain)
+    description = f"linear from {black:g} to {white:g}, {reason}"
+    return Tone(description, lambda v: (v - black) * gain, white=white)
 
 
 def _fitted_tone(patches: Floats, units: Units, is_picture: bool) -> Tone:

@@ -14,7 +14,7 @@ LONGEST_HULL_M = 420
 
 # No brightness is as low, or as high, as the fills that programs use by habit.
 _LOWEST = -9998.5
-_HIGHEST = 1e30
+_HIGHEST = np.float32(1e30)  # a plain number would overflow beside float16 values
 # Whole numbers may be packed to use their full range, so there only these are fills.
 _HABITUAL_FILLS = (-9999, -32767, -32768, -99999, -2147483647, -2147483648)
 _SHORTEST_FILL_PX = 32

@@ -1,5 +1,7 @@
 """Uneven gains from column to column are evened out, and nothing else is touched."""
 
+import warnings
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -178,9 +180,55 @@ def test_stream_drops_a_ship_beside_damage_in_rows_that_waited(detector, lost_li
     assert found == [1, 0]
 
 
-def test_correction_ends_soon_after_the_stripes_do():
+def test_correction_ends_with_the_first_clean_block():
     pixels = np.concatenate([striped(LONG_SEA[:384]), LONG_SEA[384:]])
-    np.testing.assert_array_equal(streamed(pixels)[960:], LONG_SEA[960:])
+    np.testing.assert_array_equal(streamed(pixels)[576:], LONG_SEA[576:])
+
+
+def test_stripes_that_begin_late_are_removed():
+    pixels = np.concatenate([LONG_SEA[:900], striped(LONG_SEA[900:])])
+    assert streaks(streamed(pixels)[1152:]) < 0.02
+
+
+def test_faint_stripes_are_removed_from_the_sea_below_rough_land():
+    clean = LONG_SEA[:900].copy()
+    clean[:192] = np.random.default_rng(1).integers(40, 200, (192, 200, 1))
+    pixels = striped(clean, 0.03)
+    seen = streamed(pixels)
+    np.testing.assert_array_equal(seen[:192], pixels[:192])
+    assert streaks(seen[384:]) < streaks(pixels[384:]) / 3
+
+
+def test_what_saturates_at_the_white_of_a_scale_stays_white():
+    values = striped(HARBOUR.pixels.astype(np.uint16) * 16)
+    values[300:320, 50:150] = 4095
+    pixels, reading = read(values, scale=(0, 4095))
+    assert reading.stripes
+    assert (pixels[300:320, 50:150] == 255).all()
+
+
+def test_half_floats_raise_no_warning():
+    with warnings.catch_warnings(action="error"):
+        _, reading = read(striped(HARBOUR.pixels / 255).astype(np.float16))
+    assert reading.stripes == pytest.approx(0.08, abs=0.015)
+
+
+def test_mosaic_is_left_alone():
+    pixels = striped(np.tile(LONG_SEA[:64], (1, 251, 1)))
+    np.testing.assert_array_equal(streamed(pixels), pixels)
+    assert streaks(streamed(pixels[:, :50_000])) < 0.02
+
+
+def test_rows_may_come_in_one_buffer_that_is_used_again():
+    pixels = striped(LONG_SEA[:400])
+    maker = strip_maker(pixels)
+    buffer = np.empty_like(pixels[:40])
+    seen = []
+    for rows in np.split(pixels, 10):
+        buffer[:] = rows
+        seen += [strip.pixels.copy() for strip in maker.push(Rows(buffer))]
+    seen += [strip.pixels for strip in maker.flush()]
+    np.testing.assert_array_equal(np.concatenate(seen), streamed(pixels))
 
 
 @settings(max_examples=10)
