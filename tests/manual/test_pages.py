@@ -37,6 +37,7 @@ def first_cells(rows):
 HEADLINES = rows_of(sections(README)["figures"])[1:]
 WHOLE_SCAN = "The whole `detect` with `ships`, from memory"
 LARGE_FILE = "`detect`, an uncompressed GeoTIFF of 20,000 × 20,000 in tiles"
+ON_A_GPU = "`ships`, 8192 × 8192"
 # For each row of the README's table, where each number of its result stands in the section that it
 # links to: the first cell of a row there, and a column.
 SOURCES = {
@@ -48,6 +49,7 @@ SOURCES = {
         (WHOLE_SCAN, 2),
     ],
     "A large file": [(LARGE_FILE, 1), (LARGE_FILE, 2)],
+    "The whole scan on a GPU": [(ON_A_GPU, 2), (ON_A_GPU, 3)],
 }
 
 
