@@ -30,6 +30,9 @@ _LEAST_LIFT = 1.4
 _MOST_LIFT = 4.0
 _NOISIEST_WATER = 2.0
 
+# Looked up at a time. NumPy widens each index to eight bytes, and these should stay in the cache.
+_CHUNK_PX = 130_000
+
 
 @dataclass(frozen=True)
 class Tone:
@@ -53,12 +56,20 @@ class Tone:
         if values.dtype.kind == "f" or values.dtype.itemsize > 2:
             pixels = self._levels(values)
         else:
-            codes = values.view(values.dtype.str.replace("i", "u"))
-            pixels = np.empty((3, *values.shape[:2]), np.uint8).transpose(1, 2, 0)
-            for band, table in enumerate(self._table(values.dtype)):
-                table.take(codes[..., band], out=pixels[..., band], mode="wrap")
+            pixels = self._looked_up(values)
         if missing is not None:
             _estimate_missing(pixels, missing)
+        return pixels
+
+    def _looked_up(self, values: Values) -> Pixels:
+        """Maps values of 8 or 16 bits through a table for each band."""
+        codes = values.view(values.dtype.str.replace("i", "u"))
+        pixels = np.empty((3, *values.shape[:2]), np.uint8).transpose(1, 2, 0)
+        step = _CHUNK_PX // values.shape[1] + 1
+        for top in range(0, len(values), step):
+            for band, table in enumerate(self._table(values.dtype)):
+                part = np.s_[top : top + step, :, band]
+                table.take(codes[part], out=pixels[part], mode="wrap")
         return pixels
 
     def _table(self, dtype: np.dtype[Any]) -> Pixels:
