@@ -418,8 +418,11 @@ print(peak_memory_mb())
     # A frame is scanned in equal bands of up to 16 Mpx. Both heights give bands of one size.
     band = np.tile(HARBOUR.pixels[180:220], (190, 4, 1))
     tall = [np.tile(band, (count, 1, 1)) for count in (2, 7)]
+    # Left to adapt this threshold, glibc keeps some freed strips, and how many is down to chance.
+    env = os.environ | {"MALLOC_MMAP_THRESHOLD_": "131072"}
     low, high = (
-        float(python(code, write_raster(tmp_path / "a.tif", p, compress="packbits"))) for p in tall
+        float(python(code, write_raster(tmp_path / "a.tif", p, compress="packbits"), env=env))
+        for p in tall
     )
     assert high < low + 20  # the extra rows are 237 MB
 
