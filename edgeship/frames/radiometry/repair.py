@@ -4,7 +4,7 @@ import numpy as np
 
 from edgeship import _native
 from edgeship.frames.radiometry.runs import PixelRuns
-from edgeship.frames.radiometry.validity import NoData, in_all_bands, is_saturated, saturation
+from edgeship.frames.radiometry.validity import NoData, in_all_bands, is_saturated
 from edgeship.frames.sources.source import Booleans, Rows, Values, mask_union
 from edgeship.geometry import Integers, Pixels
 
@@ -131,7 +131,7 @@ class LineRepairer:
         # NumPy is slow along a short last axis, so in memory the bands go first.
         probes = values[:, ::_ROW_SEGMENT_PX].transpose(2, 0, 1).copy().transpose(1, 2, 0)
         is_long = values.shape[1] >= _PLAIN_LINE_PX
-        may_saturate = is_long and probes[:, 0].max() == saturation(probes)
+        may_saturate = is_long and is_saturated(probes[:, 0]).any()
         if not (may_saturate or self._no_data.any_dead(probes)):
             return None
         dead = self._no_data.is_dead(probes)

@@ -12,7 +12,7 @@ from edgeship.frames.radiometry.stripe_measurement import (
     log_gains_of,
     measure,
 )
-from edgeship.frames.radiometry.validity import NoData, saturation
+from edgeship.frames.radiometry.validity import NoData, largest_value
 from edgeship.frames.sources.source import Values
 from edgeship.geometry import Floats
 
@@ -45,7 +45,7 @@ class _Correction:
             changes = self.slopes * np.minimum(np.maximum(rows, 0), self.ceilings)
             corrected = rows + changes
             if rows.dtype.kind != "f":
-                corrected = np.minimum(np.rint(corrected), saturation(rows))
+                corrected = np.minimum(np.rint(corrected), largest_value(rows))
             np.copyto(rows, corrected, "unsafe", where=rows < white)
 
 
@@ -99,7 +99,7 @@ class Destriper:
         return corrected
 
     def _white_of(self, values: Values) -> float:
-        return self._white if values.dtype.kind == "f" else min(self._white, saturation(values))
+        return min(self._white, largest_value(values))
 
     def _take_sample(self, values: Values, top_px: int) -> None:
         """Keeps every few rows of the block, from rows that start at `top_px`."""

@@ -65,9 +65,10 @@ class Tone:
         """Maps values of 8 or 16 bits through a table for each band."""
         codes = values.view(values.dtype.str.replace("i", "u"))
         pixels = np.empty((3, *values.shape[:2]), np.uint8).transpose(1, 2, 0)
+        tables = self._table(values.dtype)
         step = _CHUNK_PX // values.shape[1] + 1
         for top in range(0, len(values), step):
-            for band, table in enumerate(self._table(values.dtype)):
+            for band, table in enumerate(tables):
                 part = np.s_[top : top + step, :, band]
                 table.take(codes[part], out=pixels[part], mode="wrap")
         return pixels

@@ -21,6 +21,8 @@ from support import (
     write_raster,
 )
 
+TWELVE_BITS = as_reflectance(HARBOUR.pixels, gain=10, offsets=(300, 500, 700))
+
 
 def test_gap_that_the_file_marks_as_no_data_is_not_damage(detector, tmp_path):
     pixels = HARBOUR.pixels.copy()
@@ -45,8 +47,15 @@ def with_dead_lines(values, dead=0, bands=slice(None)):
         with_dead_lines(as_reflectance(HARBOUR.pixels)),
         with_dead_lines(as_reflectance(HARBOUR.pixels), bands=0),
         with_dead_lines(HARBOUR.pixels / 255, np.nan),
+        with_dead_lines(TWELVE_BITS, 4095),
+        with_dead_lines(TWELVE_BITS // 4, 1023),
+        with_dead_lines(TWELVE_BITS, 4095) << 4,
+        with_dead_lines(TWELVE_BITS, 4095).astype(np.float32),
     ],
-    ids=["black", "white", "green alone", "dark", "16-bit", "red alone", "NaN"],
+    ids=[
+        *("black", "white", "green alone", "dark", "16-bit", "red alone", "NaN"),
+        *("white of 12 bits", "white of 10 bits", "12 bits at the top of 16", "12 bits as floats"),
+    ],
 )
 def test_dead_columns_and_lost_lines_are_filled_in(detector, values):
     report = detector.detect(values)
@@ -103,6 +112,12 @@ def test_stream_leaves_out_a_ship_that_blank_lines_cut_as_a_file_does(detector):
 def test_stream_fills_in_dead_lines_too(detector):
     scan = detector.stream(520)
     assert_same_ships(scan.push(with_dead_lines(HARBOUR.pixels)) + scan.flush(), SHIPS, within_px=5)
+
+
+def test_stream_fills_in_lines_that_are_stuck_at_the_white_of_12_bits(detector):
+    scan = detector.stream(520, FrameOptions(scale=(0, 4080)))
+    lines = with_dead_lines(HARBOUR.pixels.astype(">u2") * 16, 4095).astype(">u2")
+    assert_same_ships(scan.push(lines) + scan.flush(), SHIPS, within_px=5)
 
 
 @settings(max_examples=150)
