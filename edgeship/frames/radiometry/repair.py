@@ -4,7 +4,8 @@ import numpy as np
 
 from edgeship import _native
 from edgeship.frames.radiometry.runs import PixelRuns
-from edgeship.frames.radiometry.validity import NoData, in_all_bands, is_saturated
+from edgeship.frames.radiometry.saturation import StuckColumns, is_saturated
+from edgeship.frames.radiometry.validity import NoData, in_all_bands
 from edgeship.frames.sources.source import Booleans, Rows, Values, mask_union
 from edgeship.geometry import Integers, Pixels
 
@@ -22,18 +23,20 @@ class LineRepairer:
     """Takes RGB rows in portions of any size, and returns them repaired, a few rows later.
 
     A gap is filled from the lines on either side, in each band that it affects. A line is dead if
-    it is black or has no data, or if it is saturated from end to end.
+    it is black or has no data, or if it is saturated from end to end. The first rows wait until
+    there are enough to tell a stuck column from a white hull.
     """
 
     def __init__(self, no_data: NoData, threads: int = 1) -> None:
         self._no_data = no_data
         self._threads = threads
-        self._held: Rows | None = None
+        self._held: list[Rows] = []
         self._above: Rows | None = None  # the last row that was given back
-        self._rows_seen = 0
+        self._rows_seen = 0  # and given back
+        self._rows_unstuck = 0  # which may include some that are held
+        self._stuck = StuckColumns(no_data, _PLAIN_LINE_PX // _COLUMN_SEGMENT_PX)
         # For each column and band, in all rows so far. None once there is no such column.
         self._always_dead: Booleans | None = np.ones(1, bool)
-        self._always_saturated: Booleans | None = np.ones(1, bool)
         self.repaired_px = 0
 
     def push(self, rows: Rows | None, last: bool = False) -> Rows | None:
@@ -41,38 +44,42 @@ class LineRepairer:
 
         With `last`, no rows are held back, and later rows are not taken to adjoin these.
         """
-        if self._held is not None:
-            rows = self._held if rows is None else Rows.joined([self._held, rows])
-        if rows is None or not len(rows.values):
-            return None
-        count = len(rows.values)
+        parts = [*self._held, rows] if rows and len(rows.values) else self._held
+        count = sum(len(part.values) for part in parts)
         ready = count if last else count - count % _COLUMN_SEGMENT_PX
-        if ready:
-            self._note_saturated(rows.values[:ready:_COLUMN_SEGMENT_PX])
-        if ready and self._has_no_dead_lines(rows.values[:ready]):
+        if not ready or (self._rows_seen + ready < _PLAIN_LINE_PX and not last):
+            if rows and len(rows.values):
+                self._held.append(rows.copy())  # the caller may use its memory again
+            return None
+        rows = self._repair_stuck_columns(Rows.joined(parts) if len(parts) > 1 else parts[0], ready)
+        if self._has_no_dead_lines(rows.values[:ready]):
             self._always_dead = None
-        elif ready:
+        else:
             rows, waiting_from = self._repair_rows(self._repair_columns(rows, ready), ready)
             ready = ready if last else waiting_from - waiting_from % _COLUMN_SEGMENT_PX
-        self._held = rows.part(slice(ready, None)).copy() if ready < count else None
-        if ready:
-            self._above = None if last else rows.part(slice(ready - 1, ready)).copy()
-            self._rows_seen += ready
-        return rows.part(slice(ready)) if ready else None
+        self._held = [rows.part(slice(ready, None)).copy()] if ready < count else []
+        if not ready:
+            return None
+        self._above = None if last else rows.part(slice(ready - 1, ready)).copy()
+        self._rows_seen += ready
+        return rows.part(slice(ready))
 
-    def _note_saturated(self, probes: Values) -> None:
-        """Updates which columns have been saturated in all rows so far."""
-        before = self._always_saturated
-        self._always_saturated = None
-        if before is not None and (is_saturated(probes[0]) & is_saturated(probes[-1])).any():
-            saturated = before & is_saturated(probes).all(axis=0)
-            if saturated.any():
-                self._always_saturated = saturated
+    def _repair_stuck_columns(self, rows: Rows, count: int) -> Rows:
+        """Fills in the stuck columns of the first `count` rows."""
+        probes = rows.values[:count:_COLUMN_SEGMENT_PX]
+        repaired = (self._rows_unstuck - self._rows_seen) // _COLUMN_SEGMENT_PX  # and held since
+        self._rows_unstuck = self._rows_seen + count
+        self._stuck.add(probes[repaired:])
+        if self._stuck.found is None:
+            return rows
+        stuck = np.zeros(probes.shape, bool)
+        stuck[repaired:] = self._stuck.found
+        return self._fill(rows, stuck, axis=1, length_px=count)
 
     def _has_no_dead_lines(self, values: Values) -> bool:
         """Quickly rules out dead lines in ordinary 8-bit rows, which saves the full test."""
         is_ordinary = values.dtype == np.uint8 and values.strides[1:] == (3, 1)
-        if not is_ordinary or self._no_data.undeclared or self._always_saturated is not None:
+        if not is_ordinary or self._no_data.undeclared:
             return False
         segments_px = (_COLUMN_SEGMENT_PX, _ROW_SEGMENT_PX)
         return not _native.may_have_dead_lines(values[None], *segments_px, self._threads)
@@ -80,15 +87,13 @@ class LineRepairer:
     def _repair_columns(self, rows: Rows, count: int) -> Rows:
         values = rows.values[:count]
         probes = values[::_COLUMN_SEGMENT_PX]
-        if self._always_saturated is None and not self._no_data.any_dead(probes):
+        if not self._no_data.any_dead(probes):
             self._always_dead = None
             return rows
         dead = self._no_data.is_dead(probes)
         self._confirm(dead, values, axis=0)
         if self._always_dead is not None:
             self._always_dead = self._always_dead & dead.all(axis=0)
-        if self._always_saturated is not None:
-            dead |= self._always_saturated
         if not dead.any():
             return rows
         rows = self._fill(rows, dead, axis=1, length_px=count)
@@ -179,7 +184,8 @@ class LineRepairer:
         before = lines[first - 1, along, band]
         after = lines[first + thickness, along, band]
         if lines.dtype.kind != "f":  # a band of dark water may well be zero
-            is_gap &= np.median(np.maximum(before, after), axis=1) > _FAINTEST_SIDE
+            has_lit_side = np.median(np.maximum(before, after), axis=1) > _FAINTEST_SIDE
+            is_gap &= has_lit_side | is_saturated(samples).any(axis=1)
         if not is_gap.any():
             return rows
         first, thickness, along, band, before, after = (

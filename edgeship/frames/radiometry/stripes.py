@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edgeship.frames.radiometry.saturation import is_below_white, largest_value
 from edgeship.frames.radiometry.stripe_measurement import (
     Measurement,
     contrast_of,
     log_gains_of,
     measure,
 )
-from edgeship.frames.radiometry.validity import NoData, largest_value
+from edgeship.frames.radiometry.validity import NoData
 from edgeship.frames.sources.source import Values
 from edgeship.geometry import Floats
 
@@ -43,10 +44,10 @@ class _Correction:
         for top in range(0, len(values), step):
             rows = values[top : top + step]
             changes = self.slopes * np.minimum(np.maximum(rows, 0), self.ceilings)
-            corrected = rows + changes
+            corrected = np.minimum(rows + changes, largest_value(rows))
             if rows.dtype.kind != "f":
-                corrected = np.minimum(np.rint(corrected), largest_value(rows))
-            np.copyto(rows, corrected, "unsafe", where=rows < white)
+                corrected = np.rint(corrected)
+            np.copyto(rows, corrected, "unsafe", where=is_below_white(rows, white))
 
 
 class Destriper:
@@ -55,7 +56,7 @@ class Destriper:
     `start` is shown the first block of rows, so that those can be corrected too. After that each
     block corrects the rows below it, and so no row has to wait.
 
-    white: the value at which the sensor saturates, if that is below the largest of its type.
+    white: the value from which a pixel is shown as white. It and saturated values are left alone.
     largest_spread: the largest standard deviation of the gains that were evened out.
     """
 
@@ -90,16 +91,13 @@ class Destriper:
             end = self._block_top_px + BLOCK_ROWS - self._top_px
             if self._correction:
                 corrected = values.copy("K") if corrected is values else corrected
-                self._correction.apply(corrected[start:end], self._white_of(values))
+                self._correction.apply(corrected[start:end], self._white)
             self._take_sample(values, self._top_px)
             if end <= len(values):
                 self._measure_block()
             start = end
         self._top_px += len(values)
         return corrected
-
-    def _white_of(self, values: Values) -> float:
-        return min(self._white, largest_value(values))
 
     def _take_sample(self, values: Values, top_px: int) -> None:
         """Keeps every few rows of the block, from rows that start at `top_px`."""
@@ -111,8 +109,8 @@ class Destriper:
     def _measure_block(self) -> None:
         """Updates the correction, and chooses the next block.
 
-        Stripes must win a vote of blocks, and one clean block ends them. Blocks are passed over
-        only while the last one plainly agrees with the vote.
+        Stripes must win a vote of blocks. A clean block ends the correction, and only a striped
+        one starts it. Blocks are passed over only while the last one plainly agrees with the vote.
         """
         sample, self._sample = np.concatenate(self._sample), []
         contrast = contrast_of(sample)
@@ -121,11 +119,12 @@ class Destriper:
             return
         latest = None
         if (bands := contrast.striped_bands).any():
-            is_exposed = (sample > 0) & (sample < self._white_of(sample))
+            is_exposed = (sample > 0) & is_below_white(sample, self._white)
             latest = measure(sample, bands, is_exposed & ~self._no_data.is_dead(sample))
         self._measurements.append(latest)
         found = [each for each in self._measurements if each]
-        if 2 * len(found) >= len(self._measurements) and not contrast.is_clean:
+        goes_on = self._correction is not None and not contrast.is_clean
+        if 2 * len(found) >= len(self._measurements) and (latest or goes_on):
             self._correction = self._correction_from(found)
             is_settled = latest is not None and len(self._measurements) == _KEPT_MEASUREMENTS
         else:

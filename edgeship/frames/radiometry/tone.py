@@ -19,7 +19,7 @@ DARKEST_WATER = 30
 FAINTEST_HAZE = 100  # haze lifts even the deepest shadows over this level
 _THICKEST_HAZE = 200  # any brighter water is cloud or ice
 _MOST_SHADING = 10  # levels; water is flat, and cloud is not
-_LEAST_BLUE = 0.8  # of the red in dusty haze; sand and mud have less
+LEAST_BLUE = 0.8  # of the red in dusty haze; sand and mud have less
 _MOST_HAZE_GAIN = 2.5
 # The gain that suits land, as a multiple of a straight line's from the water to the brightest land.
 _LAND_SLOPE = 1.5
@@ -193,7 +193,7 @@ def _is_hazy(brightness: Floats, water: Floats) -> bool:
     """Returns whether a picture shows water under haze, and not sand, a lagoon or cloud."""
     shadows, dark, dim = (percentile(brightness, percent) for percent in (0.1, 3, 15))
     red, _, blue = water
-    is_water = dim - dark <= _MOST_SHADING and blue >= _LEAST_BLUE * red and dark <= _THICKEST_HAZE
+    is_water = dim - dark <= _MOST_SHADING and blue >= LEAST_BLUE * red and dark <= _THICKEST_HAZE
     return bool(is_water and min(shadows, *water) >= FAINTEST_HAZE)
 
 

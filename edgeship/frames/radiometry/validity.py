@@ -17,8 +17,6 @@ _LOWEST = -9998.5
 _HIGHEST = np.float32(1e30)  # a plain number would overflow beside float16 values
 # Whole numbers may be packed to use their full range, so there only these are fills.
 _HABITUAL_FILLS = (-9999, -32767, -32768, -99999, -2147483647, -2147483648)
-# The largest values of 10 to 16 bits. A sensor may also put its bits at the top of 16.
-_FULL_SCALES = (1023, 2047, 4095, 16383, 65535, 1023 << 6, 4095 << 4, 16383 << 2)
 _SHORTEST_FILL_PX = 32
 _PROBE_STEP_PX = 16
 _PAST_RINGING_PX = 12
@@ -236,18 +234,6 @@ def _steps(values: Values, runs: PixelRuns, fill: float) -> Values:
     inside = (columns >= 0) & (columns < values.shape[1])
     beyond = values[np.tile(runs.rows, 2)[inside], columns[inside]].astype(float)
     return np.asarray(np.abs(np.nan_to_num(beyond, nan=np.inf) - fill).max(axis=1))
-
-
-def largest_value(samples: Values) -> float:
-    """Returns the largest value of the samples' type, which is infinity for floats."""
-    return np.inf if samples.dtype.kind == "f" else np.iinfo(samples.dtype).max
-
-
-def is_saturated(samples: Values) -> Booleans:
-    """Returns whether each value is the largest of its type, or of a sensor's bit depth."""
-    if samples.dtype.itemsize == 1:
-        return np.asarray(samples == largest_value(samples))
-    return np.isin(samples, (*_FULL_SCALES, largest_value(samples)), kind="sort")
 
 
 def in_all_bands(marked: Booleans) -> Booleans:

@@ -9,6 +9,7 @@ import numpy as np
 from edgeship.frames.radiometry.runs import dilate
 from edgeship.frames.radiometry.sample import sample_patches
 from edgeship.frames.radiometry.tone import (
+    LEAST_BLUE,
     WATER,
     Tone,
     Units,
@@ -81,7 +82,7 @@ def find_floors(sample: Floats, tone: Tone, units: Units, is_picture: bool) -> l
         red, _, blue = units.apply(water[len(water) // 2]) - units.apply(dark)
         dark_red, _, dark_blue = np.maximum(units.apply(dark), 1e-30)
         is_haze = (
-            blue > 0.8 * red * np.clip(dark_blue / dark_red, 0.7, 1)
+            blue > LEAST_BLUE * red * np.clip(dark_blue / dark_red, 0.7, 1)
             and low - dark.mean() < _BRIGHTEST_HAZE * WATER.mean() * level
         )
         if low - last > _STEP_LEVELS * level and is_haze:

@@ -9,6 +9,8 @@ from edgeship.frames.cells import Cell
 from edgeship.frames.opening import open_frame
 from edgeship.frames.options import FrameOptions
 from edgeship.frames.plan import plan_lines
+from edgeship.frames.radiometry.repair import LineRepairer
+from edgeship.frames.radiometry.validity import NoData
 from edgeship.frames.sources.source import Rows
 from edgeship.frames.strips import StripMaker
 from edgeship.preprocessing import Preprocessing
@@ -47,15 +49,8 @@ def with_dead_lines(values, dead=0, bands=slice(None)):
         with_dead_lines(as_reflectance(HARBOUR.pixels)),
         with_dead_lines(as_reflectance(HARBOUR.pixels), bands=0),
         with_dead_lines(HARBOUR.pixels / 255, np.nan),
-        with_dead_lines(TWELVE_BITS, 4095),
-        with_dead_lines(TWELVE_BITS // 4, 1023),
-        with_dead_lines(TWELVE_BITS, 4095) << 4,
-        with_dead_lines(TWELVE_BITS, 4095).astype(np.float32),
     ],
-    ids=[
-        *("black", "white", "green alone", "dark", "16-bit", "red alone", "NaN"),
-        *("white of 12 bits", "white of 10 bits", "12 bits at the top of 16", "12 bits as floats"),
-    ],
+    ids=["black", "white", "green alone", "dark", "16-bit", "red alone", "NaN"],
 )
 def test_dead_columns_and_lost_lines_are_filled_in(detector, values):
     report = detector.detect(values)
@@ -72,6 +67,58 @@ def test_gap_too_thick_to_fill_is_unreadable(detector, lines):
     assert_same_ships(report.detections, SHIPS)
     assert report.status == "partial"
     assert report.coverage.unreadable_km2 == pytest.approx(pixels[lines].size / 3 * 9e-6)
+
+
+def with_stuck_columns(values, white):
+    values = values.copy()
+    values[:, 10::20] = white
+    return values
+
+
+def repaired(values, step):
+    """Returns the values as the repairer gives them back, when it takes `step` rows at a time."""
+    repairer = LineRepairer(NoData())
+    parts = [repairer.push(Rows(values[top : top + step])) for top in range(0, len(values), step)]
+    parts.append(repairer.push(None, last=True))
+    return np.concatenate([part.values for part in parts if part])
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        with_stuck_columns(TWELVE_BITS, 4095),
+        with_stuck_columns(TWELVE_BITS // 4, 1023),
+        with_stuck_columns(TWELVE_BITS * 2, 8191),
+        with_stuck_columns(TWELVE_BITS, 4095) << 4,
+        with_stuck_columns(TWELVE_BITS, 4095).astype(np.float32),
+        with_stuck_columns(TWELVE_BITS / 4095, 1),
+    ],
+    ids=["12 bits", "10 bits", "13 bits", "12 at the top of 16", "12 as floats", "floats up to 1"],
+)
+def test_columns_that_are_stuck_at_white_are_filled_in(detector, values):
+    report = detector.detect(values)
+    assert_same_ships(report.detections, SHIPS, within_px=5)
+    assert report.reading.repaired_px == 26 * 400
+
+
+@pytest.mark.parametrize("step", [1, 64, 400])
+@pytest.mark.parametrize("lost", [np.s_[0], np.s_[127], np.s_[192], np.s_[:20], np.s_[-20:]])
+def test_stuck_columns_are_filled_in_whatever_lines_are_lost(lost, step):
+    values = with_stuck_columns(TWELVE_BITS, 4095)
+    values[lost] = 0
+    assert repaired(values, step).max() <= TWELVE_BITS.max()
+
+
+def test_stuck_columns_are_filled_in_over_water_that_a_stretch_made_black():
+    stretched = np.clip(HARBOUR.pixels.astype(int) - np.median(HARBOUR.pixels, (0, 1)), 0, 254)
+    assert repaired(with_stuck_columns(stretched.astype(np.uint8), 255), 400).max() < 255
+
+
+@pytest.mark.parametrize("step", [1, 16, 400])
+def test_white_hull_at_the_first_line_is_not_taken_for_stuck_columns(step):
+    values = TWELVE_BITS.copy()
+    values[:100, 40:47] = 4095
+    np.testing.assert_array_equal(repaired(values, step), values)
 
 
 def test_thin_white_pier_is_not_taken_for_a_dead_line():

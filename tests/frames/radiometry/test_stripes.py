@@ -185,6 +185,12 @@ def test_correction_ends_with_the_first_clean_block():
     np.testing.assert_array_equal(streamed(pixels)[576:], LONG_SEA[576:])
 
 
+def test_rough_land_does_not_bring_back_a_correction_that_has_ended():
+    pixels = np.concatenate([striped(LONG_SEA[:384]), LONG_SEA[384:1152]])
+    pixels[576:768] = np.random.default_rng(1).integers(40, 200, (192, 200, 1))
+    np.testing.assert_array_equal(streamed(pixels)[576:], pixels[576:])
+
+
 def test_stripes_that_begin_late_are_removed():
     pixels = np.concatenate([LONG_SEA[:900], striped(LONG_SEA[900:])])
     assert streaks(streamed(pixels)[1152:]) < 0.02
@@ -205,6 +211,14 @@ def test_what_saturates_at_the_white_of_a_scale_stays_white():
     pixels, reading = read(values, scale=(0, 4095))
     assert reading.stripes
     assert (pixels[300:320, 50:150] == 255).all()
+
+
+def test_cloud_that_saturates_12_bits_gets_no_stripes():
+    values = striped(as_reflectance(HARBOUR.pixels, gain=10, offsets=(300, 500, 700))).clip(0, 4095)
+    values[300:320, 50:150] = 4095
+    pixels, reading = read(values)
+    assert reading.stripes
+    assert not np.ptp(pixels[300:320, 50:150], axis=(0, 1)).any()
 
 
 def test_half_floats_raise_no_warning():
