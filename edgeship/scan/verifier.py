@@ -99,7 +99,7 @@ class Verifier:
         return np.concatenate([ships, *self._moored_alongside(frame, ships, origins)])
 
     def _follow_up(self, frame: HeldFrame, first_looks: Floats, origins: Integers) -> Floats:
-        """Returns the last word on each first look. Only the promising ones get further looks."""
+        """Returns a ship for each first look: refined and judged if promising, or else as is."""
         promising = self.first.is_promising(first_looks) & ~self._is_unlikely_boat(first_looks)
         places = first_looks[promising]
         passed_once = places[:, SCORE] >= self.first.threshold
@@ -175,8 +175,8 @@ class Verifier:
         sides, places = sides[~is_water], places[~is_water]
         first_looks = self.first.score_once(frame, places, sides.origins)
         # A first look is drawn towards the gap between the hulls, so refining starts from `places`.
-        apart_px = np.hypot(*(first_looks[:, :2] - sides.ships[:, :2]).T)
-        kept = apart_px > 0.4 * sides.ships[:, WIDTH]
+        distances_px = np.hypot(*(first_looks[:, :2] - sides.ships[:, :2]).T)
+        kept = distances_px > 0.4 * sides.ships[:, WIDTH]
         kept &= first_looks[:, SCORE] >= self.first.threshold / 2
         others = self._refine_and_judge(frame, places[kept], sides.origins[kept])
         return replace(sides[kept], ships=others)[others[:, SCORE] >= self.threshold]
