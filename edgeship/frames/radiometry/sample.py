@@ -8,7 +8,7 @@ import numpy as np
 
 from edgeship.frames.radiometry.daylight import BRIGHTEST_DAY
 from edgeship.frames.radiometry.repair import LineRepairer
-from edgeship.frames.radiometry.tone import DARKEST_WATER, FAINTEST_HAZE
+from edgeship.frames.radiometry.tone import DARKEST_WATER, FAINTEST_HAZE, is_underexposed_haze
 from edgeship.frames.radiometry.validity import NoData
 from edgeship.frames.sources.source import Rows
 from edgeship.geometry import Floats
@@ -78,9 +78,10 @@ def check_picture(sample: Sequence[Rows]) -> PictureCheck:
     dark = np.count_nonzero((total > 0) & (total < 3 * DARKEST_WATER))
     clear = np.count_nonzero((total > 0) & (total < 3 * FAINTEST_HAZE))
     grey = np.where((red == green) & (green == blue), total, 0)
+    levels = np.array([red, green, blue], np.float32).T[total > 0]
     return PictureCheck(
         is_well_lit=bool(shown > len(total) / 8 and dark < 0.02 * shown),
-        may_be_hazy=bool(clear < 0.02 * shown),
+        may_be_hazy=bool(shown and (clear < 0.02 * shown or is_underexposed_haze(levels))),
         has_flat_grey=bool(((grey[1:] == grey[:-1]) & (grey[1:] > 0)).any()),
     )
 

@@ -21,6 +21,9 @@ _THICKEST_HAZE = 200  # any brighter water is cloud or ice
 _MOST_SHADING = 10  # levels; water is flat, and cloud is not
 LEAST_BLUE = 0.8  # of the red in dusty haze; sand and mud have less
 _MOST_HAZE_GAIN = 2.5
+# An underexposed picture of haze has nothing as bright as this, and its water is nearly grey.
+_DIMMEST_HIGHLIGHT = 175
+_LEAST_GREYNESS = 0.8  # the water's darkest band over its brightest
 # The gain that suits land, as a multiple of a straight line's from the water to the brightest land.
 _LAND_SLOPE = 1.5
 _STEEPEST = 2.0
@@ -175,6 +178,8 @@ def dehazing_tone(patches: Floats, stretch: float) -> Tone | None:
     Haze blends a scene with white. The curve undoes that, and gives the water its usual colour.
     """
     levels = patches / np.float32(stretch)
+    if is_underexposed_haze(levels):
+        return _fitted_tone(patches, Units(), is_picture=True)
     water = dark_level(levels).astype(np.float32)
     if not _is_hazy(brightness_of(levels), water):
         return None
@@ -187,6 +192,18 @@ def dehazing_tone(patches: Floats, stretch: float) -> Tone | None:
 
     shown = ", ".join(f"{level:.0f}" for level in water)
     return Tone(f"dehazed: water at {shown} of 255; gain {gain:.3g}", curve)
+
+
+def is_underexposed_haze(levels: Floats) -> bool:
+    """Returns whether a short exposure has made hazy water as dark as clear water.
+
+    Such a picture looks well lit, but its ships have a fraction of their contrast.
+    """
+    if np.nanmax(brightness_of(levels)) >= _DIMMEST_HIGHLIGHT:
+        return False
+    water = dark_level(levels)
+    is_grey = water.min() >= _LEAST_GREYNESS * water.max()
+    return bool(is_grey and DARKEST_WATER <= water.mean() < FAINTEST_HAZE)
 
 
 def _is_hazy(brightness: Floats, water: Floats) -> bool:

@@ -129,6 +129,23 @@ def test_haze_is_taken_out_for_a_model_that_asks_for_it(detector, stretch):
     assert_same_ships(report.detections, SHIPS, within_px=5)
 
 
+@pytest.mark.parametrize("stretch", [np.uint8(1), np.uint16(257)])
+@pytest.mark.parametrize("dimming", [2, 4])
+def test_underexposed_haze_gets_its_contrast_back(detector, dimming, stretch):
+    dim = hazy(HARBOUR.pixels) // dimming
+    pixels, _ = read(dim * stretch, tone="dehazed")
+    assert pixels.std() > HARBOUR.pixels.std() / 2
+    assert_same_ships(detector.detect(dim * stretch).detections, SHIPS, within_px=5)
+    np.testing.assert_array_equal(read(dim * stretch)[0], dim)
+
+
+def test_clear_sea_and_grey_water_with_highlights_are_not_taken_for_underexposed_haze():
+    sea = simulate_sea(300, 300, []).pixels
+    grey = HARBOUR.pixels[..., [1, 1, 1]]
+    for frame in (sea, grey):
+        np.testing.assert_array_equal(read(frame, tone="dehazed")[0], frame)
+
+
 def test_what_is_bright_without_haze_is_not_dehazed():
     canal = hazy(HARBOUR.pixels)
     canal[:, 200:204] = HARBOUR.pixels[:, 200:204]
