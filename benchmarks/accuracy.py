@@ -8,7 +8,7 @@ in which export/rebuild_ships.py left the bundles that each lack some of the sce
 
 import argparse
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from edgeship.datasets.scenes import load_scenes
 from edgeship.evaluation.accuracy import scan_scenes
 from edgeship.evaluation.scoring import score_scenes
 from edgeship.geometry import Pixels
+from edgeship.reports.records import Report
 
 AIRBUS_PIXEL_M, LARGE_M = 1.5, 100
 
@@ -49,20 +50,33 @@ CONDITIONS: dict[str, Callable[[Pixels], Pixels]] = {
 }
 
 
+def summary(results: Sequence[tuple[Scene, Report]]) -> dict[str, Any]:
+    """Adds how many detections the scoring rule counts neither as hits nor as false alarms."""
+    score = score_scenes(results)
+    detections = sum(len(report.detections) for _, report in results)
+    uncounted = detections - len(score.hits) - len(score.false_alarms)
+    return {"uncounted": uncounted, **score.summary()}
+
+
+def altered(detectors: Mapping[Scene, Detector]) -> dict[str, Any]:
+    """Scans each scene with its detector, in every condition."""
+    figures = {}
+    for name, change in CONDITIONS.items():
+        results = [
+            (scene, detector.detect(change(np.asarray(Image.open(scene.path).convert("RGB")))))
+            for scene, detector in detectors.items()
+        ]
+        figures[name] = summary(results)
+    return figures
+
+
 def california(detectors: Sequence[Detector], scenes: Sequence[Scene]) -> dict[str, Any]:
     """Each scene is scanned by a model that never saw it."""
     unseen = {
         scene: next(d for d in detectors if scene.path.name not in d.bundle.training["seen_frames"])
         for scene in scenes
     }
-    figures = {}
-    for name, change in CONDITIONS.items():
-        results = [
-            (scene, detector.detect(change(np.asarray(Image.open(scene.path)))))
-            for scene, detector in unseen.items()
-        ]
-        figures[name] = score_scenes(results).summary()
-    return figures
+    return altered(unseen)
 
 
 def corsica(detector: Detector, folder: Path) -> dict[str, Any]:
@@ -76,7 +90,8 @@ def corsica(detector: Detector, folder: Path) -> dict[str, Any]:
 
 def airbus(detector: Detector, folder: Path) -> dict[str, Any]:
     """A box is large by its longer side."""
-    score = score_scenes(scan_scenes(detector, load_scenes(folder, FrameOptions(AIRBUS_PIXEL_M))))
+    results = scan_scenes(detector, load_scenes(folder, FrameOptions(AIRBUS_PIXEL_M)))
+    score = score_scenes(results)
     found, missed = (
         sum(
             np.ptp(np.reshape(ship.bounds_px, (2, 2)), axis=0).max() * AIRBUS_PIXEL_M >= LARGE_M
@@ -84,15 +99,17 @@ def airbus(detector: Detector, folder: Path) -> dict[str, Any]:
         )
         for part in (score.hits, score.misses)
     )
-    return {"large": {"found": int(found), "ships": int(found + missed)}, **score.summary()}
+    return {"large": {"found": int(found), "ships": int(found + missed)}, **summary(results)}
 
 
 def main(data: Path, model: str, folds: Path | None) -> None:
     detector = Detector(model, "native")
     figures = {
-        name: score_scenes(scan_scenes(detector, load_scenes(data / name))).summary()
-        for name in ("ports/test", "boats/mekong")
+        name: summary(scan_scenes(detector, load_scenes(data / name)))
+        for name in ("ports/dev", "ports/test", "boats/mekong")
     }
+    ports = load_scenes(data / "ports" / "test")
+    figures["ports/test, altered"] = altered(dict.fromkeys(ports, detector))
     figures["boats/corsica"] = corsica(detector, data / "boats" / "corsica")
     figures["airbus/boxes_only"] = airbus(detector, data / "airbus" / "boxes_only")
     if folds:
@@ -102,6 +119,9 @@ def main(data: Path, model: str, folds: Path | None) -> None:
         )
         detectors = [Detector(bundle, "native", threshold=threshold) for bundle in sorted(bundles)]
         figures["scenes"] = california(detectors, load_scenes(data / "scenes"))
+        figures["ports/test, by the folds"] = {
+            fold.bundle.name: summary(scan_scenes(fold, ports)) for fold in detectors
+        }
     print(json.dumps(figures, indent=2))
 
 
