@@ -30,14 +30,14 @@ def is_below_white(rows: Values, white: float) -> Booleans:
     """
     peaks = np.fmax.reduce(rows, axis=(1, 2), keepdims=True)
     whites = np.minimum(np.where(is_saturated(peaks), peaks, np.inf), np.float64(white))
-    return np.asarray(rows < whites.astype(np.float32))
+    return np.asarray(rows < whites.astype(np.promote_types(rows.dtype, np.float32)))
 
 
 class StuckColumns:
     """Finds the columns that have been saturated, in some band, wherever they had data so far.
 
     It is shown probes, which are rows at even steps. It trusts a column after `enough` saturated
-    probes or, near the top of a frame, if at least half of all are.
+    probes or, near the top of a frame, if three quarters of all are.
     """
 
     def __init__(self, no_data: NoData, enough: int) -> None:
@@ -62,7 +62,7 @@ class StuckColumns:
             if not self._may_be_stuck.any():
                 return
         self._saturated_probes = self._saturated_probes + saturated.sum(axis=0)
-        needed = min(self._enough, self._probes / 2)
+        needed = min(self._enough, 0.75 * self._probes)
         stuck = self._may_be_stuck & (self._saturated_probes >= needed)
         if stuck.any():
             self.found = stuck

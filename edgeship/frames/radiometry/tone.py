@@ -42,15 +42,19 @@ class Tone:
     """A tone curve, with a description for the report.
 
     `curve` maps (…, 3) values to levels from 0 to 255. If it is None, 8-bit values stay as they
-    are. `is_fitted` says that its gain and bend were fitted to this frame's values. `white` is
-    the value from which a straight line gives 255.
+    are. `gain` is the slope at the water of a curve that was fitted to this frame's values, and 0
+    for any other. `white` is the value from which a straight line gives 255.
     """
 
     description: str
     curve: Callable[[Floats], Floats] | None = None
-    is_fitted: bool = False
+    gain: float = 0
     white: float = np.inf
     _tables: dict[np.dtype[Any], Pixels] = field(default_factory=dict, compare=False, repr=False)
+
+    @property
+    def is_fitted(self) -> bool:
+        return self.gain > 0
 
     def apply(self, values: Values, missing: Booleans | None = None) -> Pixels:
         """Maps values to 8-bit pixels. A `missing` band is made as bright as the pixel's others."""
@@ -179,7 +183,8 @@ def dehazing_tone(patches: Floats, stretch: float) -> Tone | None:
     """
     levels = patches / np.float32(stretch)
     if is_underexposed_haze(levels):
-        return _fitted_tone(patches, Units(), is_picture=True)
+        fitted = _fitted_tone(patches, Units(), is_picture=True)
+        return fitted if fitted.gain * stretch > 1 else None  # or it would take contrast away
     water = dark_level(levels).astype(np.float32)
     if not _is_hazy(brightness_of(levels), water):
         return None
@@ -259,7 +264,7 @@ def _fitted_tone(patches: Floats, units: Units, is_picture: bool) -> Tone:
     levels = ", ".join(f"{level:.6g}" for level in dark)
     declared = "" if units.are_plain else ", after the declared scale and offset"
     description = f"fitted{declared}: water at {levels}; gain {gain:.6g}; bend {bend:.6g}"
-    return Tone(description, curve, is_fitted=True)
+    return Tone(description, curve, float(gain))
 
 
 def _estimate_missing(pixels: Pixels, missing: Booleans) -> None:

@@ -115,9 +115,11 @@ def test_stuck_columns_are_filled_in_over_water_that_a_stretch_made_black():
 
 
 @pytest.mark.parametrize("step", [1, 16, 400])
-def test_white_hull_at_the_first_line_is_not_taken_for_stuck_columns(step):
+@pytest.mark.parametrize(("top", "bottom"), [(0, 100), (58, 128)])
+def test_white_hull_at_the_first_line_is_not_taken_for_stuck_columns(step, top, bottom):
     values = TWELVE_BITS.copy()
-    values[:100, 40:47] = 4095
+    values[:top] = 0
+    values[top:bottom, 40:47] = 4095
     np.testing.assert_array_equal(repaired(values, step), values)
 
 

@@ -205,10 +205,11 @@ def test_faint_stripes_are_removed_from_the_sea_below_rough_land():
     assert streaks(seen[384:]) < streaks(pixels[384:]) / 3
 
 
-def test_what_saturates_at_the_white_of_a_scale_stays_white():
-    values = striped(HARBOUR.pixels.astype(np.uint16) * 16)
-    values[300:320, 50:150] = 4095
-    pixels, reading = read(values, scale=(0, 4095))
+@pytest.mark.parametrize(("level", "white"), [(np.uint16(15), 4000), (0.001, 0.3)])
+def test_what_saturates_at_the_white_of_a_scale_stays_white(level, white):
+    values = striped(HARBOUR.pixels * level)
+    values[300:320, 50:150] = white
+    pixels, reading = read(values, scale=(0, white))
     assert reading.stripes
     assert (pixels[300:320, 50:150] == 255).all()
 

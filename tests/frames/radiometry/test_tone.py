@@ -146,6 +146,12 @@ def test_clear_sea_and_grey_water_with_highlights_are_not_taken_for_underexposed
         np.testing.assert_array_equal(read(frame, tone="dehazed")[0], frame)
 
 
+def test_dim_grey_picture_is_never_given_less_contrast():
+    frame = np.random.default_rng(0).normal(108, 5, (300, 300, 3)).astype(np.uint8)
+    frame[100:200, 140:160] = 170
+    np.testing.assert_array_equal(read(frame, tone="dehazed")[0], frame)
+
+
 def test_what_is_bright_without_haze_is_not_dehazed():
     canal = hazy(HARBOUR.pixels)
     canal[:, 200:204] = HARBOUR.pixels[:, 200:204]
