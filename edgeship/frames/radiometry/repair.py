@@ -44,12 +44,12 @@ class LineRepairer:
 
         With `last`, no rows are held back, and later rows are not taken to adjoin these.
         """
-        parts = [*self._held, rows] if rows and len(rows.values) else self._held
+        new = [rows] if rows and len(rows.values) else []
+        parts = self._held + new
         count = sum(len(part.values) for part in parts)
         ready = count if last else count - count % _COLUMN_SEGMENT_PX
         if not ready or (self._rows_seen + ready < _PLAIN_LINE_PX and not last):
-            if rows and len(rows.values):
-                self._held.append(rows.copy())  # the caller may use its memory again
+            self._held += map(Rows.copy, new)  # the caller may use its memory again
             return None
         rows = self._repair_stuck_columns(Rows.joined(parts) if len(parts) > 1 else parts[0], ready)
         if self._has_no_dead_lines(rows.values[:ready]):

@@ -205,7 +205,9 @@ def test_faint_stripes_are_removed_from_the_sea_below_rough_land():
     assert streaks(seen[384:]) < streaks(pixels[384:]) / 3
 
 
-@pytest.mark.parametrize(("level", "white"), [(np.uint16(15), 4000), (0.001, 0.3)])
+@pytest.mark.parametrize(
+    ("level", "white"), [(np.uint16(16), 4095), (np.uint16(15), 4000), (0.001, 0.3)]
+)
 def test_what_saturates_at_the_white_of_a_scale_stays_white(level, white):
     values = striped(HARBOUR.pixels * level)
     values[300:320, 50:150] = white
